@@ -1,0 +1,229 @@
+"""The compiled protocol, and the adapter that lets any such object be an argument of `jit`."""
+
+import copy
+import dataclasses
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import spaces
+from jax import Array
+
+from rlkit.errors import suggest
+from rlkit.hyperparameters import Configurable
+
+PROTOCOL = ("observation_space", "action_space", "reset", "step")
+
+
+class CompiledEnv(Configurable):
+    """An optional base class for one instance of a task written in JAX.
+
+    Fields annotated `float` are traced, so a sweep varies them in one compilation; other fields
+    are static. The task never resets itself: rlkit batches and resets it.
+    """
+
+    @property
+    def observation_space(self) -> spaces.Space:
+        """The space of one observation."""
+        raise NotImplementedError(f"{type(self).__name__} must define observation_space")
+
+    @property
+    def action_space(self) -> spaces.Space:
+        """The space of one action."""
+        raise NotImplementedError(f"{type(self).__name__} must define action_space")
+
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        """Start an episode: `(state, observation)`."""
+        raise NotImplementedError(f"{type(self).__name__} must define reset(key)")
+
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, ...]:
+        """Take a step: `(state, observation, reward, terminated, truncated)`.
+
+        A dict of scalars to log may follow as a sixth value.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define step(state, action, key)")
+
+
+def is_compiled(env: Any) -> bool:
+    """Whether `env` is an object of the compiled protocol, not one that runs on the host."""
+    if isinstance(env, type | gymnasium.Env | gymnasium.vector.VectorEnv):
+        return False
+    return not missing_parts(env)
+
+
+def missing_parts(env: Any) -> list[str]:
+    """The names of the protocol that `env` lacks. A property is not run: `env` may be traced."""
+    return [name for name in PROTOCOL if not (hasattr(type(env), name) or hasattr(env, name))]
+
+
+class Fixed:
+    """A static value that is hashed and compared by its content, as `jit` needs."""
+
+    def __init__(self, value: Any, content: Hashable) -> None:
+        self.value, self.content, self._hash = value, content, hash(content)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Fixed) and self.content == other.content)
+
+    def __repr__(self) -> str:
+        return f"Fixed({type(self.value).__name__})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Hashes and identities mean nothing in another process.
+        return fixed, (self.value,)
+
+
+def fixed(value: Any) -> Fixed:
+    """`value`, with its content as it is now."""
+    return Fixed(value, _content(value, ()))
+
+
+def _content(value: Any, parents: tuple[int, ...]) -> Hashable:
+    """A hashable summary, equal only for values that compile alike. Identity is the fallback."""
+    if value is None or isinstance(value, bool | int | float | str | bytes | np.generic | np.dtype):
+        return type(value), value
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tobytes()
+    parts: Any
+    if id(value) in parents or len(parents) > 32:
+        return id(value)
+    if isinstance(value, jax.tree_util.PyTreeDef):
+        parts = [value.node_data(), *value.children()]
+    elif isinstance(value, list | tuple):
+        parts = value
+    elif isinstance(value, Mapping):
+        parts = list(value.items())
+    elif isinstance(value, spaces.Space):
+        parts = [item for item in vars(value).items() if item[0] != "_np_random"]
+    elif hasattr(value, "__dict__") and (is_compiled(value) or _is_record(value)):
+        parts = list(vars(value).items())
+    elif _is_record(value):
+        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    else:
+        # Holding the value keeps its id from being reused.
+        return Fixed(value, id(value))
+    return type(value), tuple(_content(part, (*parents, id(value))) for part in parts)
+
+
+def _is_record(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+
+
+@jax.tree_util.register_pytree_node_class
+class Adapted:
+    """A user's environment as a pytree: its float and array leaves are traced, the rest static.
+
+    Other attributes, such as `render`, are those of the user's object.
+    """
+
+    def __init__(self, layout: Fixed, traced: tuple[Any, ...]) -> None:
+        self._layout, self._traced = layout, traced
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], Fixed]:
+        return self._traced, self._layout
+
+    @classmethod
+    def tree_unflatten(cls, layout: Fixed, traced: Any) -> "Adapted":
+        return cls(layout, tuple(traced))
+
+    @property
+    def wrapped(self) -> Any:
+        """The user's object, holding the present leaves."""
+        structure, static = self._layout.value[:2]
+        traced = iter(self._traced)
+        return structure.unflatten([next(traced) if leaf is None else leaf for leaf in static])
+
+    @property
+    def observation_space(self) -> spaces.Space:
+        return self._layout.value[2]
+
+    @property
+    def action_space(self) -> spaces.Space:
+        return self._layout.value[3]
+
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        return self.wrapped.reset(key)
+
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, ...]:
+        return self.wrapped.step(state, action, key)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.wrapped, name)
+
+    def __repr__(self) -> str:
+        return repr(self.wrapped)
+
+
+def as_compiled(env: Any, options: Mapping[str, Any]) -> Any:
+    """`env` with `options` changed, adapted if `jit` could not take it as it is."""
+    if isinstance(env, Adapted):
+        if not options:
+            return env
+        env = env.wrapped
+    if options:
+        env = _changed(env, options)
+    leaves, structure = jax.tree.flatten(env)
+    if all(map(_is_traced, leaves)) and _is_hashable(structure):
+        return env
+    # A copy, so that a later assignment to the user's object cannot leave stale compiled code.
+    static = [None if _is_traced(x) else copy.copy(x) if x is env else x for x in leaves]
+    layout = fixed((structure, static, env.observation_space, env.action_space))
+    return Adapted(layout, tuple(filter(_is_traced, leaves)))
+
+
+def _is_traced(leaf: Any) -> bool:
+    # A Python int stays static, since it may be a shape or the size of a space.
+    if isinstance(leaf, np.ndarray):
+        return leaf.dtype.kind in "biuf"
+    return isinstance(leaf, float | np.floating | Array)
+
+
+def _is_hashable(structure: Any) -> bool:
+    node = structure.node_data()
+    try:
+        hash(None if node is None or node[0] is dict else node[1])
+    except TypeError:
+        return False
+    return all(map(_is_hashable, structure.children()))
+
+
+def _changed(env: Any, options: Mapping[str, Any]) -> Any:
+    if isinstance(env, Configurable):
+        return env.replace(**options)
+    if _is_record(env):
+        names = [field.name for field in dataclasses.fields(env) if field.init]
+    elif hasattr(env, "_fields"):
+        names = list(env._fields)
+    elif hasattr(env, "replace"):
+        return env.replace(**options)
+    else:
+        # Assigning the attribute would skip whatever the constructor derives from it.
+        raise TypeError(
+            f"cannot set {', '.join(options)} on {type(env).__name__}: make it a dataclass or a "
+            "rlkit.envs.CompiledEnv, or give it a method replace(**changes)"
+        )
+    changes = cast_options(type(env).__name__, {n: getattr(env, n) for n in names}, options)
+    return dataclasses.replace(env, **changes) if _is_record(env) else env._replace(**changes)
+
+
+def cast_options(
+    owner: str, present: Mapping[str, Any], options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Check the names in `options`, and keep a float a float so that 9 and 9.5 compile once."""
+    changes = dict(options)
+    for name, value in options.items():
+        if name not in present:
+            raise TypeError(f"{owner} has no option {name!r}{suggest(name, present)}")
+        if isinstance(present[name], float | np.floating):
+            if isinstance(value, str | bool):
+                raise TypeError(f"{name} must be a number, got {value!r}")
+            if isinstance(value, int | np.number):
+                changes[name] = float(value)
+    return changes

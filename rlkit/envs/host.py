@@ -1,0 +1,155 @@
+"""Environments that run outside `jit`: their description, and the batch that a driver steps."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from rlkit.hyperparameters import check_count
+from rlkit.spaces import describe_space, map_space
+
+
+class Step(NamedTuple):
+    """One step of a `Pool`, in arrays that no environment holds.
+
+    Attributes:
+        observation: A pytree of `[B, ...]`, with floats as float32.
+        reward: float32 `[B]`.
+        terminated: `[B]`.
+        truncated: `[B]`: cut by a time limit, and not terminated.
+        first: `[B]`: `observation` begins an episode.
+        final_observation: None if the pool pauses. Else each step's true successor, `[B, ...]`.
+    """
+
+    observation: Any
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    first: np.ndarray
+    final_observation: Any = None
+
+
+class Pool(abc.ABC):
+    """A batch of running environments that resets each one when its episode ends.
+
+    Attributes:
+        pauses: If true, the steps have the layout of a `Trajectory`: an ending that returns its
+            final observation (`first` false) is followed by a filler, which ignores its action,
+            pays 0 and begins the next episode. If false, every step is real.
+    """
+
+    pauses: bool = True
+
+    @abc.abstractmethod
+    def reset(self) -> Any:
+        """Begin an episode everywhere, and return the observations, `[B, ...]`."""
+
+    @abc.abstractmethod
+    def step(self, actions: np.ndarray) -> Step:
+        """Apply `actions`, `[B, ...]`, cast to the action space's dtype and bounds."""
+
+    @abc.abstractmethod
+    def render(self) -> np.ndarray:
+        """A picture of instance 0, uint8 `[H, W, 3]`. Open the pool with `render=True`."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Close the environments that this pool built."""
+
+    def snapshot(self) -> dict[str, np.ndarray] | None:
+        """Numeric arrays from which `restore` rebuilds this moment, or None if it could not."""
+        return None
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> bool:
+        """Bring a freshly opened pool to a snapshot. After False, call `reset`."""
+        return False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class HostEnv:
+    """How to build an environment that runs on the host. cloudpickle can send it to a worker.
+
+    Attributes:
+        observation_space: Of one instance.
+        action_space: Of one instance.
+        opener: `(num_envs, seed, render) -> Pool`.
+        remake: `(**options) -> HostEnv`, the same source with another set of options.
+        id: The string that `make` takes, or None for a user's own code.
+        options: What `make` was given.
+        num_envs: The size of a user's vector environment, which is fixed; else None.
+    """
+
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    opener: Callable[[int, int, bool], Pool]
+    remake: Callable[..., "HostEnv"]
+    id: str | None = None
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    num_envs: int | None = None
+
+    def __post_init__(self) -> None:
+        describe_space(self.observation_space)
+        if describe_space(self.action_space)["kind"] in ("Dict", "Tuple"):
+            raise TypeError(
+                f"unsupported action space {self.action_space}: use Box, Discrete, MultiDiscrete "
+                "or MultiBinary. A Gymnasium wrapper can convert it"
+            )
+
+    def open(self, num_envs: int, seed: int, render: bool = False) -> Pool:
+        """Build `num_envs` instances. Instance i is seeded `seed + i` at the first reset."""
+        num_envs, seed = check_count("num_envs", num_envs), check_count("seed", seed, at_least=0)
+        if self.num_envs not in (None, num_envs):
+            raise ValueError(
+                f"num_envs is {num_envs}, but the vector environment has {self.num_envs} "
+                f"instances and cannot be resized; pass num_envs={self.num_envs}"
+            )
+        return self.opener(num_envs, seed, render)
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        return f"HostEnv({self.id or 'custom'!r}{options})"
+
+
+def stored_dtype(space: spaces.Space) -> np.dtype:
+    """The dtype in which a pool returns observations of a leaf space."""
+    dtype = np.dtype(space.dtype)
+    return np.dtype(np.float32) if dtype.kind == "f" else dtype
+
+
+def copy_observation(space: spaces.Space, observation: Any) -> Any:
+    """A copy of an observation or a batch of them, in the dtypes that a pool returns."""
+    return map_space(lambda leaf, x: np.array(x, stored_dtype(leaf), order="C"), space, observation)
+
+
+def action_caster(space: Any, num_envs: int) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from a batch of actions to a new array whose rows `space` contains."""
+    shape, dtype, bounded = (num_envs, *space.shape), space.dtype, isinstance(space, spaces.Box)
+
+    def cast(actions: np.ndarray) -> np.ndarray:
+        actions = np.asarray(actions)
+        if actions.shape != shape:
+            raise ValueError(f"actions must have shape {shape}, got {actions.shape}")
+        if dtype.kind != "f" and actions.dtype.kind == "f":
+            actions = np.rint(actions)
+        if bounded:
+            # A float64 bound such as 0.1 lies inside its float32 rounding.
+            actions = np.minimum(np.maximum(actions, space.low), space.high)
+        return actions.astype(dtype)
+
+    return cast
+
+
+def as_frame(image: Any) -> np.ndarray:
+    """What an environment's `render` returned, as an image of our own."""
+    if np.ndim(image) != 3:
+        raise ValueError("the environment gave no picture; it needs render_mode='rgb_array'")
+    return np.array(image, np.uint8)

@@ -1,0 +1,106 @@
+"""`make`, which every `env` argument goes through, and the ids that it knows."""
+
+import contextlib
+import importlib
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from rlkit.envs import classic, gymnasium_suite, probes
+from rlkit.envs.compiled import PROTOCOL, CompiledEnv, as_compiled, is_compiled, missing_parts
+from rlkit.envs.host import HostEnv
+from rlkit.errors import import_extra, suggest
+
+# No bare id is ever added here, so that a bare id keeps its meaning.
+BUILT_IN: dict[str, type[CompiledEnv]] = {
+    "CartPole-v1": classic.CartPole,
+    "Pendulum-v1": classic.Pendulum,
+    "Acrobot-v1": classic.Acrobot,
+    "MountainCar-v0": classic.MountainCar,
+    "MountainCarContinuous-v0": classic.MountainCarContinuous,
+    "rlkit:CartPoleNoVelocity": classic.CartPoleNoVelocity,
+    "rlkit:Recall": probes.Recall,
+    "rlkit:Catch": probes.Catch,
+}
+
+# Each prefix is also the name of its extra. The value is the package that the extra installs.
+SUITES = {"envpool": "envpool", "gymnax": "gymnax", "playground": "mujoco_playground"}
+
+
+def make(env: Any, /, **options: Any) -> Any:
+    """An environment in the form that rlkit trains on.
+
+    Args:
+        env: An id, a compiled environment, a function that returns a `gymnasium.Env`, a Gymnasium
+            vector environment, or an earlier result of `make`.
+        **options: Fields of a compiled environment, or arguments for the id's constructor or the
+            function. On an earlier result they change it and keep its other options.
+
+    Returns:
+        A compiled environment that `jit` takes as an argument, or a `HostEnv`. Either has the
+        `observation_space` and `action_space` of one instance.
+
+    Example:
+        >>> make(make("CartPole-v1"), gravity=9).gravity
+        9.0
+    """
+    if isinstance(env, str):
+        return _from_id(env, options)
+    if isinstance(env, HostEnv):
+        return env.remake(**{**env.options, **options}) if options else env
+    if isinstance(env, EnvSpec):
+        return gymnasium_suite.from_spec(env, None, **options)
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return gymnasium_suite.from_vector(env, **options)
+    if isinstance(env, gymnasium.Env):
+        raise TypeError(
+            "got one gymnasium.Env, but rlkit builds several instances: pass a function that "
+            "returns a new one, such as lambda: gymnasium.make(...)"
+        )
+    if is_compiled(env):
+        return as_compiled(env, options)
+    if callable(env):
+        return gymnasium_suite.from_function(env, **options)
+    if len(missing := missing_parts(env)) < len(PROTOCOL):
+        raise TypeError(f"the environment {type(env).__name__} lacks {' and '.join(missing)}")
+    raise TypeError(
+        "env must be an id, a compiled environment, a function that returns a gymnasium.Env, or "
+        f"a Gymnasium vector environment, got {type(env).__name__}"
+    )
+
+
+def _from_id(name: str, options: dict[str, Any]) -> Any:
+    prefix, colon, task = name.partition(":")
+    if name in BUILT_IN:
+        return BUILT_IN[name](**options)
+    if colon and prefix == "rlkit":
+        if task in BUILT_IN:
+            return BUILT_IN[task](**options)
+        raise ValueError(f"unknown environment {name!r}{suggest(name, BUILT_IN)}")
+    if colon and prefix in SUITES:
+        return _suite(prefix).make(task, **options)
+    name = name.removeprefix("gymnasium:")
+    spec = gymnasium_suite.find_spec(name, list(BUILT_IN))
+    if name.startswith("ale_py:ALE/"):
+        name = spec.id
+    recorded = f"gymnasium:{name}" if name in BUILT_IN else name
+    return gymnasium_suite.from_spec(spec, recorded, **options)
+
+
+def _suite(prefix: str) -> ModuleType:
+    import_extra(SUITES[prefix], prefix)
+    return importlib.import_module(f"rlkit.envs.{prefix}_suite")
+
+
+def available() -> dict[str, list[str]]:
+    """The ids that `make` takes, by suite. A suite that is not installed is left out."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("ale_py")
+    registered = [f"gymnasium:{name}" if name in BUILT_IN else name for name in gymnasium.registry]
+    ids = {"rlkit": list(BUILT_IN), "gymnasium": sorted(registered)}
+    for prefix in SUITES:
+        with contextlib.suppress(ImportError):
+            ids[prefix] = [f"{prefix}:{task}" for task in sorted(_suite(prefix).tasks())]
+    return ids

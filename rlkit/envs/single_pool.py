@@ -1,0 +1,236 @@
+"""A pool over single Gymnasium environments, which can be restored in mid-episode."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from rlkit.envs.host import Pool, Step, action_caster, as_frame, stored_dtype
+from rlkit.spaces import map_space
+
+# The action log is a ring: an episode that outlasts it cannot be restored.
+_LOG_BYTES, _FEWEST_LOGGED_STEPS, _MOST_LOGGED_STEPS = 2**25, 1_000, 100_000
+
+
+class _NestedBatch:
+    """Arrays for a `Dict` or `Tuple` space, filled row by row like one array."""
+
+    def __init__(self, space: spaces.Space, size: int) -> None:
+        self.space = space
+        self.arrays = map_space(lambda s: np.empty((size, *s.shape), stored_dtype(s)), space)
+
+    def __setitem__(self, row: int, observation: Any) -> None:
+        map_space(
+            lambda _, array, x: array.__setitem__(row, x), self.space, self.arrays, observation
+        )
+
+
+def _generator_words(state: Mapping[str, Any]) -> list[int]:
+    """A PCG64 state as six 64-bit words."""
+    halves = [*divmod(state["state"]["state"], 2**64), *divmod(state["state"]["inc"], 2**64)]
+    return [*halves, state["has_uint32"], state["uinteger"]]
+
+
+def _generator_state(words: np.ndarray) -> dict[str, Any]:
+    high, low, increment_high, increment_low, has_spare, spare = words.tolist()
+    state = {"state": high << 64 | low, "inc": increment_high << 64 | increment_low}
+    return {"bit_generator": "PCG64", "state": state, "has_uint32": has_spare, "uinteger": spare}
+
+
+class SinglePool(Pool):
+    """Steps its environments in a plain loop. Only a truncation is followed by a filler.
+
+    A simulator cannot be copied reliably, so a snapshot holds each generator's state from before
+    its last reset and the actions since then, and `restore` plays those episodes again.
+
+    Args:
+        build: `render -> gymnasium.Env`.
+        restorable: False if the environments are known to draw from other generators too.
+    """
+
+    def __init__(
+        self,
+        build: Callable[[bool], gymnasium.Env],
+        num_envs: int,
+        seed: int,
+        render: bool,
+        restorable: bool = True,
+    ) -> None:
+        with contextlib.ExitStack() as stack:
+            self.envs: list[Any] = []
+            for index in range(num_envs):
+                self.envs.append(build(render and index == 0))
+                stack.callback(self.envs[-1].close)
+            self._cores = [env.unwrapped for env in self.envs]
+            if len(set(map(id, self._cores))) < num_envs:
+                raise ValueError("the function must build a new environment at every call")
+            self._closing = stack.pop_all()
+        self._size, self._restorable = num_envs, restorable
+        self._steps = [env.step for env in self.envs]
+        self._space, actions = self.envs[0].observation_space, self.envs[0].action_space
+        self._nested = isinstance(self._space, spaces.Dict | spaces.Tuple)
+        if not self._nested:
+            self._shape, self._dtype = (num_envs, *self._space.shape), stored_dtype(self._space)
+        self._cast = action_caster(actions, num_envs)
+        # Python ints can be dict keys, and a Box of shape () wants arrays, not NumPy scalars.
+        self._split: Callable[[np.ndarray], Any] = iter
+        if isinstance(actions, spaces.Discrete):
+            self._split = np.ndarray.tolist
+        elif actions.shape == ():
+            self._split = lambda batch: [np.array(action) for action in batch]
+        row = np.empty((num_envs, *actions.shape), actions.dtype)
+        length = int(np.clip(_LOG_BYTES // row.nbytes, _FEWEST_LOGGED_STEPS, _MOST_LOGGED_STEPS))
+        self._log = np.empty((length, *row.shape), row.dtype)
+        self._seed, self._time = seed, 0
+        self._observation: Any = None
+        self._paused = [False] * num_envs
+        self._began = [0] * num_envs
+        # None stands for the first episode, which began from the seed.
+        self._origins: list[Any] = [None] * num_envs
+
+    def _empty(self) -> Any:
+        if self._nested:
+            return _NestedBatch(self._space, self._size)
+        return np.empty(self._shape, self._dtype)
+
+    def _restart(self, index: int) -> Any:
+        self._origins[index] = self._cores[index].np_random.bit_generator.state
+        self._began[index], self._paused[index] = self._time, False
+        return self.envs[index].reset()[0]
+
+    def _start_from_seed(self, index: int, seed: int) -> Any:
+        self._origins[index], self._began[index], self._paused[index] = None, self._time, False
+        return self.envs[index].reset(seed=seed + index)[0]
+
+    def reset(self) -> Any:
+        batch, fresh = self._empty(), self._observation is None
+        for index in range(self._size):
+            observation = (
+                self._start_from_seed(index, self._seed) if fresh else self._restart(index)
+            )
+            # Writing into a row would broadcast a wrong shape in silence.
+            map_space(_check_shape, self._space, observation)
+            batch[index] = observation
+        self._observation = batch.arrays if self._nested else batch
+        return self._observation
+
+    def step(self, actions: np.ndarray) -> Step:
+        if self._observation is None:
+            raise RuntimeError("call reset or restore before step")
+        actions = self._cast(actions)
+        self._log[self._time % len(self._log)] = actions
+        self._time += 1
+        batch, paused, steps = self._empty(), self._paused, self._steps
+        rewards = np.zeros(self._size, np.float32)
+        terminations, truncations = np.zeros(self._size, bool), np.zeros(self._size, bool)
+        first = np.zeros(self._size, bool)
+        for index, action in enumerate(self._split(actions)):
+            if paused[index]:
+                batch[index], first[index] = self._restart(index), True
+                continue
+            observation, rewards[index], terminated, truncated, _ = steps[index](action)
+            if terminated:
+                observation = self._restart(index)
+                terminations[index] = first[index] = True
+            elif truncated:
+                truncations[index] = paused[index] = True
+            batch[index] = observation
+        self._observation = batch.arrays if self._nested else batch
+        return Step(self._observation, rewards, terminations, truncations, first)
+
+    def render(self) -> np.ndarray:
+        return as_frame(self.envs[0].render())
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def snapshot(self) -> dict[str, np.ndarray] | None:
+        lengths = self._time - np.array(self._began, np.int64)
+        if not self._restorable or self._observation is None or lengths.max() > len(self._log):
+            return None
+        present = [core.np_random.bit_generator.state for core in self._cores]
+        origins = [origin or now for origin, now in zip(self._origins, present, strict=True)]
+        if any(state["bit_generator"] != "PCG64" for state in present + origins):
+            return None
+        episodes = [
+            self._log[np.arange(began, self._time) % len(self._log), index]
+            for index, began in enumerate(self._began)
+        ]
+        leaves = jax.tree.leaves(self._observation)
+        return {
+            "seed": np.array(self._seed, np.int64),
+            "from_seed": np.array([origin is None for origin in self._origins]),
+            "generator_before": np.array([_generator_words(s) for s in origins], np.uint64),
+            "generator_now": np.array([_generator_words(s) for s in present], np.uint64),
+            "lengths": lengths,
+            "actions": np.concatenate(episodes),
+            "paused": np.array(self._paused),
+            **{f"observation_{index}": leaf.copy() for index, leaf in enumerate(leaves)},
+        }
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> bool:
+        saved = {name: np.asarray(array) for name, array in snapshot.items()}
+        own_seed = self._seed
+        # The second snapshot is the proof: it holds the observations, endings and generators.
+        again = self.snapshot() if self._fits(saved) and self._replay(saved) else None
+        if again is not None and all(
+            name in saved and np.array_equal(array, saved[name], equal_nan=True)
+            for name, array in again.items()
+        ):
+            return True
+        self._seed, self._observation = own_seed, None
+        return False
+
+    def _fits(self, saved: Mapping[str, np.ndarray]) -> bool:
+        shapes = {
+            "seed": (),
+            "from_seed": (self._size,),
+            "generator_before": (self._size, 6),
+            "lengths": (self._size,),
+            "actions": (int(np.sum(saved.get("lengths", 0))), *self._log.shape[2:]),
+        }
+        return (
+            self._restorable
+            and all(name in saved and saved[name].shape == shape for name, shape in shapes.items())
+            and 0 <= saved["lengths"].min() <= saved["lengths"].max() <= len(self._log)
+        )
+
+    def _replay(self, saved: Mapping[str, np.ndarray]) -> bool:
+        """Play each saved episode again. False if one ends before its actions do."""
+        self._seed, self._time = int(saved["seed"]), int(saved["lengths"].max())
+        episodes = np.split(
+            saved["actions"].astype(self._log.dtype), saved["lengths"].cumsum()[:-1]
+        )
+        batch = self._empty()
+        for index, actions in enumerate(episodes):
+            observation = self._start_from_seed(index, self._seed)
+            if not saved["from_seed"][index]:
+                generator = self._cores[index].np_random.bit_generator
+                if not isinstance(generator, np.random.PCG64):
+                    return False
+                generator.state = _generator_state(saved["generator_before"][index])
+                observation = self._restart(index)
+            self._began[index] = self._time - len(actions)
+            self._log[self._began[index] : self._time, index] = actions
+            for action in self._split(actions):
+                if self._paused[index]:
+                    return False
+                observation, _, terminated, truncated, _ = self._steps[index](action)
+                if terminated:
+                    return False
+                self._paused[index] = bool(truncated)
+            batch[index] = observation
+        self._observation = batch.arrays if self._nested else batch
+        return True
+
+
+def _check_shape(space: spaces.Space, observation: Any) -> None:
+    if np.shape(observation) != space.shape:
+        raise ValueError(
+            f"reset gave an observation of shape {np.shape(observation)}, but its space {space} "
+            f"has shape {space.shape}"
+        )
