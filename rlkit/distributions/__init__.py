@@ -1,0 +1,20 @@
+"""Action distributions: pytrees over any batch shape, whose last axis is the event."""
+
+from rlkit.distributions.base import Distribution
+from rlkit.distributions.categorical import Categorical
+from rlkit.distributions.deterministic import Deterministic, clip_actions
+from rlkit.distributions.factored import Bernoulli, MultiCategorical
+from rlkit.distributions.gaussian import Gaussian, SquashedGaussian
+from rlkit.distributions.mellowmax import Mellowmax
+
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Deterministic",
+    "Distribution",
+    "Gaussian",
+    "Mellowmax",
+    "MultiCategorical",
+    "SquashedGaussian",
+    "clip_actions",
+]

@@ -1,0 +1,148 @@
+"""Distributions over one choice among n actions."""
+
+import abc
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rlkit.distributions.arguments import (
+    as_actions,
+    as_option,
+    as_parameter,
+    broadcast_scores,
+    combine_masks,
+    kl_shape,
+    per_action,
+)
+from rlkit.distributions.base import Distribution
+from rlkit.distributions.derivatives import with_derivatives_of
+
+
+class Choice(Distribution):
+    """All that follows from a table of log-probabilities. Actions are int32, `[*batch]`."""
+
+    mask: Array | None
+
+    @property
+    @abc.abstractmethod
+    def log_probs(self) -> Array:
+        """`log p(a)` for every action, `[*batch, n]`: -inf if it is masked, NaN if all are."""
+
+    @property
+    def probs(self) -> Array:
+        """`p(a)` for every action, `[*batch, n]`."""
+        return jnp.exp(self.log_probs)
+
+    def sample(self, key: Array) -> Array:
+        return jax.random.categorical(key, self.log_probs).astype(jnp.int32)
+
+    def log_prob(self, x: Any) -> Array:
+        x = as_actions(x, self.batch_shape, ())
+        log_probs = self.log_probs
+        count = np.int32(log_probs.shape[-1])
+        shape = (*x.shape, int(count))
+        # A gather would wrap or clamp a bad action, and its derivative is a slow scatter.
+        chosen = x[..., None] == jax.lax.broadcasted_iota(jnp.int32, shape, x.ndim)
+        total = jnp.where(chosen, jnp.broadcast_to(log_probs, shape), 0).sum(-1)
+        is_whole = jnp.issubdtype(x.dtype, jnp.integer)
+        return jnp.where((x >= 0) & (x < count) if is_whole else chosen.any(-1), total, -jnp.inf)
+
+    def entropy(self) -> Array:
+        log_probs = self.log_probs
+        probs = jnp.exp(log_probs)
+        return -(probs * jnp.where(probs == 0, 0, log_probs)).sum(-1)
+
+    def kl(self, other: "Choice") -> Array:
+        shape = kl_shape(self, other, Choice)
+        log_p = jnp.broadcast_to(self.log_probs, shape)
+        log_q = jnp.broadcast_to(other.log_probs, shape)
+        p, q, gap = jnp.exp(log_p), jnp.exp(log_q), log_q - log_p
+        plain = -(p * jnp.where(jnp.isfinite(gap), gap, 0)).sum(-1)
+        # The plain sum cancels for nearby distributions. Adding q - p, which sums to 0, makes
+        # each term non-negative and of second order in the gap.
+        terms = jnp.where(gap < 1, p * (jnp.expm1(gap) - gap), q - p * (1 + gap))
+        terms = jnp.where(log_p == -jnp.inf, q, jnp.where(gap == -jnp.inf, jnp.inf, terms))
+        return with_derivatives_of(plain, jnp.maximum(terms, 0).sum(-1))
+
+    def mode(self) -> Array:
+        return jax.lax.argmax(self._masked(self.params[0]), len(self.batch_shape), jnp.int32)
+
+    def _masked(self, scores: Array) -> Array:
+        return scores if self.mask is None else jnp.where(self.mask, scores, -jnp.inf)
+
+
+class Categorical(Choice):
+    """A softmax over the allowed actions, with a floor under their probabilities.
+
+        p(a) = (1 - k min_prob) softmax(beta logits)[a] + min_prob
+
+    for each of the k allowed actions, and 0 for the others. A logit of -inf masks its action too.
+    If no action is allowed, log-probabilities, entropy and KL are NaN.
+
+    Args:
+        logits: `[*batch, n]`.
+        beta: The inverse temperature, at least 0. A number, or an array `[*batch]`.
+        min_prob: The floor, from 0 to 1 / n. A number, or an array `[*batch]`.
+        mask: True or 1 for the allowed actions, `[*batch, n]` or `[n]`.
+
+    Example:
+        >>> policy = Categorical([9.0, 0.0, 1.0], mask=[False, True, True])
+        >>> int(policy.mode()), round(float(policy.entropy()), 4)
+        (2, 0.5822)
+    """
+
+    def __init__(self, logits: Any, beta: Any = 1.0, min_prob: Any = 0.0, mask: Any = None) -> None:
+        logits = as_parameter("logits", logits)
+        count = logits.shape[-1]
+        beta = as_option("beta", beta, "finite and at least 0", lambda x: x >= 0)
+        min_prob = as_option(
+            "min_prob",
+            min_prob,
+            f"from 0 to 1 / {count}, since the probabilities of {count} actions sum to 1",
+            lambda x: (x >= 0) & (x * count <= _ROUNDED_ONE),
+        )
+        self.logits, self.mask, self.beta, self.min_prob = broadcast_scores(
+            logits, mask, beta=beta, min_prob=min_prob
+        )
+
+    @property
+    def params(self) -> tuple[Array]:
+        """`(logits,)`."""
+        return (self.logits,)
+
+    @property
+    def log_probs(self) -> Array:
+        logits = self._masked(self.logits)
+        if not _is_number(self.beta, 1):
+            banned = logits == -jnp.inf  # beta times -inf is NaN at 0, and so is its derivative
+            scaled = per_action(self.beta, logits) * jnp.where(banned, 0, logits)
+            logits = jnp.where(banned, -jnp.inf, scaled)
+        log_probs = jax.nn.log_softmax(logits)
+        if _is_number(self.min_prob, 0):
+            return log_probs
+        return _with_floor(log_probs, per_action(self.min_prob, logits))
+
+    def with_mask(self, mask: Any) -> Self:
+        mask = combine_masks(self.logits, self.mask, mask)
+        return type(self)(self.logits, self.beta, self.min_prob, mask)
+
+
+_ROUNDED_ONE = 1 + 1e-6  # n times float32(1 / n) can exceed 1
+
+
+def _is_number(option: Any, number: float) -> bool:
+    return isinstance(option, float) and option == number
+
+
+def _with_floor(log_probs: Array, floor: Array) -> Array:
+    allowed = log_probs != -jnp.inf
+    reserved = floor * allowed.sum(-1, keepdims=True).astype(log_probs.dtype)
+    probs = jnp.maximum(1 - reserved, 0) * jnp.exp(log_probs) + floor
+    # Without a floor a probability may underflow, while its logarithm is still exact.
+    floored = allowed & (probs != 0)
+    log_probs = jnp.where(floored, jnp.log(jnp.where(floored, probs, 1)), log_probs)
+    # A traced floor cannot raise, so one that is out of range shows as NaN.
+    return jnp.where((floor >= 0) & (reserved <= _ROUNDED_ONE), log_probs, jnp.nan)

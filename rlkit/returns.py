@@ -1,0 +1,150 @@
+"""Advantages and discounted sums over time-major arrays."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from rlkit.masking import as_floats, as_mask, masked_mean, scaled_deviations
+
+__all__ = ["explained_variance", "gae", "running_returns"]
+
+
+def gae(
+    rewards: Any,
+    values: Any,
+    next_values: Any,
+    terminated: Any,
+    truncated: Any,
+    *,
+    gamma: Any,
+    lam: Any,
+) -> Array:
+    """Generalised advantage estimates (Schulman et al., 2016).
+
+        delta_t = r_t + gamma * (0 if terminated_t else V'_t) - V_t
+        A_t = delta_t + gamma * lam * (0 if terminated_t or truncated_t else A_{t+1}),  A_T = 0
+
+    Nothing crosses the end of an episode, not even NaN. The critic's targets are `A + V`.
+
+    Args:
+        rewards: `r`, `[T, ...]`.
+        values: `V`, the value of the state that step t leaves, `[T, ...]`.
+        next_values: `V'`, the value of step t's true successor, `[T, ...]`.
+        terminated: The step ends its episode for good, `[T, ...]`. It wins over `truncated`.
+        truncated: A time limit cuts the episode after this step, `[T, ...]`.
+        gamma: The discount, a scalar in [0, 1].
+        lam: A scalar in [0, 1]: 0 gives one-step errors and 1 gives whole returns.
+
+    Returns:
+        Advantages, `[T, ...]`.
+
+    Example:
+        >>> gae([1.0, 1.0], [0.0, 0.0], [0.0, 4.0], [0, 0], [0, 1], gamma=0.5, lam=1.0).tolist()
+        [2.5, 3.0]
+    """
+    rewards, values, next_values = as_floats(rewards, values, next_values)
+    _check_time_axis(rewards)
+    _check_shapes(rewards=rewards, values=values, next_values=next_values)
+    terminated = as_mask(terminated, rewards.shape, "terminated")
+    truncated = as_mask(truncated, rewards.shape, "truncated")
+    gamma, lam = _fraction("gamma", gamma, rewards.dtype), _fraction("lam", lam, rewards.dtype)
+
+    errors = rewards + gamma * jnp.where(terminated, 0, next_values) - values
+    beyond = jnp.zeros(errors.shape[1:], errors.dtype)
+    return _discounted_sums(errors, terminated | truncated, beyond, gamma * lam, reverse=True)
+
+
+def running_returns(rewards: Any, first: Any, initial: Any, *, gamma: Any) -> Array:
+    """The discounted sum of each episode's rewards so far, whose deviation scales rewards.
+
+        R_t = r_t + gamma * (0 if first_t else R_{t-1}),  R_{-1} = initial
+
+    Args:
+        rewards: `r`, `[T, ...]`.
+        first: The step begins an episode, `[T, ...]`.
+        initial: The last row of the previous call, `[...]`, or a scalar.
+        gamma: The discount, a scalar in [0, 1].
+
+    Returns:
+        `R`, `[T, ...]`.
+
+    Example:
+        >>> running_returns([1.0, 1.0, 1.0], [False, False, True], 4.0, gamma=0.5).tolist()
+        [3.0, 2.5, 1.0]
+    """
+    rewards, initial = as_floats(rewards, initial)
+    _check_time_axis(rewards)
+    if initial.shape not in (rewards.shape[1:], ()):
+        raise ValueError(f"initial has shape {initial.shape}, expected shape {rewards.shape[1:]}")
+    return _discounted_sums(
+        rewards,
+        as_mask(first, rewards.shape, "first"),
+        jnp.broadcast_to(initial, rewards.shape[1:]),
+        _fraction("gamma", gamma, rewards.dtype),
+        reverse=False,
+    )
+
+
+def explained_variance(predictions: Any, targets: Any, mask: Any = None) -> Array:
+    """`1 - Var(targets - predictions) / Var(targets)`: 1 is perfect, 0 no better than a constant.
+
+    The result is always finite. It is 0 wherever the ratio is not: for constant targets, for one
+    entry or none, and for NaN or infinity in an entry that counts.
+
+    Args:
+        predictions: Values of any shape. Masked entries may be NaN.
+        targets: The same shape.
+        mask: Which entries count, in the same shape; `None` for all.
+
+    Example:
+        >>> float(explained_variance([0.0, 1.0], [0.0, 2.0]))
+        0.75
+    """
+    predictions, targets = as_floats(predictions, targets)
+    _check_shapes(targets=targets, predictions=predictions)
+    mask = as_mask(mask, targets.shape)
+    errors, error_spread = scaled_deviations(targets - predictions, mask)
+    deviations, spread = scaled_deviations(targets, mask)
+    constant = spread == 0
+    ratio = masked_mean(errors**2, mask) / jnp.where(constant, 1, masked_mean(deviations**2, mask))
+    ratio *= (error_spread / jnp.where(constant, 1, spread)) ** 2
+    return jnp.where(constant | ~jnp.isfinite(ratio), 0, 1 - ratio)
+
+
+def _discounted_sums(
+    terms: Array, restart: Array, initial: Array, discount: Array, *, reverse: bool
+) -> Array:
+    def step(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        term, restarts = row
+        total = term + discount * jnp.where(restarts, 0, total)  # 0 * NaN would cross episodes
+        return total, total
+
+    # Under shard_map the carry must vary over devices from the start, as the terms do.
+    if len(terms):
+        initial = jnp.where(restart[-1 if reverse else 0], jnp.zeros_like(terms[0]), initial)
+    return lax.scan(step, initial, (terms, restart), reverse=reverse)[1]
+
+
+def _fraction(name: str, value: Any, dtype: Any) -> Array:
+    if np.ndim(value) != 0:
+        raise ValueError(f"{name} must be a scalar, got shape {np.shape(value)}; vmap sweeps it")
+    if not isinstance(value, jax.core.Tracer) and not 0 <= float(value) <= 1:
+        raise ValueError(f"{name} must be in [0, 1], got {value}")
+    return jnp.asarray(value, dtype)
+
+
+def _check_time_axis(rewards: Array) -> None:
+    if rewards.ndim == 0:
+        raise ValueError("rewards must have shape [T, ...], got a scalar")
+
+
+def _check_shapes(**arrays: Array) -> None:
+    (reference, expected), *others = arrays.items()
+    for name, array in others:
+        if array.shape != expected.shape:
+            raise ValueError(
+                f"{name} has shape {array.shape}, but {reference} has shape {expected.shape}"
+            )
