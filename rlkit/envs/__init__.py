@@ -1,5 +1,6 @@
 """Environments: the compiled protocol, built-in tasks, and adapters for other suites."""
 
+from rlkit.envs.checks import check, check_structure
 from rlkit.envs.compiled import CompiledEnv, is_compiled
 from rlkit.envs.descriptions import describe, from_description
 from rlkit.envs.host import HostEnv, Pool, Step
@@ -11,6 +12,8 @@ __all__ = [
     "Pool",
     "Step",
     "available",
+    "check",
+    "check_structure",
     "describe",
     "from_description",
     "is_compiled",

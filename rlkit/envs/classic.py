@@ -1,5 +1,6 @@
 """Compiled twins of Gymnasium's five classic control tasks."""
 
+import contextlib
 import math
 from typing import Any, NamedTuple
 
@@ -52,7 +53,8 @@ class ClassicControl(CompiledEnv):
 
     def _draw(self, twin: str, state: State, **attributes: Any) -> np.ndarray:
         import_extra("pygame", "video")
-        with gymnasium.make(twin, render_mode="rgb_array").unwrapped as env:
+        env = gymnasium.make(twin, render_mode="rgb_array").unwrapped
+        with contextlib.closing(env):
             vars(env).update(attributes, state=np.asarray(state.physics, np.float64))
             return np.array(env.render(), np.uint8)
 

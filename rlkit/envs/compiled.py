@@ -2,11 +2,13 @@
 
 import copy
 import dataclasses
+import inspect
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from jax import Array
@@ -58,6 +60,11 @@ def missing_parts(env: Any) -> list[str]:
     return [name for name in PROTOCOL if not (hasattr(type(env), name) or hasattr(env, name))]
 
 
+def strongly_typed(tree: Any) -> Any:
+    """`tree` with arrays for its numbers and no weak types, so that a scan traces once."""
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), tree)
+
+
 class Fixed:
     """A static value that is hashed and compared by its content, as `jit` needs."""
 
@@ -83,7 +90,7 @@ def fixed(value: Any) -> Fixed:
     return Fixed(value, _content(value, ()))
 
 
-def _content(value: Any, parents: tuple[int, ...]) -> Hashable:
+def _content(value: Any, parents: tuple[int, ...]) -> Any:
     """A hashable summary, equal only for values that compile alike. Identity is the fallback."""
     if value is None or isinstance(value, bool | int | float | str | bytes | np.generic | np.dtype):
         return type(value), value
@@ -167,6 +174,12 @@ def as_compiled(env: Any, options: Mapping[str, Any]) -> Any:
         if not options:
             return env
         env = env.wrapped
+    for name in PROTOCOL[:2]:
+        if inspect.isfunction(getattr(type(env), name, None)):
+            raise TypeError(
+                f"{type(env).__name__}.{name} is a method, but must be a Gymnasium space or a "
+                "property that returns one. For a gymnax task, pass its id as 'gymnax:Name'"
+            )
     if options:
         env = _changed(env, options)
     leaves, structure = jax.tree.flatten(env)

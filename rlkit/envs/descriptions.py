@@ -1,6 +1,5 @@
 """An environment as JSON, for a saved run, and back without running anything that it names."""
 
-import dataclasses
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from rlkit.envs.compiled import Adapted
 from rlkit.envs.host import HostEnv
 from rlkit.envs.registry import BUILT_IN, SUITES, make
 from rlkit.hyperparameters import settings_of
@@ -32,11 +32,12 @@ def describe(env: Any) -> dict[str, Any]:
 
 
 def _source(env: Any) -> tuple[str | None, Mapping[str, Any]]:
+    env = env.wrapped if isinstance(env, Adapted) else env
     if isinstance(env, HostEnv) or type(env).__module__ in _SUITE_MODULES:
         return env.id, env.options
     for name, task in BUILT_IN.items():
         if type(env) is task:
-            defaults = {field.name: field.default for field in dataclasses.fields(env)}
+            defaults = settings_of(task())
             settings = settings_of(env).items()
             return name, {k: v for k, v in settings if not np.array_equal(v, defaults[k])}
     return None, {}

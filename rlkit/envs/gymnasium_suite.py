@@ -191,7 +191,7 @@ def from_function(function: Callable[..., Any], /, **options: Any) -> Any:
     call = functools.partial(function, **arguments)
     fields: dict[str, Any] = {"remake": functools.partial(from_function, function)}
     probe = call()
-    if isinstance(probe, gymnasium.Env):
+    if isinstance(probe, gymnasium.Env) and not isinstance(probe, VectorEnv):
         build = functools.partial(_build_from_function, call)
         restorable = not type(probe.unwrapped).__module__.startswith("ale_py")
         return _from_probe(probe, build, wants_mask, restorable, options=options, **fields)

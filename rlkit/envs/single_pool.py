@@ -35,7 +35,7 @@ def _generator_words(state: Mapping[str, Any]) -> list[int]:
     return [*halves, state["has_uint32"], state["uinteger"]]
 
 
-def _generator_state(words: np.ndarray) -> dict[str, Any]:
+def _generator_state(words: np.ndarray) -> Any:
     high, low, increment_high, increment_low, has_spare, spare = words.tolist()
     state = {"state": high << 64 | low, "inc": increment_high << 64 | increment_low}
     return {"bit_generator": "PCG64", "state": state, "has_uint32": has_spare, "uinteger": spare}

@@ -19,8 +19,10 @@ def autoreset_mode(env: Any) -> AutoresetMode:
 class VectorPool(Pool):
     """Steps a vector environment, and closes it only if `owned`. It cannot be restored."""
 
-    def __init__(self, env: Any, seed: int | None, owned: bool) -> None:
-        self.env, self._seed, self._owned = env, seed, owned
+    def __init__(self, env: Any, seed: int, owned: bool) -> None:
+        self.env, self._owned = env, owned
+        # EnvPool is seeded when it is built, and warns about a seed at reset.
+        self._seed = None if hasattr(env.unwrapped, "all_env_ids") else seed
         self._mode, self._space = autoreset_mode(env), env.single_observation_space
         self.pauses = self._mode == AutoresetMode.NEXT_STEP
         self._cast = action_caster(env.single_action_space, env.num_envs)
