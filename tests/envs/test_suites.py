@@ -1,0 +1,122 @@
+import cloudpickle
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from rlkit import envs
+from tests.envs.tasks import random_actions, require
+
+# Playground imports Brax, which imports JAXopt.
+pytestmark = [pytest.mark.suite, pytest.mark.filterwarnings("ignore:JAXopt is no longer")]
+
+FRAMES = spaces.Box(0, 255, (84, 84, 4), np.uint8)
+
+
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
+def test_envpool_steps_as_itself_with_fillers_marked():
+    envpool = require("envpool")
+    env = envs.make("envpool:CartPole-v1", max_episode_steps=15)
+    env = cloudpickle.loads(cloudpickle.dumps(envs.from_description(envs.describe(env))))
+    theirs = envpool.make_gymnasium("CartPole-v1", num_envs=3, seed=4, max_episode_steps=15)
+    endings = np.zeros(2)
+    with env.open(3, 4) as pool:
+        np.testing.assert_array_equal(pool.reset(), theirs.reset()[0])
+        for actions in random_actions(env, 100, 3):
+            step, (*expected, info) = pool.step(actions), theirs.step(actions)
+            np.testing.assert_equal(list(step[:4]), expected)
+            np.testing.assert_array_equal(step.first, info["elapsed_step"] == 0)
+            endings += step.terminated.sum(), step.truncated.sum()
+    assert pool.pauses and endings.all()
+    assert envs.check(theirs, steps=30) is None
+
+
+def test_envpool_names_mistakes():
+    require("envpool")
+    with pytest.raises(ValueError, match="did you mean 'Pong-v5'"):
+        envs.make("envpool:Pongg-v5")
+    with pytest.raises(TypeError, match="did you mean 'frame_skip'"):
+        envs.make("envpool:Pong-v5", frameskip=2)
+    with pytest.raises(TypeError, match="rlkit sets it"):
+        envs.make("envpool:Pong-v5", num_envs=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "package"), [("ALE/Pong-v5", "ale_py"), ("envpool:Pong-v5", "envpool")]
+)
+def test_atari_stacks_four_frames_in_the_last_axis(name, package):
+    require(package)
+    env = envs.make(name, max_episode_steps=30)
+    assert env.observation_space == FRAMES and envs.describe(env)["id"] == name
+    with env.open(1, 0, render=True) as pool:
+        assert FRAMES.contains(pool.reset()[0])
+        steps = [pool.step(actions) for actions in random_actions(env, 31, 1)]
+        assert pool.render().shape == (210, 160, 3) and pool.snapshot() is None
+    before, after = steps[27].observation, steps[28].observation
+    assert after.dtype == np.uint8 and (before != after).any()
+    np.testing.assert_array_equal(before[..., 1:], after[..., :-1])
+    assert steps[29].truncated.all() and steps[30].first.all()
+
+
+def test_atari_rewards_are_not_clipped():
+    require("ale_py")
+    env = envs.make("ALE/SpaceInvaders-v5")
+    with env.open(1, 0) as pool:
+        pool.reset()
+        assert max(pool.step(actions).reward[0] for actions in random_actions(env, 200, 1)) >= 5
+
+
+def test_lunar_lander_is_restored_exactly():
+    require("Box2D")
+    env = envs.make("LunarLander-v3")
+    actions = random_actions(env, 500, 2)
+    with env.open(2, 0) as pool, env.open(2, 0) as other:
+        pool.reset()
+        assert sum(pool.step(batch).first.sum() for batch in actions[:250]) > 2
+        assert other.restore(pool.snapshot())
+        for batch in actions[250:]:
+            np.testing.assert_equal(other.step(batch), pool.step(batch))
+
+
+def test_playground_starts_afresh_and_is_cut_with_its_final_observation():
+    registry = require("mujoco_playground").registry
+    env = envs.make("playground:CartpoleBalance", episode_length=4, action_repeat=2)
+    assert jax.tree.structure(envs.from_description(envs.describe(env))) == jax.tree.structure(env)
+    assert envs.check_structure(env) is None
+    theirs = registry.load("CartpoleBalance", config_overrides={"impl": "jax"})
+    keys, action = jax.random.split(jax.random.key(0), 2), jnp.ones(1)
+
+    def ours(env, key):
+        def advance(state, _):
+            state, *outcome = env.step(state, action, key)
+            return state, outcome[:4]
+
+        return jax.lax.scan(advance, env.reset(key)[0], length=2)[1]
+
+    def direct(key):
+        def advance(state, _):
+            state = theirs.step(state, action)
+            return state, (state.obs, state.reward)
+
+        return jax.lax.scan(advance, theirs.reset(key), length=4)[1]
+
+    sent = cloudpickle.loads(cloudpickle.dumps(env))
+    observation, reward, terminated, truncated = jax.jit(jax.vmap(ours, (None, 0)))(sent, keys)
+    expected_observation, expected_reward = jax.device_get(jax.jit(jax.vmap(direct))(keys))
+    np.testing.assert_allclose(observation, expected_observation[:, 1::2], atol=1e-5)
+    np.testing.assert_allclose(reward, expected_reward.reshape(2, 2, 2).sum(-1), rtol=1e-5)
+    assert truncated.tolist() == [[False, True]] * 2 and not terminated.any()
+    assert not np.allclose(observation[0], observation[1])
+
+
+def test_playground_downloads_nothing(monkeypatch, tmp_path):
+    registry = require("mujoco_playground").registry
+    monkeypatch.setattr("rlkit.envs.playground_suite.MENAGERIE_PATH", tmp_path / "absent")
+    monkeypatch.setattr(registry, "load", lambda *_: pytest.fail("loading would download"))
+    with pytest.raises(ValueError, match="downloads nothing"):
+        envs.make("playground:Go1JoystickFlatTerrain")
+    with pytest.raises(ValueError, match="did you mean 'CartpoleBalance'"):
+        envs.make("playground:CartPoleBalanse")
+    with pytest.raises(TypeError, match="did you mean 'episode_length'"):
+        envs.make("playground:CartpoleBalance", episode_lenght=3)
