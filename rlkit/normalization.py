@@ -1,4 +1,4 @@
-"""Running mean and variance that stay accurate in float32 over billions of samples."""
+"""Running mean and variance that stay accurate in float32 through a long run."""
 
 from collections.abc import Sequence
 from typing import Any

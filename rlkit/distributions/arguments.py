@@ -95,7 +95,7 @@ def as_actions(x: Any, batch_shape: Shape, event_shape: Shape) -> Array:
     return x
 
 
-def kl_shape(this: Distribution, other: Any, family: type[Distribution]) -> Shape:
+def kl_shape(this: Distribution, other: Any, family: Any) -> Shape:
     """The shape that both sides' parameters take in a KL. One batch shape must end the other."""
     if not isinstance(other, family):
         raise TypeError(f"there is no KL from {type(this).__name__} to {type(other).__name__}")

@@ -144,5 +144,7 @@ def _with_floor(log_probs: Array, floor: Array) -> Array:
     # Without a floor a probability may underflow, while its logarithm is still exact.
     floored = allowed & (probs != 0)
     log_probs = jnp.where(floored, jnp.log(jnp.where(floored, probs, 1)), log_probs)
-    # A traced floor cannot raise, so one that is out of range shows as NaN.
-    return jnp.where((floor >= 0) & (reserved <= _ROUNDED_ONE), log_probs, jnp.nan)
+    # A traced floor cannot raise, so one that is out of range shows as NaN. That NaN is computed:
+    # on CPU, jax 0.10.2 compiles exp(where(condition, x, nan)) to code that can return garbage.
+    slack = jax.lax.stop_gradient(jnp.minimum(floor, _ROUNDED_ONE - reserved))
+    return log_probs + 0 * jnp.sqrt(slack)

@@ -65,7 +65,8 @@ class Mellowmax(Choice):
 def _log_probs(values: Array, omega: Array) -> Array:
     """Solve `K'(b) = K(1)` for `b = beta / omega`, where `K(t) = log(mean(exp(t x)))`."""
     allowed = values != -jnp.inf
-    x = omega * jnp.where(allowed, values - lax.stop_gradient(values.max(-1, keepdims=True)), 0)
+    # Differentiating the maximum too spares a nearly greedy policy the cancellation in 1 - p.
+    x = omega * jnp.where(allowed, values - values.max(-1, keepdims=True), 0)
     shares = allowed.astype(x.dtype)
     shares /= jnp.maximum(_sum(shares), 1)
     spread = lax.stop_gradient(-x.min(-1, keepdims=True))
