@@ -1,0 +1,29 @@
+"""Progress, plots, summaries, statistics and videos, from NumPy data.
+
+A history is a dict of name -> array with a row per update. Matplotlib, pandas, SciPy and FFmpeg
+load on first use.
+"""
+
+from rlkit.report.plots import HeatMap, plot_histories, plot_sweep
+from rlkit.report.progress import Progress, check_progress
+from rlkit.report.series import check_metric, final_score
+from rlkit.report.statistics import bootstrap_interval, interquartile_mean
+from rlkit.report.summaries import describe_value, run_html, table_html, table_text
+from rlkit.report.video import write_video
+
+__all__ = [
+    "HeatMap",
+    "Progress",
+    "bootstrap_interval",
+    "check_metric",
+    "check_progress",
+    "describe_value",
+    "final_score",
+    "interquartile_mean",
+    "plot_histories",
+    "plot_sweep",
+    "run_html",
+    "table_html",
+    "table_text",
+    "write_video",
+]

@@ -1,0 +1,72 @@
+"""Summaries of one column of a history, which may be long and may hold NaN."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from rlkit.errors import suggest
+
+History = Mapping[str, np.ndarray]
+
+_PER_EPISODE = ("episode_return", "episode_length")
+
+
+def check_metric(metric: str, known: Collection[str]) -> None:
+    """Raise, with near names, unless `metric` is known."""
+    if not isinstance(metric, str) or metric not in known:
+        raise ValueError(f"unknown metric {metric!r}{suggest(metric, known)}")
+
+
+def weighted(history: History, metric: str, rows: slice = slice(None)) -> tuple[np.ndarray, ...]:
+    """Some rows' values and weights. A row without a finite value has value 0 and weight 0.
+
+    A mean over episodes weighs as many episodes as it holds; any other row weighs 1.
+    """
+    values = np.asarray(history[metric][rows], np.float64)
+    weights = np.ones(len(values))
+    if metric in _PER_EPISODE and "episodes" in history:
+        weights = np.asarray(history["episodes"][rows], np.float64)
+    known = np.isfinite(values) & (weights > 0)
+    return np.where(known, values, 0), np.where(known, weights, 0)
+
+
+def final_score(history: History, metric: str = "episode_return") -> float:
+    """The mean of `metric` over the last tenth of the updates, weighted by episodes.
+
+    Where that tenth has no value, it reaches back to the last update that has one. The result
+    is NaN if none has.
+
+    Example:
+        >>> final_score({"episode_return": np.array([1.0, 5.0, np.nan])})
+        5.0
+    """
+    if metric not in history:
+        return np.nan
+    values, weights = weighted(history, metric)
+    if not len(known := np.flatnonzero(weights)):
+        return np.nan
+    start = min(len(values) * 9 // 10, known[-1])
+    return float(np.average(values[start:], weights=weights[start:]))
+
+
+def binned(history: History, metric: str, bins: int) -> tuple[np.ndarray, ...]:
+    """At most `bins` groups of updates: their last steps, means (NaN if empty) and weights."""
+    values, weights = weighted(history, metric)
+    if not len(values):
+        return values, values, weights
+    count = min(bins, len(values))
+    edges = np.arange(count + 1) * len(values) // count
+    sums, totals = (np.add.reduceat(x, edges[:-1]) for x in (values * weights, weights))
+    means = np.divide(sums, totals, out=np.full(count, np.nan), where=totals > 0)
+    return np.asarray(history["step"])[edges[1:] - 1], means, totals
+
+
+def smoothed(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A centred mean over about a twentieth of the points, whose weights are all positive.
+
+    The window narrows at the ends, so that a rising curve neither starts high nor ends low.
+    """
+    index = np.arange(len(values))
+    reach = np.minimum(len(values) // 40, np.minimum(index, index[::-1]))
+    windows = (slice(i - r, i + r + 1) for i, r in zip(index, reach, strict=True))
+    return np.array([values[w] @ weights[w] / weights[w].sum() for w in windows])

@@ -1,0 +1,71 @@
+"""Statistics over seeds that one lucky run cannot carry."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+_RESAMPLED_NUMBERS = 2**20  # held at once
+
+
+def interquartile_mean(scores: ArrayLike, axis: int = -1) -> Any:
+    """The mean without the lowest and the highest `n // 4` of the `n` scores along `axis`.
+
+    Example:
+        >>> float(interquartile_mean([0, 1, 2, 100]))
+        1.5
+    """
+    from scipy import stats
+
+    return stats.trim_mean(_checked(scores), 0.25, axis=axis)
+
+
+def bootstrap_interval(
+    scores: ArrayLike,
+    statistic: Callable[..., Any] = np.mean,
+    *,
+    confidence: float = 0.95,
+    resamples: int = 9999,
+    seed: int = 0,
+) -> tuple[Any, Any]:
+    """The percentile bootstrap interval of a statistic, as `(low, high)`, each `[...]`.
+
+    One score says nothing of the spread, so its interval is NaN.
+
+    Args:
+        scores: Finite, `[..., seeds]`.
+        statistic: `(scores, axis) -> value`.
+        confidence: Between 0 and 1.
+        resamples: How many times the seeds are drawn again, with replacement.
+        seed: Decides those draws.
+    """
+    from scipy import stats
+
+    scores = _checked(scores)
+    if not 0 < confidence < 1:
+        raise ValueError(f"confidence must be above 0 and below 1, got {confidence}")
+    if scores.shape[-1] == 1:
+        unknown = np.full(scores.shape[:-1], np.nan)[()]
+        return unknown, unknown
+    result = stats.bootstrap(
+        (scores,),
+        statistic,
+        n_resamples=resamples,
+        batch=max(1, _RESAMPLED_NUMBERS // scores.size),
+        vectorized=True,
+        axis=-1,
+        confidence_level=confidence,
+        method="percentile",
+        rng=np.random.default_rng(seed),
+    )
+    return result.confidence_interval.low, result.confidence_interval.high
+
+
+def _checked(scores: ArrayLike) -> np.ndarray:
+    array = np.asarray(scores, np.float64)
+    if not array.ndim or not array.size:
+        raise ValueError(f"scores must hold at least one score along an axis, got {scores!r}")
+    if not np.isfinite(array).all():
+        raise ValueError("scores must be finite; leave out the runs that have none")
+    return array

@@ -1,0 +1,100 @@
+"""Frames to a video file, one at a time."""
+
+import contextlib
+import itertools
+import numbers
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from rlkit.errors import import_extra
+
+_ENCODINGS = {
+    # Players want yuv420p, which wants even sides.
+    ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -pix_fmt yuv420p -f mp4",
+    # One palette for the whole film would hold every frame in memory.
+    ".gif": "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1 -f gif",
+}
+
+
+def write_video(frames: Iterable[np.ndarray], path: str | os.PathLike[str], fps: float) -> Path:
+    """Encode frames as they come, and return the file's path. A failure leaves no file.
+
+    Args:
+        frames: uint8 `[H, W, 3]` each, all of one size.
+        path: Ends in `.mp4` or `.gif`. If it exists, the first free one of `name-1.gif`,
+            `name-2.gif` and so on is written.
+        fps: Frames per second.
+    """
+    path = Path(path).expanduser()
+    if path.suffix.lower() not in _ENCODINGS:
+        raise ValueError(f"a video's name must end in {' or '.join(_ENCODINGS)}, got {path}")
+    if isinstance(fps, bool) or not isinstance(fps, numbers.Real) or not 0.1 <= float(fps) <= 1000:
+        raise ValueError(f"fps must be a number from 0.1 to 1000, got {fps!r}")
+    program = import_extra("imageio_ffmpeg", "video").get_ffmpeg_exe()
+    checked = _checked(frames)
+    if (first := next(checked, None)) is None:
+        raise ValueError("a video needs at least one frame")
+    path = _claim(path)
+    command = [
+        *(program, "-y", "-loglevel", "error", "-f", "rawvideo", "-pix_fmt", "rgb24"),
+        *("-s", f"{first.shape[1]}x{first.shape[0]}", "-r", str(float(fps)), "-i", "pipe:0"),
+        *_ENCODINGS[path.suffix.lower()].split(),
+        f"file:{path}",  # or FFmpeg would read a colon in the name as a protocol
+    ]
+    try:
+        _encode(command, itertools.chain([first], checked), path)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+    return path
+
+
+def _checked(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    shape = None
+    for index, frame in enumerate(map(np.asarray, frames)):
+        shape = shape or (*frame.shape[:2], 3)
+        if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape != shape or not frame.size:
+            raise ValueError(
+                f"frames must be uint8 [H, W, 3] and of one size, but frame {index} is "
+                f"{frame.dtype} {list(frame.shape)}"
+            )
+        yield frame
+
+
+def _claim(path: Path) -> Path:
+    """Create the first free name, in a way that two processes cannot both succeed in."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    candidate, number = path, 0
+    while True:
+        try:
+            candidate.touch(exist_ok=False)
+            return candidate
+        except FileExistsError:
+            number += 1
+            candidate = path.with_stem(f"{path.stem}-{number}")
+
+
+def _encode(command: list[str], frames: Iterator[np.ndarray], path: Path) -> None:
+    # imageio's own writer ignores FFmpeg's exit status, and forks in a way that JAX warns of.
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log)
+        assert process.stdin is not None
+        try:
+            for frame in frames:
+                try:
+                    process.stdin.write(frame.tobytes())
+                except OSError:  # it has ended, and its log says why
+                    break
+        finally:
+            with contextlib.suppress(OSError):
+                process.stdin.close()
+            process.wait()
+        if process.returncode:
+            log.seek(0)
+            reason = log.read(500).decode(errors="replace").strip()
+            raise OSError(f"FFmpeg could not write {path}: {reason or process.returncode}")
