@@ -1,0 +1,111 @@
+"""The n-step advantage actor-critic of Mnih et al. (2016): A2C in step, A3C out of step."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from rlkit.algorithms.base import LearnerState
+from rlkit.algorithms.batch import Steps
+from rlkit.algorithms.descent import GradientAlgorithm
+from rlkit.algorithms.outcome import Experience, commit
+from rlkit.algorithms.preparation import prepare_batch
+from rlkit.hyperparameters import setting
+from rlkit.trajectory import Trajectory
+
+
+class A3CInfo(NamedTuple):
+    """One update's diagnostics. `staleness` counts the updates since the gradient's weights."""
+
+    policy_loss: Array
+    value_loss: Array
+    entropy: Array
+    gradient_norm: Array
+    staleness: Array
+    value_mean: Array
+    explained_variance: Array
+    finite: Array
+    nonfinite: Array
+
+
+class Gradient(NamedTuple):
+    """What a worker sends to the learner.
+
+    Attributes:
+        params: The loss's gradient, unclipped, shaped like `state.params`.
+        losses: The loss's parts by name.
+        experience: The trajectory's statistics.
+        updates: The update count of the weights that it was computed with.
+    """
+
+    params: Any
+    losses: dict[str, Array]
+    experience: Experience
+    updates: Array
+
+
+def a3c_loss(a3c: "A3C", params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
+    """-log p(a) A + value_coef (V - target)^2 - entropy_coef H, and its parts."""
+    policy, value = steps.policy_and_critic(params)
+    log_prob = steps.log_ratio(policy) + steps.log_prob
+    parts = {
+        "policy_loss": -steps.mean(log_prob * steps.advantage),
+        "value_loss": steps.mean(jnp.square(value - steps.target)),
+        "entropy": steps.mean(policy.entropy()),
+    }
+    loss = parts["policy_loss"] + a3c.value_coef * parts["value_loss"]
+    return loss - a3c.entropy_coef * parts["entropy"], parts
+
+
+@jax.jit
+def a3c_gradient(a3c: "A3C", state: LearnerState, trajectory: Trajectory) -> Gradient:
+    """The gradient on a trajectory, at the weights that collected it. It needs no `opt_state`."""
+    batch = prepare_batch(
+        a3c, state, trajectory, lam=a3c.lam, standardize_advantages=a3c.standardize_advantages
+    )
+    differentiate = jax.grad(a3c_loss, argnums=1, has_aux=True)
+    gradient, losses = batch.mean(lambda steps: differentiate(a3c, state.params, steps))
+    return Gradient(gradient, losses, batch.experience, state.updates)
+
+
+@jax.jit
+def a3c_apply(a3c: "A3C", state: LearnerState, gradient: Gradient) -> tuple[LearnerState, A3CInfo]:
+    """Clip a gradient and apply it to `state`, which may be newer than the gradient."""
+    optimizer = a3c.joint_optimizer(state.updates)
+    updates, opt_state = optimizer.update(gradient.params, state.opt_state, state.params)
+    norm, staleness = optax.tree.norm(gradient.params), state.updates - gradient.updates
+    state, outcome = commit(
+        state,
+        gradient.experience,
+        gradient=norm,
+        loss=gradient.losses,
+        params=optax.apply_updates(state.params, updates),
+        opt_state=opt_state,
+    )
+    return state, A3CInfo(**gradient.losses, gradient_norm=norm, staleness=staleness, **outcome)
+
+
+@jax.jit
+def a3c_update(
+    a3c: "A3C", state: LearnerState, trajectory: Trajectory, key: Array | None = None
+) -> tuple[LearnerState, A3CInfo]:
+    """Compute the gradient and apply it at once, which is A2C. The key is not used."""
+    return a3c_apply(a3c, state, a3c_gradient(a3c, state, trajectory))
+
+
+class A3C(GradientAlgorithm):
+    """The advantage actor-critic. `train(..., asynchronous=True)` makes it A3C; else it is A2C."""
+
+    lam: float = setting(1.0, at_least=0, at_most=1, help="lambda of GAE; 1 gives n-step returns")
+    value_coef: float = setting(0.5, at_least=0, help="weight of the critic's squared error")
+    standardize_advantages: bool = setting(False, help="to mean 0 and deviation 1 in each batch")
+
+    update = a3c_update
+    gradient = a3c_gradient
+    apply = a3c_apply
+
+    def rollout_length(self, num_envs: int) -> int:
+        """The n of the n-step return."""
+        return 16

@@ -1,0 +1,94 @@
+"""The end of every update: keep the new state only if every number on the way was finite."""
+
+import enum
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlkit.algorithms.base import LearnerState
+from rlkit.masking import select
+from rlkit.normalization import Normalizer
+
+
+class NonFinite(enum.IntEnum):
+    """The first quantity of an update that held NaN or infinity: the code in `info.nonfinite`."""
+
+    NONE = 0
+    OBSERVATION = 1
+    REWARD = 2
+    ACTION = 3
+    LOG_PROB = 4
+    VALUE = 5
+    GRADIENT = 6
+    LOSS = 7
+    STATE = 8
+
+
+class Experience(NamedTuple):
+    """What a trajectory adds to the learner apart from its weights, and what it says of them.
+
+    Attributes:
+        normalizer: The statistics of this trajectory's observations alone.
+        return_normalizer: Those of its running returns, if rewards are scaled.
+        nonfinite: A `NonFinite` code for the trajectory and its values.
+        value_mean: The critic's mean estimate.
+        explained_variance: Of the critic's targets by its estimates.
+    """
+
+    normalizer: Any
+    return_normalizer: Normalizer | None
+    nonfinite: Array
+    value_mean: Array
+    explained_variance: Array
+
+
+def all_finite(tree: Any) -> Array:
+    """Whether no leaf holds NaN or infinity."""
+    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    return jnp.isfinite(jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, floats)])).all()
+
+
+def first_fault(finite: dict[NonFinite, Array]) -> Array:
+    """The first code whose check is false, or 0."""
+    code = jnp.int32(NonFinite.NONE)
+    for name, passed in reversed(finite.items()):
+        code = jnp.where(passed, code, jnp.int32(name))
+    return code
+
+
+def merge_statistics(a: Any, b: Any) -> Any:
+    """Merge two like pytrees of normalisers."""
+    return jax.tree.map(Normalizer.merge, a, b, is_leaf=lambda x: isinstance(x, Normalizer))
+
+
+def commit(
+    state: LearnerState, experience: Experience, *, gradient: Any = (), loss: Any = (), **new: Any
+) -> tuple[LearnerState, dict[str, Array]]:
+    """Finish an update: set the `new` fields, take in the statistics and count it.
+
+    If the trajectory, `gradient`, `loss` or the result is not finite, `state` comes back unchanged.
+
+    Returns:
+        The state, and the fields that every info has: `value_mean`, `explained_variance`,
+        `finite` and `nonfinite`.
+    """
+    updated = state.replace(
+        normalizer=merge_statistics(state.normalizer, experience.normalizer),
+        return_normalizer=merge_statistics(state.return_normalizer, experience.return_normalizer),
+        updates=state.updates + 1,
+        **new,
+    )
+    checks = {
+        NonFinite.GRADIENT: all_finite(gradient),
+        NonFinite.LOSS: all_finite(loss),
+        NonFinite.STATE: all_finite(updated.replace(buffer=None)),
+    }
+    code = jnp.where(experience.nonfinite > 0, experience.nonfinite, first_fault(checks))
+    return select(code == 0, updated, state), {
+        "value_mean": experience.value_mean,
+        "explained_variance": experience.explained_variance,
+        "finite": code == 0,
+        "nonfinite": code,
+    }

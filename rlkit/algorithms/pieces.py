@@ -1,0 +1,90 @@
+"""A trajectory cut into equal pieces of time, which are read by number.
+
+Piece `p` of length `L` is column `p % B` from row `p // B * L` on. A set of pieces is a row of
+such numbers, `[1, n]`. Nothing is copied until a block or a minibatch is read, so memory follows
+the block and not the batch.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlkit.masking import select
+from rlkit.networks import ActorCritic
+from rlkit.networks.observations import Encoded
+
+MESH_AXIS = "environments"
+
+
+class Cut(NamedTuple):
+    """`rows` by `width` arrays in pieces of `length` rows. All three are static."""
+
+    rows: int
+    width: int
+    length: int
+
+    @property
+    def count(self) -> int:
+        return -(-self.rows // self.length) * self.width
+
+    def numbers(self) -> Array:
+        """Every piece, `[1, count]`."""
+        return jnp.arange(self.count, dtype=jnp.int32)[None]
+
+    def groups(self, numbers: Array, size: int) -> Array:
+        """`[..., count]` as `[groups, 1, size]`; numbers past the end fill each last group."""
+        padding = [(0, 0)] * (numbers.ndim - 1) + [(0, -self.count % size)]
+        return jnp.pad(numbers, padding, constant_values=self.count).reshape(-1, 1, size)
+
+    def read(self, arrays: Any, pieces: Array) -> Any:
+        """Arrays `[rows, width, ...]` at `pieces`, `[length, n, ...]`; past the end, any row."""
+        index = jnp.minimum(self._row(pieces), self.rows - 1) * self.width + pieces % self.width
+        return jax.tree.map(lambda x: _spread(_gather(x, index)), arrays)
+
+    def read_mask(self, mask: Array, pieces: Array) -> Array:
+        """Like `read`, but false past the end."""
+        return self.read(mask, pieces) & (self._row(pieces) < self.rows)
+
+    def read_carry(self, carries: Any, pieces: Array) -> Any:
+        """From carries `[count / width, width, ...]`, those before `pieces`, `[n, ...]`."""
+        index = jnp.minimum(pieces[0], self.count - 1)
+        return jax.tree.map(lambda x: _gather(x, index), carries)
+
+    def join(self, groups: Array) -> Array:
+        """One number a row, from `[groups, length, size]` back to `[rows, width]`."""
+        pieces = groups.swapaxes(0, 1).reshape(self.length, -1)[:, : self.count]
+        rows = pieces.reshape(self.length, -1, self.width).swapaxes(0, 1)
+        return rows.reshape(-1, self.width)[: self.rows]
+
+    def _row(self, pieces: Array) -> Array:
+        return (
+            pieces // self.width * self.length + jnp.arange(self.length, dtype=jnp.int32)[:, None]
+        )
+
+
+def _gather(x: Array, index: Array) -> Array:
+    rows = jnp.asarray(x).reshape(x.shape[0] * x.shape[1], *x.shape[2:])
+    return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _spread(x: Array) -> Array:
+    """On several devices, give each its share of the pieces."""
+    if MESH_AXIS not in jax.sharding.get_abstract_mesh().auto_axes:
+        return x
+    return jax.lax.with_sharding_constraint(x, jax.P(None, MESH_AXIS))
+
+
+def encode_rows(
+    model: ActorCritic, normalizer: Any, observation: Any, used: Array, acted: Array
+) -> Encoded:
+    """Encode observations `[T, B, ...]`, with zeros in the rows that are not `used`.
+
+    Such a row may hold NaN, which a mask on the loss alone would let into the gradient. For the
+    same reason a row where nobody `acted` allows every action if its mask allows none.
+    """
+    inputs, mask = model.encoder.encode(normalizer, observation)
+    if mask is not None:
+        mask |= (~acted & ~mask.any(-1))[..., None]
+    return Encoded(select(used, inputs, 0), mask)

@@ -1,0 +1,113 @@
+"""Trust region policy optimisation (Schulman et al., 2015)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlkit.algorithms.base import Algorithm, LearnerState
+from rlkit.algorithms.descent import fit_critic
+from rlkit.algorithms.outcome import commit
+from rlkit.algorithms.preparation import prepare_batch
+from rlkit.distributions import Distribution
+from rlkit.hyperparameters import setting
+from rlkit.optim import trust_region_step
+from rlkit.trajectory import Trajectory
+
+
+class TRPOInfo(NamedTuple):
+    """One update's diagnostics. The first six are those of `rlkit.optim.TrustRegionInfo`."""
+
+    kl: Array
+    step_size: Array
+    backtracks: Array
+    refusal: Array
+    improvement: Array
+    residual: Array
+    entropy: Array
+    value_loss: Array
+    value_mean: Array
+    explained_variance: Array
+    finite: Array
+    nonfinite: Array
+
+
+@jax.jit
+def trpo_update(
+    trpo: "TRPO", state: LearnerState, trajectory: Trajectory, key: Array
+) -> tuple[LearnerState, TRPOInfo]:
+    """Maximise mean(ratio * advantage + entropy_coef * entropy) within `max_kl`; fit the critic."""
+    batch = prepare_batch(
+        trpo, state, trajectory, lam=trpo.lam, standardize_advantages=trpo.standardize_advantages
+    )
+
+    def policy(params: Any, pieces: Array) -> Distribution:
+        return batch.steps(pieces).policy({"policy": params})
+
+    def surrogate(distribution: Distribution, pieces: Array) -> Array:
+        steps = batch.steps(pieces)
+        ratio = jnp.exp(steps.log_ratio(distribution))
+        return steps.mean(ratio * steps.advantage + trpo.entropy_coef * distribution.entropy())
+
+    actor, step = trust_region_step(
+        surrogate,
+        policy,
+        state.params["policy"],
+        max_kl=trpo.max_kl,
+        damping=trpo.damping,
+        cg_iterations=trpo.cg_iterations,
+        max_backtracks=trpo.max_backtracks,
+        precision=trpo.precision,
+        **batch.blocks(),
+    )
+    critic, opt_state, value_loss = fit_critic(
+        trpo, state, batch, key, epochs=trpo.value_epochs, minibatch_size=trpo.value_minibatch_size
+    )
+    with jax.default_matmul_precision(trpo.precision):  # so that it shares the step's first pass
+        entropy = batch.mean(lambda steps: steps.mean(steps.policy(state.params).entropy()))
+    state, outcome = commit(
+        state,
+        batch.experience,
+        gradient=(step.gradient_norm, step.residual),
+        loss=(step.gain, value_loss),
+        params={"policy": actor, "value": critic},
+        opt_state=opt_state,
+    )
+    search = {name: getattr(step, name) for name in TRPOInfo._fields[:6]}
+    return state, TRPOInfo(**search, entropy=entropy, value_loss=value_loss, **outcome)
+
+
+class TRPO(Algorithm):
+    """TRPO with GAE. `learning_rate` and `optimizer` are the critic's.
+
+    Example:
+        >>> import rlkit
+        >>> env = rlkit.envs.make("CartPole-v1")
+        >>> trpo = TRPO(rlkit.actor_critic(env.observation_space, env.action_space))
+        >>> trpo.replace(max_kl=0.03).max_kl
+        0.03
+    """
+
+    lam: float = setting(0.95, at_least=0, at_most=1, help="lambda of GAE")
+    max_kl: float = setting(0.01, above=0, help="the size of the trust region")
+    entropy_coef: float = setting(0.01, at_least=0, help="weight of the entropy bonus")
+    damping: float = setting(0.01, at_least=0, help="added to the Fisher matrix's diagonal")
+    cg_iterations: int = setting(10, at_least=1, help="steps of conjugate gradient")
+    max_backtracks: int = setting(10, at_least=0, help="the most halvings of a step")
+    value_epochs: int = setting(3, at_least=0, help="the critic's passes over each batch")
+    value_minibatch_size: int = setting(64, at_least=1, help="steps in the critic's minibatches")
+    standardize_advantages: bool = setting(True, help="to mean 0 and deviation 1 in each batch")
+    precision: str = setting(
+        "highest", choices=("default", "high", "highest"), help="of the policy step's products"
+    )
+
+    update = trpo_update
+
+    def check(self) -> None:
+        super().check()
+        if self.model.is_shared:
+            raise ValueError(
+                "TRPO cannot use a shared torso: fitting the critic would move the policy out of "
+                'its trust region. Use value_network="copy"'
+            )

@@ -1,0 +1,37 @@
+"""Networks over time-major sequences with explicit carries, and the model that joins them."""
+
+from rlkit.networks.builder import actor_critic
+from rlkit.networks.carries import concatenate_carries, reset_carry, run_sequences, take_carry
+from rlkit.networks.containers import Branched, Recurrent, Sequential
+from rlkit.networks.heads import (
+    BernoulliHead,
+    GaussianHead,
+    MellowmaxHead,
+    MultiCategoricalHead,
+    SoftmaxHead,
+)
+from rlkit.networks.model import ActorCritic, Prediction
+from rlkit.networks.nnx_adapter import from_nnx
+from rlkit.networks.torsos import CNN, MLP, register_network
+
+__all__ = [
+    "CNN",
+    "MLP",
+    "ActorCritic",
+    "BernoulliHead",
+    "Branched",
+    "GaussianHead",
+    "MellowmaxHead",
+    "MultiCategoricalHead",
+    "Prediction",
+    "Recurrent",
+    "Sequential",
+    "SoftmaxHead",
+    "actor_critic",
+    "concatenate_carries",
+    "from_nnx",
+    "register_network",
+    "reset_carry",
+    "run_sequences",
+    "take_carry",
+]

@@ -1,0 +1,125 @@
+"""`actor_critic`: a model from a few names."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from gymnasium import spaces
+
+from rlkit.errors import suggest
+from rlkit.hyperparameters import check_count
+from rlkit.networks import actions
+from rlkit.networks.containers import Recurrent, Sequential
+from rlkit.networks.heads import named_head
+from rlkit.networks.layers import Linear, join
+from rlkit.networks.model import ActorCritic
+from rlkit.networks.nnx_adapter import as_linen
+from rlkit.networks.torsos import Activation, named_torso, options_of
+
+
+def actor_critic(
+    observation_space: spaces.Space,
+    action_space: spaces.Space,
+    *,
+    network: Any = "mlp",
+    value_network: Any = "copy",
+    hidden: Sequence[int] = (64, 64),
+    activation: str | Activation = "tanh",
+    head: Any = None,
+    head_scale: float = 0.01,
+    initial_log_std: float = 0.0,
+    features: Callable[[Any], Any] | None = None,
+    normalize_observations: bool = True,
+    estimate_q: bool = False,
+    **network_options: Any,
+) -> ActorCritic:
+    """Build a policy and a critic for two spaces.
+
+    Args:
+        observation_space: `Box`, `Discrete`, `MultiDiscrete`, `MultiBinary`, or a `Dict` or
+            `Tuple` of these. An "action_mask" entry of a `Dict` masks actions.
+        action_space: `Discrete`, `Box`, `MultiDiscrete` or `MultiBinary`.
+        network: The torso: "mlp", "lstm", "gru", "cnn", "cnn_lstm", a registered name or a module.
+        value_network: The critic's torso: "copy", "shared", a name or a module.
+        hidden: Layer widths. For the recurrent torsos the last layer is the recurrent one.
+        activation: A name such as "tanh" or "relu", or a function.
+        head: None for the action space's usual one; "mellowmax", "squashed",
+            "state_dependent_std"; or a module from features to a distribution.
+        head_scale: The gain of the policy's last layer at initialisation.
+        initial_log_std: Where a Gaussian head's log deviation starts.
+        features: A pure function of one observation, applied first.
+        normalize_observations: Standardise numbers by running statistics, clipped to [-5, 5].
+        estimate_q: Fit a value per discrete action.
+        **network_options: Passed to the named torsos that take them, such as `depth` or `channels`.
+
+    Example:
+        >>> model = actor_critic(spaces.Box(-1, 1, (4,)), spaces.Discrete(2), network="lstm")
+        >>> model.is_recurrent
+        True
+    """
+    recipe = {name: value for name, value in locals().items() if name in MODEL_SETTINGS}
+    actions.raw_shape(action_space)
+    widths = hidden if isinstance(hidden, Sequence) or hasattr(hidden, "shape") else (hidden,)
+    recipe["hidden"] = hidden = tuple(check_count("each width in hidden", n) for n in widths)
+    _check_scalars(recipe)
+    accepted = options_of(network) | options_of(value_network)
+    for name in network_options.keys() - accepted if "**" not in accepted else ():
+        known = [*MODEL_SETTINGS, *accepted]
+        raise TypeError(f"actor_critic has no setting {name!r} here{suggest(name, known)}")
+
+    def torso(choice: Any) -> list[Any]:
+        if isinstance(choice, str):
+            choice = named_torso(choice, hidden, activation, network_options)
+        choice = as_linen(choice)
+        return [Recurrent(choice) if hasattr(choice, "initialize_carry") else choice, _features]
+
+    if head is None or isinstance(head, str):
+        head = named_head(head, action_space, head_scale, initial_log_std)
+    value_head = Linear((estimate_q and actions.choice_count(action_space)) or 1, 1.0)
+    if value_network == "shared":
+        shared, policy, value = Sequential(torso(network)), head, value_head
+    else:
+        value_torso = torso(network if value_network == "copy" else value_network)
+        shared, policy = None, Sequential([*torso(network), head])
+        value = Sequential([*value_torso, value_head])
+    model = ActorCritic(
+        observation_space,
+        action_space,
+        policy,
+        value,
+        shared=shared,
+        features=features,
+        normalize_observations=normalize_observations,
+        estimate_q=estimate_q,
+    )
+    model.recipe = {**recipe, **network_options}
+    return model
+
+
+MODEL_SETTINGS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(actor_critic).parameters.items()
+    if parameter.kind is parameter.KEYWORD_ONLY
+}
+
+
+def _features(*outputs: Any) -> jax.Array:
+    """A torso's outputs as one vector a step."""
+    leading = {leaf.shape[:2] for leaf in jax.tree.leaves(outputs)}
+    if len(leading) != 1 or min(leaf.ndim for leaf in jax.tree.leaves(outputs)) < 3:
+        shapes = [list(leaf.shape) for leaf in jax.tree.leaves(outputs)]
+        raise ValueError(f"a torso must return features of shape [T, B, n], got {shapes}")
+    return join(outputs)
+
+
+def _check_scalars(recipe: dict[str, Any]) -> None:
+    for name in ("normalize_observations", "estimate_q"):
+        if recipe[name] not in (True, False):
+            raise TypeError(f"{name} must be True or False, got {recipe[name]!r}")
+    for name in ("head_scale", "initial_log_std"):
+        if isinstance(recipe[name], str | None) or not math.isfinite(recipe[name]):
+            raise ValueError(f"{name} must be a finite number, got {recipe[name]!r}")
+    if recipe["features"] is not None and not callable(recipe["features"]):
+        raise TypeError(f"features must be a function, got {recipe['features']!r}")

@@ -1,0 +1,95 @@
+"""Functions on carries: pytrees whose leaves have one row per environment."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from rlkit.masking import select
+
+
+def reset_carry(carry: Any, where: ArrayLike, initial: Any = None) -> Any:
+    """Reset the carry of some environments. It selects, so NaN in a reset row goes too.
+
+    Args:
+        carry: Leaves `[B, ...]`.
+        where: Booleans `[B]`, or the indices of the environments to reset.
+        initial: What to reset to, such as `network.initial_carry(B)`; zeros by default.
+    """
+    if not (leaves := jax.tree.leaves(carry)):
+        return carry
+    chosen = jnp.asarray(where)
+    if chosen.dtype != bool:
+        chosen = jnp.zeros(len(leaves[0]), bool).at[_indices(where, len(leaves[0]))].set(True)
+    return select(~chosen, carry, 0 if initial is None else initial)
+
+
+def take_carry(carry: Any, indices: Any) -> Any:
+    """The carry of some environments, by a slice, booleans or indices. The batch axis stays."""
+    return jax.tree.map(lambda x: x[_indices(indices, len(x))], carry)
+
+
+def concatenate_carries(carries: Sequence[Any]) -> Any:
+    """Join carries of one network along the batch axis."""
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *carries)
+
+
+def _indices(indices: Any, size: int) -> Any:
+    """Concrete indices go through NumPy, which raises where JAX would clamp."""
+    if isinstance(indices, jax.core.Tracer):
+        return jnp.atleast_1d(indices)
+    return np.atleast_1d(np.arange(size)[indices])
+
+
+def check_carry(carry: Any, expected: Any, owner: str) -> None:
+    """Raise unless `carry` has the structure and shapes of `expected`."""
+    if jax.tree.structure(carry) == jax.tree.structure(expected) and all(
+        jax.tree.leaves(jax.tree.map(lambda a, b: np.shape(a) == b.shape, carry, expected))
+    ):
+        return
+    given, wanted = (jax.tree.map(lambda x: list(np.shape(x)), c) for c in (carry, expected))
+    raise ValueError(
+        f"the carry of {owner} must have the shapes {wanted}, got {given}; "
+        "make one with initial_carry(batch_size)"
+    )
+
+
+def run_sequences(
+    network: Any, params: Any, sequences: Sequence[Any], carry: Any = None, *, split: bool = True
+) -> tuple[Any, Any]:
+    """Run a network over sequences of different lengths, as one batch.
+
+    Args:
+        network: A `Sequential`, `Branched` or `Recurrent`.
+        params: Its variables, as `network.init` gives them.
+        sequences: `B` pytrees, each with leaves `[length, ...]`.
+        carry: The carry before each sequence; the initial one by default.
+        split: Give a list with each sequence's outputs, or else all of them end to end.
+
+    Returns:
+        The carry after each sequence's own last step, and the outputs.
+    """
+    if not sequences:
+        raise ValueError("sequences must hold at least one sequence")
+    lengths = np.array([len(jax.tree.leaves(sequence)[0]) for sequence in sequences])
+
+    def stack(*leaves: jax.Array) -> jax.Array:
+        padded = jnp.zeros((lengths.max(), len(leaves), *leaves[0].shape[1:]), leaves[0].dtype)
+        step = np.concatenate([np.arange(length) for length in lengths])
+        column = np.repeat(np.arange(len(leaves)), lengths)
+        return padded.at[step, column].set(jnp.concatenate(leaves))
+
+    def advance(carry: Any, row: tuple[Any, jax.Array]) -> tuple[Any, Any]:
+        x, running = jax.tree.map(lambda leaf: leaf[None], row)
+        new_carry, y = network.apply(params, carry, x, jnp.zeros_like(running))
+        return select(running[0], new_carry, carry), jax.tree.map(lambda leaf: leaf[0], y)
+
+    carry = network.initial_carry(len(sequences)) if carry is None else carry
+    running = np.arange(lengths.max())[:, None] < lengths
+    inputs = jax.tree.map(stack, *jax.tree.map(jnp.asarray, list(sequences)))
+    carry, y = jax.lax.scan(advance, carry, (inputs, jnp.asarray(running)))
+    parts = [jax.tree.map(lambda x, i=i, n=n: x[:n, i], y) for i, n in enumerate(lengths)]
+    return carry, parts if split else concatenate_carries(parts)

@@ -1,0 +1,110 @@
+"""Last layers: features `[T, B, n]` to a distribution over raw actions."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from gymnasium import spaces
+from jax import Array
+
+from rlkit import distributions
+from rlkit.errors import suggest
+from rlkit.networks.layers import Linear
+
+
+class SoftmaxHead(nn.Module):
+    """A `Categorical` over `size` actions."""
+
+    size: int
+    scale: float = 0.01
+    beta: float = 1.0
+    min_prob: float = 0.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> distributions.Categorical:
+        return distributions.Categorical(Linear(self.size, self.scale)(x), self.beta, self.min_prob)
+
+
+class MellowmaxHead(nn.Module):
+    """A `Mellowmax` over `size` actions."""
+
+    size: int
+    scale: float = 0.01
+    omega: float = 8.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> distributions.Mellowmax:
+        return distributions.Mellowmax(Linear(self.size, self.scale)(x), self.omega)
+
+
+class MultiCategoricalHead(nn.Module):
+    """Independent choices among `sizes[i]` actions each."""
+
+    sizes: tuple[int, ...]
+    scale: float = 0.01
+
+    @nn.compact
+    def __call__(self, x: Array) -> distributions.MultiCategorical:
+        return distributions.MultiCategorical(Linear(sum(self.sizes), self.scale)(x), self.sizes)
+
+
+class BernoulliHead(nn.Module):
+    """`size` independent switches."""
+
+    size: int
+    scale: float = 0.01
+
+    @nn.compact
+    def __call__(self, x: Array) -> distributions.Bernoulli:
+        return distributions.Bernoulli(Linear(self.size, self.scale)(x))
+
+
+class GaussianHead(nn.Module):
+    """A diagonal Gaussian in `size` dimensions.
+
+    Attributes:
+        size: The number of dimensions.
+        scale: The gain of the last layer at initialisation.
+        initial_log_std: Where the log of the deviation starts.
+        state_dependent: Compute the deviation from the features, not as a free parameter.
+        squashed: Pass samples through tanh.
+    """
+
+    size: int
+    scale: float = 0.01
+    initial_log_std: float = 0.0
+    state_dependent: bool = False
+    squashed: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array) -> distributions.Distribution:
+        if self.state_dependent:
+            log_std = Linear(self.size, self.scale, name="log_std")(x) + self.initial_log_std
+        else:
+            start = nn.initializers.constant(self.initial_log_std)
+            log_std = self.param("log_std", start, (self.size,), jnp.float32)
+        kind = distributions.SquashedGaussian if self.squashed else distributions.Gaussian
+        return kind(Linear(self.size, self.scale)(x), log_std)
+
+
+def named_head(name: str | None, space: Any, scale: float, initial_log_std: float) -> nn.Module:
+    """The head called `name` for an action space; the first that fits it if `name` is None."""
+    size = math.prod(space.shape)
+    heads: dict[str, nn.Module]
+    if isinstance(space, spaces.Discrete):
+        count = int(space.n)
+        heads = {"softmax": SoftmaxHead(count, scale), "mellowmax": MellowmaxHead(count, scale)}
+    elif isinstance(space, spaces.MultiDiscrete):
+        heads = {"softmax": MultiCategoricalHead(tuple(space.nvec.ravel().tolist()), scale)}
+    elif isinstance(space, spaces.MultiBinary):
+        heads = {"bernoulli": BernoulliHead(size, scale)}
+    else:
+        heads = {
+            "gaussian": GaussianHead(size, scale, initial_log_std),
+            "state_dependent_std": GaussianHead(size, scale, initial_log_std, state_dependent=True),
+            "squashed": GaussianHead(size, scale, initial_log_std, squashed=True),
+        }
+    if name is not None and name not in heads:
+        raise ValueError(f"head {name!r} does not fit the actions {space}{suggest(name, heads)}")
+    return heads[name or next(iter(heads))]

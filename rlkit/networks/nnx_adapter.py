@@ -1,0 +1,90 @@
+"""NNX modules as Linen modules: a static graph and a plain dict of parameters."""
+
+import sys
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+
+def from_nnx(module: Any) -> nn.Module:
+    """Adapt an NNX module, so that it can stand wherever a Linen module can.
+
+    Containers and `actor_critic` do this themselves when they meet an NNX module. Layers that
+    share weights stay tied. A module that changes its own state when called (dropout, batch
+    statistics) is refused.
+
+    Args:
+        module: An `nnx.Module`, whose present weights start every run; or a function
+            `rngs -> nnx.Module`, so that each seed draws its own.
+    """
+    graph = _Graph(module)
+    if hasattr(graph.template, "initial_carry"):
+        return _SequenceAdapter(graph)
+    return (_CellAdapter if hasattr(graph.template, "initialize_carry") else _Adapter)(graph)
+
+
+def as_linen(layer: Any) -> Any:
+    """`layer`, adapted if it is an NNX module."""
+    nnx = sys.modules.get("flax.nnx")  # if it was never imported, this is not one of its modules
+    return from_nnx(layer) if nnx and isinstance(layer, nnx.Module) else layer
+
+
+class _Graph:
+    """An NNX module, split. Linen cannot see inside this, and compares it by identity."""
+
+    def __init__(self, source: Any) -> None:
+        from flax import nnx
+
+        self.build = None if isinstance(source, nnx.Module) else source
+        self.template = nnx.clone(source if self.build is None else source(nnx.Rngs(0)))
+        if not isinstance(self.template, nnx.Module):
+            raise TypeError(f"from_nnx needs an nnx.Module, got {type(self.template).__name__}")
+        self.definition, params, self.constants = nnx.split(self.template, nnx.Param, ...)
+        self.structure = jax.tree.structure(params)
+        self.names = ["/".join(map(str, path)) for path, _ in nnx.to_flat_state(params)]
+
+    def init(self, key: jax.Array) -> dict[str, jax.Array]:
+        from flax import nnx
+
+        module = self.template if self.build is None else self.build(nnx.Rngs(key))
+        return dict(zip(self.names, jax.tree.leaves(nnx.state(module, nnx.Param)), strict=True))
+
+    def call(self, weights: dict[str, jax.Array], *inputs: Any) -> Any:
+        from flax import nnx
+
+        params = self.structure.unflatten([weights[name] for name in self.names])
+        module = nnx.merge(self.definition, params, self.constants, copy=True)
+        before = jax.tree.leaves_with_path(nnx.state(module))
+        output = module(*inputs)
+        after = dict(jax.tree.leaves_with_path(nnx.state(module)))
+        if changed := [jax.tree_util.keystr(path) for path, x in before if after[path] is not x]:
+            raise ValueError(
+                f"{type(module).__name__} has mutable state (dropout or batch statistics): a call "
+                f"changed {changed[0]}. Remove that layer, use LayerNorm, or call .eval() first"
+            )
+        return output
+
+
+class _Adapter(nn.Module):
+    graph: _Graph
+
+    @nn.compact
+    def __call__(self, *inputs: Any) -> Any:
+        if self.is_initializing():
+            return self.graph.call(self.param("weights", self.graph.init), *inputs)
+        return self.graph.call(self.get_variable("params", "weights"), *inputs)
+
+
+class _SequenceAdapter(_Adapter):
+    @nn.nowrap
+    def initial_carry(self, batch_size: int) -> Any:
+        return self.graph.template.initial_carry(batch_size)
+
+
+class _CellAdapter(_Adapter):
+    @nn.nowrap
+    def initialize_carry(self, key: jax.Array, input_shape: tuple[int, ...]) -> Any:
+        from flax import nnx
+
+        return self.graph.template.initialize_carry(input_shape, nnx.Rngs(key))

@@ -1,0 +1,88 @@
+"""One network of a model, checked against its input and given one calling convention."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlkit.networks.containers import Sequential, call_layer, initial_carry_of
+from rlkit.networks.layers import join
+from rlkit.networks.nnx_adapter import as_linen
+
+_NO_STATE = (
+    "A policy must give the same output for the same input: remove dropout and batch "
+    "statistics, or use LayerNorm"
+)
+
+
+class Part:
+    """A module as two pure functions, `init` and `apply`.
+
+    The module gets its input with the structure and shape that it has. One that cannot take
+    that, such as `nn.Dense` on a `Dict`, gets the parts flattened and joined.
+
+    Args:
+        name: What errors call it.
+        module: Linen, NNX or a plain function.
+        inputs: Shapes and dtypes, with the leading axes `EXAMPLE`.
+        check: Raises if the output's shapes are wrong.
+    """
+
+    EXAMPLE = (3, 5)  # [T, B], unequal so that a module that mixes them up is found out
+
+    def __init__(self, name: str, module: Any, inputs: Any, check: Callable[[Any], None]) -> None:
+        module = as_linen(module)
+        self.module = module if isinstance(module, nn.Module) else Sequential([module])
+        self._inputs = inputs
+        errors = []
+        for self._layout in (_unchanged, *[list] * (type(inputs) is tuple), join):
+            try:
+                self.output = jax.eval_shape(self._try)
+                check(self.output)
+                return
+            except Exception as error:  # a user's module can fail in any way
+                errors.append(error)
+        shapes = jax.tree.map(lambda x: list(x.shape), inputs)
+        reasons = "; with that input flattened: ".join(dict.fromkeys(map(str, errors)))
+        kind = TypeError if isinstance(errors[0], TypeError) else ValueError
+        raise kind(
+            f"the {name} network ({type(module).__name__}) does not work on an input of shape "
+            f"{shapes}, whose first two axes are time and batch: {reasons}"
+        ) from errors[0]
+
+    def init(self, key: Array) -> Any:
+        """Fresh parameters."""
+        variables = nn.init(call_layer, self.module)(key, *self._example())
+        if mutable := sorted(set(variables) - {"params"}):
+            raise ValueError(f"it has mutable state {mutable}. {_NO_STATE}")
+        return variables.get("params", {})
+
+    def apply(self, params: Any, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
+        """The next carry and the output."""
+        return nn.apply(call_layer, self.module)({"params": params}, carry, self._layout(x), first)
+
+    def _example(self) -> tuple[Any, Any, Array]:
+        x = self._layout(jax.tree.map(jnp.zeros_like, self._inputs))
+        return initial_carry_of(self.module, self.EXAMPLE[1]), x, jnp.zeros(self.EXAMPLE, bool)
+
+    def _try(self) -> Any:
+        try:
+            variables = {"params": self.init(jax.random.key(0))}
+            return nn.apply(call_layer, self.module)(variables, *self._example())[1]
+        except flax.errors.InvalidRngError as error:
+            raise ValueError(f"it draws random numbers, as dropout does. {_NO_STATE}") from error
+        except ValueError as error:
+            if any(f'Parameter "{flag}"' in str(error) for flag in _TRAINING_FLAGS):
+                raise ValueError(f"it has a layer with mutable state. {_NO_STATE}") from error
+            raise
+
+
+_TRAINING_FLAGS = ("deterministic", "use_running_average")  # of nn.Dropout and nn.BatchNorm
+
+
+def _unchanged(x: Any) -> Any:
+    return x

@@ -1,0 +1,144 @@
+"""Built-in torsos, and the registry that names them."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+from jax import Array
+
+from rlkit.errors import suggest
+from rlkit.hyperparameters import check_count
+from rlkit.networks.containers import Recurrent, Sequential
+from rlkit.networks.layers import GRUCore, Linear, LSTMCore, join
+
+Activation = Callable[[Array], Array]
+
+ACTIVATIONS: dict[str, Activation] = {
+    name: getattr(nn, name) for name in ("tanh", "relu", "elu", "gelu", "silu", "leaky_relu")
+}
+
+
+class MLP(nn.Module):
+    """Dense layers of the widths `hidden`, each with its activation, on the flattened inputs."""
+
+    hidden: Sequence[int] = (64, 64)
+    activation: Activation = nn.tanh
+
+    @nn.compact
+    def __call__(self, *inputs: Any) -> Array:
+        x = join(inputs)
+        rows = x.reshape(-1, x.shape[-1])
+        for width in self.hidden:
+            rows = self.activation(Linear(width)(rows))
+        return rows.reshape(*x.shape[:2], -1)
+
+
+class CNN(nn.Module):
+    """Convolutions on each image `[T, B, height, width(, channels)]`, then an `MLP` on all inputs.
+
+    Images of at least 36 x 36 get the three layers of Mnih et al. (2015), and smaller ones a
+    single 3 x 3 layer of 16 channels. `channels`, `kernels` and `strides`, with an entry per
+    layer, override that.
+    """
+
+    hidden: Sequence[int] = (64, 64)
+    activation: Activation = nn.tanh
+    channels: Sequence[int] | None = None
+    kernels: Sequence[int] | None = None
+    strides: Sequence[int] | None = None
+
+    @nn.compact
+    def __call__(self, *inputs: Any) -> Array:
+        leaves = jax.tree.leaves(inputs)
+        if not any(x.ndim in (4, 5) for x in leaves):
+            raise ValueError('the observation holds no image for the CNN; use network="mlp"')
+        features = [self._convolve(x) if x.ndim in (4, 5) else x for x in leaves]
+        return MLP(self.hidden, self.activation)(features)
+
+    @nn.nowrap
+    def _convolve(self, image: Array) -> Array:
+        x = image.reshape(-1, *image.shape[2:4], math.prod(image.shape[4:]))
+        if self.channels is None and min(x.shape[1:3]) >= 36:
+            default: tuple[Sequence[int], ...] = ((32, 64, 64), (8, 4, 3), (4, 2, 1))
+        else:
+            depth = len(self.channels or (16,))
+            default = (self.channels or (16,), (3,) * depth, (1,) * depth)
+        layers = (default[0], self.kernels or default[1], self.strides or default[2])
+        if len(set(map(len, layers))) != 1:
+            raise ValueError(f"channels, kernels and strides must be equally long, got {layers}")
+        initializer = nn.initializers.orthogonal(math.sqrt(2))
+        for channels, kernel, stride in zip(*layers, strict=True):
+            window = tuple(min(kernel, side) for side in x.shape[1:3])
+            conv = nn.Conv(channels, window, stride, padding="VALID", kernel_init=initializer)
+            x = self.activation(conv(x))
+        return x.reshape(*image.shape[:2], -1)
+
+
+def _with_memory(encoder: MLP | CNN, core: type[LSTMCore | GRUCore], depth: int) -> Sequential:
+    """The encoder without its last width, then `depth` recurrent layers of that width."""
+    if not encoder.hidden:
+        raise ValueError("hidden needs at least one width, that of the recurrent layer")
+    gates, width = 4 if core is LSTMCore else 3, encoder.hidden[-1]
+    layers: list[nn.Module] = [encoder.clone(hidden=encoder.hidden[:-1])]
+    for _ in range(check_count("depth", depth)):
+        layers += [Linear(gates * width, 1.0), Recurrent(core(width))]
+    return Sequential(layers)
+
+
+_NETWORKS: dict[str, Callable[..., Any]] = {
+    "mlp": MLP,
+    "cnn": CNN,
+    "lstm": lambda hidden, activation, depth=1: _with_memory(
+        MLP(hidden, activation), LSTMCore, depth
+    ),
+    "gru": lambda hidden, activation, depth=1: _with_memory(
+        MLP(hidden, activation), GRUCore, depth
+    ),
+    "cnn_lstm": lambda hidden, activation, depth=1, channels=None, kernels=None, strides=None: (
+        _with_memory(CNN(hidden, activation, channels, kernels, strides), LSTMCore, depth)
+    ),
+}
+_BUILT_IN = frozenset(_NETWORKS) | {"copy", "shared"}
+
+
+def register_network(name: str, factory: Callable[..., Any] | None = None) -> Any:
+    """Give a torso a name for `actor_critic(network=name)`. It also works as a decorator.
+
+    Args:
+        name: Any but a built-in one. Registering it again replaces it, as a notebook needs.
+        factory: Returns a module. It gets `actor_critic`'s extra options, and `hidden` and
+            `activation` (a function) if it takes them.
+    """
+    if factory is None:
+        return functools.partial(register_network, name)
+    if name in _BUILT_IN:
+        raise ValueError(f"{name!r} is a built-in network; choose another name")
+    _NETWORKS[name] = factory
+    return factory
+
+
+def named_torso(
+    name: str, hidden: Sequence[int], activation: str | Activation, options: dict[str, Any]
+) -> Any:
+    """Build the torso registered as `name`."""
+    if name not in _NETWORKS:
+        raise ValueError(f"unknown network {name!r}{suggest(name, _NETWORKS)}")
+    if not callable(activation):
+        if activation not in ACTIVATIONS:
+            raise ValueError(f"unknown activation {activation!r}{suggest(activation, ACTIVATIONS)}")
+        activation = ACTIVATIONS[activation]
+    accepted = options_of(name)
+    given = {"hidden": hidden, "activation": activation, **options}
+    return _NETWORKS[name](**{k: v for k, v in given.items() if k in accepted or "**" in accepted})
+
+
+def options_of(network: Any) -> set[str]:
+    """The options that a registered torso takes, with "**" if it takes any."""
+    if not isinstance(network, str) or network not in _NETWORKS:
+        return set()
+    parameters = inspect.signature(_NETWORKS[network]).parameters.values()
+    return {"**" if p.kind is p.VAR_KEYWORD else p.name for p in parameters} - {"parent", "name"}

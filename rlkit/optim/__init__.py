@@ -1,0 +1,18 @@
+"""Second-order optimisation on pytrees. Nothing here knows about reinforcement learning."""
+
+from rlkit.optim.backtracking import LineSearchInfo, Refusal, line_search
+from rlkit.optim.fisher import fisher_vector_product, hessian_vector_product
+from rlkit.optim.solver import SolverInfo, conjugate_gradient
+from rlkit.optim.trust_region import TrustRegionInfo, trust_region_step
+
+__all__ = [
+    "LineSearchInfo",
+    "Refusal",
+    "SolverInfo",
+    "TrustRegionInfo",
+    "conjugate_gradient",
+    "fisher_vector_product",
+    "hessian_vector_product",
+    "line_search",
+    "trust_region_step",
+]

@@ -1,0 +1,97 @@
+"""The halving line search that enforces a trust region."""
+
+import enum
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from rlkit.masking import select
+
+
+class Refusal(enum.IntEnum):
+    """Why a step was refused: what was wrong with the last fraction tried."""
+
+    ACCEPTED = 0
+    NO_DIRECTION = 1
+    NOT_FINITE = 2
+    KL_TOO_LARGE = 3
+    GAIN_FELL = 4
+
+
+class LineSearchInfo(NamedTuple):
+    """The step that was taken. The first three fields are 0 if it was refused.
+
+    Attributes:
+        step_size: The fraction of the full step.
+        kl: The KL divergence there.
+        improvement: The gain there, less the old gain.
+        backtracks: How many times the step was halved.
+        refusal: A `Refusal` code.
+    """
+
+    step_size: Array
+    kl: Array
+    improvement: Array
+    backtracks: Array
+    refusal: Array
+
+
+def line_search(
+    evaluate: Callable[[Any], tuple[Array, Array]],
+    params: Any,
+    full_step: Any,
+    *,
+    max_kl: ArrayLike,
+    max_backtracks: int = 10,
+    gain: Array | None = None,
+) -> tuple[Any, LineSearchInfo]:
+    """Take the first fraction 1, 1/2, ..., 2^-max_backtracks of `full_step` that passes.
+
+    A fraction passes if its gain and KL are finite, the gain did not fall and the KL is at most
+    `max_kl`. If none does, the old parameters come back bit for bit.
+
+    Args:
+        evaluate: params -> (gain, kl), two scalars.
+        params: Where the search starts, a pytree.
+        full_step: A pytree like `params`.
+        max_kl: The bound on the KL.
+        max_backtracks: The most halvings.
+        gain: The gain at `params`, if it is known; this saves one evaluation.
+    """
+    old_gain = evaluate(params)[0] if gain is None else gain
+    is_zero = jnp.array([jnp.all(leaf == 0) for leaf in jax.tree.leaves(full_step)]).all()
+
+    def moved(fraction: Array) -> Any:
+        return jax.tree.map(lambda p, s: p + (fraction * s).astype(p.dtype), params, full_step)
+
+    def halve(last: LineSearchInfo) -> LineSearchInfo:
+        fraction = last.step_size / 2
+        new_gain, kl = evaluate(moved(fraction))
+        improvement = new_gain - old_gain
+        faults = {
+            Refusal.NO_DIRECTION: is_zero,
+            Refusal.NOT_FINITE: ~(jnp.isfinite(improvement) & jnp.isfinite(kl)),
+            Refusal.KL_TOO_LARGE: kl > max_kl,
+            Refusal.GAIN_FELL: improvement < 0,
+        }
+        refusal = jnp.int32(Refusal.ACCEPTED)
+        for code, fault in reversed(faults.items()):
+            refusal = jnp.where(fault, jnp.int32(code), refusal)
+        kl, improvement = (jnp.asarray(x, fraction.dtype) for x in (kl, improvement))
+        tried = LineSearchInfo(fraction, kl, improvement, last.backtracks + 1, refusal)
+        return jax.lax.stop_gradient(tried)
+
+    def keep_trying(last: LineSearchInfo) -> Array:
+        return (last.refusal > Refusal.NO_DIRECTION) & (last.backtracks < max_backtracks)
+
+    zero = jnp.zeros((), jnp.result_type(old_gain, jnp.float32))
+    untried = LineSearchInfo(zero + 2, zero, zero, jnp.int32(-1), jnp.int32(Refusal.GAIN_FELL))
+    last = jax.lax.while_loop(keep_trying, halve, untried)
+    accepted = last.refusal == Refusal.ACCEPTED
+    step_size, kl, improvement = select(accepted, last[:3], 0)
+    info = last._replace(step_size=step_size, kl=kl, improvement=improvement)
+    return select(accepted, moved(last.step_size), params), info

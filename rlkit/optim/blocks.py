@@ -1,0 +1,72 @@
+"""Means over a batch that is read one block at a time."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlkit.hyperparameters import check_count
+
+
+@dataclasses.dataclass(frozen=True)
+class Blocks:
+    """A `batch` and its `mask`, cut along `axis` into blocks of `block_size`, or left whole."""
+
+    batch: Any
+    mask: Array | None
+    block_size: int | None
+    axis: int
+
+    def __post_init__(self) -> None:
+        if self.block_size is None:
+            return
+        check_count("block_size", self.block_size)
+        if self.batch is None:
+            raise ValueError("block_size needs the data as batch=")
+        lengths = {x.shape[self.axis] for x in jax.tree.leaves((self.batch, self.mask))}
+        if len(lengths) != 1:
+            raise ValueError(
+                f"batch and mask must have one length along axis {self.axis}, got {sorted(lengths)}"
+            )
+
+    @property
+    def length(self) -> int:
+        return jax.tree.leaves(self.batch)[0].shape[self.axis]
+
+    @property
+    def whole(self) -> bool:
+        return self.block_size is None or self.block_size >= self.length
+
+    def bind(self, f: Callable[..., Any], block: Any) -> Callable[[Any], Any]:
+        """`f` of one argument: it takes the block as its second only if there is a batch."""
+        return f if self.batch is None else lambda x: f(x, block)
+
+    def mean(self, f: Callable[[Any, Array | None], Any]) -> Any:
+        """The mean over all rows of `f(block, mask)`, a pytree of means over a block's rows."""
+        if self.whole:
+            return f(self.batch, self.mask)
+        assert self.block_size is not None
+        size, (count, rest) = self.block_size, divmod(self.length, self.block_size)
+        rows = self.length if self.mask is None else jnp.maximum(self.mask.sum(), 1)
+
+        def share(start: Array | int, size: int) -> Any:
+            block, mask = jax.tree.map(
+                lambda x: jax.lax.dynamic_slice_in_dim(x, start, size, self.axis),
+                (self.batch, self.mask),
+            )
+            weight = (size if mask is None else mask.sum()) / rows
+            # The mean of a block with no rows may be 0 / 0.
+            return jax.tree.map(
+                lambda x: jnp.where(weight > 0, weight * x, 0).astype(x.dtype), f(block, mask)
+            )
+
+        full_share = jax.jit(lambda index: share(index * size, size))  # traced once, used twice
+        total = jax.tree.map(jnp.zeros_like, full_share.eval_shape(0))
+        if rest:
+            total = share(count * size, rest)
+        return jax.lax.fori_loop(
+            0, count, lambda index, total: jax.tree.map(jnp.add, total, full_share(index)), total
+        )

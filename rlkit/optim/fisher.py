@@ -1,0 +1,110 @@
+"""Products with a Hessian or a Fisher matrix that is never formed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlkit.masking import masked_mean
+from rlkit.optim.blocks import Blocks
+
+
+def hessian_vector_product(f: Callable[[Any], Array], params: Any, vector: Any) -> Any:
+    """H v = d/de grad f(params + e v) at e = 0: the jvp of the gradient (Pearlmutter, 1994).
+
+    Args:
+        f: params -> a scalar.
+        params: A pytree of floats.
+        vector: A pytree like `params`, and so is the result.
+
+    Example:
+        >>> hessian_vector_product(lambda x: jnp.sum(x**3), jnp.ones(2), jnp.arange(2.0)).tolist()
+        [0.0, 6.0]
+    """
+    return jax.jvp(jax.grad(f), (params,), (vector,))[1]
+
+
+def mean_kl(old: Any, new: Any, mask: Array | None) -> Array:
+    """The mean of KL(old || new) over the rows that `mask` keeps."""
+    kl = old.kl(new)
+    return kl.mean() if mask is None else masked_mean(kl, mask)
+
+
+class Linearization:
+    """A policy to first order around `params`, from one pass of its network.
+
+    J is the Jacobian, in the weights, of the float arrays that make up the distribution.
+    """
+
+    def __init__(self, policy: Callable[[Any], Any], params: Any, mask: Array | None) -> None:
+        def floats_of(params: Any) -> tuple[Any, Any]:
+            distribution = policy(params)
+            floats = [x if _is_float(x) else None for x in jax.tree.leaves(distribution)]
+            return floats, distribution
+
+        self._floats, self._pull, distribution = jax.vjp(floats_of, params, has_aux=True)
+        self._mask = mask
+        self.distribution = jax.lax.stop_gradient(distribution)
+
+    def value_and_grad(self, objective: Callable[[Any], Array]) -> tuple[Array, Any]:
+        """`objective(distribution)` and its gradient in the weights."""
+        value, cotangent = jax.value_and_grad(lambda x: objective(self._with(x)))(self._floats)
+        return value, self._pull(cotangent)[0]
+
+    def fisher_product(self) -> Callable[[Any], Any]:
+        """v -> J'(H(J v)), with H the Hessian of the mean KL in the distribution's arrays."""
+        # The pullback is linear, so pulling back through it gives J. Unlike forward mode, that
+        # can enter a `jax.custom_vjp` layer.
+        _, push = jax.vjp(lambda u: self._pull(u)[0], jax.tree.map(jnp.zeros_like, self._floats))
+        kl_gradient = jax.grad(lambda x: mean_kl(self.distribution, self._with(x), self._mask))
+        _, curvature = jax.linearize(kl_gradient, self._floats)  # jvp of grad, its primal kept
+        return lambda vector: self._pull(curvature(push(vector)[0]))[0]
+
+    def _with(self, floats: list[Any]) -> Any:
+        leaves, structure = jax.tree.flatten(self.distribution)
+        merged = [old if new is None else new for old, new in zip(leaves, floats, strict=True)]
+        return structure.unflatten(merged)
+
+
+def _is_float(x: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(x), jnp.floating)
+
+
+def fisher_vector_product(
+    policy: Callable[..., Any],
+    params: Any,
+    mask: Array | None = None,
+    *,
+    batch: Any = None,
+    block_size: int | None = None,
+    axis: int = 0,
+    precision: str = "highest",
+) -> Callable[[Any], Any]:
+    """The function v -> F v, where F is the Hessian of mean KL(policy(params) || policy(.)).
+
+    The KL's gradient is zero at `params`, so F v = J'(H(J v)): J is the Jacobian of the
+    distribution's parameters in the weights, and H v is jvp-of-grad of the KL in those parameters.
+    The network is linearised once, however many products follow. There is no damping.
+
+    Args:
+        policy: params -> distribution, or (params, block) -> distribution if `batch` is given.
+        params: A pytree of floats.
+        mask: Which rows count, of the distribution's batch shape.
+        batch: The data, a pytree of arrays with one length along `axis`.
+        block_size: Work through this much of `batch` at a time. Memory then follows the block,
+            and each product runs the network again.
+        axis: The axis of `batch` and `mask` to cut.
+        precision: Of matrix products. Accelerators default to less than float32, which leaves
+            F too far from symmetric for conjugate gradient.
+    """
+    blocks = Blocks(batch, mask, block_size, axis)
+
+    def product_on(block: Any, mask: Array | None) -> Callable[[Any], Any]:
+        with jax.default_matmul_precision(precision):
+            return Linearization(blocks.bind(policy, block), params, mask).fisher_product()
+
+    if blocks.whole:
+        return product_on(batch, mask)
+    return lambda vector: blocks.mean(lambda block, mask: product_on(block, mask)(vector))

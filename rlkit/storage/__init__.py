@@ -1,0 +1,21 @@
+"""Checkpoints and logs on disk. Every write is atomic, and reading runs no code."""
+
+from rlkit.storage.archive import FORMAT, read_archive, write_archive
+from rlkit.storage.files import as_text, read_json, write_text
+from rlkit.storage.folder import RunFolder
+from rlkit.storage.metrics import MetricsLog
+from rlkit.storage.trees import flatten, restore, subtree
+
+__all__ = [
+    "FORMAT",
+    "MetricsLog",
+    "RunFolder",
+    "as_text",
+    "flatten",
+    "read_archive",
+    "read_json",
+    "restore",
+    "subtree",
+    "write_archive",
+    "write_text",
+]

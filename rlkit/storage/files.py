@@ -1,0 +1,53 @@
+"""Atomic writes, and careful reads of small text files."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from rlkit.errors import CheckpointError
+
+MAX_JSON_BYTES = 2**26
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole and on the disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace `path` atomically with UTF-8 text."""
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The JSON object in a file, or a `CheckpointError` that names it."""
+    try:
+        if (size := path.stat().st_size) > MAX_JSON_BYTES:
+            raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_JSON_BYTES:,}")
+        content = json.loads(path.read_bytes())
+        if not isinstance(content, dict):
+            raise ValueError("it holds no JSON object")
+    except (ValueError, RecursionError) as error:
+        raise CheckpointError(f"{path} is damaged: {error}") from error
+    return content
+
+
+def as_text(text: str) -> str:
+    """A CSV cell that a spreadsheet shows as text and never runs as a formula."""
+    return f"'{text}" if text.lstrip(" ").startswith(tuple("=+-@\t\r")) else text

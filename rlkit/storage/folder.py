@@ -1,0 +1,105 @@
+"""A run's folder: its lock, its record, and its two newest checkpoints."""
+
+import contextlib
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from rlkit.errors import CheckpointError, ResumeWarning
+from rlkit.storage.archive import FORMAT, DamagedError, check_format, read_archive, write_archive
+from rlkit.storage.files import read_json, write_text
+
+_OURS = ("run.json", "sweep.json", "settings.toml", "metrics.csv", "checkpoints", "members")
+
+
+class RunFolder:
+    """The folder of a run, or with `record="sweep.json"` of a sweep."""
+
+    def __init__(self, path: str | os.PathLike[str], record: str = "run.json") -> None:
+        self.path = Path(path).expanduser()
+        self.record_path = self.path / record
+        self._last_good: Path | None = None
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """Create the folder and be its only writer. The system frees the lock of a dead process."""
+        if self.path.exists() and not self.path.is_dir():
+            raise ValueError(f"out must be a folder, but {self.path} is a file")
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise ValueError(f"{self.path} is locked: another process is writing to it") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def check_unused(self) -> None:
+        """Raise if writing here could replace anything."""
+        if found := [name for name in _OURS if (self.path / name).exists()]:
+            raise ValueError(
+                f"{self.path} already holds a run ({found[0]} exists) and is never overwritten: "
+                "choose another folder, or resume it"
+            )
+
+    def write_record(self, record: Mapping[str, Any]) -> None:
+        """Save what the run is."""
+        write_text(self.record_path, json.dumps({"format": FORMAT, **record}, indent=1) + "\n")
+
+    def read_record(self) -> dict[str, Any]:
+        """What `write_record` saved."""
+        if not self.record_path.is_file():
+            raise CheckpointError(f"{self.path} holds no run: it has no {self.record_path.name}")
+        record = read_json(self.record_path)
+        check_format(record, self.record_path)
+        return record
+
+    def checkpoints(self) -> list[Path]:
+        """The checkpoint files, oldest first."""
+        files = (self.path / "checkpoints").glob("*.npz")
+        return sorted(
+            (f for f in files if re.fullmatch(r"[0-9]{12}", f.stem)), key=lambda f: f.stem
+        )
+
+    def save(
+        self, update: int, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]
+    ) -> None:
+        """Write a checkpoint, and only then delete all but the good one before it."""
+        path = self.path / "checkpoints" / f"{update:012d}.npz"
+        path.parent.mkdir(exist_ok=True)
+        write_archive(path, arrays, header)
+        if path != self._last_good:
+            for other in self.checkpoints():
+                if other not in (path, self._last_good):
+                    other.unlink()
+        self._last_good = path
+
+    def load(self) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
+        """The newest checkpoint that is whole, with a warning for each that is not."""
+        damaged = []
+        for path in reversed(self.checkpoints()):
+            try:
+                content = read_archive(path)
+            except DamagedError as error:
+                damaged.append(str(error))
+                continue
+            except FileNotFoundError:  # a live run replaced it after it was listed
+                if path.is_symlink():
+                    raise
+                return self.load()
+            for reason in damaged:
+                warnings.warn(f"{reason}; using {path.name} instead", ResumeWarning, stacklevel=2)
+            self._last_good = path
+            return content
+        if damaged:
+            raise CheckpointError(f"no checkpoint can be read: {'; '.join(damaged)}")
+        return None

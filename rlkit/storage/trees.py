@@ -1,0 +1,55 @@
+"""Pytrees to and from arrays that are named by their path."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from rlkit.errors import CheckpointError
+
+
+def _name(prefix: str, path: Any) -> str:
+    return f"{prefix}/{jax.tree_util.keystr(path, simple=True, separator='/')}".rstrip("/")
+
+
+def _is_key(x: Any) -> bool:
+    return hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def flatten(tree: Any, prefix: str) -> dict[str, np.ndarray]:
+    """Each leaf as a NumPy array named `prefix/path/to/leaf`; a random key as its data."""
+    return {
+        _name(prefix, path): np.asarray(jax.device_get(jax.random.key_data(x) if _is_key(x) else x))
+        for path, x in jax.tree.leaves_with_path(tree)
+    }
+
+
+def subtree(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    """The arrays under `prefix`, by the rest of their names."""
+    start = f"{prefix}/"
+    return {name[len(start) :]: x for name, x in arrays.items() if name.startswith(start)}
+
+
+def restore(template: Any, arrays: Mapping[str, np.ndarray], prefix: str) -> Any:
+    """The pytree that `flatten` saved, checked against the shapes and dtypes of `template`."""
+    unused = {name for name in arrays if name == prefix or name.startswith(f"{prefix}/")}
+
+    def leaf(path: Any, like: Any) -> Any:
+        name = _name(prefix, path)
+        if name not in arrays:
+            raise CheckpointError(f"the checkpoint is for another model: it has no {name}")
+        unused.discard(name)
+        saved = arrays[name]
+        wanted = jax.eval_shape(jax.random.key_data, like) if _is_key(like) else like
+        if (saved.shape, saved.dtype) != (wanted.shape, wanted.dtype):
+            raise CheckpointError(
+                f"the checkpoint is for another model: {name} is {saved.dtype} of shape "
+                f"{saved.shape} there, and {wanted.dtype} of shape {wanted.shape} here"
+            )
+        return jax.random.wrap_key_data(saved, dtype=like.dtype) if _is_key(like) else saved
+
+    tree = jax.tree.map_with_path(leaf, template)
+    if unused:
+        raise CheckpointError(f"the checkpoint is for another model: it also has {min(unused)}")
+    return tree

@@ -1,0 +1,198 @@
+"""A stateful shell over the pure functions, for those who own the loop."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from rlkit import storage
+from rlkit.algorithms import Algorithm, NonFinite
+from rlkit.envs.host import copy_observation
+from rlkit.errors import CheckpointError, NonFiniteError
+from rlkit.hyperparameters import check_count
+from rlkit.training.collector import Row, actor, pack_rows, stack
+from rlkit.training.ledger import Ledger, tally
+from rlkit.training.plan import check_seed, seed_key, start_keys, update_keys
+from rlkit.training.run import PathLike
+
+
+@dataclasses.dataclass
+class _Episodes:
+    """The running episodes of one mode. `chosen` is a step that `observe` has yet to finish."""
+
+    first: np.ndarray
+    carry: Any
+    chosen: Any = None
+
+
+class Agent:
+    """Call `act`, step your environment, call `observe`; it updates when a rollout is full.
+
+    It takes one environment's observation or a batch, and answers in kind.
+
+    Args:
+        algo: Any algorithm.
+        seed: Decides the weights and the actions.
+        rollout_length: Steps of each environment per update; None for the algorithm's default.
+        window: How many updates `statistics` averages.
+
+    Attributes:
+        state: The learner state.
+        steps: The transitions observed in training.
+    """
+
+    def __init__(
+        self,
+        algo: Algorithm,
+        *,
+        seed: int = 0,
+        rollout_length: int | None = None,
+        window: int = 100,
+    ) -> None:
+        if not isinstance(algo, Algorithm):
+            raise TypeError(f"algo must be an algorithm such as rlkit.TRPO(model), got {algo!r}")
+        self.algo, self.steps = algo, 0
+        self._length = rollout_length and check_count("rollout_length", rollout_length)
+        self._key = seed_key(check_seed(seed))
+        self.state = algo.init(start_keys(self._key)[0])
+        self._infos: collections.deque = collections.deque(maxlen=check_count("window", window))
+        self._evaluating, self._deterministic = False, False
+        self._episodes: dict[bool, _Episodes | None] = {False: None, True: None}
+        self._calls = {False: 0, True: 0}  # a count for each mode, so that neither moves the other
+        self._rows: list[Row] = []
+        self._actor: tuple[Any, Any] = None, None
+
+    def act(self, observation: Any) -> Any:
+        """The action to send. After an ending, pass the observation that the reset gave."""
+        observation, single = self._batched(observation, "observation")
+        mode, width = self._evaluating, len(jax.tree.leaves(observation)[0])
+        now = self._episodes[mode]
+        if now is None:
+            now = _Episodes(np.ones(width, bool), self.algo.initial_carry(width))
+            self._episodes[mode] = now
+            if not mode:
+                self._carry, self._ledger = now.carry, Ledger.create(width, np.zeros)
+        if len(now.first) != width:
+            raise ValueError(f"the agent has {len(now.first)} environments, got {width}")
+        if now.chosen is not None and not mode:
+            raise RuntimeError("act was called twice: call observe after each step")
+        call, self._calls[mode] = np.uint32(self._calls[mode] % 2**32), self._calls[mode] + 1
+        action, env_action, log_prob, now.carry = self._act()(
+            now.carry, observation, now.first, call
+        )
+        now.chosen, now.first = (observation, now.first, action, log_prob), np.zeros(width, bool)
+        env_action = np.array(env_action, self.algo.model.action_space.dtype)
+        return env_action[0] if single else env_action
+
+    def observe(
+        self, observation: Any, reward: Any, terminated: Any, truncated: Any = False
+    ) -> Any:
+        """Finish a step with its own next observation: the final one, at an ending.
+
+        Returns:
+            The update's info if this step filled a rollout, and otherwise None.
+
+        Raises:
+            NonFiniteError: If that update was not finite. The state is unchanged.
+        """
+        now = self._episodes[self._evaluating]
+        if now is None or now.chosen is None:
+            raise RuntimeError("observe was called without act")
+        width = len(now.first)
+        successor = self._batched(observation, "observation", width)[0]
+        reward = _per_environment("reward", reward, width, np.float32)
+        terminated = _per_environment("terminated", terminated, width, bool)
+        truncated = _per_environment("truncated", truncated, width, bool)
+        row = Row(*now.chosen, reward, terminated, truncated, successor)
+        now.chosen, now.first = None, terminated | truncated
+        if self._evaluating:
+            return None
+        self._rows.append(row)
+        self.steps += width
+        if len(self._rows) < (self._length or self.algo.rollout_length(width)):
+            return None
+        return self._update(now)
+
+    @contextlib.contextmanager
+    def eval_mode(self, deterministic: bool = True) -> Iterator["Agent"]:
+        """Inside this the agent learns nothing, and has episodes and carries of its own."""
+        before = self._evaluating, self._deterministic, self._episodes[True]
+        self._evaluating, self._deterministic, self._episodes[True] = True, deterministic, None
+        try:
+            yield self
+        finally:
+            self._evaluating, self._deterministic, self._episodes[True] = before
+
+    def statistics(self) -> dict[str, float]:
+        """The mean of each field of the info over the last `window` updates; empty before any."""
+        names = self._infos[0] if self._infos else ()
+        return {name: float(np.mean([info[name] for info in self._infos])) for name in names}
+
+    def save(self, directory: PathLike) -> None:
+        """Write `agent.npz` in `directory`: the learner, without a rollout in progress."""
+        Path(directory).mkdir(parents=True, exist_ok=True)
+        storage.write_archive(
+            Path(directory, "agent.npz"), storage.flatten(self._saved(), "agent"), {}
+        )
+
+    def load(self, directory: PathLike) -> None:
+        """Take the learner that `save` wrote. The next `act` begins new episodes."""
+        if not (path := Path(directory, "agent.npz")).is_file():
+            raise CheckpointError(f"{directory} holds no agent: it has no {path.name}")
+        saved = storage.restore(self._saved(), storage.read_archive(path)[0], "agent")
+        self.state, self._key = jax.device_put(saved["state"]), saved["key"]
+        self.steps, self._calls[False] = saved["counts"].tolist()
+        self._episodes, self._rows = {False: None, True: None}, []
+
+    def _saved(self) -> dict[str, Any]:
+        counts = np.array([self.steps, self._calls[False]], np.int64)
+        return {"state": self.state, "key": self._key, "counts": counts}
+
+    def _act(self) -> Any:
+        wanted = self.algo, self.state, self._evaluating, self._deterministic
+        if self._actor[0] is None or any(
+            a is not b for a, b in zip(self._actor[0], wanted, strict=True)
+        ):
+            key = update_keys(self._key, 0, 2)[1][int(self._evaluating)]
+            self._actor = wanted, actor(self.algo, self.state, key, bool(self._deterministic))
+        return self._actor[1]
+
+    def _update(self, now: _Episodes) -> Any:
+        rows, self._rows = stack(self._rows), []
+        trajectory, self._carry = pack_rows(rows, self._carry, self._ledger), now.carry
+        ended = rows.terminated | rows.truncated
+        reward = np.where(np.isfinite(rows.reward), rows.reward, 0)  # the update reports those
+        self._ledger, _ = tally(self._ledger, reward, np.ones_like(ended), ended, self.algo.gamma)
+        key = update_keys(self._key, np.uint32(self._calls[False] % 2**31), 1)[0]
+        self.state, info = self.algo.update(self.state, trajectory, key)
+        info = jax.device_get(info)
+        fields = info if isinstance(info, Mapping) else info._asdict()
+        if not fields.get("finite", True):
+            quantity = NonFinite(int(fields.get("nonfinite", NonFinite.STATE))).name.lower()
+            raise NonFiniteError(quantity, self.steps)
+        self._infos.append(fields)
+        return info
+
+    def _batched(self, observation: Any, name: str, width: int | None = None) -> tuple[Any, bool]:
+        """A copy of the observation with a batch axis, and whether it came without one."""
+        model = self.algo.model
+        try:
+            observation = copy_observation(model.observation_space, observation)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise ValueError(f"{name} does not fit {model.observation_space}: {error!r}") from error
+        leaf, like = (jax.tree.leaves(x)[0] for x in (observation, model.encoder.example()))
+        if single := leaf.ndim <= like.ndim:
+            observation = jax.tree.map(lambda x: x[None], observation)
+        model.encoder.check(observation, (width or (1 if single else len(leaf)),), name)
+        return observation, single
+
+
+def _per_environment(name: str, value: Any, width: int, dtype: Any) -> np.ndarray:
+    if np.shape(value) not in ((), (width,)):
+        raise ValueError(f"{name} must be a scalar or have shape ({width},), got {np.shape(value)}")
+    return np.full(width, value, dtype)

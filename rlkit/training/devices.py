@@ -1,0 +1,105 @@
+"""Where a run's arrays live: on one device, on several, or on several machines.
+
+Environments are split over the devices and everything else is replicated. The update is the same
+`jit` program either way, so its sums and means are global.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding
+
+from rlkit.algorithms.pieces import MESH_AXIS
+from rlkit.hyperparameters import check_count
+
+Devices = int | str | Sequence[Any] | None
+
+
+def resolve_devices(devices: Devices) -> list[Any] | None:
+    """`devices` as a list: from a count, "all" or a sequence of JAX's devices."""
+    if devices is None:
+        return None
+    if isinstance(devices, str) and devices == "all":
+        return jax.devices()
+    if isinstance(devices, Sequence | np.ndarray):
+        if not all(isinstance(d, jax.Device) for d in devices) or not len(devices):
+            raise TypeError(f'devices must be a count, "all" or JAX devices, got {devices!r}')
+        if len(set(devices)) < len(devices):
+            raise ValueError(f"devices names a device twice: {devices}")
+        return list(devices)
+    if (count := check_count("devices", devices)) > jax.device_count():
+        raise ValueError(
+            f"devices is {count}, but JAX sees {jax.device_count()}; on a CPU, set "
+            "JAX_NUM_CPU_DEVICES before JAX starts"
+        )
+    return jax.devices()[:count]
+
+
+def constrain(tree: Any, split: bool) -> Any:
+    """Inside `jit`: split the first axis over the devices, or replicate; on one, do nothing."""
+    if MESH_AXIS not in jax.sharding.get_abstract_mesh().auto_axes:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, jax.P(MESH_AXIS) if split else jax.P())
+
+
+class Placement:
+    """Moves arrays between the host and a run's devices. Every transfer is explicit."""
+
+    def __init__(self, devices: list[Any] | None) -> None:
+        # Explicit axes, the default, would refuse the gathers that minibatches need.
+        self.mesh = devices and Mesh(np.array(devices), (MESH_AXIS,), (AxisType.Auto,))
+        self.count = len(devices or [None])
+        self.processes = len({device.process_index for device in devices or ()}) or 1
+        if 1 < self.processes < jax.process_count():
+            raise ValueError("devices must include a device of every process, or of this one alone")
+        self.process = jax.process_index() if self.processes > 1 else 0
+
+    def context(self) -> contextlib.AbstractContextManager[Any]:
+        """Under this, compiled functions share their work among the devices."""
+        return jax.set_mesh(self.mesh) if self.mesh else contextlib.nullcontext()
+
+    def replicate(self, tree: Any) -> Any:
+        """A whole copy on each device."""
+        return self._put(tree, jax.P())
+
+    def split(self, tree: Any, axis: int = 0) -> Any:
+        """A share of `axis` on each device."""
+        return self._put(tree, jax.P(*[None] * axis, MESH_AXIS))
+
+    def local(self, tree: Any) -> Any:
+        """This process's copy of replicated arrays."""
+        return jax.tree.map(lambda x: x.addressable_data(0), tree) if self.mesh else tree
+
+    def gather(self, tree: Any) -> Any:
+        """A whole local copy of split arrays. Every process must call it."""
+        if not self.mesh:
+            return tree
+        return self.local(jax.jit(_same, out_shardings=NamedSharding(self.mesh, jax.P()))(tree))
+
+    def from_all_processes(self, tree: Any) -> list[Any]:
+        """Each process's `tree` of NumPy arrays. Every process must call it."""
+        if self.processes == 1:
+            return [tree]
+        from jax.experimental import multihost_utils
+
+        stacked = multihost_utils.process_allgather(tree)
+        return [jax.tree.map(lambda x, i=i: x[i], stacked) for i in range(self.processes)]
+
+    def _put(self, tree: Any, spec: Any) -> Any:
+        if not self.mesh:
+            return jax.device_put(tree)
+        sharding = NamedSharding(self.mesh, spec)
+        if self.processes == 1:
+            return jax.device_put(tree, sharding)
+
+        def assemble(x: Any) -> Any:
+            return jax.make_array_from_callback(np.shape(x), sharding, lambda index: x[index])
+
+        return jax.tree.map(assemble, tree)
+
+
+def _same(tree: Any) -> Any:
+    return tree

@@ -1,0 +1,65 @@
+"""An estimate of a run's memory from shapes alone, to refuse at once what cannot fit."""
+
+import math
+from typing import Any
+
+import jax
+import psutil
+
+from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.algorithms.preparation import default_block_size
+from rlkit.training.plan import Plan
+
+HISTORY_BYTES_PER_UPDATE = 80
+
+
+def _size(tree: Any) -> int:
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+def total_memory(devices: list[Any] | None = None) -> int:
+    """The bytes of the accelerators in use, or else of this machine."""
+    ours = set(devices or jax.local_devices()[:1]) & set(jax.local_devices())
+    limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in ours]
+    return sum(limits) or psutil.virtual_memory().total
+
+
+def state_shapes(algo: Algorithm) -> LearnerState:
+    """The shapes and dtypes of the algorithm's learner state."""
+    return _init.eval_shape(algo)
+
+
+@jax.jit
+def _init(algo: Algorithm) -> LearnerState:
+    return algo.init(jax.random.key(0))
+
+
+def run_memory(algo: Algorithm, plan: Plan, updates: int) -> dict[str, int]:
+    """Bytes that one run needs at the least, by the settings that decide them."""
+    state = state_shapes(algo)
+    row = _size(algo.model.encoder.example()) + 4 * math.prod(algo.model.action_shape) + 64
+    return {
+        "num_envs or rollout_length": 2 * row * plan.num_envs * (plan.rollout_length + 1),
+        "hidden": 2 * _size(state.replace(buffer=None)),
+        "capacity": 2 * _size(state.buffer),
+        "steps": HISTORY_BYTES_PER_UPDATE * updates,
+    }
+
+
+def working_memory(algo: Algorithm, env: Any, plan: Plan) -> int:
+    """A generous estimate of the bytes that one compiled run takes while it trains."""
+    kernels = [x for x in jax.tree.leaves(state_shapes(algo).params) if x.ndim > 1]
+    units = algo.model.encoder.size + sum(x.shape[-1] for x in kernels)
+    rows = min(plan.steps_per_update, algo.block_size or default_block_size(algo.model))
+    instance = _size(jax.eval_shape(lambda: env.reset(jax.random.key(0))))
+    stored = sum(run_memory(algo, plan, 0).values()) + 4 * plan.num_envs * instance
+    return 2 * stored + 6 * 4 * units * rows  # about six floats a unit a row, with derivatives
+
+
+def check_memory(needs: dict[str, int], limit: int, what: str) -> None:
+    """Raise, with the size and the setting to change, if `needs` add up to more than `limit`."""
+    if (total := sum(needs.values())) > limit:
+        raise ValueError(
+            f"{what} needs at least {total / 2**30:,.3f} GiB of memory, and the limit is "
+            f"{limit / 2**30:,.3f} GiB: lower {max(needs, key=lambda name: needs[name])}"
+        )

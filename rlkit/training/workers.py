@@ -1,0 +1,109 @@
+"""Worker processes that each hold one object, and that never outlive their parent.
+
+loky starts them without a fork and without running `__main__` again, and sends what a notebook
+defined by cloudpickle.
+"""
+
+import concurrent.futures
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Any
+
+import jax
+
+from rlkit.errors import WorkerError
+
+# A worker must not take the learner's accelerator, nor spin threads on its siblings' cores.
+_ENVIRONMENT = {
+    "JAX_PLATFORMS": "cpu",
+    "JAX_NUM_CPU_DEVICES": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+_INHERITED = ("jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable")
+_held: Any = None
+
+
+def _begin(lifeline: Any, settings: dict[str, Any]) -> None:
+    # Signals reach the whole process group. The parent saves the run first, and then ends us.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    for name, value in {**settings, "jax_cpu_enable_async_dispatch": False}.items():
+        jax.config.update(name, value)
+    threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
+
+
+def _die_with_parent(lifeline: Any) -> None:
+    with contextlib.suppress(EOFError, OSError):
+        lifeline.recv()  # nothing is ever sent: this returns when the parent's end closes
+    os._exit(1)
+
+
+def _hold(build: Callable[..., Any], *arguments: Any) -> None:
+    global _held
+    _held = build(*arguments)
+
+
+def _call(method: str, *arguments: Any) -> Any:
+    return getattr(_held, method)(*arguments)
+
+
+class Worker:
+    """One process. Its calls run in order, and each returns a future at once."""
+
+    def __init__(self, number: int) -> None:
+        import loky
+
+        self.number = number
+        self._lifeline = multiprocessing.Pipe(duplex=False)
+        settings = {name: getattr(jax.config, name) for name in _INHERITED}
+        self._executor = loky.ProcessPoolExecutor(
+            1, initializer=_begin, initargs=(self._lifeline[0], settings), env=_ENVIRONMENT
+        )
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Future:
+        """Call a function in the process."""
+        try:
+            return self._executor.submit(function, *arguments)
+        except concurrent.futures.BrokenExecutor as error:
+            raise self._died(error) from error
+
+    def hold(self, build: Callable[..., Any], *arguments: Any) -> Future:
+        """Build the object that `call` speaks to."""
+        return self.run(_hold, build, *arguments)
+
+    def call(self, method: str, *arguments: Any) -> Future:
+        """Call a method of the held object."""
+        return self.run(_call, method, *arguments)
+
+    def result(self, future: Future) -> Any:
+        """The result of a call, or a `WorkerError` with the worker's message and traceback."""
+        try:
+            return future.result()
+        except concurrent.futures.BrokenExecutor as error:
+            raise self._died(error) from error
+        except (Exception, SystemExit) as error:
+            summary = f"worker {self.number} raised {type(error).__name__}: {error}"
+            raise WorkerError(f"{summary}\n{error.__cause__ or ''}".rstrip()) from error
+
+    def kill(self) -> None:
+        """End the process, whatever it is doing."""
+        self._executor.shutdown(wait=True, kill_workers=True)
+        for end in self._lifeline:
+            end.close()
+
+    def _died(self, error: BaseException) -> WorkerError:
+        return WorkerError(f"worker {self.number} died: {error}\n{error.__cause__ or ''}".rstrip())
+
+
+def results(calls: Iterable[tuple[Worker, Future]]) -> list[Any]:
+    """Every call's result, in order. A failure is raised without waiting for the others."""
+    workers = {future: worker for worker, future in calls}
+    for future in concurrent.futures.as_completed(workers):
+        workers[future].result(future)
+    return [future.result() for future in workers]

@@ -1,0 +1,92 @@
+"""The data that every driver collects and every update reads."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from flax import struct
+
+from rlkit.packing import Episode, pack
+
+__all__ = ["Episode", "Trajectory"]
+
+
+class Trajectory(struct.PyTreeNode):
+    """`T` steps of `B` environments, time-major, with `T + 1` observations.
+
+    When a time limit cuts an episode, its final observation takes a row of its own and the step
+    that leaves that row is a filler. A filler's action, log-probability and reward may be
+    anything, NaN too. A termination needs no filler.
+
+    Attributes:
+        observation: A pytree of `[T + 1, B, ...]`, as the environment gave it.
+        first: `[T + 1, B]`: this observation begins an episode, and carries reset before it.
+        action: `[T, B, ...]`, the raw sample: before clipping, tanh or a space's start.
+        log_prob: `[T, B]`, of that sample under the policy that acted.
+        reward: `[T, B]`.
+        terminated: `[T, B]`: this step ended the task, so nothing is bootstrapped.
+        carry: The model's carry before `observation[0]`; `()` if it is feed-forward. None
+            stands for the initial carry.
+        running_return: `[B]`, each episode's discounted return before step 0. Only reward
+            scaling reads it, and None stands for zeros.
+    """
+
+    observation: Any
+    first: Any
+    action: Any
+    log_prob: Any
+    reward: Any
+    terminated: Any
+    carry: Any = ()
+    running_return: Any = None
+
+    @property
+    def valid(self) -> jax.Array:
+        """`[T, B]`: the step is a real transition, not a filler."""
+        return self.terminated | ~self.first[1:]
+
+    @property
+    def truncated(self) -> jax.Array:
+        """`[T, B]`: the step is valid and not terminated, and the next step is a filler."""
+        valid = self.valid
+        filler_next = jax.numpy.pad(~valid[1:], ((0, 1), (0, 0)))
+        return valid & ~self.terminated & filler_next
+
+    @classmethod
+    def from_episodes(
+        cls, episodes: Sequence[Episode | Mapping[str, Any]], carry: Any = None
+    ) -> "Trajectory":
+        """Pack ragged episodes, one to a column, padded with fillers to one of a few lengths.
+
+        Args:
+            episodes: Each an `Episode`, or a mapping with its fields.
+            carry: The carry before each episode; by default the model's initial one.
+
+        Example:
+            >>> short = Episode(np.zeros((2, 4)), [0], [-0.7], [1.0], terminated=True)
+            >>> long = Episode(np.zeros((4, 4)), [0, 1, 1], [-0.7] * 3, [1.0] * 3)
+            >>> Trajectory.from_episodes([short, long]).valid.sum(0).tolist()
+            [1, 3]
+        """
+        return cls(**pack([[episode] for episode in episodes]), carry=carry)
+
+    def check(self) -> tuple[int, int]:
+        """Return `T` and `B`, or raise a ValueError that names the field of the wrong shape."""
+        first = np.shape(self.first)
+        if len(first) != 2 or first[0] < 2 or first[1] < 1:
+            raise ValueError(f"trajectory.first must have shape [T + 1, B], got {first}")
+        steps, width = first[0] - 1, first[1]
+        shapes = {name: (steps, width) for name in ("reward", "log_prob", "terminated")}
+        if self.running_return is not None:
+            shapes["running_return"] = (width,)  # type: ignore[assignment]
+        for name, shape in shapes.items():
+            if np.shape(getattr(self, name)) != shape:
+                raise ValueError(
+                    f"trajectory.{name} must have shape {shape}, as trajectory.first is "
+                    f"[T + 1, B] = {first}, got {np.shape(getattr(self, name))}"
+                )
+        for name in ("first", "terminated"):
+            if (dtype := getattr(self, name).dtype) != bool:
+                raise ValueError(f"trajectory.{name} must have dtype bool, got {dtype}")
+        return steps, width

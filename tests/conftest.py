@@ -1,0 +1,37 @@
+"""Settings for the whole suite. Processes that tests start inherit them by the environment."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+
+# Compiling is most of the suite's time, and many tests and their workers compile the same programs.
+CACHE = Path(__file__).parents[1] / ".jax_cache"
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+os.environ.setdefault("MPLBACKEND", "agg")
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+
+
+@pytest.fixture
+def compilations():
+    """`with compilations() as names:` lists the programs that JAX had to build inside the block."""
+    import jax
+
+    @contextlib.contextmanager
+    def record():
+        names = []
+
+        def listen(event, duration, **details):
+            if event == "/jax/core/compile/backend_compile_duration":
+                names.append(details.get("fun_name"))
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield names
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return record
