@@ -14,6 +14,7 @@ from rlkit.envs import HostEnv
 from rlkit.envs.host import stored_dtype
 from rlkit.packing import Episode, pack
 from rlkit.spaces import map_space
+from rlkit.training.compiler import acting_device
 from rlkit.training.ledger import Ledger, Totals, tally
 from rlkit.trajectory import Trajectory
 
@@ -33,7 +34,7 @@ class Row(NamedTuple):
 
 def stack(trees: Sequence[Any]) -> Any:
     """Like pytrees as one, with a new first axis."""
-    return jax.tree.map(lambda *leaves: np.array(list(map(np.asarray, leaves))), *trees)
+    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
 
 
 def pack_rows(rows: Row, carry: Any, ledger: Ledger) -> Trajectory:
@@ -58,22 +59,33 @@ def pack_rows(rows: Row, carry: Any, ledger: Ledger) -> Trajectory:
     return Trajectory(**arrays, carry=carry, running_return=ledger.running_return)
 
 
-def actor(algo: Algorithm, state: LearnerState, key: Array, deterministic: bool = False) -> Any:
+def actor(algo: Algorithm, state: LearnerState, key: Any, deterministic: bool = False) -> Any:
     """A quick `(carry, observation, first, step) -> (action, env_action, log_prob, carry)`.
 
     A call costs microseconds for each Python-level node of its arguments, so what stays fixed
-    over a rollout is flattened once.
+    over a rollout is flattened once. `key` may be a key's data. The results are NumPy arrays.
     """
     leaves, structure = jax.tree.flatten((algo, state.replace(opt_state=None, buffer=None)))
     act = _flat_act(structure, deterministic)
-    return functools.partial(act, jax.device_put(leaves), key)
+    key = key if isinstance(key, np.ndarray) else jax.random.key_data(key)
+    leaves, key = jax.device_put(jax.device_get((leaves, key)), acting_device())
+
+    def call(carry: Any, observation: Any, first: np.ndarray, step: np.uint32) -> tuple[Any, ...]:
+        *chosen, carry = act(leaves, key, _on_host(carry), observation, first, step)
+        return *map(np.asarray, chosen), _on_host(carry)
+
+    return call
+
+
+def _on_host(tree: Any) -> Any:
+    return jax.tree.map(np.asarray, tree)
 
 
 @functools.lru_cache(maxsize=64)
 def _flat_act(structure: Any, deterministic: bool) -> Callable[..., Any]:
     def act(leaves: Any, key: Array, carry: Any, observation: Any, first: Any, step: Any) -> Any:
         algo, state = structure.unflatten(leaves)
-        key = jax.random.fold_in(key, step)
+        key = jax.random.fold_in(jax.random.wrap_key_data(key), step)
         chosen = algo.act(state, carry, observation, first, key, deterministic)
         return chosen.action, chosen.env_action, chosen.log_prob, chosen.carry
 
@@ -103,17 +115,17 @@ class Collector:
 
     def collect(self, state: LearnerState, key_data: np.ndarray) -> tuple[Trajectory, Totals]:
         """One rollout with the weights of `state`."""
-        act, pool = actor(self._algo, state, jax.random.wrap_key_data(key_data)), self._pool
+        act, pool = actor(self._algo, state, key_data), self._pool
         observation, first, start_carry, ledger = (
             self._now[name] for name in ("observation", "first", "carry", "ledger")
         )
         carry, steps = start_carry, []
         for index in np.arange(self._length, dtype=np.uint32):
             action, env_action, log_prob, carry = act(carry, observation, first, index)
-            step = pool.step(np.asarray(env_action))
+            step = pool.step(env_action)
             steps.append(Row(observation, first, action, log_prob, *step[1:4], step[-1]))
             observation, first = step.observation, step.first
-        rows = stack(steps)
+        rows = Row(*map(stack, zip(*steps, strict=True)))
         if pool.pauses:
             seen = jax.tree.map(
                 lambda x, last: np.concatenate([x, last[None]]), rows[:2], (observation, first)

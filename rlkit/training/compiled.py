@@ -12,6 +12,7 @@ from jax import Array
 from rlkit import envs, storage
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.hyperparameters import check_count
+from rlkit.training.compiler import outer_jit
 from rlkit.training.devices import Placement, constrain
 from rlkit.training.ledger import history_row, round_info
 from rlkit.training.plan import Plan, make_plan, seed_key, start_keys, update_keys
@@ -39,7 +40,6 @@ def _start_field(algo: Algorithm, env: Any, state: LearnerState, key: Array, pla
     return Field(start_actors(algo, env, key, plan.num_envs), copies)
 
 
-@functools.partial(jax.jit, static_argnames="plan")
 def start(algo: Algorithm, env: Any, key: Array, plan: Plan) -> tuple[LearnerState, Field]:
     """A run before its first update."""
     weights_key, episodes_key = start_keys(key)
@@ -152,7 +152,10 @@ def advance(
     return jax.lax.while_loop(lambda x: (span[0] + x[3] < span[1]) & x[4], step, loop)[:4]
 
 
-@functools.partial(jax.jit, static_argnames="plan", donate_argnames="field")
+_start_one_run = outer_jit(start, static_argnames="plan")
+
+
+@functools.partial(outer_jit, static_argnames="plan", donate_argnames="field")
 def _advance_one_run(
     algo: Algorithm,
     env: Any,
@@ -178,7 +181,7 @@ class CompiledDriver:
 
     def start(self) -> LearnerState:
         """Begin the run, and return its first state."""
-        state, field = start(*self._local, self._plan)
+        state, field = _start_one_run(*self._local, self._plan)
         self._put(field)
         return state
 

@@ -13,6 +13,7 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.hyperparameters import check_count
 from rlkit.training.collector import actor
 from rlkit.training.compiled import for_acting
+from rlkit.training.compiler import outer_jit
 from rlkit.training.plan import check_fit, check_seed, host_seed, seed_key
 from rlkit.training.rollout import reset_envs, step_envs
 
@@ -55,7 +56,7 @@ def evaluate(
     return np.asarray(returns, np.float64)
 
 
-@functools.partial(jax.jit, static_argnames=("episodes", "deterministic"))
+@functools.partial(outer_jit, static_argnames=("episodes", "deterministic"))
 def _compiled(
     algo: Algorithm,
     state: LearnerState,

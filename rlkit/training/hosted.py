@@ -14,6 +14,7 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs import HostEnv
 from rlkit.training.collector import Collector, stack
 from rlkit.training.compiled import for_acting
+from rlkit.training.compiler import outer_jit
 from rlkit.training.devices import Placement, constrain
 from rlkit.training.ledger import Totals, history_row, round_info
 from rlkit.training.plan import Plan, host_seed, seed_key, start_keys, update_keys
@@ -23,7 +24,7 @@ from rlkit.trajectory import Trajectory
 _PER_ENVIRONMENT = ("carry", "running_return")  # the fields of a trajectory with no time axis
 
 
-@jax.jit
+@outer_jit
 def _init(algo: Algorithm, key: Array) -> LearnerState:
     return algo.init(start_keys(key)[0])
 
@@ -33,7 +34,7 @@ def _rollout_keys(key: Array, index: Any, workers: int) -> Array:
     return jax.random.key_data(update_keys(key, index, workers)[1])
 
 
-@jax.jit
+@outer_jit
 def _update(
     algo: Algorithm,
     key: Array,
@@ -90,7 +91,7 @@ class HostDriver:
         with self._place.context():
             state, row = _update(*self._fixed, number, state, trajectory, totals)
         state, row = self._place.local((state, row))
-        return state, stack([row])
+        return state, {name: x[None] for name, x in jax.device_get(row).items()}
 
     def snapshot(self) -> dict[str, np.ndarray]:
         """What `restore` needs."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from rlkit.errors import NonFiniteError
 from rlkit.training import compiled
+from rlkit.training.compiler import outer_jit
 from rlkit.training.grid import Variant
 from rlkit.training.history import History
 from rlkit.training.loop import train
@@ -42,12 +43,12 @@ class Finished(NamedTuple):
     snapshot: Any = None
 
 
-@functools.partial(jax.jit, static_argnames="plan")
+@functools.partial(outer_jit, static_argnames="plan")
 def _start(algos: Any, envs: Any, keys: Any, plan: Plan) -> Any:
     return jax.vmap(functools.partial(compiled.start, plan=plan))(algos, envs, keys)
 
 
-@functools.partial(jax.jit, static_argnames="plan", donate_argnums=(3, 4))
+@functools.partial(outer_jit, static_argnames="plan", donate_argnums=(3, 4))
 def _advance(
     algos: Any, envs: Any, keys: Any, states: Any, fields: Any, spans: Any, plan: Plan
 ) -> Any:

@@ -33,7 +33,7 @@ def _begin(lifeline: Any, settings: dict[str, Any]) -> None:
     # Signals reach the whole process group. The parent saves the run first, and then ends us.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    for name, value in {**settings, "jax_cpu_enable_async_dispatch": False}.items():
+    for name, value in settings.items():
         jax.config.update(name, value)
     threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
 
