@@ -6,7 +6,7 @@ import numbers
 import operator
 import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 import numpy as np
@@ -60,6 +60,22 @@ def check_count(name: str, value: Any, at_least: int = 1) -> int:
     return count
 
 
+def check_number(name: str, value: Any, **bounds: float) -> Any:
+    """`value` as a finite float, or an array of them, within `bounds`. A tracer passes."""
+    if isinstance(value, jax.core.Tracer):
+        return value
+    number = _as_float(name, value)
+    _check_bounds(name, number, bounds)
+    return number
+
+
+def check_flag(name: str, value: Any) -> bool:
+    """`value` as a bool. Numbers and strings raise."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def _as_int(name: str, value: Any) -> int:
     if isinstance(value, np.ndarray | jax.Array) and not isinstance(value, jax.core.Tracer):
         value = value.item() if value.ndim == 0 else value
@@ -90,16 +106,15 @@ def _checked(field: dataclasses.Field, value: Any) -> Any:
     name, (kind, optional) = field.name, kind_of(field)
     if value is None and optional:
         return None
-    if kind == "float" and isinstance(value, jax.core.Tracer):
-        return value
-    if kind in ("float", "int"):
-        value = _as_float(name, value) if kind == "float" else _as_int(name, value)
-        _check_bounds(name, value, field.metadata.get("bounds", {}))
-    elif kind == "bool":
-        if not isinstance(value, bool | np.bool_):
-            raise TypeError(f"{name} must be True or False, got {value!r}")
-        value = bool(value)
-    elif (choices := field.metadata.get("choices")) and not (callable(value) or value in choices):
+    bounds, choices = field.metadata.get("bounds", {}), field.metadata.get("choices")
+    if kind == "float":
+        return check_number(name, value, **bounds)
+    if kind == "bool":
+        return check_flag(name, value)
+    if kind == "int":
+        value = _as_int(name, value)
+        _check_bounds(name, value, bounds)
+    elif choices and value not in choices and (kind == "str" or not callable(value)):
         raise ValueError(f"unknown {name} {value!r}{suggest(value, choices)}")
     return value
 
@@ -120,12 +135,17 @@ class Configurable:
         [1.0]
     """
 
+    # On the class and not in closures: cloudpickle rebuilds a notebook's class by running
+    # `__init_subclass__` on an empty one, and sets its attributes afterwards.
+    _traced: ClassVar[tuple[str, ...]]
+    _static: ClassVar[tuple[str, ...]]
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
         fields = {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
-        traced = tuple(name for name, field in fields.items() if kind_of(field)[0] == "float")
-        static = tuple(name for name in fields if name not in traced)
+        cls._traced = tuple(name for name, field in fields.items() if kind_of(field)[0] == "float")
+        cls._static = tuple(name for name in fields if name not in cls._traced)
         assign = cls.__init__
 
         @functools.wraps(assign)
@@ -138,12 +158,12 @@ class Configurable:
 
         def flatten(self: Configurable) -> tuple[list[Any], tuple[Any, ...]]:
             values = vars(self)
-            leaves = [(jax.tree_util.GetAttrKey(name), values[name]) for name in traced]
-            return leaves, tuple(values[name] for name in static)
+            leaves = [(jax.tree_util.GetAttrKey(name), values[name]) for name in cls._traced]
+            return leaves, tuple(values[name] for name in cls._static)
 
         def unflatten(fixed: tuple[Any, ...], leaves: Any) -> Configurable:
             self = object.__new__(cls)
-            vars(self).update(zip(static + traced, (*fixed, *leaves), strict=True))
+            vars(self).update(zip(cls._static + cls._traced, (*fixed, *leaves), strict=True))
             return self
 
         cls.__init__ = initialize  # type: ignore[method-assign]

@@ -13,7 +13,7 @@ class Episode(NamedTuple):
     """One episode of `n` steps, or a part of one.
 
     Attributes:
-        observation: A pytree of `[n + 1, ...]`, the final observation included.
+        observation: A pytree of `[n + 1, ...]` or a list of `n + 1`, the final one included.
         action: Raw samples, `[n, ...]`.
         log_prob: Of those samples under the policy that acted, `[n]`.
         reward: `[n]`.
@@ -39,7 +39,14 @@ def pack(columns: Sequence[Sequence[Episode | Mapping[str, Any]]]) -> dict[str, 
     """Lay each column's episodes end to end, and return the arrays of a `Trajectory` by name."""
     if not columns or not all(columns):
         raise ValueError("episodes must hold at least one episode for each column")
-    laid = [_lay_out([_checked(episode) for episode in column]) for column in columns]
+    checked = [[_checked(episode) for episode in column] for column in columns]
+    expected = _step_shapes(checked[0][0])
+    for shapes in (_step_shapes(episode) for column in checked for episode in column):
+        if shapes != expected:
+            raise ValueError(
+                f"all observations, and all actions, must have one shape: {shapes} and {expected}"
+            )
+    laid = [_lay_out(column) for column in checked]
     rows = padded_length(max(len(column["first"]) for column in laid) - 1) + 1
 
     def stack(name: str, fill: Any = 0) -> Any:
@@ -54,13 +61,29 @@ def pack(columns: Sequence[Sequence[Episode | Mapping[str, Any]]]) -> dict[str, 
     return {"observation": stack("observation"), "first": stack("first", True), **steps}
 
 
+def _as_arrays(tree: Any) -> Any:
+    """`tree` with each list as an array; a list of dicts or tuples as a dict or tuple of arrays."""
+
+    def is_list(x: Any) -> bool:
+        return isinstance(x, list)
+
+    def convert(x: Any) -> Any:
+        if is_list(x) and x and isinstance(x[0], dict | tuple):
+            return jax.tree.map(lambda *steps: np.stack(steps), *x, is_leaf=is_list)
+        return np.asarray(x)
+
+    return jax.tree.map(convert, tree, is_leaf=is_list)
+
+
+def _step_shapes(episode: Episode) -> Any:
+    return jax.tree.map(lambda x: list(x.shape[1:]), (episode.observation, episode.action))
+
+
 def _checked(given: Episode | Mapping[str, Any]) -> Episode:
     episode = Episode(**given) if isinstance(given, Mapping) else Episode(*given)
     ended = np.atleast_1d(np.asarray(episode.terminated, bool))
     episode = episode._replace(
-        observation=jax.tree.map(
-            np.asarray, episode.observation, is_leaf=lambda x: isinstance(x, list)
-        ),
+        observation=_as_arrays(episode.observation),
         action=np.asarray(episode.action),
         log_prob=np.asarray(episode.log_prob, np.float32),
         reward=np.asarray(episode.reward, np.float32),
@@ -74,8 +97,10 @@ def _checked(given: Episode | Mapping[str, Any]) -> Episode:
                 raise ValueError(
                     f"an episode of {steps} steps needs {rows} rows of {name}, got {leaf.shape}"
                 )
-    if ended[:-1].any():
-        raise ValueError("an episode's terminated may be true only at its last step")
+    if ended.shape not in ((1,), (steps,)) or ended[:-1].any():
+        raise ValueError(
+            "an episode's terminated must be one flag, or one a step and true only at its last step"
+        )
     return episode._replace(terminated=ended[-1])
 
 
@@ -91,6 +116,7 @@ def _lay_out(episodes: list[Episode]) -> dict[str, Any]:
         }
         part["observation"] = episode.observation
         part["first"] = (row == 0) & (episode.first or index > 0)
+        part["first"][-1] = episode.terminated
         part["terminated"] = (row == steps - 1) & episode.terminated
         if episode.terminated and index + 1 < len(episodes):
             part = jax.tree.map(lambda x: x[:-1], part)

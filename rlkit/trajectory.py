@@ -77,9 +77,10 @@ class Trajectory(struct.PyTreeNode):
         if len(first) != 2 or first[0] < 2 or first[1] < 1:
             raise ValueError(f"trajectory.first must have shape [T + 1, B], got {first}")
         steps, width = first[0] - 1, first[1]
-        shapes = {name: (steps, width) for name in ("reward", "log_prob", "terminated")}
+        shapes: dict[str, tuple[int, ...]]
+        shapes = dict.fromkeys(("reward", "log_prob", "terminated"), (steps, width))
         if self.running_return is not None:
-            shapes["running_return"] = (width,)  # type: ignore[assignment]
+            shapes["running_return"] = (width,)
         for name, shape in shapes.items():
             if np.shape(getattr(self, name)) != shape:
                 raise ValueError(
@@ -87,6 +88,7 @@ class Trajectory(struct.PyTreeNode):
                     f"[T + 1, B] = {first}, got {np.shape(getattr(self, name))}"
                 )
         for name in ("first", "terminated"):
-            if (dtype := getattr(self, name).dtype) != bool:
-                raise ValueError(f"trajectory.{name} must have dtype bool, got {dtype}")
+            flags = getattr(self, name)
+            if (dtype := getattr(flags, "dtype", type(flags))) != np.bool_:
+                raise ValueError(f"trajectory.{name} must be an array of dtype bool, got {dtype}")
         return steps, width

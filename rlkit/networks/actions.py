@@ -36,7 +36,7 @@ def to_env_action(space: Any, raw: Array, squashed: bool) -> Array:
     dtype = jax.dtypes.canonicalize_dtype(space.dtype)
     action = raw.reshape(len(raw), *space.shape)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        action += np.asarray(space.start, action.dtype)[None]
+        action = action.astype(dtype) + np.asarray(space.start, dtype)[None]
     elif isinstance(space, spaces.Box):
         low, high = (bound[None] for bound in _inner_bounds(space))
         if squashed:

@@ -1,17 +1,17 @@
 """`actor_critic`: a model from a few names."""
 
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from gymnasium import spaces
 
 from rlkit.errors import suggest
-from rlkit.hyperparameters import check_count
+from rlkit.hyperparameters import check_count, check_flag, check_number
 from rlkit.networks import actions
-from rlkit.networks.containers import Recurrent, Sequential
+from rlkit.networks.containers import Recurrent, Sequential, is_cell
 from rlkit.networks.heads import named_head
 from rlkit.networks.layers import Linear, join
 from rlkit.networks.model import ActorCritic
@@ -61,9 +61,12 @@ def actor_critic(
     """
     recipe = {name: value for name, value in locals().items() if name in MODEL_SETTINGS}
     actions.raw_shape(action_space)
-    widths = hidden if isinstance(hidden, Sequence) or hasattr(hidden, "shape") else (hidden,)
+    widths: Any = hidden if np.ndim(hidden) else [hidden]
     recipe["hidden"] = hidden = tuple(check_count("each width in hidden", n) for n in widths)
-    _check_scalars(recipe)
+    for name in ("head_scale", "initial_log_std"):
+        recipe[name] = float(check_number(name, recipe[name]))
+    for name in ("normalize_observations", "estimate_q"):
+        recipe[name] = check_flag(name, recipe[name])
     accepted = options_of(network) | options_of(value_network)
     for name in network_options.keys() - accepted if "**" not in accepted else ():
         known = [*MODEL_SETTINGS, *accepted]
@@ -73,10 +76,10 @@ def actor_critic(
         if isinstance(choice, str):
             choice = named_torso(choice, hidden, activation, network_options)
         choice = as_linen(choice)
-        return [Recurrent(choice) if hasattr(choice, "initialize_carry") else choice, _features]
+        return [Recurrent(choice) if is_cell(choice) else choice, _features]
 
     if head is None or isinstance(head, str):
-        head = named_head(head, action_space, head_scale, initial_log_std)
+        head = named_head(head, action_space, recipe["head_scale"], recipe["initial_log_std"])
     value_head = Linear((estimate_q and actions.choice_count(action_space)) or 1, 1.0)
     if value_network == "shared":
         shared, policy, value = Sequential(torso(network)), head, value_head
@@ -112,14 +115,3 @@ def _features(*outputs: Any) -> jax.Array:
         shapes = [list(leaf.shape) for leaf in jax.tree.leaves(outputs)]
         raise ValueError(f"a torso must return features of shape [T, B, n], got {shapes}")
     return join(outputs)
-
-
-def _check_scalars(recipe: dict[str, Any]) -> None:
-    for name in ("normalize_observations", "estimate_q"):
-        if recipe[name] not in (True, False):
-            raise TypeError(f"{name} must be True or False, got {recipe[name]!r}")
-    for name in ("head_scale", "initial_log_std"):
-        if isinstance(recipe[name], str | None) or not math.isfinite(recipe[name]):
-            raise ValueError(f"{name} must be a finite number, got {recipe[name]!r}")
-    if recipe["features"] is not None and not callable(recipe["features"]):
-        raise TypeError(f"features must be a function, got {recipe['features']!r}")

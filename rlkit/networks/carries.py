@@ -6,25 +6,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from rlkit.masking import select
 
 
-def reset_carry(carry: Any, where: ArrayLike, initial: Any = None) -> Any:
+def reset_carry(carry: Any, where: Any, initial: Any = None) -> Any:
     """Reset the carry of some environments. It selects, so NaN in a reset row goes too.
 
     Args:
         carry: Leaves `[B, ...]`.
-        where: Booleans `[B]`, or the indices of the environments to reset.
+        where: Booleans `[B]`, or the indices or slice of the environments to reset.
         initial: What to reset to, such as `network.initial_carry(B)`; zeros by default.
     """
     if not (leaves := jax.tree.leaves(carry)):
         return carry
-    chosen = jnp.asarray(where)
-    if chosen.dtype != bool:
-        chosen = jnp.zeros(len(leaves[0]), bool).at[_indices(where, len(leaves[0]))].set(True)
-    return select(~chosen, carry, 0 if initial is None else initial)
+    if getattr(where, "dtype", None) != np.bool_:
+        where = jnp.zeros(len(leaves[0]), bool).at[_indices(where, len(leaves[0]))].set(True)
+    return select(~where, carry, 0 if initial is None else initial)
 
 
 def take_carry(carry: Any, indices: Any) -> Any:
@@ -34,14 +32,16 @@ def take_carry(carry: Any, indices: Any) -> Any:
 
 def concatenate_carries(carries: Sequence[Any]) -> Any:
     """Join carries of one network along the batch axis."""
+    if len(structures := set(map(jax.tree.structure, carries))) != 1:
+        raise ValueError(f"carries must be one or more of one structure, got {list(structures)}")
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *carries)
 
 
 def _indices(indices: Any, size: int) -> Any:
     """Concrete indices go through NumPy, which raises where JAX would clamp."""
-    if isinstance(indices, jax.core.Tracer):
-        return jnp.atleast_1d(indices)
-    return np.atleast_1d(np.arange(size)[indices])
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(indices)):
+        return jnp.atleast_1d(jnp.asarray(indices))
+    return np.atleast_1d(np.arange(size)[indices, ...])
 
 
 def check_carry(carry: Any, expected: Any, owner: str) -> None:
@@ -72,15 +72,20 @@ def run_sequences(
     Returns:
         The carry after each sequence's own last step, and the outputs.
     """
-    if not sequences:
+    if len(sequences) == 0:
         raise ValueError("sequences must hold at least one sequence")
+    sequences = [
+        jax.tree.map(jnp.asarray, sequence, is_leaf=lambda x: isinstance(x, list))
+        for sequence in sequences
+    ]
     lengths = np.array([len(jax.tree.leaves(sequence)[0]) for sequence in sequences])
 
     def stack(*leaves: jax.Array) -> jax.Array:
-        padded = jnp.zeros((lengths.max(), len(leaves), *leaves[0].shape[1:]), leaves[0].dtype)
+        rows = jnp.concatenate(leaves)
+        padded = jnp.zeros((lengths.max(), len(leaves), *rows.shape[1:]), rows.dtype)
         step = np.concatenate([np.arange(length) for length in lengths])
         column = np.repeat(np.arange(len(leaves)), lengths)
-        return padded.at[step, column].set(jnp.concatenate(leaves))
+        return padded.at[step, column].set(rows)
 
     def advance(carry: Any, row: tuple[Any, jax.Array]) -> tuple[Any, Any]:
         x, running = jax.tree.map(lambda leaf: leaf[None], row)
@@ -89,7 +94,7 @@ def run_sequences(
 
     carry = network.initial_carry(len(sequences)) if carry is None else carry
     running = np.arange(lengths.max())[:, None] < lengths
-    inputs = jax.tree.map(stack, *jax.tree.map(jnp.asarray, list(sequences)))
+    inputs = jax.tree.map(stack, *sequences)
     carry, y = jax.lax.scan(advance, carry, (inputs, jnp.asarray(running)))
     parts = [jax.tree.map(lambda x, i=i, n=n: x[:n, i], y) for i, n in enumerate(lengths)]
     return carry, parts if split else concatenate_carries(parts)

@@ -23,6 +23,11 @@ def is_sequence_module(layer: Any) -> bool:
     return hasattr(layer, "initial_carry")
 
 
+def is_cell(layer: Any) -> bool:
+    """Whether `layer` is a recurrent cell, which `Recurrent` must wrap."""
+    return isinstance(layer, nn.Module) and hasattr(layer, "initialize_carry")
+
+
 def initial_carry_of(layer: Any, batch_size: int) -> Any:
     """The initial carry of any layer."""
     return layer.initial_carry(batch_size) if is_sequence_module(layer) else ()
@@ -39,13 +44,19 @@ def _arguments(x: Any) -> tuple[Any, ...]:
     return x if type(x) is tuple else (x,)
 
 
+def _adapted(layers: Sequence[Any]) -> tuple[Any, ...]:
+    """Linen modules in a tuple, which can be hashed. A layer given twice stays one layer."""
+    adapted = {id(layer): as_linen(layer) for layer in layers}
+    return tuple(adapted[id(layer)] for layer in layers)
+
+
 class Recurrent(nn.Module):
     """Scan a Flax cell over time, resetting its carry wherever `first` is true.
 
     Attributes:
         cell: Any cell with `initialize_carry(key, input_shape)`, called as
             `carry, y = cell(carry, x)`; or a list of cells, to stack.
-        depth: Stack this many copies of one cell, each with its own weights. A stack's carry
+        depth: Stack this many copies of the cell, each with its own weights. A stack's carry
             has one entry per layer.
         input_shape: Of one input. Only cells whose carry depends on it, such as
             `nn.ConvLSTMCell`, need it.
@@ -56,21 +67,19 @@ class Recurrent(nn.Module):
     input_shape: tuple[int, ...] = (1,)
 
     def __post_init__(self) -> None:
-        cell = self.cell
-        if isinstance(cell, Sequence):
-            cell = tuple(map(as_linen, cell))
-        elif check_count("depth", self.depth) > 1:
-            cell = tuple(as_linen(cell).clone() for _ in range(self.depth))
-        object.__setattr__(self, "cell", as_linen(cell))
-        if not self._cells() or not all(hasattr(c, "initialize_carry") for c in self._cells()):
+        is_stack = isinstance(self.cell, Sequence)
+        cells = _adapted(self.cell if is_stack else [self.cell])
+        if not cells or not all(map(is_cell, cells)):
             raise TypeError(
-                f"Recurrent needs a cell with initialize_carry, such as nn.GRUCell(64), got {cell}"
+                "Recurrent needs a cell with initialize_carry, such as nn.GRUCell(64), "
+                f"got {self.cell}"
             )
+        if (depth := check_count("depth", self.depth)) > 1:
+            # A shallow clone would share the weights of the modules that a cell holds.
+            cells = tuple(cell.clone(_deep_clone=True) for cell in cells * depth)
+        object.__setattr__(self, "cell", cells if is_stack or depth > 1 else cells[0])
+        object.__setattr__(self, "depth", 1)  # Flax copies a module by calling its constructor
         super().__post_init__()
-
-    @nn.nowrap
-    def _cells(self) -> tuple[Any, ...]:
-        return self.cell if isinstance(self.cell, tuple) else (self.cell,)
 
     @nn.nowrap
     def initial_carry(self, batch_size: int) -> Any:
@@ -80,13 +89,13 @@ class Recurrent(nn.Module):
                 lambda row: jnp.broadcast_to(row, (batch_size, *row.shape[1:])),
                 cell.initialize_carry(jax.random.key(0), (1, *self.input_shape)),
             )
-            for cell in self._cells()
+            for cell in (self.cell if isinstance(self.cell, tuple) else [self.cell])
         )
         return carries if isinstance(self.cell, tuple) else carries[0]
 
     def __call__(self, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
         leading = {leaf.shape[:2] for leaf in jax.tree.leaves(x)}
-        if leading != {first.shape} or first.dtype != bool:
+        if leading != {first.shape} or first.ndim != 2 or first.dtype != bool:
             raise ValueError(
                 f"first must be booleans [T, B] and x [T, B, ...], got first of "
                 f"{first.dtype}{list(first.shape)} and x that starts with {sorted(leading)}"
@@ -117,11 +126,14 @@ class _Container(nn.Module):
     layers: Sequence[Any]
 
     def __post_init__(self) -> None:
-        # A tuple, since a module that holds a list cannot be hashed.
-        object.__setattr__(self, "layers", tuple(map(as_linen, self.layers)))
+        object.__setattr__(self, "layers", _adapted(list(self.layers)))
         for layer in self.layers:
-            if isinstance(layer, nn.RNNCellBase):
-                raise TypeError(f"wrap the cell in Recurrent: Recurrent({type(layer).__name__})")
+            if is_cell(layer) or isinstance(layer, nn.RNN | nn.Bidirectional):
+                raise TypeError(
+                    f"{type(layer).__name__} cannot reset with episodes: use Recurrent(cell)"
+                )
+            if isinstance(layer, type) and issubclass(layer, nn.Module):
+                raise TypeError(f"a layer must be an instance, such as {layer.__name__}(...)")
             if not callable(layer):
                 raise TypeError(f"a layer must be a module or a function, got {layer!r}")
         super().__post_init__()
@@ -133,6 +145,8 @@ class _Container(nn.Module):
 
     @nn.nowrap
     def _with_carries(self, carry: Any, first: Array) -> list[tuple[Any, Any]]:
+        if jnp.ndim(first) != 2:
+            raise ValueError(f"first must be booleans [T, B], got shape {jnp.shape(first)}")
         expected = jax.eval_shape(lambda: self.initial_carry(first.shape[1]))
         check_carry(carry, expected, type(self).__name__)
         return list(zip(self.layers, carry or [()] * len(self.layers), strict=True))
@@ -156,6 +170,7 @@ class Sequential(_Container):
         (5, 2, 4)
     """
 
+    @nn.compact
     def __call__(self, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
         carries = []
         for layer, layer_carry in self._with_carries(carry, first):
@@ -167,6 +182,7 @@ class Sequential(_Container):
 class Branched(_Container):
     """Layers side by side: each gets the same input, and the output is a tuple."""
 
+    @nn.compact
     def __call__(self, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
         results = [call_layer(*child, x, first) for child in self._with_carries(carry, first)]
         return _joined([carry for carry, _ in results]), tuple(y for _, y in results)

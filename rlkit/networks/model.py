@@ -1,26 +1,24 @@
 """A policy and a critic, together with the two spaces that they serve."""
 
-import dataclasses
-import functools
 import json
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from rlkit.distributions import Distribution, SquashedGaussian
+from rlkit.distributions import Distribution, MultiCategorical, SquashedGaussian
 from rlkit.networks import actions
 from rlkit.networks.carries import check_carry
 from rlkit.networks.containers import initial_carry_of
+from rlkit.networks.fingerprint import fingerprint
 from rlkit.networks.observations import MASK, Encoded, Encoder
 from rlkit.networks.part import Part
-from rlkit.spaces import describe_space
+from rlkit.spaces import describe_space, map_space
 
 
 class Prediction(NamedTuple):
@@ -46,7 +44,7 @@ class ActorCritic:
         observation_space: Of one environment.
         action_space: Of one environment.
         policy: Encoded observations -> a distribution over raw actions.
-        value: Encoded observations -> `[T, B]` or `[T, B, 1]`; with `estimate_q`, `[T, B, actions]`.
+        value: Encoded observations -> `[T, B]` or `[T, B, 1]`, or `[T, B, actions]` for Q.
         shared: A torso whose output both networks read in place of the observations.
         features: A pure function of one observation, applied first.
         normalize_observations: Whether numbers are standardised by running statistics.
@@ -70,9 +68,7 @@ class ActorCritic:
         self.is_continuous = isinstance(action_space, spaces.Box)
         self.encoder = Encoder(observation_space, features, normalize_observations)
         self.estimate_q = estimate_q
-        self.recipe: dict[str, Any] | None = (
-            None  # the arguments of `actor_critic`, if it built this
-        )
+        self.recipe: dict[str, Any] | None = None  # `actor_critic`'s arguments, if it built this
         self._check_spaces()
 
         example = jax.eval_shape(
@@ -91,7 +87,7 @@ class ActorCritic:
         self.is_recurrent = bool(jax.tree.leaves(jax.eval_shape(lambda: self.initial_carry(1))))
         self._identity = (
             json.dumps([describe_space(observation_space), describe_space(action_space)]),
-            _fingerprint([policy, value, shared, features, normalize_observations, estimate_q]),
+            fingerprint([policy, value, shared, features, normalize_observations, estimate_q]),
         )
 
     def __eq__(self, other: object) -> bool:
@@ -156,6 +152,7 @@ class ActorCritic:
         return _joined(carries), outputs
 
     def _check_spaces(self) -> None:
+        map_space(_check_range, spaces.Tuple([self.observation_space, self.action_space]))
         if self.estimate_q and not isinstance(self.action_space, spaces.Discrete):
             raise ValueError(f"estimate_q needs Discrete actions, got {self.action_space}")
         if self.encoder.has_mask:
@@ -173,10 +170,11 @@ class ActorCritic:
                 f"got {output}"
             )
         mode = jax.eval_shape(lambda distribution: distribution.mode(), output)
-        if mode.shape != Part.EXAMPLE + self.action_shape:
+        if mode.shape != Part.EXAMPLE + self.action_shape or output.batch_shape != Part.EXAMPLE:
             raise ValueError(
                 f"for {self.action_space} its samples must have shape "
-                f"{Part.EXAMPLE + self.action_shape}, got {mode.shape}"
+                f"{Part.EXAMPLE + self.action_shape} and its batch shape must be {Part.EXAMPLE}, "
+                f"got {mode.shape} and {output.batch_shape}"
             )
         if self.is_continuous != jnp.issubdtype(mode.dtype, jnp.floating):
             raise ValueError(f"{type(output).__name__} does not fit {self.action_space}")
@@ -184,8 +182,13 @@ class ActorCritic:
             probs = jax.eval_shape(lambda distribution: distribution.probs, output)
             if (given := sum(x.shape[-1] for x in jax.tree.leaves(probs))) != count:
                 raise ValueError(f"{self.action_space} needs {count} logits, got {given}")
-        if isinstance(output, SquashedGaussian) and not self.action_space.is_bounded():  # type: ignore[attr-defined]
-            raise ValueError(f"a squashed policy needs finite bounds, got {self.action_space}")
+        space: Any = self.action_space
+        if isinstance(output, MultiCategorical):
+            sizes = tuple(np.ravel(getattr(space, "nvec", np.full(space.shape, 2))).tolist())
+            if output.sizes != sizes:
+                raise ValueError(f"{space} needs the sizes {sizes}, got {output.sizes}")
+        if isinstance(output, SquashedGaussian) and not space.is_bounded():
+            raise ValueError(f"a squashed policy needs finite bounds, got {space}")
 
     def _check_value(self, output: Any) -> None:
         count = actions.choice_count(self.action_space)
@@ -193,6 +196,14 @@ class ActorCritic:
         if getattr(output, "shape", None) not in shapes:
             wanted = " or ".join(map(str, shapes))
             raise ValueError(f"it must return an array of shape {wanted}, got {output}")
+
+
+def _check_range(space: Any) -> None:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        limits = np.iinfo(jax.dtypes.canonicalize_dtype(np.int64))
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        if np.any(space.start < limits.min) or np.any(space.start + (sizes - 1.0) > limits.max):
+            raise ValueError(f"{space} does not fit in {limits.dtype}; shift it with a wrapper")
 
 
 def _at(q: Array, action: Array) -> Array:
@@ -205,19 +216,3 @@ def _masked(distribution: Any, mask: Array | None) -> Any:
 
 def _joined(carries: dict[str, Any]) -> Any:
     return () if all(isinstance(c, tuple) and not c for c in carries.values()) else carries
-
-
-def _fingerprint(x: Any) -> Hashable:
-    """A hashable value that is equal for modules that were built alike, lists and all."""
-    if isinstance(x, nn.Module):
-        names = [field.name for field in dataclasses.fields(x) if field.name != "parent"]
-        return type(x), _fingerprint([getattr(x, name) for name in names])
-    if isinstance(x, functools.partial):
-        return _fingerprint([x.func, x.args, x.keywords])
-    if isinstance(x, list | tuple):
-        return tuple(map(_fingerprint, x))
-    if isinstance(x, Mapping):
-        return tuple((name, _fingerprint(value)) for name, value in x.items())
-    if isinstance(x, np.ndarray | jax.Array):
-        return x.shape, str(x.dtype), x.tobytes()
-    return x if isinstance(x, Hashable) else id(x)  # the model keeps x alive

@@ -37,9 +37,11 @@ class _Graph:
         from flax import nnx
 
         self.build = None if isinstance(source, nnx.Module) else source
-        self.template = nnx.clone(source if self.build is None else source(nnx.Rngs(0)))
-        if not isinstance(self.template, nnx.Module):
-            raise TypeError(f"from_nnx needs an nnx.Module, got {type(self.template).__name__}")
+        if self.build is not None and callable(source) and not isinstance(source, nn.Module):
+            source = source(nnx.Rngs(0))
+        if not isinstance(source, nnx.Module):
+            raise TypeError(f"from_nnx needs an nnx.Module, got {type(source).__name__}")
+        self.template: Any = nnx.clone(source)
         self.definition, params, self.constants = nnx.split(self.template, nnx.Param, ...)
         self.structure = jax.tree.structure(params)
         self.names = ["/".join(map(str, path)) for path, _ in nnx.to_flat_state(params)]

@@ -30,6 +30,8 @@ class Encoder:
         self, space: spaces.Space, features: Callable[[Any], Any] | None, normalize: bool
     ) -> None:
         describe_space(space)  # refuses the kinds that have no encoding
+        if features is not None and not callable(features):
+            raise TypeError(f"features must be a function, got {features!r}")
         self.space, self.features, self.normalize = space, features, normalize
         self.has_mask = isinstance(space, spaces.Dict) and MASK in space.spaces
         encoded = _space_of(jax.eval_shape(features, self.example())) if features else space
@@ -99,6 +101,8 @@ def _space_of(features: Any) -> spaces.Space:
         return spaces.Dict({name: _space_of(part) for name, part in features.items()})
     if isinstance(features, tuple | list):
         return spaces.Tuple(map(_space_of, features))
+    if features is None:
+        raise TypeError("features must return an array, or a dict or tuple of arrays, got None")
     if features.dtype == np.uint8:
         return spaces.Box(0, 255, features.shape, np.uint8)
     return spaces.Box(-np.inf, np.inf, features.shape)
@@ -125,9 +129,9 @@ def _encoded_size(space: Any) -> int:
 def _encode(space: Any, statistics: Normalizer | None, x: Array) -> Array:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        x = jnp.asarray(x).reshape(*x.shape[:2], -1)
+        x = jnp.asarray(x).astype(int).reshape(*x.shape[:2], -1)
         codes = [
-            jax.nn.one_hot(x[..., i].astype(jnp.int32) - int(start), int(size), dtype=jnp.float32)
+            jax.nn.one_hot(x[..., i] - int(start), int(size), dtype=jnp.float32)
             for i, (start, size) in enumerate(zip(np.ravel(space.start), sizes, strict=True))
         ]
         return jnp.concatenate(codes, axis=-1)

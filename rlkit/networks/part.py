@@ -1,5 +1,6 @@
 """One network of a model, checked against its input and given one calling convention."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +10,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.networks.containers import Sequential, call_layer, initial_carry_of
+from rlkit.networks.containers import (
+    Branched,
+    Sequential,
+    call_layer,
+    initial_carry_of,
+    is_sequence_module,
+)
 from rlkit.networks.layers import join
 from rlkit.networks.nnx_adapter import as_linen
+from rlkit.networks.torsos import CNN, MLP
 
 _NO_STATE = (
     "A policy must give the same output for the same input: remove dropout and batch "
@@ -23,7 +31,8 @@ class Part:
     """A module as two pure functions, `init` and `apply`.
 
     The module gets its input with the structure and shape that it has. One that cannot take
-    that, such as `nn.Dense` on a `Dict`, gets the parts flattened and joined.
+    that, such as `nn.Dense` on a `Dict`, gets the parts flattened and joined. If it still fails,
+    the user's feed-forward modules in it get time and batch as one axis.
 
     Args:
         name: What errors call it.
@@ -36,10 +45,12 @@ class Part:
 
     def __init__(self, name: str, module: Any, inputs: Any, check: Callable[[Any], None]) -> None:
         module = as_linen(module)
-        self.module = module if isinstance(module, nn.Module) else Sequential([module])
+        given = module if isinstance(module, nn.Module) else Sequential([module])
+        layouts: list[Callable[[Any], Any]] = [_unchanged, *[list] * (type(inputs) is tuple), join]
         self._inputs = inputs
         errors = []
-        for self._layout in (_unchanged, *[list] * (type(inputs) is tuple), join):
+        for adapt, self._layout in itertools.product((_unchanged, _by_rows), layouts):
+            self.module = adapt(given)
             try:
                 self.output = jax.eval_shape(self._try)
                 check(self.output)
@@ -47,7 +58,9 @@ class Part:
             except Exception as error:  # a user's module can fail in any way
                 errors.append(error)
         shapes = jax.tree.map(lambda x: list(x.shape), inputs)
-        reasons = "; with that input flattened: ".join(dict.fromkeys(map(str, errors)))
+        reasons = "; with that input flattened: ".join(
+            dict.fromkeys(map(str, errors[: len(layouts)]))
+        )
         kind = TypeError if isinstance(errors[0], TypeError) else ValueError
         raise kind(
             f"the {name} network ({type(module).__name__}) does not work on an input of shape "
@@ -82,6 +95,24 @@ class Part:
 
 
 _TRAINING_FLAGS = ("deterministic", "use_running_average")  # of nn.Dropout and nn.BatchNorm
+
+
+class _Rows(nn.Module):
+    """Runs a module that was written for one batch axis, as `x.reshape(len(x), -1)` is."""
+
+    module: nn.Module
+
+    def __call__(self, *inputs: Any) -> Any:
+        leading = jax.tree.leaves(inputs)[0].shape[:2]
+        outputs = self.module(*jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), inputs))
+        return jax.tree.map(lambda y: y.reshape(*leading, *y.shape[1:]), outputs)
+
+
+def _by_rows(layer: Any) -> Any:
+    if isinstance(layer, Sequential | Branched):
+        return layer.clone(layers=tuple(map(_by_rows, layer.layers)))
+    is_users = isinstance(layer, nn.Module) and not isinstance(layer, MLP | CNN)
+    return _Rows(layer) if is_users and not is_sequence_module(layer) else layer
 
 
 def _unchanged(x: Any) -> Any:

@@ -18,7 +18,18 @@ from rlkit.networks.layers import GRUCore, Linear, LSTMCore, join
 Activation = Callable[[Array], Array]
 
 ACTIVATIONS: dict[str, Activation] = {
-    name: getattr(nn, name) for name in ("tanh", "relu", "elu", "gelu", "silu", "leaky_relu")
+    name: getattr(nn, name)
+    for name in (
+        "tanh",
+        "relu",
+        "elu",
+        "gelu",
+        "silu",
+        "swish",
+        "leaky_relu",
+        "sigmoid",
+        "softplus",
+    )
 }
 
 
@@ -42,7 +53,8 @@ class CNN(nn.Module):
 
     Images of at least 36 x 36 get the three layers of Mnih et al. (2015), and smaller ones a
     single 3 x 3 layer of 16 channels. `channels`, `kernels` and `strides`, with an entry per
-    layer, override that.
+    layer, override that. Stacked frames count as channels: the first of an image's four axes, or
+    of three if it is the shortest.
     """
 
     hidden: Sequence[int] = (64, 64)
@@ -54,13 +66,15 @@ class CNN(nn.Module):
     @nn.compact
     def __call__(self, *inputs: Any) -> Array:
         leaves = jax.tree.leaves(inputs)
-        if not any(x.ndim in (4, 5) for x in leaves):
+        if not any(x.ndim >= 4 for x in leaves):
             raise ValueError('the observation holds no image for the CNN; use network="mlp"')
-        features = [self._convolve(x) if x.ndim in (4, 5) else x for x in leaves]
+        features = [self._convolve(x) if x.ndim >= 4 else x for x in leaves]
         return MLP(self.hidden, self.activation)(features)
 
     @nn.nowrap
     def _convolve(self, image: Array) -> Array:
+        if image.ndim > 5 or (image.ndim == 5 and image.shape[2] < min(image.shape[3:])):
+            image = jax.numpy.moveaxis(image, 2, -1)
         x = image.reshape(-1, *image.shape[2:4], math.prod(image.shape[4:]))
         if self.channels is None and min(x.shape[1:3]) >= 36:
             default: tuple[Sequence[int], ...] = ((32, 64, 64), (8, 4, 3), (4, 2, 1))
@@ -117,6 +131,8 @@ def register_network(name: str, factory: Callable[..., Any] | None = None) -> An
         return functools.partial(register_network, name)
     if name in _BUILT_IN:
         raise ValueError(f"{name!r} is a built-in network; choose another name")
+    if isinstance(factory, nn.Module) or not callable(factory):
+        raise TypeError(f"factory must be a function or class that builds a module, got {factory}")
     _NETWORKS[name] = factory
     return factory
 

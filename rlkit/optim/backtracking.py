@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rlkit.hyperparameters import check_count, check_number
 from rlkit.masking import select
 
 
@@ -62,6 +63,10 @@ def line_search(
         max_backtracks: The most halvings.
         gain: The gain at `params`, if it is known; this saves one evaluation.
     """
+    check_number("max_kl", max_kl, at_least=0)
+    if not isinstance(max_backtracks, jax.core.Tracer):
+        check_count("max_backtracks", max_backtracks, at_least=0)
+    params, full_step = jax.tree.map(jnp.asarray, (params, full_step))
     old_gain = evaluate(params)[0] if gain is None else gain
     is_zero = jnp.array([jnp.all(leaf == 0) for leaf in jax.tree.leaves(full_step)]).all()
 
@@ -75,7 +80,7 @@ def line_search(
         faults = {
             Refusal.NO_DIRECTION: is_zero,
             Refusal.NOT_FINITE: ~(jnp.isfinite(improvement) & jnp.isfinite(kl)),
-            Refusal.KL_TOO_LARGE: kl > max_kl,
+            Refusal.KL_TOO_LARGE: ~jnp.less_equal(kl, max_kl),  # a NaN bound passes nothing
             Refusal.GAIN_FELL: improvement < 0,
         }
         refusal = jnp.int32(Refusal.ACCEPTED)

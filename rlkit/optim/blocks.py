@@ -1,44 +1,35 @@
 """Means over a batch that is read one block at a time."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rlkit.hyperparameters import check_count
 
 
-@dataclasses.dataclass(frozen=True)
 class Blocks:
     """A `batch` and its `mask`, cut along `axis` into blocks of `block_size`, or left whole."""
 
-    batch: Any
-    mask: Array | None
-    block_size: int | None
-    axis: int
-
-    def __post_init__(self) -> None:
-        if self.block_size is None:
+    def __init__(self, batch: Any, mask: Any, block_size: int | None, axis: int) -> None:
+        self.batch, self.axis, self.whole = batch, axis, True
+        self.mask = None if mask is None else jnp.asarray(mask).astype(bool)
+        if block_size is None:
             return
-        check_count("block_size", self.block_size)
-        if self.batch is None:
+        self.block_size = check_count("block_size", block_size)
+        if batch is None:
             raise ValueError("block_size needs the data as batch=")
-        lengths = {x.shape[self.axis] for x in jax.tree.leaves((self.batch, self.mask))}
-        if len(lengths) != 1:
+        shapes = [np.shape(x) for x in jax.tree.leaves((batch, self.mask))]
+        lengths = {shape[axis:][:1] for shape in shapes}
+        if len(lengths) != 1 or () in lengths:
             raise ValueError(
-                f"batch and mask must have one length along axis {self.axis}, got {sorted(lengths)}"
+                f"batch and mask must have one length along axis {axis}, got shapes {shapes}"
             )
-
-    @property
-    def length(self) -> int:
-        return jax.tree.leaves(self.batch)[0].shape[self.axis]
-
-    @property
-    def whole(self) -> bool:
-        return self.block_size is None or self.block_size >= self.length
+        self.length = shapes[0][axis]
+        self.whole = self.block_size >= self.length
 
     def bind(self, f: Callable[..., Any], block: Any) -> Callable[[Any], Any]:
         """`f` of one argument: it takes the block as its second only if there is a batch."""
@@ -48,7 +39,6 @@ class Blocks:
         """The mean over all rows of `f(block, mask)`, a pytree of means over a block's rows."""
         if self.whole:
             return f(self.batch, self.mask)
-        assert self.block_size is not None
         size, (count, rest) = self.block_size, divmod(self.length, self.block_size)
         rows = self.length if self.mask is None else jnp.maximum(self.mask.sum(), 1)
 

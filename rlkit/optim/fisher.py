@@ -44,9 +44,8 @@ class Linearization:
             floats = [x if _is_float(x) else None for x in jax.tree.leaves(distribution)]
             return floats, distribution
 
-        self._floats, self._pull, distribution = jax.vjp(floats_of, params, has_aux=True)
+        self._floats, self._pull, self.distribution = jax.vjp(floats_of, params, has_aux=True)
         self._mask = mask
-        self.distribution = jax.lax.stop_gradient(distribution)
 
     def value_and_grad(self, objective: Callable[[Any], Array]) -> tuple[Array, Any]:
         """`objective(distribution)` and its gradient in the weights."""
@@ -55,12 +54,15 @@ class Linearization:
 
     def fisher_product(self) -> Callable[[Any], Any]:
         """v -> J'(H(J v)), with H the Hessian of the mean KL in the distribution's arrays."""
-        # The pullback is linear, so pulling back through it gives J. Unlike forward mode, that
-        # can enter a `jax.custom_vjp` layer.
-        _, push = jax.vjp(lambda u: self._pull(u)[0], jax.tree.map(jnp.zeros_like, self._floats))
+        # J is the pullback's transpose, since forward mode cannot enter a `jax.custom_vjp` layer.
+        # Such a layer may clip what it passes back, so J' is the pullback's slope near zero: not
+        # at zero, where a norm has none. For other layers the slope is the pullback itself.
+        near_zero = jax.tree.map(lambda x: jnp.full_like(x, 1e-9), self._floats)
+        _, pull = jax.linearize(lambda u: self._pull(u)[0], near_zero)
+        push = jax.linear_transpose(pull, near_zero)
         kl_gradient = jax.grad(lambda x: mean_kl(self.distribution, self._with(x), self._mask))
         _, curvature = jax.linearize(kl_gradient, self._floats)  # jvp of grad, its primal kept
-        return lambda vector: self._pull(curvature(push(vector)[0]))[0]
+        return lambda vector: pull(curvature(push(vector)[0]))
 
     def _with(self, floats: list[Any]) -> Any:
         leaves, structure = jax.tree.flatten(self.distribution)

@@ -9,7 +9,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from rlkit.hyperparameters import check_count
+from rlkit.hyperparameters import check_count, check_number
 
 
 class SolverInfo(NamedTuple):
@@ -59,6 +59,7 @@ def conjugate_gradient(
         ([0.5, 0.25], 2)
     """
     max_iterations = check_count("max_iterations", max_iterations, at_least=0)
+    check_number("tolerance", tolerance, at_least=0)
     flat, unravel = ravel_pytree(b)
     # Solving for b / max|b| keeps the squares of a tiny or a huge b within float32.
     scale = jax.lax.stop_gradient(jnp.max(jnp.abs(flat), initial=0))

@@ -10,6 +10,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from rlkit.hyperparameters import check_count, check_number
 from rlkit.optim.backtracking import line_search
 from rlkit.optim.blocks import Blocks
 from rlkit.optim.fisher import Linearization, mean_kl
@@ -72,6 +73,8 @@ def trust_region_step(
     Returns:
         The new parameters (the old ones, bit for bit, if the step was refused) and the info.
     """
+    check_number("damping", damping, at_least=0)
+    check_count("cg_iterations", cg_iterations, at_least=0)
     blocks = Blocks(batch, mask, block_size, axis)
 
     def around(block: Any, mask: Array | None) -> Linearization:
@@ -89,7 +92,7 @@ def trust_region_step(
             product = blocks.mean(
                 lambda *block: (product_on_whole or around(*block).fisher_product())(vector)
             )
-            return optax.tree.add_scale(product, damping, vector)  # type: ignore[arg-type]
+            return jax.tree.map(lambda p, v: p + damping * v, product, vector)
 
         def gain_and_kl(candidate: Any, block: Any, mask: Array | None) -> tuple[Array, Array]:
             old = whole.distribution if whole else policy(params, block)
