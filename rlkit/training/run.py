@@ -1,5 +1,6 @@
 """The result of training, and its way to and from a folder."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from rlkit.training import records
 from rlkit.training.compiled import for_acting
 from rlkit.training.evaluation import evaluate
 from rlkit.training.memory import state_shapes
-from rlkit.training.plan import check_fit
+from rlkit.training.plan import check_algorithm, check_fit
 
 PathLike = str | os.PathLike[str]
 
@@ -111,7 +112,7 @@ class Run:
 
     def _env(self, env: Any) -> Any:
         if env is None and self.env is None:
-            return envs.from_description(self.record["env"])  # raises, and says why
+            return _saved_env(self.record)  # raises, and says why
         return self.env if env is None else env
 
     def _state(self, best: bool) -> LearnerState:
@@ -120,6 +121,17 @@ class Run:
         if self.best_state is None:
             raise ValueError("this run has no best policy: train it with evaluate_every")
         return self.best_state
+
+
+def _saved_env(record: Mapping[str, Any]) -> Any:
+    try:
+        return envs.from_description(record["env"])
+    except (ImportError, ValueError):
+        raise
+    except Exception as error:  # a suite's constructor, given whatever options the file holds
+        raise CheckpointError(
+            f"cannot build the saved environment {record['env']} ({error!r}); pass env="
+        ) from error
 
 
 def write_settings(folder: storage.RunFolder, record: Mapping[str, Any]) -> None:
@@ -136,10 +148,26 @@ def write_checkpoint(folder: storage.RunFolder, run: Run, driver: Mapping[str, n
     folder.save(len(run.history["step"]), {**arrays, **driver}, header)
 
 
+def read_history(
+    folder: storage.RunFolder, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]
+) -> dict[str, np.ndarray]:
+    """The history in a checkpoint's content."""
+    try:
+        history = {name: arrays[f"history/{i}"] for i, name in enumerate(header["history"])}
+        rows = (len(history["step"]),)
+        if any(x.shape != rows for x in (*history.values(), history["episode_return"])):
+            raise TypeError("its columns differ in length")
+        if history["step"].dtype != np.int64 or not all(isinstance(n, str) for n in history):
+            raise TypeError("it needs text for names and int64 for steps")
+    except (KeyError, TypeError) as error:
+        raise CheckpointError(f"the history in {folder.path} is damaged: {error!r}") from error
+    return history
+
+
 def read_checkpoint(
     folder: storage.RunFolder, algo: Algorithm, env: Any, record: dict[str, Any]
 ) -> tuple[Run, dict[str, np.ndarray]] | None:
-    """The run in the newest whole checkpoint, and all of that file's arrays; None if none exists."""
+    """The run in the newest whole checkpoint with all that file's arrays, or None without one."""
     if (content := folder.load()) is None:
         return None
     arrays, header = content
@@ -148,13 +176,7 @@ def read_checkpoint(
     best = None
     if storage.subtree(arrays, "best"):
         best = jax.device_put(storage.restore(for_acting(shapes), arrays, "best"))
-    try:
-        history = {name: arrays[f"history/{i}"] for i, name in enumerate(header["history"])}
-        rows = (len(history["step"]),)
-        if any(x.shape != rows for x in (*history.values(), history["episode_return"])):
-            raise TypeError("its columns differ in length")
-    except (KeyError, TypeError) as error:
-        raise CheckpointError(f"the history in {folder.path} is damaged: {error!r}") from error
+    history = read_history(folder, arrays, header)
     outcome = header.get("stopped"), header.get("failure")
     return Run(algo, env, state, history, record, folder.path, best, *outcome), arrays
 
@@ -174,14 +196,13 @@ def load(directory: PathLike, algo: Algorithm | None = None, env: Any = None) ->
     record = records.read_record(folder)
     if algo is None:
         algo = records.build_algorithm(record, folder.record_path)
+    check_algorithm(algo)
     if env is not None:
         env = envs.make(env)
         check_fit(algo, env)
     else:
-        try:
-            env = envs.from_description(record["env"])
-        except (ValueError, TypeError, ImportError):
-            env = None  # `Run` gives the reason if the environment is ever needed
+        with contextlib.suppress(ImportError, ValueError):  # `Run` gives the reason when needed
+            env = _saved_env(record)
     if (found := read_checkpoint(folder, algo, env, record)) is None:
         raise CheckpointError(f"{folder.path} has no checkpoint yet")
     return found[0]

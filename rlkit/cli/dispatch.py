@@ -1,0 +1,128 @@
+"""Choose a command, print its results, and turn its errors into messages and exit statuses."""
+
+import argparse
+import contextlib
+import errno
+import importlib
+import io
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rlkit import __version__
+from rlkit.cli.process import prepare_process
+from rlkit.errors import ResumeWarning, TrainingError, suggest
+
+# A command is a function of its arguments that yields the lines of its result.
+_COMMANDS = {
+    "train": ("training", "train an algorithm on an environment"),
+    "evaluate": ("inspection", "play episodes with a saved policy"),
+    "resume": ("training", "go on with a saved run or sweep"),
+    "sweep": ("training", "train every combination of some settings with several seeds"),
+    "plot": ("inspection", "draw the learning curves of saved runs, or of a sweep"),
+    "record": ("inspection", "film a saved policy"),
+    "envs": ("inspection", "list the environments"),
+}
+_BAD_PATH = (
+    *(errno.ENOENT, errno.EACCES, errno.EPERM, errno.EEXIST, errno.EISDIR, errno.ENOTDIR),
+    *(errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP),
+)
+# The library's advice names its own arguments.
+_ADVICE = {
+    r"pass env=rlkit\.envs\.make\(\.\.\.\)": "pass --env and --env-option",
+    r"pass env=(?=\S)": "pass --env ",
+    r"pass env=": "pass --env",
+    r"pass algo=": "open it in Python, with rlkit.load(DIR, algo=...)",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status.
+
+    That is 0 for success, 1 for a run that failed, 2 for a user's mistake and 130 after Ctrl-C.
+    """
+    try:
+        _run(list(sys.argv[1:] if argv is None else argv))
+    except SystemExit as ending:  # from --help, --version or SIGTERM
+        if not isinstance(ending.code, int | None):
+            raise
+        return ending.code or 0
+    except KeyboardInterrupt as interruption:
+        _say("; ".join(["interrupted", *getattr(interruption, "__notes__", ())]))
+        return 130
+    except Exception as error:
+        if (status := _status(error)) is None or os.environ.get("RLKIT_TRACEBACK"):
+            raise
+        _say(f"error: {_message(error)}")
+        return status
+    return 0
+
+
+def _run(arguments: list[str]) -> None:
+    if not arguments or arguments[0] not in _COMMANDS:
+        _help_or_refuse(arguments)
+    name, results = arguments[0], sys.stdout
+    prepare_process(renders=name == "record")
+    module = importlib.import_module(f"rlkit.cli.{_COMMANDS[name][0]}")
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", ResumeWarning)
+        warnings.filterwarnings("always", module=r"rlkit\.cli")
+        warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+        # Whatever an environment prints must not end up among the results.
+        asks_help = not {"-h", "--help"}.isdisjoint(arguments)
+        with contextlib.redirect_stdout(results if asks_help else sys.stderr):
+            _print(getattr(module, name)(arguments[1:]), results)
+
+
+def _help_or_refuse(arguments: list[str]) -> None:
+    listing = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in _COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="rlkit",
+        usage="rlkit COMMAND ...",
+        description=f"Reinforcement learning in JAX.\n\ncommands:\n{listing}",
+        epilog="Try `rlkit train trpo CartPole-v1`. Each command has its own --help.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"rlkit {__version__}")
+    if not arguments:
+        parser.exit(2, parser.format_help())
+    if arguments[0] in ("-h", "--help", "--version"):
+        parser.parse_args(arguments[:1])
+    raise ValueError(f"unknown command {arguments[0]!r}{suggest(arguments[0], _COMMANDS)}")
+
+
+def _print(lines: Iterable[str], results: Any) -> None:
+    for line in lines:
+        try:
+            print(line, file=results, flush=True)
+        except UnicodeEncodeError:
+            print(line.encode("ascii", "backslashreplace").decode(), file=results, flush=True)
+        except BrokenPipeError:
+            # The reader, such as `head`, has enough. Python would complain of it again at exit.
+            with contextlib.suppress(io.UnsupportedOperation), open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), results.fileno())
+
+
+def _status(error: Exception) -> int | None:
+    """None for an error that was not foreseen, whose traceback is the best message."""
+    if isinstance(error, OSError):
+        return 2 if error.errno in _BAD_PATH else 1
+    if isinstance(error, TrainingError | MemoryError):
+        return 1
+    return 2 if isinstance(error, ValueError | TypeError | ImportError) else None
+
+
+def _message(error: Exception) -> str:
+    message = str(error) or type(error).__name__
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        message = f"{error.filename}: {error.strerror}"
+    for advice, flags in _ADVICE.items():
+        message = re.sub(advice, flags, message)
+    return "\n".join([message, *getattr(error, "__notes__", ())])
+
+
+def _say(text: str) -> None:
+    print(f"rlkit: {text}", file=sys.stderr)

@@ -1,0 +1,179 @@
+"""The settings of `train` and `sweep`: flags over a config file over the task's preset."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rlkit import presets
+from rlkit.cli import options
+from rlkit.cli.config import TABLES, read_config
+from rlkit.cli.parsing import Option, Parser, flag
+from rlkit.cli.values import assignments, convert, literal, option_table, restored, shown, split
+from rlkit.envs.registry import SUITES
+from rlkit.errors import suggest
+from rlkit.training.records import ALGORITHMS, CUSTOM
+
+_DESCRIPTIONS = {
+    "train": "Train, save, evaluate and draw the learning curve.",
+    "sweep": "Train every combination in a grid with several seeds, and compare them.",
+}
+_OWN = {"train": options.RUN | options.FINAL, "sweep": options.SWEEP}
+
+
+class Settings(NamedTuple):
+    """What to train.
+
+    Attributes:
+        algorithm: A key of `ALGORITHMS`.
+        env: An id.
+        values: Every option by name, and the tables "env_options" and "network_options".
+        chosen: The names that the user set, by a flag or in the file.
+        grid: For `rlkit.sweep`.
+    """
+
+    algorithm: str
+    env: str
+    values: dict[str, Any]
+    chosen: frozenset[str]
+    grid: Any
+
+
+def read_settings(command: str, arguments: Sequence[str]) -> Settings:
+    """The settings that a command's arguments, their config and the preset give."""
+    flags = _parser(command, arguments).read(arguments)
+    path = flags.pop("config", None)
+    file = {} if path is None else read_config(path)
+    algorithm, env = _names(command, flags, file, path)
+    known = _options(command, algorithm)
+    tables = {name: option_table(flag(name[:-1]), flags.pop(name[:-1])) for name in TABLES}
+    axes = assignments("--grid", flags.pop("grid", []))
+    for name in flags.keys() - known.keys():
+        raise ValueError(f"{flag(name)} {_belongs(name, command, algorithm)}")
+    try:
+        grid = _grid(file.pop("grid", {}), algorithm) if command == "sweep" else {}
+        from_file = _file_values(file, command, algorithm)
+    except ValueError as error:
+        raise ValueError(f"in {path}: {error}") from None
+    if axes and isinstance(grid, list):
+        raise ValueError(f"--grid cannot change the list of configurations in {path}")
+    if axes:
+        grid |= _grid({name: split(text) for name, text in axes.items()}, algorithm, text=True)
+    layers = presets.preset(algorithm, env), from_file, flags | tables
+    values = {name: option.default for name, option in known.items()}
+    values |= {name: value for layer in layers for name, value in layer.items()}
+    for table in TABLES:
+        values[table] = {k: v for layer in layers for k, v in layer.get(table, {}).items()}
+    return Settings(algorithm, env, values, frozenset(from_file | flags), grid)
+
+
+def names_module(env: str) -> bool:
+    """Whether making this id imports a module that it names."""
+    prefix, _, task = env.partition(":")
+    return ":" in (task if prefix in ("rlkit", "gymnasium", *SUITES) else env)
+
+
+def _options(command: str, algorithm: str) -> dict[str, Option]:
+    general = options.SHARED | _OWN[command] | options.OUTPUT | options.MODEL
+    return general | options.hyperparameters(algorithm)
+
+
+def _parser(command: str, arguments: Sequence[str]) -> Parser:
+    order = "Flags override the config, which overrides the task's preset and then these defaults."
+    parser = Parser(command, "ALGORITHM ENV", f"{_DESCRIPTIONS[command]} {order}")
+    for name, text in (("algorithm", ", ".join(ALGORITHMS)), ("env", "an id; see `rlkit envs`")):
+        parser.add_argument(name, nargs="?", default=None, metavar=name.upper(), help=text)
+    parser.add_argument("--config", metavar="FILE", help="settings in TOML, ALGORITHM and ENV too")
+    parser.add_table("env_option", "an argument of the environment")
+    parser.add_table("network_option", "an argument of the network, such as depth=2")
+    if command == "sweep":
+        parser.add_table("grid", "an axis, such as max_kl=0.003,0.01", "NAME=A,B")
+    parser.add_options("training", options.SHARED | _OWN[command] | options.OUTPUT)
+    parser.add_options("model", options.MODEL)
+    # Every algorithm's flags parse, since a config may be what names the algorithm.
+    named = [word for word in arguments if word in ALGORITHMS][:1]
+    if named and not {"-h", "--help"}.isdisjoint(arguments):
+        parser.add_options(named[0], options.hyperparameters(named[0]))
+        return parser
+    for index, algorithm in enumerate(dict.fromkeys([*named, *ALGORITHMS])):
+        title = f"{algorithm}, beyond those above" if index else algorithm
+        parser.add_options(title, options.hyperparameters(algorithm))
+    parser.epilog = f"`rlkit {command} ALGORITHM --help` has that algorithm's flags and defaults."
+    return parser
+
+
+def _names(command: str, flags: dict, file: dict, path: str | None) -> tuple[str, str]:
+    """Take the algorithm and the environment out of the flags and the file."""
+    found = []
+    for name in ("algorithm", "env"):
+        given, saved = flags.pop(name), file.pop(name, None)
+        if given is None and saved is None:
+            near = [key for key in file if suggest(key, [name]).endswith("?")]
+            raise ValueError(
+                f"{name.upper()} is missing, as in `rlkit {command} trpo CartPole-v1`"
+                + "".join(f"; in {path}, is {shown(key)} meant as {name!r}?" for key in near[:1])
+            )
+        value = convert(name, saved if given is None else given, "name")
+        if value == CUSTOM:
+            raise ValueError(f"the {name} of {path} was your own code, which no config can hold")
+        if name == "algorithm" and (value := value.lower().replace("_", "-")) not in ALGORITHMS:
+            raise ValueError(f"unknown algorithm {shown(value)}{suggest(value, ALGORITHMS)}")
+        if name == "env" and given is None and names_module(value):
+            raise ValueError(
+                f"the environment {shown(value)} in {path} names a module, and rlkit imports "
+                "nothing that a file names; if you trust it, give it as ENV on the command line"
+            )
+        found.append(value)
+    return found[0], found[1]
+
+
+def _file_values(file: Mapping[str, Any], command: str, algorithm: str) -> dict[str, Any]:
+    known, values = _options(command, algorithm), {}
+    for name, value in file.items():
+        if value == CUSTOM:
+            raise ValueError(f"{name} was your own code, which no config can hold")
+        if name in TABLES:
+            values[name] = value
+        elif name in known:
+            values[name] = known[name].read(name, value)
+        elif command == "sweep" and (option := _OWN["train"].get(name)):
+            # A run's saved settings are a good start for a sweep, and hold all of these.
+            if option.read(name, value) != option.default:
+                warnings.warn(f"a sweep does not use the config's {name}", stacklevel=1)
+        else:
+            raise ValueError(f"{shown(name)} {_belongs(name, command, algorithm)}")
+    return values
+
+
+def _belongs(name: str, command: str, algorithm: str) -> str:
+    """The end of a message about a setting that is not one here."""
+    if owners := [other for other in ALGORITHMS if name in options.hyperparameters(other)]:
+        return f"is a setting of {' and '.join(owners)}, not of {algorithm}"
+    if name == "grid" or name in options.SWEEP:
+        return "is a setting of `rlkit sweep`"
+    known = [*_options(command, algorithm), *TABLES, "algorithm", "env"]
+    return f"is an unknown setting{suggest(name, known)}"
+
+
+def _grid(grid: Any, algorithm: str, text: bool = False) -> Any:
+    """A grid, or a list of configurations, with the keys and values that `rlkit.sweep` takes."""
+    if isinstance(grid, list):
+        singles = (_grid({k: [v] for k, v in config.items()}, algorithm) for config in grid)
+        return [{name: values[0] for name, values in single.items()} for single in singles]
+    known = options.hyperparameters(algorithm) | {f"model.{k}": v for k, v in options.MODEL.items()}
+    known |= {name: options.SHARED[name] for name in ("num_envs", "rollout_length")}
+    axes = {}
+    for key, values in grid.items():
+        name = f"model.{key}" if key in options.MODEL else key
+        if name in ("seed", "seeds"):
+            raise ValueError("seeds are no axis of the grid; give them as --seeds")
+        if name not in known and not name.startswith(("env.", "model.")):
+            raise ValueError(f"unknown grid key {shown(name)}{suggest(name, known)}")
+        if name in axes:
+            raise ValueError(f"the grid has {name} twice")
+        if not isinstance(values, list):
+            raise ValueError(f"the grid's {name} must be a list of values, got {shown(values)}")
+        if name in known:
+            axes[name] = [known[name].read(f"the grid's {name}", value) for value in values]
+        else:
+            axes[name] = list(map(literal if text else restored, values))
+    return axes
