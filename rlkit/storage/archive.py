@@ -32,7 +32,7 @@ def check_format(content: Mapping[str, Any], path: Path) -> None:
         raise DamagedError(f"{path} is damaged: it names no format version")
     if version > FORMAT:
         raise CheckpointError(
-            f"{path} has the newer format {version}, and this rlkit reads up to {FORMAT}: upgrade it"
+            f"{path} has the newer format {version}; this rlkit reads up to {FORMAT}: upgrade it"
         )
 
 
@@ -40,8 +40,10 @@ def write_archive(path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[
     """Replace `path` atomically with named arrays and a JSON header."""
     # `.npy` has no name for bfloat16 and its kin, so they go as bits with the name beside them.
     exotic = {name: str(x.dtype) for name, x in arrays.items() if x.dtype.isbuiltin == 2}
+    # Zip's own list of members has no checksum, so damage to it could hide some.
+    header = {**header, "format": FORMAT, "arrays": list(arrays), "dtypes": exotic}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(_HEADER, json.dumps({**header, "format": FORMAT, "dtypes": exotic}))
+        archive.writestr(_HEADER, json.dumps(header))
         for name, x in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 bits = x.view(f"u{x.itemsize}") if name in exotic else x
@@ -56,7 +58,7 @@ def read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
                 _check_sizes(archive, path.stat().st_size)
                 header = json.loads(archive.read(_HEADER))
                 check_format(header, path)
-                names = [name.removesuffix(".npy") for name in archive.namelist()[1:]]
+                names = dict.fromkeys(header["arrays"])
                 arrays = {name: _parse(name, archive.read(f"{name}.npy")) for name in names}
             for name, dtype in header["dtypes"].items():
                 if jnp.dtype(dtype).isbuiltin != 2:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -23,6 +22,8 @@ class RunFolder:
     """The folder of a run, or with `record="sweep.json"` of a sweep."""
 
     def __init__(self, path: str | os.PathLike[str], record: str = "run.json") -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"a run's folder must be a path, got {path!r}")
         self.path = Path(path).expanduser()
         self.record_path = self.path / record
         self._last_good: Path | None = None
@@ -65,10 +66,7 @@ class RunFolder:
 
     def checkpoints(self) -> list[Path]:
         """The checkpoint files, oldest first."""
-        files = (self.path / "checkpoints").glob("*.npz")
-        return sorted(
-            (f for f in files if re.fullmatch(r"[0-9]{12}", f.stem)), key=lambda f: f.stem
-        )
+        return sorted((self.path / "checkpoints").glob("[0-9]" * 12 + ".npz"))
 
     def save(
         self, update: int, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]
@@ -76,6 +74,8 @@ class RunFolder:
         """Write a checkpoint, and only then delete all but the good one before it."""
         path = self.path / "checkpoints" / f"{update:012d}.npz"
         path.parent.mkdir(exist_ok=True)
+        for partial in path.parent.glob(".*.npz.partial"):  # left by a process that was killed
+            partial.unlink()
         write_archive(path, arrays, header)
         if path != self._last_good:
             for other in self.checkpoints():

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -87,7 +88,11 @@ def _flat_act(structure: Any, deterministic: bool) -> Callable[..., Any]:
         algo, state = structure.unflatten(leaves)
         key = jax.random.fold_in(jax.random.wrap_key_data(key), step)
         chosen = algo.act(state, carry, observation, first, key, deterministic)
-        return chosen.action, chosen.env_action, chosen.log_prob, chosen.carry
+        sent = chosen.env_action
+        if algo.model.is_continuous and not deterministic:
+            # A simulator may crash on NaN, before the update can name what caused it.
+            sent = algo.model.env_action(jnp.where(jnp.isnan(chosen.action), 0, chosen.action))
+        return chosen.action, sent, chosen.log_prob, chosen.carry
 
     return jax.jit(act)
 

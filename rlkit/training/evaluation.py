@@ -40,6 +40,8 @@ def evaluate(
     """
     env = envs.make(env)
     check_fit(algo, env)
+    if not isinstance(state, LearnerState):
+        raise TypeError(f"state must be a learner state such as run.state, got {type(state)}")
     episodes, max_steps = check_count("episodes", episodes), check_count("max_steps", max_steps)
     seed, deterministic = check_seed(seed), bool(deterministic)
     if envs.is_compiled(env):
@@ -103,12 +105,13 @@ def _hosted(
         observation, first, carry = pool.reset(), np.ones(width, bool), algo.initial_carry(width)
         index = np.uint32(0)
         while (counted := playing < episodes).any():
-            if length[counted].max() > max_steps:
+            if length[counted].max() >= max_steps:
                 return returns, False
             _, action, _, carry = act(carry, observation, first, index)
             step = pool.step(np.asarray(action))
             returns[playing[counted]] += step.reward[counted]
             ended = step.terminated | step.truncated
-            playing, length = playing + width * ended, np.where(ended, 0, length + 1)
+            # A filler leads to a first observation, and is no step of either episode.
+            playing, length = playing + width * ended, np.where(ended | step.first, 0, length + 1)
             observation, first, index = step.observation, step.first, index + np.uint32(1)
     return returns, True

@@ -27,7 +27,7 @@ class History:
         return int(self._columns["step"][self.length - 1]) if self.length else 0
 
     def extend(self, rows: Mapping[str, np.ndarray]) -> NonFiniteError | None:
-        """Add a driver's rows. A last one that is not finite is left out, and its error returned."""
+        """Add a driver's rows. A last one that is not finite is left out; its error is returned."""
         rows = dict(rows)
         rows["step"] = self.step + np.cumsum(rows.pop("transitions"), dtype=np.int64)
         failure = None
@@ -49,7 +49,10 @@ class History:
             before = np.full(filled, np.nan, np.float32) if filled else np.zeros(0, dtype)
             self._columns[name] = before
         column = self._columns[name]
+        if dtype.kind == "f" and column.dtype.kind != "f":  # to hold NaN
+            column = column.astype(np.float64)
         if len(column) < self.length:
             spare = np.zeros(max(self.length - len(column), len(column)), column.dtype)
-            self._columns[name] = np.concatenate([column, spare])
-        return self._columns[name]
+            column = np.concatenate([column, spare])
+        self._columns[name] = column
+        return column

@@ -1,6 +1,7 @@
 """Training on environments that run on the host: in this process, or in workers."""
 
 import concurrent.futures
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from jax import Array
 from rlkit import storage
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs import HostEnv
+from rlkit.errors import WorkerError
 from rlkit.training.collector import Collector, stack
 from rlkit.training.compiled import for_acting
 from rlkit.training.compiler import outer_jit
@@ -21,6 +23,7 @@ from rlkit.training.plan import Plan, host_seed, seed_key, start_keys, update_ke
 from rlkit.training.workers import Worker, results
 from rlkit.trajectory import Trajectory
 
+_CLOSING_SECONDS = 2
 _PER_ENVIRONMENT = ("carry", "running_return")  # the fields of a trajectory with no time axis
 
 
@@ -103,14 +106,13 @@ class HostDriver:
         """Close the environments and end the workers."""
         if self._collector:
             self._collector.close()
-        try:
-            closing = [worker.call("close") for worker in self._workers]
-            concurrent.futures.wait(closing, timeout=2)
-        except RuntimeError:  # a worker is dead already
-            pass
-        finally:
+        with contextlib.ExitStack() as killing:
+            closing = []
             for worker in self._workers:
-                worker.kill()
+                killing.callback(worker.kill)
+                with contextlib.suppress(WorkerError):  # it is dead already
+                    closing.append(worker.call("close"))
+            concurrent.futures.wait(closing, timeout=_CLOSING_SECONDS)
 
     def _open(self, index: int) -> list[tuple[Worker, concurrent.futures.Future]]:
         plan, seed = self._plan, host_seed(0, self._seed, index)

@@ -15,7 +15,7 @@ from rlkit.training.devices import Devices, Placement, resolve_devices
 from rlkit.training.history import History
 from rlkit.training.hosted import AsynchronousDriver, HostDriver
 from rlkit.training.memory import check_memory, run_memory, total_memory
-from rlkit.training.plan import Plan, check_divides, check_fit, check_seed, make_plan
+from rlkit.training.plan import Plan, check_divides, check_fit, check_flag, check_seed, make_plan
 from rlkit.training.run import PathLike, Run, read_checkpoint, write_settings
 from rlkit.training.signals import StopRequest
 from rlkit.training.supervisor import Supervisor
@@ -78,15 +78,15 @@ def train(
         **plan._asdict(),
         **{name: n if n is None else check_count(name, n) for name, n in periods.items()},
         "evaluate_episodes": check_count("evaluate_episodes", evaluate_episodes),
-        "tensorboard": bool(tensorboard),
+        "tensorboard": check_flag("tensorboard", tensorboard),
     }
     evaluate_env = env if evaluate_env is None else envs.make(evaluate_env)
     check_fit(algo, evaluate_env)
-    _check_options(options, env, evaluate_env, out, resume, callback)
+    _check_options(options, env, evaluate_env, out, check_flag("resume", resume), callback)
     report.check_progress(progress)
     chosen = resolve_devices(devices)
     place = Placement(chosen)
-    driver = _driver(algo, env, options["seed"], plan, place)
+    driver_type = _driver_type(env, plan, place)
     needs = run_memory(algo, plan, plan.updates_for(options["steps"]))
     check_memory(needs, total_memory(chosen) * place.processes, "this run")
     record = records.describe_run(algo, env, options)
@@ -99,6 +99,7 @@ def train(
             stack.enter_context(writer.lock())
         saved = _open(folder, resume, algo, env, record) if folder else None
         place.from_all_processes(0)  # nobody writes before everybody has read
+        driver = driver_type(algo, env, options["seed"], plan, place)
         stack.callback(driver.close)
         run = _begin(driver, saved, algo, env, record)
         run.directory = folder.path if folder else None
@@ -127,10 +128,10 @@ def _check_options(
         )
 
 
-def _driver(algo: Algorithm, env: Any, seed: int, plan: Plan, place: Placement) -> Any:
+def _driver_type(env: Any, plan: Plan, place: Placement) -> Any:
     check_divides(plan.num_envs, place.count, "devices")
     if envs.is_compiled(env):
-        return CompiledDriver(algo, env, seed, plan, place)
+        return CompiledDriver
     if plan.asynchronous and place.mesh:
         raise ValueError(
             "asynchronous workers compute their gradients on the CPU, so there is no batch to "
@@ -142,7 +143,7 @@ def _driver(algo: Algorithm, env: Any, seed: int, plan: Plan, place: Placement) 
             raise ValueError(
                 "on several machines, pass an id or a function, not a vector environment"
             )
-    return (AsynchronousDriver if plan.asynchronous else HostDriver)(algo, env, seed, plan, place)
+    return AsynchronousDriver if plan.asynchronous else HostDriver
 
 
 def _open(

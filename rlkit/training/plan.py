@@ -41,8 +41,7 @@ def make_plan(
     num_envs, workers = check_count("num_envs", num_envs), check_count("workers", workers)
     if rollout_length is None:
         rollout_length = algo.rollout_length(num_envs)
-    if asynchronous not in (True, False):
-        raise TypeError(f"asynchronous must be True or False, got {asynchronous!r}")
+    asynchronous = check_flag("asynchronous", asynchronous)
     if asynchronous and not (hasattr(algo, "gradient") and hasattr(algo, "apply")):
         raise ValueError(
             f"{type(algo).__name__} cannot run asynchronously: its update is not one gradient that "
@@ -67,9 +66,14 @@ def make_plan(
                 "workers build environments of their own, so they cannot share a vector "
                 "environment; pass an id, or a function that returns one gymnasium.Env"
             )
-    return Plan(
-        num_envs, check_count("rollout_length", rollout_length), workers, bool(asynchronous)
-    )
+    return Plan(num_envs, check_count("rollout_length", rollout_length), workers, asynchronous)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    """`value` as a bool. Text is refused, since "no" would count as true."""
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
 
 
 def check_divides(num_envs: int, count: int, what: str) -> None:
@@ -82,8 +86,8 @@ def check_divides(num_envs: int, count: int, what: str) -> None:
         )
 
 
-def check_fit(algo: Algorithm, env: Any) -> None:
-    """Raise unless `algo` is one algorithm whose model fits the environment's spaces."""
+def check_algorithm(algo: Algorithm) -> None:
+    """Raise unless `algo` is one algorithm, not a batch of them."""
     if not isinstance(algo, Algorithm):
         raise TypeError(f"algo must be an algorithm such as rlkit.TRPO(model), got {algo!r}")
     for name, value in settings_of(algo).items():
@@ -92,6 +96,11 @@ def check_fit(algo: Algorithm, env: Any) -> None:
                 f"{name} must be one number, got shape {value.shape}; for several, use "
                 "rlkit.sweep or vmap train_scan"
             )
+
+
+def check_fit(algo: Algorithm, env: Any) -> None:
+    """Raise unless `algo` is one algorithm whose model fits the environment's spaces."""
+    check_algorithm(algo)
     for name in ("observation_space", "action_space"):
         ours, theirs = getattr(algo.model, name), getattr(env, name)
         outline = _without_bounds if name == "observation_space" else dict

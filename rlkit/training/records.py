@@ -2,11 +2,13 @@
 
 import contextlib
 import importlib.metadata
+import math
 import platform
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import tomli_w
 
@@ -20,6 +22,8 @@ from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.networks.torsos import ACTIVATIONS
 from rlkit.spaces import build_space, describe_space
 from rlkit.storage import RunFolder
+from rlkit.training.memory import state_shapes
+from rlkit.training.plan import check_algorithm
 
 ALGORITHMS: dict[str, type[Algorithm]] = {
     "trpo": TRPO,
@@ -30,15 +34,17 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
 }
 CUSTOM = "<custom>"  # stands for the user's own code, which no file can hold
 SHAPING = ("seed", "num_envs", "rollout_length", "workers", "asynchronous")
+# Tracing a model takes time for each layer and part, and building a space takes memory.
+_LIMITS = {"layers": 100, "parts": 1_000, "numbers": 2**24}
 
 
 def plain(value: Any) -> Any:
     """`value` as JSON can hold it, with `CUSTOM` for code."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    if isinstance(value, np.generic | np.ndarray | jax.Array):
+        value = value.tolist()
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, list | tuple):
         return list(map(plain, value))
     names = [name for name, known in (OPTIMIZERS | ACTIVATIONS).items() if known is value]
     return names[0] if names else CUSTOM
@@ -101,13 +107,13 @@ def read_record(folder: RunFolder) -> dict[str, Any]:
     """A folder's `run.json`, with every part that a run needs."""
     record = folder.read_record()
     try:
-        identity(record)
-        if not isinstance(record["env"]["id"], str | None) or not isinstance(
-            record["env"]["options"], dict
-        ):
+        list(_leaves(identity(record)))
+        env = record["env"]
+        if not (isinstance(env["id"], str | None) and isinstance(env["options"], dict)):
             raise TypeError("env must hold an id and options")
         check_count("steps", record["training"]["steps"])
-    except (KeyError, TypeError, ValueError) as error:
+        settings_toml(record)
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise CheckpointError(f"{folder.record_path} is damaged: {error!r}") from error
     return record
 
@@ -121,14 +127,34 @@ def build_algorithm(record: Mapping[str, Any], path: Path) -> Algorithm:
         )
     try:
         recipe = {k: tuple(v) if isinstance(v, list) else v for k, v in record["model"].items()}
-        spaces = (build_space(record[name]) for name in ("observation_space", "action_space"))
-        model = actor_critic(*spaces, **recipe)
-        return ALGORITHMS[record["algorithm"]](model, **record["hyperparameters"])
+        spaces = record["observation_space"], record["action_space"]
+        _check_size(recipe, spaces)
+        model = actor_critic(*map(build_space, spaces), **recipe)
+        algo = ALGORITHMS[record["algorithm"]](model, **record["hyperparameters"])
+        check_algorithm(algo)
+        state_shapes(algo)
     except Exception as error:  # the file may hold anything
         raise CheckpointError(
             f"cannot build the algorithm in {path} ({type(error).__name__}: {error}); if it uses "
             "a network of yours, register that first or pass algo="
         ) from error
+    return algo
+
+
+def _check_size(recipe: Mapping[str, Any], spaces: Any) -> None:
+    """Refuse what would take long to build. Widths cost nothing: only their shapes are made."""
+    layers = sum(np.size(recipe.get(name) or ()) for name in ("hidden", "channels"))
+    sizes = {"layers": layers + int(recipe.get("depth", 0)), "parts": 0, "numbers": 0}
+    waiting = list(spaces)
+    while waiting:
+        space = waiting.pop()
+        inner = space.get("spaces", ())
+        waiting += inner.values() if isinstance(inner, Mapping) else inner
+        sizes["parts"] += np.size(space.get("n"))
+        sizes["numbers"] += abs(math.prod(map(float, space.get("shape", ()))))
+    for name, size in sizes.items():
+        if not size <= _LIMITS[name]:
+            raise ValueError(f"it claims {size:,.0f} {name}, and the limit is {_LIMITS[name]:,}")
 
 
 def rebuild_model(model: ActorCritic, env: Any, changes: Mapping[str, Any]) -> ActorCritic:

@@ -2,7 +2,13 @@
 
 import signal
 import threading
+import time
 from typing import Any, Self
+
+from rlkit.errors import WorkerError
+
+# `timeout` and launchers that forward signals deliver one request twice.
+ECHO_SECONDS = 0.5
 
 
 class StopRequest:
@@ -14,6 +20,7 @@ class StopRequest:
 
     def __init__(self) -> None:
         self.signal: int | None = None
+        self._first_at = 0.0
         self._previous: dict[int, Any] = {}
 
     def __bool__(self) -> bool:
@@ -29,10 +36,15 @@ class StopRequest:
     def __exit__(self, kind: Any, *_: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
-        if self.signal == signal.SIGTERM and kind is None:
+        # The signal also kills a worker that is still starting, before there is a run to return.
+        if self.signal == signal.SIGTERM and kind in (None, WorkerError):
             raise SystemExit(128 + signal.SIGTERM)
+        if self and kind is WorkerError:
+            raise KeyboardInterrupt from None
 
     def _note(self, number: int, frame: object) -> None:
         again, self.signal = bool(self), max(number, self.signal or 0)
-        if again:
+        if not again:
+            self._first_at = time.monotonic()
+        elif time.monotonic() - self._first_at > ECHO_SECONDS:
             raise KeyboardInterrupt

@@ -69,8 +69,8 @@ class Supervisor:
                 if isinstance(error, WorkerError) and self.stop:  # the signal reached it too
                     run.stopped = "interrupted"
                 else:
-                    if isinstance(error, TrainingError):
-                        error.run = run
+                    if isinstance(error, TrainingError | OSError):  # such as a full disk
+                        vars(error)["run"] = run
                     if self.place.processes == 1 or isinstance(error, NonFiniteError):
                         with contextlib.suppress(OSError):  # the first error says more
                             self._save()

@@ -9,7 +9,9 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any
@@ -25,7 +27,13 @@ _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
-_INHERITED = ("jax_enable_x64", "jax_default_prng_impl", "jax_threefry_partitionable")
+_INHERITED = (
+    "jax_enable_x64",
+    "jax_default_prng_impl",
+    "jax_threefry_partitionable",
+    "jax_compilation_cache_dir",
+    "jax_persistent_cache_min_compile_time_secs",
+)
 _held: Any = None
 
 
@@ -35,6 +43,8 @@ def _begin(lifeline: Any, settings: dict[str, Any]) -> None:
         signal.signal(number, signal.SIG_IGN)
     for name, value in settings.items():
         jax.config.update(name, value)
+    # loky would replace a process that has grown by 300 MB, and the held object would be lost.
+    vars(sys.modules["loky.process_executor"])["_MAX_MEMORY_LEAK_SIZE"] = sys.maxsize
     threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
 
 
@@ -42,6 +52,14 @@ def _die_with_parent(lifeline: Any) -> None:
     with contextlib.suppress(EOFError, OSError):
         lifeline.recv()  # nothing is ever sent: this returns when the parent's end closes
     os._exit(1)
+
+
+def _reporting(number: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except BaseException as error:  # sent as text, since the parent may fail to unpickle it
+        summary = f"worker {number} raised {type(error).__name__}: {error}"
+        raise WorkerError(f"{summary}\n{traceback.format_exc()}".rstrip()) from None
 
 
 def _hold(build: Callable[..., Any], *arguments: Any) -> None:
@@ -69,7 +87,7 @@ class Worker:
     def run(self, function: Callable[..., Any], *arguments: Any) -> Future:
         """Call a function in the process."""
         try:
-            return self._executor.submit(function, *arguments)
+            return self._executor.submit(_reporting, self.number, function, *arguments)
         except concurrent.futures.BrokenExecutor as error:
             raise self._died(error) from error
 
@@ -87,8 +105,10 @@ class Worker:
             return future.result()
         except concurrent.futures.BrokenExecutor as error:
             raise self._died(error) from error
-        except (Exception, SystemExit) as error:
-            summary = f"worker {self.number} raised {type(error).__name__}: {error}"
+        except WorkerError as error:
+            raise error from None  # its cause is the same traceback again
+        except Exception as error:
+            summary = f"the call to worker {self.number} failed: {type(error).__name__}: {error}"
             raise WorkerError(f"{summary}\n{error.__cause__ or ''}".rstrip()) from error
 
     def kill(self) -> None:
