@@ -13,6 +13,7 @@ from rlkit.algorithms.descent import GradientAlgorithm
 from rlkit.algorithms.outcome import Experience, commit
 from rlkit.algorithms.preparation import prepare_batch
 from rlkit.hyperparameters import setting
+from rlkit.masking import select
 from rlkit.trajectory import Trajectory
 
 
@@ -76,14 +77,10 @@ def a3c_apply(a3c: "A3C", state: LearnerState, gradient: Gradient) -> tuple[Lear
     optimizer = a3c.joint_optimizer(state.updates)
     updates, opt_state = optimizer.update(gradient.params, state.opt_state, state.params)
     norm, staleness = optax.tree.norm(gradient.params), state.updates - gradient.updates
-    state, outcome = commit(
-        state,
-        gradient.experience,
-        gradient=norm,
-        loss=gradient.losses,
-        params=optax.apply_updates(state.params, updates),
-        opt_state=opt_state,
-    )
+    new = {"params": optax.apply_updates(state.params, updates), "opt_state": opt_state}
+    # Momentum would move the weights even on a trajectory of fillers alone.
+    new = select(gradient.experience.steps > 0, new, {name: getattr(state, name) for name in new})
+    state, outcome = commit(state, gradient.experience, gradient=norm, loss=gradient.losses, **new)
     return state, A3CInfo(**gradient.losses, gradient_norm=norm, staleness=staleness, **outcome)
 
 

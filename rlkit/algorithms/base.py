@@ -81,6 +81,13 @@ class Algorithm(Configurable):
         None, at_least=1, help="rows that a network reads at once; none goes by the observation"
     )
 
+    def __post_init__(self) -> None:
+        if isinstance(self.optimizer, optax.GradientTransformation):
+            raise TypeError(
+                "optimizer must be a function of the learning rate, so that the rate can be swept "
+                "and scheduled: pass optax.adam, or lambda rate: optax.adam(rate, eps=1e-5)"
+            )
+
     def check(self) -> None:
         if not isinstance(self.model, ActorCritic):
             raise TypeError(f"model must come from rlkit.actor_critic, got {self.model!r}")
@@ -112,16 +119,18 @@ class Algorithm(Configurable):
 
     def init_optimizer(self, params: Any) -> Any:
         """The optimiser's state; by default for the critic alone, as `fit_critic` needs."""
-        return self.optimizer(self.learning_rate).init(params["value"])
+        return self.optimizer_at(jnp.int32(0)).init(params["value"])
 
     def optimizer_at(self, updates: Array, rate: Any = None) -> optax.GradientTransformation:
         """The optimiser after `updates` updates: `rate`, or `learning_rate`, times the schedule."""
         rate = self.learning_rate if rate is None else rate
-        if self.schedule_updates is None:
-            return self.optimizer(rate)
-        schedule = self.schedule if callable(self.schedule) else SCHEDULES[self.schedule]
-        progress = jnp.minimum(updates.astype(jnp.float32) / self.schedule_updates, 1)
-        return self.optimizer(rate * schedule(progress))
+        if self.schedule_updates is not None:
+            schedule = self.schedule if callable(self.schedule) else SCHEDULES[self.schedule]
+            rate = rate * schedule(jnp.minimum(jnp.float32(updates) / self.schedule_updates, 1))
+        optimizer = self.optimizer(rate)
+        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+            raise TypeError(f"optimizer must return an Optax transformation, got {optimizer!r}")
+        return optimizer
 
     def initial_carry(self, batch_size: int) -> Any:
         """The model's carry for `batch_size` environments; `()` if it is feed-forward."""
@@ -132,12 +141,13 @@ class Algorithm(Configurable):
         self, state: LearnerState, carry: Any, observation: Any, first: Array
     ) -> Prediction:
         """Run the model on observations `[T, B, ...]`; `first` is `[T, B]`."""
+        first = jnp.asarray(first, bool)
         if first.ndim != 2:
             raise ValueError(f"first must have shape [T, B], got {first.shape}")
         self.model.encoder.check(observation, first.shape, "observation")
         self.model.check_carry(carry, first.shape[1])
         encoded = self.model.encoder.encode(state.normalizer, observation)
-        return self.model.apply(state.params, carry, encoded, first.astype(bool))
+        return self.model.apply(state.params, carry, encoded, first)
 
     @functools.partial(jax.jit, static_argnames="deterministic")
     def act(
@@ -150,6 +160,7 @@ class Algorithm(Configurable):
         deterministic: bool = False,
     ) -> Action:
         """Choose actions for observations `[B, ...]`; `first` is `[B]`."""
+        first = jnp.asarray(first, bool)
         if first.ndim != 1:
             raise ValueError(f"first must have shape [B], got {first.shape}")
         self.model.encoder.check(observation, first.shape, "observation")

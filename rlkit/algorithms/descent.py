@@ -63,7 +63,7 @@ def _shuffles(key: Array, epochs: int, count: int) -> Array:
     if count > 2**14:
         return jax.random.permutation(key, numbers, axis=1, independent=True).astype(jnp.int32)
     # Sorting one array, with each number in the low bits of its own random key, is several times
-    # as fast on a CPU. With 18 or more random bits left, ties are too rare to matter.
+    # as fast on a CPU. With 17 or more random bits left, ties are too rare to matter.
     low = jnp.uint32(2 ** count.bit_length() - 1)
     keys = jax.random.bits(key, numbers.shape, jnp.uint32) & ~low | numbers
     return (jnp.sort(keys, stable=False) & low).astype(jnp.int32)
@@ -113,7 +113,7 @@ class GradientAlgorithm(Algorithm):
         return self.joint_optimizer(jnp.int32(0)).init(params)
 
     def joint_optimizer(self, updates: Array) -> optax.GradientTransformation:
-        """Clipping, then the optimiser: at the critic's rate for "value", and the other elsewhere."""
+        """Clipping, then the optimiser, with the critic's own rate for "value" if it has one."""
         optimizer = self.optimizer_at(updates)
         if self.value_learning_rate is not None:
             critic = self.optimizer_at(updates, self.value_learning_rate)
@@ -125,6 +125,12 @@ class GradientAlgorithm(Algorithm):
 
     def clipped(self, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
         """`optimizer` on gradients clipped to `max_grad_norm`."""
-        if self.max_grad_norm is None:
+        if (bound := self.max_grad_norm) is None:
             return optimizer
-        return optax.chain(optax.clip_by_global_norm(self.max_grad_norm), optimizer)
+
+        def clip(gradient: Any, _: Any) -> Any:
+            # Optax's own clipping fails when a swept bound is of a wider type than the weights.
+            scale = jnp.minimum(bound / optax.tree.norm(gradient), 1)
+            return jax.tree.map(lambda x: x * scale.astype(x.dtype), gradient)
+
+        return optax.chain(optax.stateless(clip), optimizer)

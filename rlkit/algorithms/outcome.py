@@ -13,7 +13,10 @@ from rlkit.normalization import Normalizer
 
 
 class NonFinite(enum.IntEnum):
-    """The first quantity of an update that held NaN or infinity: the code in `info.nonfinite`."""
+    """The first quantity of an update that held NaN or infinity: the code in `info.nonfinite`.
+
+    `ACTION` also stands for a discrete action that is not one of the choices.
+    """
 
     NONE = 0
     OBSERVATION = 1
@@ -32,6 +35,7 @@ class Experience(NamedTuple):
     Attributes:
         normalizer: The statistics of this trajectory's observations alone.
         return_normalizer: Those of its running returns, if rewards are scaled.
+        steps: How many of its steps are valid.
         nonfinite: A `NonFinite` code for the trajectory and its values.
         value_mean: The critic's mean estimate.
         explained_variance: Of the critic's targets by its estimates.
@@ -39,6 +43,7 @@ class Experience(NamedTuple):
 
     normalizer: Any
     return_normalizer: Normalizer | None
+    steps: Array
     nonfinite: Array
     value_mean: Array
     explained_variance: Array
@@ -46,8 +51,9 @@ class Experience(NamedTuple):
 
 def all_finite(tree: Any) -> Array:
     """Whether no leaf holds NaN or infinity."""
-    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
-    return jnp.isfinite(jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, floats)])).all()
+    arrays = map(jnp.asarray, jax.tree.leaves(tree))
+    floats = [x.ravel() for x in arrays if jnp.issubdtype(x.dtype, jnp.inexact)]
+    return jnp.isfinite(jnp.concatenate([jnp.zeros(0, jnp.float32), *floats])).all()
 
 
 def first_fault(finite: dict[NonFinite, Array]) -> Array:
@@ -81,9 +87,10 @@ def commit(
         **new,
     )
     checks = {
-        NonFinite.GRADIENT: all_finite(gradient),
+        # The gradients of minibatches are gone by now, but a bad one shows in the weights.
+        NonFinite.GRADIENT: all_finite((gradient, updated.params)),
         NonFinite.LOSS: all_finite(loss),
-        NonFinite.STATE: all_finite(updated.replace(buffer=None)),
+        NonFinite.STATE: all_finite(updated.replace(params=None, buffer=None)),
     }
     code = jnp.where(experience.nonfinite > 0, experience.nonfinite, first_fault(checks))
     return select(code == 0, updated, state), {

@@ -57,7 +57,12 @@ def ppo_update(
 ) -> tuple[LearnerState, PPOInfo]:
     """Descend the clipped objective for some epochs of shuffled minibatches."""
     batch = prepare_batch(
-        ppo, state, trajectory, lam=ppo.lam, standardize_advantages=ppo.standardize_advantages
+        ppo,
+        state,
+        trajectory,
+        lam=ppo.lam,
+        standardize_advantages=ppo.standardize_advantages,
+        minibatches=ppo.minibatches,
     )
     params, opt_state, parts = minimize(
         functools.partial(ppo_loss, ppo),
@@ -78,7 +83,7 @@ class PPO(GradientAlgorithm):
 
     lam: float = setting(0.95, at_least=0, at_most=1, help="lambda of GAE")
     clip: float = setting(0.2, above=0, help="how far from 1 the probability ratio pays")
-    value_clip: float | None = setting(None, above=0, help="the same for the value's change")
+    value_clip: float | None = setting(None, above=0, help="how far from the old value a fit pays")
     value_coef: float = setting(0.5, at_least=0, help="weight of the critic's squared error")
     epochs: int = setting(4, at_least=1, help="passes over each batch")
     minibatches: int = setting(4, at_least=1, help="in each pass")

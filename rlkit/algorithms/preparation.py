@@ -4,6 +4,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
 from jax import Array
 
 from rlkit.algorithms.base import Algorithm, LearnerState
@@ -24,8 +26,20 @@ def prepare_batch(
     *,
     lam: Any,
     standardize_advantages: bool = False,
+    minibatches: int = 1,
 ) -> Batch:
-    """One pass of the critic over the `T + 1` observations, then GAE(`algo.gamma`, `lam`)."""
+    """One pass of the critic over the `T + 1` observations, then GAE(`algo.gamma`, `lam`).
+
+    Args:
+        algo: Gives the model, the discount, the treatment of rewards and the sizes of the pieces.
+        state: The state that acted.
+        trajectory: `T` steps of `B` environments.
+        lam: Lambda of GAE.
+        standardize_advantages: To mean 0 and deviation 1 over the valid steps.
+        minibatches: How many the batch must fill. If that is more than `B`, and
+            `algo.sequence_length` is None, a recurrent model's columns are cut in time.
+    """
+    _check_learner(algo, state)
     model = algo.model
     data = _checked(model, trajectory)
     valid, (steps, width) = data.valid, data.reward.shape
@@ -45,20 +59,20 @@ def prepare_batch(
     )
     target = advantage + values[:-1]
 
-    def finite(x: Array) -> Array:
-        return (jnp.isfinite(x).reshape(steps, width, -1).all(-1) | ~valid).all()
+    def where_valid(holds: Array) -> Array:
+        return (holds.reshape(steps, width, -1).all(-1) | ~valid).all()
 
     nonfinite = first_fault(
         {
             NonFinite.OBSERVATION: observations_finite,
-            NonFinite.REWARD: finite(reward),
-            NonFinite.ACTION: finite(data.action),
-            NonFinite.LOG_PROB: finite(data.log_prob),
-            NonFinite.VALUE: finite(target),
+            NonFinite.REWARD: where_valid(jnp.isfinite(reward)),
+            NonFinite.ACTION: where_valid(_is_raw_action(model, data.action)),
+            NonFinite.LOG_PROB: where_valid(jnp.isfinite(data.log_prob)),
+            NonFinite.VALUE: where_valid(jnp.isfinite(target)),
         }
     )
     summary = masked_mean(values[:-1], valid), explained_variance(fitted, target, valid)
-    cut = _cut(model, steps, width, algo.sequence_length)
+    cut = _cut(model, steps, width, algo.sequence_length, minibatches)
     return Batch(
         trajectory=data,
         normalizer=state.normalizer,
@@ -67,7 +81,7 @@ def prepare_batch(
         advantage=standardize(advantage, valid) if standardize_advantages else advantage,
         target=target,
         reward_scale=scale,
-        experience=Experience(statistics, return_statistics, nonfinite, *summary),
+        experience=Experience(statistics, return_statistics, valid.sum(), nonfinite, *summary),
         model=model,
         cut=cut,
         block_size=max(block_rows // cut.length, 1),
@@ -85,9 +99,34 @@ def learning_reward(algo: Algorithm, reward: Array, scale: Array) -> Array:
     return reward if algo.reward_clip is None else reward.clip(-algo.reward_clip, algo.reward_clip)
 
 
-def _cut(model: ActorCritic, rows: int, width: int, length: int | None) -> Cut:
-    """Without a length, pieces are as long as the model's memory reaches: all rows, or one."""
-    return Cut(rows, width, min(length or (rows if model.is_recurrent else 1), rows))
+def _cut(model: ActorCritic, rows: int, width: int, length: int | None, count: int = 1) -> Cut:
+    """Without a length: single rows, or with memory as few pieces as give about `count`."""
+    if length is None:
+        per_column = -(-count // width)
+        length = -(-rows // per_column) if model.is_recurrent else 1
+    return Cut(rows, width, min(length, rows))
+
+
+def _is_raw_action(model: ActorCritic, action: Array) -> Array:
+    """Finite, or one of the choices. Any other would get the ratio 0 and drop out in silence."""
+    space = model.action_space
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return (action >= 0) & (action < np.reshape(sizes, (1, 1, *model.action_shape)))
+    return jnp.isfinite(action) if model.is_continuous else (action == 0) | (action == 1)
+
+
+def _check_learner(algo: Algorithm, state: LearnerState) -> None:
+    if not isinstance(state, LearnerState):
+        raise TypeError(f"state must come from the algorithm's init, got {type(state).__name__}")
+    if algo.scale_rewards != (state.return_normalizer is not None):
+        raise ValueError(f"state was not made with scale_rewards={algo.scale_rewards}; call init")
+    for path, value in jax.tree.leaves_with_path(algo):
+        if np.ndim(value):
+            raise ValueError(
+                f"{jax.tree_util.keystr(path, simple=True)} must be a scalar in an update, got "
+                f"shape {np.shape(value)}; use jax.vmap or rlkit.sweep to try several values"
+            )
 
 
 def _checked(model: ActorCritic, trajectory: Trajectory) -> Trajectory:

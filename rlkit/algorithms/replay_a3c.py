@@ -9,14 +9,19 @@ import optax
 from jax import Array
 
 from rlkit.algorithms.base import LearnerState
+from rlkit.algorithms.batch import Batch
 from rlkit.algorithms.descent import GradientAlgorithm
-from rlkit.algorithms.outcome import commit
+from rlkit.algorithms.outcome import Experience, commit
 from rlkit.algorithms.pieces import encode_rows
 from rlkit.algorithms.preparation import learning_reward, prepare_batch
 from rlkit.algorithms.replay_buffer import ReplayBuffer
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
+from rlkit.networks import Prediction
+from rlkit.returns import explained_variance
 from rlkit.trajectory import Trajectory
+
+Weights = tuple[Any, Any]  # the parameters, and each optimiser's state by name
 
 
 class ReplayA3CInfo(NamedTuple):
@@ -45,32 +50,34 @@ class Transition(NamedTuple):
 
 def replay_losses(
     algo: "ReplayA3C", params: Any, normalizer: Any, sample: Transition
-) -> tuple[tuple[Array, Array], dict[str, Array]]:
-    """The actor's -w d log p(a) - entropy_coef H and the critic's w d^2, with their parts.
+) -> dict[str, Array]:
+    """The means of -w d log p(a), w d^2, the entropy and w over a `sample` of `[n, ...]`.
 
-    d is the TD error and w the truncated importance weight. `sample` is `[n, ...]`.
+    d is the TD error and w the truncated importance weight. w and the target are constants.
     """
-    pair = jax.tree.map(lambda *x: jnp.stack(x), sample.observation, sample.next_observation)
-    everywhere = jnp.ones((2, len(sample.reward)), bool)
-    encoded = encode_rows(algo.model, normalizer, pair, everywhere, everywhere.at[1].set(False))
-    out = algo.model.apply(params, (), encoded, everywhere)
-    policy = out.distribution[0]
+
+    def predict(observation: Any, acted: bool) -> Prediction:
+        row = jnp.ones((1, len(sample.reward)), bool)
+        observation = jax.tree.map(lambda x: x[None], observation)
+        encoded = encode_rows(algo.model, normalizer, observation, row, row & acted)
+        return algo.model.apply(params, (), encoded, row)
+
+    now, after = predict(sample.observation, True), predict(sample.next_observation, False)
+    policy, fitted = now.distribution[0], now.fitted(sample.action[None])[0]
     log_prob = policy.unsquashed.log_prob(sample.action)
 
-    ending = sample.reward / (1 - algo.gamma) if algo.absorbing_terminals else sample.reward
-    target = jnp.where(sample.terminated, ending, sample.reward + algo.gamma * out.value[1])
+    bootstrapped = sample.reward + algo.gamma * after.value[0]
+    target = jnp.where(sample.terminated, algo.terminal_value(sample.reward), bootstrapped)
     weight = jnp.ones_like(log_prob)
     if algo.importance_weighting:
         weight = jnp.minimum(jnp.exp(log_prob - sample.log_prob), algo.max_importance_weight)
-    target, advantage, weight = jax.lax.stop_gradient((target, target - out.value[0], weight))
-    fitted = out.fitted(jnp.stack([sample.action] * 2))[0]
-    parts = {
+    target, advantage, weight = jax.lax.stop_gradient((target, target - now.value[0], weight))
+    return {
         "policy_loss": -jnp.mean(weight * advantage * log_prob),
         "value_loss": jnp.mean(weight * jnp.square(fitted - target)),
         "entropy": jnp.mean(policy.entropy()),
         "importance_weight": jnp.mean(weight),
     }
-    return (parts["policy_loss"] - algo.entropy_coef * parts["entropy"], parts["value_loss"]), parts
 
 
 @jax.jit
@@ -80,40 +87,55 @@ def replay_a3c_update(
     """Store the trajectory's valid steps, then learn from minibatches of the whole memory."""
     batch = prepare_batch(algo, state, trajectory, lam=0.0)
     buffer = state.buffer.add(_transitions(batch.trajectory), batch.trajectory.valid.ravel())
-    optimizers = algo.optimizers(state.updates)
 
-    def learn(current: tuple[Any, Any], key: Array) -> tuple[Any, dict[str, Array]]:
-        params, opt_states = dict(current[0]), dict(current[1])
+    def replay(weights: Weights, key: Array) -> tuple[Weights, dict[str, Array]]:
         sample = buffer.sample(key, algo.batch_size)
         sample = sample._replace(reward=learning_reward(algo, sample.reward, batch.reward_scale))
-        for index, (head, optimizer) in enumerate(optimizers.items()):
-            gradient, parts = jax.grad(_pick(index), argnums=1, has_aux=True)(
-                algo, current[0], state.normalizer, sample
-            )
-            own = _reached_by(head, params)
-            updates, opt_states[head] = optimizer.update(
-                _reached_by(head, gradient), opt_states[head], own
-            )
-            params |= optax.apply_updates(own, updates)  # type: ignore[arg-type]
-        return select(buffer.size > 0, (params, opt_states), current), parts
+        stepped, parts = _step_both(algo, state, weights, sample)
+        return select(buffer.size > 0, stepped, weights), select(buffer.size > 0, parts, 0)
 
     keys = jax.random.split(key, algo.gradient_steps)
-    (params, opt_state), parts = jax.lax.scan(learn, (state.params, state.opt_state), keys)
-    parts = select(buffer.size > 0, jax.tree.map(jnp.mean, parts), 0)
+    (params, opt_state), parts = jax.lax.scan(replay, (state.params, state.opt_state), keys)
+    parts = jax.tree.map(jnp.mean, parts)
     state, outcome = commit(
-        state, batch.experience, loss=parts, params=params, opt_state=opt_state, buffer=buffer
+        state,
+        _experience(algo, batch),
+        loss=parts,
+        params=params,
+        opt_state=opt_state,
+        buffer=buffer,
     )
     return state, ReplayA3CInfo(**parts, **outcome)
 
 
-def _pick(index: int) -> Any:
-    """`replay_losses` with only the actor's loss (0) or the critic's (1)."""
+def _step_both(
+    algo: "ReplayA3C", state: LearnerState, weights: Weights, sample: Transition
+) -> tuple[Weights, dict[str, Array]]:
+    """One step of the actor's optimiser and one of the critic's, both from the same weights."""
 
-    def loss(*arguments: Any) -> tuple[Array, dict[str, Array]]:
-        losses, parts = replay_losses(*arguments)
-        return losses[index], parts
+    def loss(params: Any, head: str) -> tuple[Array, dict[str, Array]]:
+        parts = replay_losses(algo, params, state.normalizer, sample)
+        actor = parts["policy_loss"] - algo.entropy_coef * parts["entropy"]
+        return (actor if head == "policy" else parts["value_loss"]), parts
 
-    return loss
+    params, opt_state = (dict(tree) for tree in weights)
+    for head, optimizer in algo.optimizers(state.updates).items():
+        gradient, parts = jax.grad(loss, has_aux=True)(weights[0], head)
+        gradient, own = _reached_by(head, gradient), _reached_by(head, params)
+        updates, opt_state[head] = optimizer.update(gradient, opt_state[head], own)
+        stepped: Any = optax.apply_updates(own, updates)
+        params.update(stepped)
+    return (params, opt_state), parts
+
+
+def _experience(algo: "ReplayA3C", batch: Batch) -> Experience:
+    """The batch's own, with the critic judged against the targets that it is fitted to."""
+    if not algo.absorbing_terminals:
+        return batch.experience
+    data = batch.trajectory
+    target = jnp.where(data.terminated, algo.terminal_value(batch.target), batch.target)
+    explained = explained_variance(batch.value, target, data.valid)
+    return batch.experience._replace(explained_variance=explained)
 
 
 def _reached_by(head: str, params: dict[str, Any]) -> dict[str, Any]:
@@ -121,10 +143,8 @@ def _reached_by(head: str, params: dict[str, Any]) -> dict[str, Any]:
 
 
 def _transitions(data: Trajectory) -> Transition:
-    before, after = (
-        jax.tree.map(lambda x, rows=rows: x[rows], data.observation)
-        for rows in (slice(-1), slice(1, None))
-    )
+    before = jax.tree.map(lambda x: x[:-1], data.observation)
+    after = jax.tree.map(lambda x: x[1:], data.observation)
     after = select(data.terminated, before, after)  # what follows an ending may be anything
     steps = Transition(before, data.action, data.log_prob, data.reward, data.terminated, after)
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), steps)
@@ -159,6 +179,10 @@ class ReplayA3C(GradientAlgorithm):
     def rollout_length(self, num_envs: int) -> int:
         """A few steps between updates."""
         return 4
+
+    def terminal_value(self, reward: Array) -> Array:
+        """The critic's target for a step that terminates with `reward`."""
+        return reward / (1 - self.gamma) if self.absorbing_terminals else reward
 
     def optimizers(self, updates: Array) -> dict[str, optax.GradientTransformation]:
         """The actor's and the critic's."""

@@ -33,7 +33,8 @@ class ReplayBuffer(struct.PyTreeNode):
     def create(cls, example: Any, capacity: int) -> "ReplayBuffer":
         """An empty buffer for items with the shapes and dtypes of `example`."""
         capacity = check_count("capacity", capacity)
-        items = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), example)
+        shapes = jax.eval_shape(lambda x: x, example)  # it may hold plain numbers
+        items = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), shapes)
         return cls(items, jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32))
 
     @property
