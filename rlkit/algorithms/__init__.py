@@ -3,7 +3,7 @@
 from rlkit.algorithms.a3c import A3C, A3CInfo, Gradient, a3c_apply, a3c_gradient, a3c_update
 from rlkit.algorithms.base import Action, Algorithm, LearnerState
 from rlkit.algorithms.batch import Batch, Steps
-from rlkit.algorithms.descent import fit_critic, minimize
+from rlkit.algorithms.descent import GradientAlgorithm, fit_critic, minimize
 from rlkit.algorithms.outcome import NonFinite, commit
 from rlkit.algorithms.ppo import PPO, PPOInfo, ppo_update
 from rlkit.algorithms.preparation import prepare_batch
@@ -20,6 +20,7 @@ __all__ = [
     "Algorithm",
     "Batch",
     "Gradient",
+    "GradientAlgorithm",
     "LearnerState",
     "NonFinite",
     "PPOInfo",
