@@ -12,13 +12,15 @@ import numpy as np
 
 from rlkit import storage
 from rlkit.algorithms import Algorithm, NonFinite
-from rlkit.envs.host import copy_observation
+from rlkit.envs.host import action_caster, copy_observation
 from rlkit.errors import CheckpointError, NonFiniteError
 from rlkit.hyperparameters import check_count
 from rlkit.training.collector import Row, actor, pack_rows, stack
 from rlkit.training.ledger import Ledger, tally
-from rlkit.training.plan import check_seed, seed_key, start_keys, update_keys
+from rlkit.training.plan import check_algorithm, check_seed, seed_key, start_keys, update_keys
 from rlkit.training.run import PathLike
+
+_OUTCOME = ("finite", "nonfinite")  # alike for every update that counts
 
 
 @dataclasses.dataclass
@@ -54,10 +56,11 @@ class Agent:
         rollout_length: int | None = None,
         window: int = 100,
     ) -> None:
-        if not isinstance(algo, Algorithm):
-            raise TypeError(f"algo must be an algorithm such as rlkit.TRPO(model), got {algo!r}")
+        check_algorithm(algo)
         self.algo, self.steps = algo, 0
-        self._length = rollout_length and check_count("rollout_length", rollout_length)
+        self._length = (
+            None if rollout_length is None else check_count("rollout_length", rollout_length)
+        )
         self._key = seed_key(check_seed(seed))
         self.state = algo.init(start_keys(self._key)[0])
         self._infos: collections.deque = collections.deque(maxlen=check_count("window", window))
@@ -69,7 +72,7 @@ class Agent:
 
     def act(self, observation: Any) -> Any:
         """The action to send. After an ending, pass the observation that the reset gave."""
-        observation, single = self._batched(observation, "observation")
+        observation, single = self._batched(observation)
         mode, width = self._evaluating, len(jax.tree.leaves(observation)[0])
         now = self._episodes[mode]
         if now is None:
@@ -86,7 +89,7 @@ class Agent:
             now.carry, observation, now.first, call
         )
         now.chosen, now.first = (observation, now.first, action, log_prob), np.zeros(width, bool)
-        env_action = np.array(env_action, self.algo.model.action_space.dtype)
+        env_action = action_caster(self.algo.model.action_space, width)(env_action)
         return env_action[0] if single else env_action
 
     def observe(
@@ -104,7 +107,7 @@ class Agent:
         if now is None or now.chosen is None:
             raise RuntimeError("observe was called without act")
         width = len(now.first)
-        successor = self._batched(observation, "observation", width)[0]
+        successor = self._batched(observation, width)[0]
         reward = _per_environment("reward", reward, width, np.float32)
         terminated = _per_environment("terminated", terminated, width, bool)
         truncated = _per_environment("truncated", truncated, width, bool)
@@ -129,25 +132,27 @@ class Agent:
             self._evaluating, self._deterministic, self._episodes[True] = before
 
     def statistics(self) -> dict[str, float]:
-        """The mean of each field of the info over the last `window` updates; empty before any."""
+        """The mean of each field of the info over the last `window` updates, leaving out NaN."""
         names = self._infos[0] if self._infos else ()
-        return {name: float(np.mean([info[name] for info in self._infos])) for name in names}
+        columns = {name: np.array([info[name] for info in self._infos], float) for name in names}
+        known = {name: x[~np.isnan(x)] for name, x in columns.items() if name not in _OUTCOME}
+        return {name: float(x.mean()) if len(x) else np.nan for name, x in known.items()}
 
     def save(self, directory: PathLike) -> None:
         """Write `agent.npz` in `directory`: the learner, without a rollout in progress."""
-        Path(directory).mkdir(parents=True, exist_ok=True)
-        storage.write_archive(
-            Path(directory, "agent.npz"), storage.flatten(self._saved(), "agent"), {}
-        )
+        path = Path(directory, "agent.npz").expanduser()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        storage.write_archive(path, storage.flatten(self._saved(), "agent"), {})
 
     def load(self, directory: PathLike) -> None:
         """Take the learner that `save` wrote. The next `act` begins new episodes."""
-        if not (path := Path(directory, "agent.npz")).is_file():
+        if not (path := Path(directory, "agent.npz").expanduser()).is_file():
             raise CheckpointError(f"{directory} holds no agent: it has no {path.name}")
         saved = storage.restore(self._saved(), storage.read_archive(path)[0], "agent")
         self.state, self._key = jax.device_put(saved["state"]), saved["key"]
         self.steps, self._calls[False] = saved["counts"].tolist()
         self._episodes, self._rows = {False: None, True: None}, []
+        self._infos.clear()
 
     def _saved(self) -> dict[str, Any]:
         counts = np.array([self.steps, self._calls[False]], np.int64)
@@ -178,21 +183,27 @@ class Agent:
         self._infos.append(fields)
         return info
 
-    def _batched(self, observation: Any, name: str, width: int | None = None) -> tuple[Any, bool]:
+    def _batched(self, observation: Any, width: int | None = None) -> tuple[Any, bool]:
         """A copy of the observation with a batch axis, and whether it came without one."""
         model = self.algo.model
         try:
             observation = copy_observation(model.observation_space, observation)
         except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise ValueError(f"{name} does not fit {model.observation_space}: {error!r}") from error
+            raise ValueError(
+                f"observation does not fit {model.observation_space}: {error!r}"
+            ) from error
         leaf, like = (jax.tree.leaves(x)[0] for x in (observation, model.encoder.example()))
         if single := leaf.ndim <= like.ndim:
             observation = jax.tree.map(lambda x: x[None], observation)
-        model.encoder.check(observation, (width or (1 if single else len(leaf)),), name)
+        model.encoder.check(
+            observation, (width or (1 if single else len(leaf) or 1),), "observation"
+        )
         return observation, single
 
 
 def _per_environment(name: str, value: Any, width: int, dtype: Any) -> np.ndarray:
+    if np.asarray(value).dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be a number or a flag for each environment, got {value!r}")
     if np.shape(value) not in ((), (width,)):
         raise ValueError(f"{name} must be a scalar or have shape ({width},), got {np.shape(value)}")
     return np.full(width, value, dtype)

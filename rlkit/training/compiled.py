@@ -15,6 +15,7 @@ from rlkit.hyperparameters import check_count
 from rlkit.training.compiler import outer_jit
 from rlkit.training.devices import Placement, constrain
 from rlkit.training.ledger import history_row, round_info
+from rlkit.training.memory import check_memory, run_memory, total_memory
 from rlkit.training.plan import Plan, make_plan, seed_key, start_keys, update_keys
 from rlkit.training.rollout import Actors, rollout, start_actors
 
@@ -107,7 +108,23 @@ def train_scan(
     if not envs.is_compiled(env):
         raise ValueError(f"train_scan needs a compiled environment, got {env}; use rlkit.train")
     plan = make_plan(algo, env, num_envs, rollout_length, workers, asynchronous)
-    return _scan(algo, env, key, check_count("updates", updates), plan)
+    updates = check_count("updates", updates)
+    _check_key(key)
+    needs = run_memory(algo, plan, updates)
+    needs["updates"] = needs.pop("steps")
+    check_memory(needs, total_memory(), "this run")
+    return _scan(*jax.device_put((algo, env)), key, updates, plan)
+
+
+def _check_key(key: Any) -> None:
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise TypeError(f"key must be a random key, such as jax.random.key(seed), got {key!r}")
+    is_typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if key.ndim != (0 if is_typed else 1):
+        raise TypeError(
+            f"key must be one key, such as jax.random.key(seed), got {key.dtype} of shape "
+            f"{key.shape}; for several, vmap train_scan"
+        )
 
 
 @functools.partial(jax.jit, static_argnames=("updates", "plan"))
@@ -171,6 +188,14 @@ def _advance_one_run(
     return state, Field(constrain(actors, split=True), copies), *rest
 
 
+@functools.partial(jax.jit, static_argnames="plan")
+def _restart(
+    algo: Algorithm, env: Any, state: LearnerState, key: Array, index: Array, plan: Plan
+) -> Field:
+    """Fresh episodes at update `index`, from a key that no update draws."""
+    return _start_field(algo, env, state, jax.random.fold_in(key, ~index), plan)
+
+
 class CompiledDriver:
     """Holds a compiled run between chunks."""
 
@@ -188,16 +213,12 @@ class CompiledDriver:
     def restore(self, state: LearnerState, arrays: Mapping[str, np.ndarray], index: int) -> bool:
         """Go on at update `index`. False if that has to be from fresh episodes."""
         algo, env, key = self._local
-        fresh = jax.jit(_start_field, static_argnames="plan")
-        if not storage.subtree(arrays, "driver"):
-            self._put(
-                fresh(algo, env, state, jax.random.fold_in(key, ~np.uint32(index)), self._plan)
-            )
-            return False
-        self._put(
-            storage.restore(fresh.eval_shape(algo, env, state, key, self._plan), arrays, "driver")
-        )
-        return True
+        arguments = algo, env, state, key, jax.device_put(np.uint32(index)), self._plan
+        if exact := bool(storage.subtree(arrays, "driver")):
+            self._put(storage.restore(_restart.eval_shape(*arguments), arrays, "driver"))
+        else:
+            self._put(_restart(*arguments))
+        return exact
 
     def advance(self, state: LearnerState, index: int, count: int) -> tuple[LearnerState, Any]:
         """Make up to `count` updates from update `index` on; return the state and their rows."""

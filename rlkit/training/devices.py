@@ -15,16 +15,18 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from rlkit.algorithms.pieces import MESH_AXIS
 from rlkit.hyperparameters import check_count
 
-Devices = int | str | Sequence[Any] | None
+Devices = int | str | Sequence[Any] | Mesh | None
 
 
 def resolve_devices(devices: Devices) -> list[Any] | None:
-    """`devices` as a list: from a count, "all" or a sequence of JAX's devices."""
+    """`devices` as a list: from a count, "all", a mesh, or one or more of JAX's devices."""
     if devices is None:
         return None
     if isinstance(devices, str) and devices == "all":
         return jax.devices()
-    if isinstance(devices, Sequence | np.ndarray):
+    if isinstance(devices, Mesh | np.ndarray | jax.Device):
+        devices = np.ravel(getattr(devices, "devices", devices)).tolist()
+    if isinstance(devices, Sequence):
         if not all(isinstance(d, jax.Device) for d in devices) or not len(devices):
             raise TypeError(f'devices must be a count, "all" or JAX devices, got {devices!r}')
         if len(set(devices)) < len(devices):
@@ -52,8 +54,9 @@ class Placement:
         # Explicit axes, the default, would refuse the gathers that minibatches need.
         self.mesh = devices and Mesh(np.array(devices), (MESH_AXIS,), (AxisType.Auto,))
         self.count = len(devices or [None])
-        self.processes = len({device.process_index for device in devices or ()}) or 1
-        if 1 < self.processes < jax.process_count():
+        owners = {device.process_index for device in devices or ()}
+        self.processes = len(owners) or 1
+        if owners and owners != {jax.process_index()} and len(owners) < jax.process_count():
             raise ValueError("devices must include a device of every process, or of this one alone")
         self.process = jax.process_index() if self.processes > 1 else 0
 

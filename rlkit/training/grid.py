@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import jax
@@ -11,10 +11,10 @@ import numpy as np
 from rlkit import envs
 from rlkit.algorithms import Algorithm
 from rlkit.errors import suggest
-from rlkit.hyperparameters import check_count, settings_of
+from rlkit.hyperparameters import Configurable, check_count, settings_of
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.training.plan import Plan, check_seed, make_plan
-from rlkit.training.records import rebuild_model
+from rlkit.training.records import CUSTOM, plain, rebuild_model
 
 MAX_MEMBERS = 1_000_000
 _SHAPE_KEYS = ("num_envs", "rollout_length")
@@ -23,46 +23,60 @@ Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 class Variant(NamedTuple):
-    """One configuration, ready to train."""
+    """One configuration, ready to train. Those of one `group` differ only in floats."""
 
     algo: Algorithm
     env: Any
     plan: Plan
+    group: int
 
 
 def expand(grid: Grid, seeds: int | Sequence[int]) -> tuple[list[dict[str, Any]], list[int]]:
     """The configurations of a grid (its last key varies fastest) or of a list, and the seeds."""
-    many = isinstance(seeds, Sequence | np.ndarray | jax.Array) and np.ndim(seeds) > 0
-    seed_list: Any = seeds if many else range(check_count("seeds", seeds))
+    listed = _as_sequence(seeds)
+    seed_count = check_count("seeds", seeds) if listed is None else len(listed)
     if isinstance(grid, Mapping):
         axes = {name: _axis(name, values) for name, values in grid.items()}
         count = math.prod(map(len, axes.values()))
-        configs: Any = (dict(zip(axes, c, strict=True)) for c in itertools.product(*axes.values()))
     elif isinstance(grid, Sequence) and all(isinstance(config, Mapping) for config in grid):
-        count, configs = len(grid), map(dict, grid)
+        count = len(grid)
     else:
         raise TypeError(f"grid must be a dict of lists or a list of dicts, got {grid!r}")
-    if not count or not len(seed_list):
+    if not count or not seed_count:
         raise ValueError(f"{'seeds' if count else 'grid'} is empty")
-    if count * len(seed_list) > MAX_MEMBERS:
+    if count * seed_count > MAX_MEMBERS:
         raise ValueError(
-            f"the sweep has {count * len(seed_list):,} members, and the limit is "
+            f"the sweep has {count * seed_count:,} members, and the limit is "
             f"{MAX_MEMBERS:,}: shrink the grid or seeds"
         )
-    seed_list = list(map(check_seed, seed_list))
-    if len(set(seed_list)) < len(seed_list):
-        raise ValueError(f"seeds must differ, or the intervals would be too narrow: {seed_list}")
-    return list(configs), seed_list
+    seeds = list(range(seed_count) if listed is None else map(check_seed, listed))
+    if len(set(seeds)) < len(seeds):
+        raise ValueError(f"seeds must differ, or the intervals would be too narrow: {seeds}")
+    if isinstance(grid, Mapping):
+        grid = [dict(zip(axes, c, strict=True)) for c in itertools.product(*axes.values())]
+    return [{name: _unboxed(value) for name, value in config.items()} for config in grid], seeds
 
 
-def _axis(name: str, values: Any) -> list[Any]:
+def _unboxed(value: Any) -> Any:
+    is_scalar = isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0
+    return value.item() if is_scalar else value
+
+
+def _as_sequence(values: Any) -> Sequence[Any] | None:
+    """Values that have an order, or None. A range stays one, since it may be too long to hold."""
     if isinstance(values, np.ndarray | jax.Array):
         values = values.tolist()
-    if isinstance(values, str) or not isinstance(values, Sequence):
+    if isinstance(values, str | Mapping | Set) or not isinstance(values, Iterable):
+        return None
+    return values if isinstance(values, Sequence) else list(values)
+
+
+def _axis(name: str, values: Any) -> Sequence[Any]:
+    if (listed := _as_sequence(values)) is None:
         raise TypeError(f"the grid's {name} must be a list of values, got {values!r}")
-    if not values:
+    if not listed:
         raise ValueError(f"the grid's {name} is empty")
-    return list(values)
+    return listed
 
 
 def build_variants(
@@ -71,23 +85,27 @@ def build_variants(
     """Apply each configuration. `options` are the arguments of `make_plan`."""
     fields = settings_of(algo)
     known = [*fields, *_SHAPE_KEYS, *(f"model.{name}" for name in MODEL_SETTINGS)]
-    models: list[tuple[Any, Any]] = []  # building one traces it, so equal changes share a model
+    known += [f"env.{name}" for name in settings_of(env)] if isinstance(env, Configurable) else []
+    # Building a model and checking a plan both trace, so each is done once for all floats.
+    models: dict[Hashable, Any] = {}
+    groups: dict[Hashable, tuple[Plan, int]] = {}
 
     def variant(config: dict[str, Any]) -> Variant:
         for name in config:
             if name not in known and not str(name).startswith(("model.", "env.")):
                 raise ValueError(f"unknown grid key {name!r}{suggest(name, known)}")
         own_env = envs.make(env, **_under("env.", config))
+        env_kind = _kind(own_env) if envs.is_compiled(own_env) else id(own_env)
         changes = {name: value for name, value in config.items() if name in fields}
-        if model_changes := _under("model.", config):
-            base = changes.get("model", algo.model)
-            wanted = base, model_changes, own_env.observation_space, own_env.action_space
-            if wanted not in [key for key, _ in models]:
-                models.append((wanted, rebuild_model(base, own_env, model_changes)))
-            changes["model"] = next(model for key, model in models if key == wanted)
-        own_algo = algo.replace(**changes)
+        base, recipe = changes.get("model", algo.model), _under("model.", config)
+        if (wanted := (id(base), env_kind, _label(recipe))) not in models:
+            refit = getattr(base, "recipe", None) and _spaces(own_env) != _spaces(env)
+            models[wanted] = rebuild_model(base, own_env, recipe) if recipe or refit else base
+        own_algo = algo.replace(**changes | {"model": models[wanted]})
         shape = {name: config[name] for name in _SHAPE_KEYS if name in config}
-        return Variant(own_algo, own_env, make_plan(own_algo, own_env, **{**options, **shape}))
+        if (kind := (_kind(own_algo), env_kind, repr(shape))) not in groups:
+            groups[kind] = make_plan(own_algo, own_env, **options | shape), len(groups)
+        return Variant(own_algo, own_env, *groups[kind])
 
     variants = []
     for config in configs:
@@ -96,6 +114,22 @@ def build_variants(
         except (ValueError, TypeError) as error:
             raise ValueError(f"in the configuration {config}: {error}") from error
     return variants
+
+
+def _kind(tree: Any) -> Hashable:
+    """What is equal for pytrees that share a compilation."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+
+
+def _label(recipe: dict[str, Any]) -> Hashable:
+    """Data by its value, and code by its identity."""
+    texts = {name: repr(plain(value)) for name, value in recipe.items()}
+    return tuple((name, id(recipe[name]) if CUSTOM in x else x) for name, x in texts.items())
+
+
+def _spaces(env: Any) -> tuple[Any, Any]:
+    return env.observation_space, env.action_space
 
 
 def _under(prefix: str, config: dict[str, Any]) -> dict[str, Any]:

@@ -2,16 +2,18 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import functools
 import queue
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from rlkit import storage
 from rlkit.errors import NonFiniteError
 from rlkit.training import compiled
 from rlkit.training.compiler import outer_jit
@@ -24,15 +26,31 @@ from rlkit.training.signals import StopRequest
 from rlkit.training.supervisor import next_chunk
 from rlkit.training.workers import Worker
 
+# A `with` block changes these of JAX's settings for its own thread alone.
+_THREAD_SETTINGS = (
+    "check_tracer_leaks",
+    "debug_key_reuse",
+    "default_matmul_precision",
+    "default_prng_impl",
+    "enable_x64",
+    "numpy_dtype_promotion",
+    "numpy_rank_promotion",
+    "threefry_partitionable",
+    "transfer_guard_device_to_device",
+    "transfer_guard_device_to_host",
+    "transfer_guard_host_to_device",
+)
+
 
 class Member(NamedTuple):
-    """One configuration with one seed. `record` describes it as a run."""
+    """One configuration with one seed. `record` describes it, and `options` go to `train`."""
 
     place: tuple[int, int]
     variant: Variant
     seed: int
     record: dict[str, Any]
     out: Any
+    options: dict[str, Any]
 
 
 class Finished(NamedTuple):
@@ -40,7 +58,7 @@ class Finished(NamedTuple):
 
     member: Member
     run: Run
-    snapshot: Any = None
+    snapshot: dict[str, np.ndarray] | None = None
 
 
 @functools.partial(outer_jit, static_argnames="plan")
@@ -60,8 +78,7 @@ def group_members(members: list[Member]) -> list[list[Member]]:
     """The members that differ only in floats and seeds, and so share a compilation."""
     groups = collections.defaultdict(list)
     for member in members:
-        leaves, structure = jax.tree.flatten(member.variant[:2])
-        groups[structure, tuple(map(np.shape, leaves)), member.variant.plan].append(member)
+        groups[member.variant.group].append(member)
     return list(groups.values())
 
 
@@ -94,51 +111,64 @@ def run_batch(
             )
         index, chunk = end, next_chunk(end - index, time.monotonic() - began)
     states, finished = jax.device_get(states), []
+    arrays = storage.flatten(fields, "driver") if members[0].out else {}
     for i, (member, failure) in enumerate(zip(members, failures, strict=True)):
         state = jax.tree.map(lambda x, i=i: np.array(x[i]), states)
         history = {name: column.copy() for name, column in histories[i].columns.items()}
         run = Run(*member.variant[:2], state, history, member.record, member.out)
         if failure:
             run.stopped, run.failure = "diverged", str(failure)
-        field = jax.tree.map(lambda x, i=i: x[i], fields) if member.out and not failure else None
-        finished.append(Finished(member, run, field))
+        snapshot = {} if failure else {name: x[i, ...] for name, x in arrays.items()}
+        finished.append(Finished(member, run, snapshot if member.out else None))
     return finished
 
 
-def _stack(*leaves: Any) -> np.ndarray:
+def _stack(*leaves: Any) -> Any:
+    if isinstance(leaves[0], jax.Array):  # it may be a random key, which NumPy cannot hold
+        return jax.numpy.stack(leaves)
     return np.array(leaves, np.float32 if isinstance(leaves[0], float) else None)
 
 
 def run_batches(
     batches: list[tuple[list[Member], int]], lanes: list[Any], stop: StopRequest
 ) -> Iterator[Finished]:
-    """Run each batch on a free lane, which is a thread with a device. Compiled code frees the GIL."""
+    """Run each batch on a free lane: a thread with a device. Compiled code frees the GIL."""
     free: queue.SimpleQueue = queue.SimpleQueue()
     for device in lanes:
         free.put(device)
     halt = threading.Event()
+    settings = {name: getattr(jax, name).value for name in _THREAD_SETTINGS}
 
     def work(members: list[Member], size: int) -> list[Finished]:
-        device = free.get()
-        try:
+        with contextlib.ExitStack() as stack:
+            stack.callback(free.put, device := free.get())
+            for name, value in settings.items():
+                stack.enter_context(getattr(jax, name)(value))
             return [] if halt.is_set() else run_batch(members, size, device, halt)
-        finally:
-            free.put(device)
 
     with concurrent.futures.ThreadPoolExecutor(len(lanes)) as threads:
-        pending = {threads.submit(work, *batch) for batch in batches}
+        # Futures queue up as they end: waiting on them all each time would take quadratic time.
+        ended: queue.SimpleQueue = queue.SimpleQueue()
+        pending = len(batches)
         try:
-            while pending and not stop:
-                done, pending = concurrent.futures.wait(pending, 0.2, "FIRST_COMPLETED")
-                for future in done:
-                    yield from future.result()
+            for batch in batches:
+                threads.submit(work, *batch).add_done_callback(ended.put)
+            while pending:
+                if stop:  # what has finished by now is still handed over
+                    halt.set()
+                try:
+                    future = ended.get(timeout=0.2)
+                except queue.Empty:
+                    continue
+                pending -= 1
+                yield from future.result()
         finally:
             halt.set()
 
 
 def train_member(member: Member, devices: Any = None) -> Run:
     """One member as an ordinary run, which goes on from its own checkpoint if it has one."""
-    options: Mapping[str, Any] = member.record["training"]
+    options = member.record["training"] | member.options
     saving = {"out": member.out, "resume": member.out is not None}
     try:
         run = train(*member.variant[:2], **options, **saving, devices=devices, progress=False)
@@ -146,6 +176,19 @@ def train_member(member: Member, devices: Any = None) -> Run:
         run = error.run
     run.state, run.best_state = jax.device_get((run.state, run.best_state))
     return run
+
+
+def run_one_by_one(
+    members: list[Member], devices: list[Any] | None, stop: StopRequest
+) -> Iterator[Finished]:
+    """Train each member in this thread, on the devices in turn."""
+    for index, member in enumerate(members):
+        if stop:
+            return
+        run = train_member(member, devices and [devices[index % len(devices)]])
+        if run.stopped == "interrupted":
+            return
+        yield Finished(member, run)
 
 
 def _outcome(member: Member) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """An estimate of a run's memory from shapes alone, to refuse at once what cannot fit."""
 
+import contextlib
 import math
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,17 +13,27 @@ from rlkit.algorithms.preparation import default_block_size
 from rlkit.training.plan import Plan
 
 HISTORY_BYTES_PER_UPDATE = 80
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_UNITS = ("KiB", "MiB", "GiB", "TiB")
 
 
 def _size(tree: Any) -> int:
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
+def host_memory() -> int:
+    """The bytes of this machine, or of the container if it has fewer."""
+    total = psutil.virtual_memory().total
+    with contextlib.suppress(OSError, ValueError):  # no such file, or it says "max"
+        total = min(total, int(_CONTAINER_LIMIT.read_text()))
+    return total
+
+
 def total_memory(devices: list[Any] | None = None) -> int:
     """The bytes of the accelerators in use, or else of this machine."""
     ours = set(devices or jax.local_devices()[:1]) & set(jax.local_devices())
     limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in ours]
-    return sum(limits) or psutil.virtual_memory().total
+    return sum(limits) or host_memory()
 
 
 def state_shapes(algo: Algorithm) -> LearnerState:
@@ -60,6 +72,11 @@ def check_memory(needs: dict[str, int], limit: int, what: str) -> None:
     """Raise, with the size and the setting to change, if `needs` add up to more than `limit`."""
     if (total := sum(needs.values())) > limit:
         raise ValueError(
-            f"{what} needs at least {total / 2**30:,.3f} GiB of memory, and the limit is "
-            f"{limit / 2**30:,.3f} GiB: lower {max(needs, key=lambda name: needs[name])}"
+            f"{what} needs at least {_readable(total)} of memory, and the limit is "
+            f"{_readable(limit)}: lower {max(needs, key=lambda name: needs[name])}"
         )
+
+
+def _readable(size: int) -> str:
+    power = min(max((size.bit_length() - 1) // 10, 1), len(_UNITS))
+    return f"{size / 1024**power:,.1f} {_UNITS[power - 1]}"

@@ -1,29 +1,40 @@
 """`sweep`: every configuration with every seed."""
 
+import collections
 import contextlib
+import inspect
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import jax
-import psutil
 
 from rlkit import envs, report, storage
 from rlkit.algorithms import Algorithm
-from rlkit.errors import CheckpointError
+from rlkit.errors import CheckpointError, suggest
 from rlkit.hyperparameters import check_count
 from rlkit.training import members as running
 from rlkit.training import records
 from rlkit.training.devices import Devices, resolve_devices
 from rlkit.training.grid import Grid, Variant, build_variants, expand
 from rlkit.training.members import Finished, Member
-from rlkit.training.memory import check_memory, run_memory, total_memory, working_memory
-from rlkit.training.plan import check_fit
+from rlkit.training.memory import (
+    check_memory,
+    host_memory,
+    run_memory,
+    total_memory,
+    working_memory,
+)
+from rlkit.training.plan import check_fit, check_flag, make_plan
 from rlkit.training.run import PathLike, Run, read_checkpoint, write_checkpoint, write_settings
 from rlkit.training.signals import StopRequest
 from rlkit.training.sweep_result import Sweep
 
+_FOR_GOOD = ("diverged", "callback")  # reasons to stop that resuming does not undo
 _CPU_BATCH = 1
+# These of `train` act between updates, so with any of them the members cannot share a `vmap`.
+_BETWEEN_UPDATES = ("callback", "checkpoint_every", "evaluate_every", "tensorboard")
+_PASSED_ON = (*_BETWEEN_UPDATES, "evaluate_episodes", "evaluate_env")
 
 
 def sweep(
@@ -44,6 +55,7 @@ def sweep(
     batch_size: int | None = None,
     memory_limit: float | None = None,
     threads: int | None = None,
+    **options: Any,
 ) -> Sweep:
     """Train every configuration with every seed. Ctrl-C returns the members that finished.
 
@@ -65,61 +77,74 @@ def sweep(
         asynchronous: As in `train`.
         devices: To spread the members over; by default all of this machine's.
         out: A folder, with an ordinary run in `members/` for each member.
-        resume: If `out` holds this same sweep, go on and repeat no finished member.
+        resume: If `out` holds this same sweep, go on and repeat no finished member. `steps`
+            may have grown.
         progress: Show a bar.
         batch_size: Members in one `vmap`. By default few on a CPU, and what fits elsewhere.
         memory_limit: Bytes for the batches in flight; by default half of the devices' memory.
         threads: Batches in flight; by default one per CPU core or per accelerator.
+        **options: `callback`, `evaluate_every` and the other options of `train`, for each member.
+            With these the members run one after another.
     """
+    for name in options.keys() - _PASSED_ON:
+        known = [*inspect.signature(sweep).parameters, *_PASSED_ON]
+        raise TypeError(f"sweep has no argument {name!r}{suggest(name, known)}")
     env = envs.make(env)
     check_fit(algo, env)
     steps, workers = check_count("steps", steps), check_count("workers", workers)
+    resume = check_flag("resume", resume)
     report.check_progress(progress)
     configs, seeds = expand(grid, seeds)
     shape = {"num_envs": num_envs, "rollout_length": rollout_length, "asynchronous": asynchronous}
     variants = build_variants(
         algo, env, configs, {**shape, "workers": workers if asynchronous else 1}
     )
+    in_workers = workers > 1 and not asynchronous and not envs.is_compiled(env)
+    if in_workers and env.num_envs is not None:
+        make_plan(algo, env, num_envs, rollout_length, workers, False)  # raises, and says why
     chosen = resolve_devices(devices)
     lanes = _lanes(chosen, threads)
-    limit = (
-        total_memory(lanes) // 2
-        if memory_limit is None
-        else check_count("memory_limit", memory_limit)
-    )
-    batch_size = batch_size if batch_size is None else check_count("batch_size", batch_size)
+    limits = {"batch_size": batch_size, "memory_limit": memory_limit}
+    limits = {name: check_count(name, n) for name, n in limits.items() if n is not None}
     _check_results_fit(variants, len(seeds), steps)
     folder = None if out is None else storage.RunFolder(out, "sweep.json")
-    members = _members(variants, seeds, steps, folder)
-    runs: list[list[Run | None]] = [[None] * len(seeds) for _ in configs]
-    if envs.is_compiled(env):
-        sizes = _batch_sizes(members, lanes, limit, batch_size)
+    members = _members(variants, seeds, steps, folder, options)
+    sizes = None
+    if envs.is_compiled(env) and all(_is_off(options.get(name)) for name in _BETWEEN_UPDATES):
+        sizes, lanes = _batch_sizes(members, lanes, **limits)
 
+    def run_all(fresh: list[Member], begun: list[Member]) -> Generator[Finished]:
+        if sizes:  # a batch starts from nothing, so those with a checkpoint go on alone
+            yield from running.run_batches(_batches(fresh, sizes), lanes, stop)
+            yield from running.run_one_by_one(begun, chosen, stop)
+        elif in_workers:
+            yield from running.run_in_workers(begun + fresh, workers, stop)
+        else:
+            yield from running.run_one_by_one(begun + fresh, None if asynchronous else chosen, stop)
+
+    runs: dict[tuple[int, int], Run] = {}
     with contextlib.ExitStack() as stack:
         stop = stack.enter_context(StopRequest())
+        fresh, begun = members, []
         if folder:
             stack.enter_context(folder.lock())
             _open(folder, members, configs, seeds, resume)
-            for member in members:
-                runs[member.place[0]][member.place[1]] = _finished_run(member)
-        waiting = [member for member in members if runs[member.place[0]][member.place[1]] is None]
-        if envs.is_compiled(env):
-            source = running.run_batches(_batches(waiting, sizes), lanes, stop)
-        elif workers > 1 and not asynchronous:
-            source = running.run_in_workers(waiting, workers, stop)
-        else:
-            source = _one_by_one(waiting, None if asynchronous else chosen)
-        done = len(members) - len(waiting)
+            fresh, begun, runs = _take_stock(members)
         bar = stack.enter_context(
-            report.Progress(len(members), initial=done, mode=bool(progress), unit="run")
+            report.Progress(len(members), initial=len(runs), mode=bool(progress), unit="run")
         )
         stack.enter_context(contextlib.suppress(KeyboardInterrupt))
-        for member, run, field in stack.enter_context(contextlib.closing(source)):  # type: ignore[type-var]
-            if folder and envs.is_compiled(env):
-                _save(run, member, field)
-            runs[member.place[0]][member.place[1]], done = run, done + 1
-            bar.update(done)
-    return Sweep(configs, seeds, runs, folder.path if folder else None)
+        for member, run, snapshot in stack.enter_context(contextlib.closing(run_all(fresh, begun))):
+            if snapshot is not None:
+                _save(run, member, snapshot)
+            runs[member.place] = run
+            bar.update(len(runs))
+    table = [[runs.get((i, j)) for j in range(len(seeds))] for i in range(len(configs))]
+    return Sweep(configs, seeds, table, folder.path if folder else None)
+
+
+def _is_off(option: Any) -> bool:
+    return option is None or option is False
 
 
 def _lanes(devices: list[Any] | None, threads: int | None) -> list[Any]:
@@ -135,64 +160,58 @@ def _lanes(devices: list[Any] | None, threads: int | None) -> list[Any]:
 
 def _check_results_fit(variants: list[Variant], seeds: int, steps: int) -> None:
     total = {"the grid or seeds": 0, "steps": 0}
-    for algo, _, plan in variants:
-        needs = run_memory(algo, plan, plan.updates_for(steps))
+    counts = collections.Counter(variant.group for variant in variants)
+    for algo, _, plan, group in {variant.group: variant for variant in variants}.values():
+        needs, count = run_memory(algo, plan, plan.updates_for(steps)), counts[group] * seeds
+        total["steps"] += count * needs.pop("steps")
+        total["the grid or seeds"] += count * (needs["capacity"] + needs["hidden"]) // 2
         check_memory(needs, total_memory(), "one member of this sweep")
-        total["steps"] += seeds * needs.pop("steps")
-        total["the grid or seeds"] += seeds * (needs["capacity"] + needs["hidden"]) // 2
-    check_memory(total, psutil.virtual_memory().total, "keeping this sweep's results")
+    check_memory(total, host_memory(), "keeping this sweep's results")
 
 
-def _members(variants: list[Variant], seeds: list[int], steps: int, folder: Any) -> list[Member]:
+def _members(
+    variants: list[Variant], seeds: list[int], steps: int, folder: Any, options: dict[str, Any]
+) -> list[Member]:
     members = []
     for i, variant in enumerate(variants):
         record = records.describe_run(*variant[:2], {"steps": steps, **variant.plan._asdict()})
         for j, seed in enumerate(seeds):
             own = {**record, "training": {**record["training"], "seed": seed}}
             out = folder and folder.path / "members" / f"{i}-{j}"
-            members.append(Member((i, j), variant, seed, own, out))
+            members.append(Member((i, j), variant, seed, own, out, options))
     return members
 
 
 def _batch_sizes(
-    members: list[Member], lanes: list[Any], limit: int, wanted: int | None
-) -> dict[tuple[int, int], int]:
-    """Each member's batch size. It goes by the whole sweep, so a resumed one computes alike."""
-    sizes = {}
+    members: list[Member], lanes: list[Any], batch_size: int = 0, memory_limit: int = 0
+) -> tuple[dict[int, int], list[Any]]:
+    """Each group's batch size, and the lanes that fit in memory.
+
+    The sizes go by the whole sweep, so that a resumed one computes alike.
+    """
+    limit, sizes = memory_limit or total_memory(lanes) // 2, {}
     for group in running.group_members(members):
-        each = working_memory(*group[0].variant)
-        if wanted is None:
-            check_memory(
-                {"num_envs or rollout_length, or raise memory_limit": each}, limit, "one member"
-            )
-            del lanes[limit // each :]
-            most = min(
-                limit // each // len(lanes),
-                _CPU_BATCH if lanes[0].platform == "cpu" else len(group),
-            )
+        algo, env, plan, number = group[0].variant
+        each, size = working_memory(algo, env, plan), min(batch_size, len(group))
+        if not size:
+            most = _CPU_BATCH if lanes[0].platform == "cpu" else len(group)
+            most = max(min(most, limit // each // len(lanes)), 1)
             rounds = -(-len(group) // (most * len(lanes)))
-            size = -(-len(group) // (rounds * len(lanes)))
-        else:
-            size = min(wanted, len(group))
-            check_memory({"batch_size": each * size}, total_memory(lanes), "one batch")
-        sizes |= {member.place: size for member in group}
-    return sizes
+            size = -(-len(group) // (rounds * len(lanes)))  # even batches, with little padding
+        if memory_limit or size > 1:  # the estimate is too generous to refuse a lone run unasked
+            setting = "batch_size" if size > 1 else "num_envs or rollout_length"
+            needs = {f"{setting}, or raise memory_limit": each * size}
+            check_memory(needs, memory_limit or total_memory(lanes), "one batch")
+        sizes[number], lanes = size, lanes[: max(limit // (each * size), 1)]
+    return sizes, lanes
 
 
-def _batches(waiting: list[Member], sizes: dict[Any, int]) -> list[tuple[list[Member], int]]:
+def _batches(waiting: list[Member], sizes: dict[int, int]) -> list[tuple[list[Member], int]]:
     batches = []
     for group in running.group_members(waiting):
-        size = sizes[group[0].place]
+        size = sizes[group[0].variant.group]
         batches += [(group[start : start + size], size) for start in range(0, len(group), size)]
     return batches
-
-
-def _one_by_one(members: list[Member], devices: list[Any] | None) -> Iterator[Finished]:
-    for index, member in enumerate(members):
-        run = running.train_member(member, devices and [devices[index % len(devices)]])
-        if run.stopped == "interrupted":
-            return
-        yield Finished(member, run)
 
 
 def _open(
@@ -207,28 +226,37 @@ def _open(
     }
     if resume and folder.record_path.exists():
         saved = folder.read_record()
+        if isinstance(saved.get("steps"), int):
+            saved["steps"] = max(saved["steps"], content["steps"])
         records.check_same({name: saved.get(name) for name in content}, content, str(folder.path))
     else:
         folder.check_unused()
-        folder.write_record(content)
+    folder.write_record(content)
 
 
-def _finished_run(member: Member) -> Run | None:
-    """A member's saved run, if it reached its end or diverged."""
-    try:
-        found = read_checkpoint(storage.RunFolder(member.out), *member.variant[:2], member.record)
-    except CheckpointError as error:
-        raise CheckpointError(f"{error}. Delete {member.out} to run that member again") from error
-    if found is None:
-        return None
-    run, updates = found[0], member.variant.plan.updates_for(member.record["training"]["steps"])
-    run.state = jax.device_get(run.state)
-    return run if run.stopped == "diverged" or len(run.history["step"]) >= updates else None
+def _take_stock(members: list[Member]) -> tuple[list[Member], list[Member], dict[Any, Run]]:
+    """The members with no checkpoint, those under way, and the runs of those that have ended."""
+    fresh, begun, ended = [], [], {}
+    for member in members:
+        algo, env, plan, _ = member.variant
+        try:
+            found = read_checkpoint(storage.RunFolder(member.out), algo, env, member.record)
+        except CheckpointError as error:
+            raise CheckpointError(f"{error}. Delete {member.out} to run it again") from error
+        updates = plan.updates_for(member.record["training"]["steps"])
+        if found is None:
+            fresh.append(member)
+        elif len((run := found[0]).history["step"]) >= updates or run.stopped in _FOR_GOOD:
+            run.state, run.best_state = jax.device_get((run.state, run.best_state))
+            ended[member.place] = run
+        else:
+            begun.append(member)
+    return fresh, begun, ended
 
 
-def _save(run: Run, member: Member, field: Any) -> None:
+def _save(run: Run, member: Member, snapshot: dict[str, Any]) -> None:
     folder = storage.RunFolder(member.out)
     with folder.lock():
         write_settings(folder, member.record)
         storage.MetricsLog(folder.path, run.history).close()
-        write_checkpoint(folder, run, storage.flatten(field, "driver"))
+        write_checkpoint(folder, run, snapshot)

@@ -1,0 +1,208 @@
+"""The device count is fixed when JAX starts, so these checks run in processes of their own."""
+
+import contextlib
+import functools
+import math
+import re
+import socket
+import warnings
+
+import jax
+import loky
+import numpy as np
+import pytest
+
+import rlkit
+from rlkit.training import members
+from rlkit.training.devices import resolve_devices
+from tests.training.miniature import algorithm, assert_close, assert_same_run, sweep, train
+
+GYMNASIUM = "gymnasium:CartPole-v1"
+PATIENCE = 600  # seconds, so that a deadlock fails
+
+
+@contextlib.contextmanager
+def process(devices):
+    variables = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    executor = loky.ProcessPoolExecutor(
+        1, env=variables, initializer=warnings.simplefilter, initargs=("error",)
+    )
+    try:
+        yield executor
+    finally:
+        executor.shutdown(kill_workers=True)
+
+
+@pytest.fixture(scope="module")
+def with_four_devices():
+    with process(4) as executor:
+        yield lambda check, *arguments: executor.submit(check, *arguments).result(PATIENCE)
+
+
+def loops():
+    """The text of each training loop that is compiled by now, as one device runs it."""
+    modules = (x.hlo_modules()[0] for x in jax.devices()[0].client.live_executables())
+    return {module.to_string() for module in modules if "advance_one_run" in module.name}
+
+
+def layer_sizes(program):
+    """How many numbers each activation of the networks takes."""
+    shapes = re.findall(r"= f32\[([\d,]+)\]\S* tanh\(", program)
+    return {math.prod(map(int, shape.split(","))) for shape in shapes}
+
+
+def four_equal_one(name, network, options):
+    algo, before = algorithm(name, network), loops()
+    with jax.transfer_guard("allow" if "env" in options else "disallow"):
+        four = train(algo, updates=2, devices=4, **options)
+    assert_same_run(four, train(algo, updates=2, **options))
+    assert four.state.updates >= 2
+    assert np.all(four.history.get("step_size", 1) > 0)
+    if name in ("TRPO", "PPO"):  # no other check has compiled these
+        alone, shared = sorted(loops() - before, key=lambda program: "all-reduce" in program)
+        assert {4 * size for size in layer_sizes(shared)} >= layer_sizes(alone)
+        assert 4 * max(layer_sizes(shared)) <= 1.1 * max(layer_sizes(alone))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "network", "options"),
+    [
+        ("TRPO", "mlp", {}),
+        ("TRPO", "lstm", {}),
+        ("A3C", "mlp", {}),
+        ("A3C", "gru", {"workers": 2, "asynchronous": True}),
+        ("PPO", "mlp", {}),
+        ("PPO", "gru", {}),
+        ("ReplayA3C", "mlp", {}),
+        ("A3C", "mlp", {"env": GYMNASIUM}),
+    ],
+    ids=lambda x: "-".join(x) if isinstance(x, dict) else x,
+)
+def test_four_devices_share_the_work_and_equal_one(with_four_devices, name, network, options):
+    with_four_devices(four_equal_one, name, network, options)
+
+
+def resume_elsewhere(folder):
+    whole = train(algorithm())
+    for before, after in ((4, None), (None, 4)):
+        out = folder / str(before)
+        train(algorithm(), updates=1, devices=before, out=out)
+        resumed = train(algorithm(), devices=after, out=out, resume=True)
+        assert_same_run(resumed, whole)
+    assert_close(rlkit.load(out).state, resumed.state, 0)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_resumes_on_another_number_of_devices(with_four_devices, tmp_path):
+    with_four_devices(resume_elsewhere, tmp_path)
+
+
+def sweep_over_devices():
+    advance, used = members._advance, set()
+
+    def spy(*arguments):
+        result = advance(*arguments)
+        used.update(result[0].updates.devices())
+        return result
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(members, "_advance", spy)
+        result = sweep(algorithm(), {}, seeds=4, devices=jax.devices()[2:])
+    assert used == set(jax.devices()[2:])
+    for seed in range(4):
+        assert_same_run(result.run(0, seed), train(algorithm(), seed=seed))
+
+
+@pytest.mark.slow
+def test_a_sweep_spreads_its_members_over_the_devices(with_four_devices):
+    with_four_devices(sweep_over_devices)
+
+
+def refusals():
+    with pytest.raises(ValueError, match=r"4 devices do not divide.* 8 or 12"):
+        train(algorithm(), num_envs=10, devices="all")
+    with pytest.raises(ValueError, match="leave devices out"):
+        train(algorithm(), GYMNASIUM, devices=4, workers=2, asynchronous=True)
+
+
+@pytest.mark.slow
+def test_what_devices_cannot_share_is_refused(with_four_devices):
+    with_four_devices(refusals)
+
+
+def machine(number, port, folder):
+    """One of two processes. Returns its runs, and the checkpoints that it wrote."""
+    # Gloo would listen on the address of this host's name, and JAX has no setting for that.
+    from jaxlib import _jax
+
+    collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
+    _jax.make_gloo_tcp_collectives = collectives
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address, 2, number, coordinator_bind_address=address, cluster_detection_method="deactivate"
+    )
+    save, written = rlkit.storage.RunFolder.save, []
+
+    def spy(self, update, *arguments):
+        written.append(update)
+        save(self, update, *arguments)
+
+    rlkit.storage.RunFolder.save = spy
+    theirs = [device for device in jax.devices() if device.process_index != number]
+    with pytest.raises(ValueError, match="a device of every process"):
+        train(algorithm(), devices=theirs)
+    with pytest.raises(ValueError, match="one machine's devices"):
+        sweep(algorithm(), {}, devices="all")
+    # One process asks to stop, and both must.
+    options = {"devices": "all", "out": folder}
+    assert train(algorithm(), **options, callback=lambda run: number == 1).stopped == "callback"
+    runs = train(algorithm(), **options, resume=True), train(algorithm(), GYMNASIUM, devices="all")
+    results = jax.device_get([(run.state, run.history) for run in runs])
+    jax.distributed.shutdown()
+    return results, written
+
+
+@pytest.mark.slow
+def test_two_processes_equal_one_and_the_first_writes_the_files(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with process(2) as first, process(2) as second:
+        futures = [x.submit(machine, i, port, tmp_path) for i, x in enumerate((first, second))]
+        alone = train(algorithm()), train(algorithm(), GYMNASIUM, workers=2)
+        for future in loky.as_completed(futures, PATIENCE):
+            future.result()
+    (ours, written), (theirs, not_written) = (future.result() for future in futures)
+    assert (written, not_written) == ([1, 3], [])
+    assert_close(ours, theirs, 0)
+    assert_close(ours, [(run.state, run.history) for run in alone])
+    assert_same_run(rlkit.load(tmp_path), alone[0])
+
+
+def test_devices_may_be_given_in_any_usual_form():
+    first = jax.devices()[0]
+    forms = [1, 1.0, np.int64(1), first, [first], np.array([[first]])]
+    for form in [*forms, jax.sharding.Mesh([first], "any")]:
+        assert resolve_devices(form) == [first]
+    assert resolve_devices("all") == jax.devices()
+
+
+@pytest.mark.parametrize(
+    ("devices", "error", "message"),
+    [
+        (0, ValueError, "at least 1"),
+        (10_000, ValueError, "JAX_NUM_CPU_DEVICES"),
+        ("every", TypeError, 'a count, "all" or JAX devices'),
+        ([], TypeError, 'a count, "all" or JAX devices'),
+        ([0, 1], TypeError, 'a count, "all" or JAX devices'),
+        (True, TypeError, "whole number"),
+    ],
+)
+def test_bad_devices_are_refused(devices, error, message):
+    with pytest.raises(error, match=message):
+        train(algorithm(), devices=devices)
+
+
+def test_a_device_named_twice_is_refused():
+    with pytest.raises(ValueError, match="twice"):
+        train(algorithm(), devices=jax.devices()[:1] * 2)
