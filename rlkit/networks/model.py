@@ -85,9 +85,10 @@ class ActorCritic:
         self.distribution_type = type(self._parts["policy"].output)
         self.is_shared = shared is not None
         self.is_recurrent = bool(jax.tree.leaves(jax.eval_shape(lambda: self.initial_carry(1))))
+        modules = {name: part.module for name, part in self._parts.items()}
         self._identity = (
             json.dumps([describe_space(observation_space), describe_space(action_space)]),
-            fingerprint([policy, value, shared, features, normalize_observations, estimate_q]),
+            fingerprint([modules, features, normalize_observations, estimate_q]),
         )
 
     def __eq__(self, other: object) -> bool:

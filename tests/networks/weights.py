@@ -1,0 +1,16 @@
+"""Random weights without compiling an initialiser."""
+
+import jax
+import numpy as np
+
+
+def random_weights(init, *arguments):
+    """Arrays shaped like the result of `init(key, *arguments)`."""
+    rng = np.random.default_rng(0)
+    shapes = jax.eval_shape(init, jax.random.key(0), *arguments)
+    return jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape).astype(x.dtype), shapes)
+
+
+def shapes_of(tree):
+    """The shapes of the leaves, sorted."""
+    return sorted(x.shape for x in jax.tree.leaves(tree))
