@@ -9,7 +9,7 @@ from rlkit import envs, storage
 from rlkit.algorithms import Algorithm
 from rlkit.cli import options
 from rlkit.cli.settings import Settings, names_module
-from rlkit.cli.values import option_table
+from rlkit.cli.values import option_table, shown
 from rlkit.errors import CheckpointError
 from rlkit.hyperparameters import check_count
 from rlkit.networks import actor_critic
@@ -21,10 +21,20 @@ def make_env(name: str, env_options: Mapping[str, Any]) -> Any:
     """The environment that a user named. A `module:Id` may be in the current folder."""
     if names_module(name) and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+    return _with_options(name, env_options)
+
+
+def _with_options(env: Any, env_options: Mapping[str, Any]) -> Any:
     env_options = dict(env_options)
     if isinstance(limit := env_options.get("max_episode_steps"), float):  # such as 1e3
         env_options["max_episode_steps"] = check_count("max_episode_steps", limit)
-    return envs.make(name, **env_options)
+    try:
+        return envs.make(env, **env_options)
+    except (LookupError, AssertionError, AttributeError, ArithmeticError) as error:
+        if not env_options:
+            raise
+        # Few of Gymnasium's tasks check their arguments.
+        raise ValueError(f"cannot build {env} with {shown(env_options)}: {error!r}") from error
 
 
 def saved_env(description: Mapping[str, Any], given: Mapping[str, Any]) -> Any:
@@ -32,7 +42,7 @@ def saved_env(description: Mapping[str, Any], given: Mapping[str, Any]) -> Any:
     changes = option_table("--env-option", given["env_option"])
     if given["env"] is not None:
         return make_env(given["env"], changes)
-    return envs.make(envs.from_description(description), **changes)
+    return _with_options(envs.from_description(description), changes)
 
 
 def build(settings: Settings) -> tuple[Algorithm, Any, Any, dict[str, Any]]:

@@ -51,6 +51,8 @@ def _parsed(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
+        if "\xa0" in text:  # a no-break space, as a paste from a web page brings
+            return _parsed(text.replace("\xa0", " "))
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
         raise ValueError(

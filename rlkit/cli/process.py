@@ -18,6 +18,8 @@ def prepare_process(renders: bool) -> None:
     # With this set, importing MuJoCo fails on a machine without EGL, so training goes without.
     if renders and sys.platform == "linux" and not on_screen:
         os.environ.setdefault("MUJOCO_GL", "egl")
+        for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # or pygame complains of each
+            os.environ.setdefault(driver, "dummy")
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     chosen = os.environ.get("JAX_COMPILATION_CACHE_DIR")
     if chosen is None and (folder := _usable(cache_folder())):

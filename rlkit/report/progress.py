@@ -16,6 +16,7 @@ from rlkit.report.series import History, weighted
 BAR_SECONDS = 0.2
 LINE_SECONDS = 5.0
 CURVE_SECONDS = 2.0
+_SHORTEST_TIMING = 0.1  # a sweep's runs end in batches, whose members seem to take no time
 _RECENT_EPISODES = 20
 _RECENT_UPDATES = 1000
 
@@ -109,11 +110,10 @@ class Progress:
         facts = [f"{done:,}/{self._total:,} {self._unit}s"]
         if self._history and (recent := _recent_return(self._history())) is not None:
             facts.append(f"return {recent:,.{1 if abs(recent) >= 10 else 3}f}")
-        # The first update waits for the compiler, so the speed counts from its end. Runs end in
-        # batches, whose members would seem to take no time.
-        since, before = self._first if self._first and self._unit == "step" else self._start
-        if done >= self._total and before == done:
-            since, before = self._start
+        # The first update waits for the compiler, so the speed counts from its end.
+        since, before = self._first or self._start
+        if before == done or now - since < _SHORTEST_TIMING:
+            since, before = self._start if done >= self._total else self._latest
         if done > before and now > since:
             rate = (done - before) / (now - since)
             facts.append(f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}")

@@ -44,7 +44,8 @@ def record(
         episodes: How many.
         deterministic: Take each distribution's mode.
         seed: Decides the episodes.
-        fps: Frames per second. There is a frame per step, and one for each start.
+        fps: Frames per second. There is a frame for each start and each step, except a step
+            after which an environment on the host is reset at once.
         max_steps: An episode that is longer is cut here.
     """
     env = envs.make(env)

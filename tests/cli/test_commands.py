@@ -1,0 +1,106 @@
+import errno
+import json
+import signal
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from rlkit import load, storage
+from rlkit.report import Progress
+
+pytestmark = pytest.mark.slow
+
+# One shape for nearly every test, so that they share a compilation.
+TINY = "--num-envs 4 --rollout-length 16 --hidden 4 --schedule constant --steps 256"
+TRAIN = f"train a2c CartPole-v1 {TINY} --no-plot --episodes 0"
+SWEEP = f"sweep a2c CartPole-v1 {TINY} --seeds 2 --threads 1 --sweep-batch-size 1"
+
+
+def assert_same_weights(one, other):
+    jax.tree.map(np.testing.assert_array_equal, load(one).state.params, load(other).state.params)
+
+
+def press_ctrl_c(patch):
+    patch.setattr(Progress, "update", lambda *_: signal.raise_signal(signal.SIGINT))
+
+
+def test_train_saves_to_fresh_folders_and_reports(rlkit):
+    result = rlkit(f"train a2c CartPole-v1 {TINY} --episodes 3 --gamma 0.5")
+    lines = dict(line.split(": ") for line in result.out.splitlines())
+    run = load(lines["saved in"])
+    assert run.algo.gamma == 0.5 and len(run.history["step"]) == 4
+    assert lines["evaluation return"].startswith(f"{run.evaluate(episodes=3).mean():.2f} ")
+    assert Path(lines["learning curve"]).read_bytes().startswith(b"\x89PNG")
+    assert "256/256 steps" in result.err
+    result = rlkit(f"{TRAIN} --no-progress")
+    assert (result.out, result.err) == (f"saved in: {Path('runs/a2c-CartPole-v1-2')}\n", "")
+
+
+def test_saved_settings_train_the_same_run(rlkit):
+    rlkit(f"{TRAIN} --out a --seed 3 --learning-rate 0.02 --env-option gravity=5")
+    rlkit("train --config a/settings.toml --out b --no-plot --episodes 0")
+    assert_same_weights("a", "b")
+    assert "never overwritten" in rlkit(f"{TRAIN} --out a", status=2).err
+
+
+def test_ctrl_c_saves_and_resume_goes_on_exactly(rlkit, monkeypatch):
+    rlkit(f"{TRAIN} --out whole --steps 512")
+    with monkeypatch.context() as patch:
+        press_ctrl_c(patch)
+        assert "rlkit resume cut" in rlkit(f"{TRAIN} --out cut", status=130).err
+    assert len(load("cut").history["step"]) == 1
+    rlkit("resume cut --no-plot --episodes 0")
+    assert len(load("cut").history["step"]) == 4
+    rlkit("resume cut --steps 512 --no-plot --episodes 0")
+    assert_same_weights("whole", "cut")
+
+
+def test_evaluate_plot_and_record(rlkit):
+    rlkit(f"{TRAIN} --out a --evaluate-every 128 --evaluate-episodes 3")
+    rlkit(f"{TRAIN} --out b")
+    result = json.loads(rlkit("evaluate a --json --episodes 3 --best").out)
+    assert result["mean"] == pytest.approx(np.nanmax(load("a").history["evaluation_return"]))
+    result = json.loads(rlkit("evaluate a --json --episodes 3 --stochastic --seed 4").out)
+    assert result["returns"] == load("a").evaluate(episodes=3, deterministic=False, seed=4).tolist()
+    short = "--env gymnasium:CartPole-v1 --env-option max_episode_steps=2e0"
+    assert json.loads(rlkit(f"evaluate a --json --episodes 2 {short}").out)["returns"] == [2, 2]
+    assert "no best policy" in rlkit("evaluate b --best", status=2).err
+    assert rlkit("plot a b --metric episode_return,entropy --out c.svg").out == "c.svg\n"
+    assert "entropy" in Path("c.svg").read_text()
+    videos = [Path(rlkit("record a --max-steps 2").out.strip()) for _ in range(2)]
+    assert [video.name for video in videos] == ["video.mp4", "video-1.mp4"]
+    assert all(b"ftyp" in video.read_bytes() for video in videos)
+
+
+def test_a_sweep_is_interrupted_resumed_and_drawn(rlkit, monkeypatch):
+    line = f"{SWEEP} --grid learning-rate=0,0.01 --no-plot"
+    assert "best: learning_rate=" in rlkit(f"{line} --out whole").out
+    with monkeypatch.context() as patch:
+        press_ctrl_c(patch)
+        assert "rlkit resume cut" in rlkit(f"{line} --out cut", status=130).err
+    assert not Path("cut/members/1-1").exists()
+    rlkit("resume cut --no-plot --sweep-batch-size 1")
+    assert Path("cut/table.csv").read_text() == Path("whole/table.csv").read_text()
+    assert Path(rlkit("plot cut").out.strip()).exists()
+    assert "name one of its runs" in rlkit("evaluate cut", status=2).err
+
+
+def test_failures_have_status_1(rlkit, monkeypatch):
+    wild = "--env-option gravity=3e38"
+    assert "non-finite" in rlkit(f"{TRAIN} {wild}", status=1).err
+    assert "every member diverged" in rlkit(f"{SWEEP} {wild} --no-plot", status=1).err
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device", "file")
+
+    monkeypatch.setattr(storage.RunFolder, "save", full)
+    assert "file: No space left" in rlkit(TRAIN, status=1).err
+
+
+@pytest.mark.parametrize("env", ["Blackjack-v1", "FrozenLake-v1 --env-option is_slippery=false"])
+def test_tasks_with_discrete_observations_train(rlkit, env):
+    result = rlkit(f"train a2c {env} {TINY} --no-plot --episodes 2 --out a")
+    assert "evaluation return" in result.out
+    assert load("a").history["episodes"].sum() > 0

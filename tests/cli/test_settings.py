@@ -1,0 +1,172 @@
+import pytest
+import tomli_w
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rlkit import presets
+from rlkit.cli import options
+from rlkit.cli.building import build
+from rlkit.cli.settings import read_settings
+
+CLEAN = """algorithm = "trpo"
+env = "CartPole-v1"
+steps = 1000000
+max_kl = 0.02
+hidden = [8, 4]
+
+[env_options]
+force_mag = 5
+"""
+
+
+def read(line, command="train"):
+    return read_settings(command, line.split())
+
+
+@pytest.fixture(autouse=True)
+def config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    preset = {"steps": 1000, "gamma": 0.5, "lam": 0.5, "workers": 4}
+    monkeypatch.setattr(presets, "preset", lambda *_: preset)
+    return tmp_path / "c.toml"
+
+
+def test_flags_override_the_file_and_the_file_the_preset(config):
+    config.write_text(f"gamma = 0.7\nreward_clip = 1\ntensorboard = true\n{CLEAN}gravity = 1")
+    flags = "--max_kl 0.3 --reward-clip none --no-tensorboard --env-option gravity=2"
+    values = read(f"--config c.toml {flags}").values
+    assert [values[name] for name in ("max_kl", "gamma", "lam", "damping")] == [0.3, 0.7, 0.5, 0.01]
+    assert values["reward_clip"] is None and values["tensorboard"] is False
+    assert values["env_options"] == {"force_mag": 5, "gravity": 2}
+
+
+@pytest.mark.parametrize(
+    ("flags", "name", "value"),
+    [
+        ("--hidden 8 4", "hidden", (8, 4)),
+        ("--hidden 8,4", "hidden", (8, 4)),
+        ("--steps=1e6", "steps", 10**6),
+        ("--initial-log-std -5e-1", "initial_log_std", -0.5),
+        ("--network-option channels=(4,8)", "network_options", {"channels": [4, 8]}),
+        ("--env-option map-name=4x4", "env_options", {"map_name": "4x4"}),
+        ("--env-option a=False --env-option b=[SF,FG]", "env_options", {"a": 0, "b": ["SF", "FG"]}),
+    ],
+)
+def test_the_forms_of_flags(flags, name, value):
+    assert read(f"trpo --seed 1 CartPole-v1 {flags}").values[name] == value
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r").encode(),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace(" ", "\xa0").encode(),
+        CLEAN.replace("max_kl", "max-kl").replace("env_o", "env-o").replace("e_m", "e-m").encode(),
+        CLEAN.replace("1000000", "1e6").replace("0.02", '"0.02"').encode(),
+    ],
+    ids=["windows", "cr", "utf-16", "no-break", "hyphens", "numbers"],
+)
+def test_a_config_reads_like_a_clean_one(config, content):
+    config.write_text(CLEAN)
+    expected = read("--config c.toml")
+    config.write_bytes(content)
+    assert read("--config c.toml") == expected
+    assert type(read("--config c.toml").values["steps"]) is int
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("gama = 1", "c.toml: 'gama' is an unknown setting; did you mean 'gamma'"),
+        ("max-kl = 1", "max_kl is set twice"),
+        ("clip = 1", "setting of ppo, not of trpo"),
+        ("seed = 1.5", "seed must be a whole number"),
+        ("seed = true", "seed must be a whole number"),
+        ("gamma = nan", "gamma must be a finite number"),
+        ("gamma = 0,9", "line 1.*'gamma = 0,9'"),
+        ("grid = {gamma = [1]}", "rlkit sweep"),
+        ("network_options = 3", "must be a table"),
+        ('network = "<custom>"', "your own code"),
+        pytest.param("a = " + "[" * 5000, "c.toml", id="deep"),
+        pytest.param("#" * 2**20, "no config needs", id="long"),
+    ],
+)
+def test_a_bad_config_names_its_fault(config, line, message):
+    config.write_text(f"{line}\n{CLEAN}")
+    with pytest.raises(ValueError, match=message):
+        read("--config c.toml")
+
+
+def test_only_the_command_line_may_name_a_module(config):
+    config.write_text(CLEAN.replace("CartPole", "my_tasks:Maze"))
+    with pytest.raises(ValueError, match="names a module"):
+        read("--config c.toml")
+    assert read("trpo my_tasks:Maze-v1 --config c.toml").env == "my_tasks:Maze-v1"
+
+
+def test_grids_from_the_file_and_from_flags(config):
+    config.write_text(f"seed = 0\n{CLEAN}[grid]\nmodel.hidden = [[8], [4, 4]]\nmax-kl = [1]")
+    found = read("--config c.toml --grid max_kl=.1,.2 --grid env.gravity=1,2.5 --seeds 7,", "sweep")
+    axes = {"model.hidden": [(8,), (4, 4)], "max_kl": [0.1, 0.2], "env.gravity": [1, 2.5]}
+    assert found.grid == axes and found.values["seeds"] == [7]
+    found = read("trpo X --grid hidden=8x4,[2,2],3 --seeds 7", "sweep")
+    assert found.grid == {"model.hidden": [(8, 4), (2, 2), (3,)]} and found.values["seeds"] == 7
+    config.write_text(f"{CLEAN}[[grid]]\ngamma = 1\n[[grid]]\nnum-envs = 1e1")
+    assert read("--config c.toml", "sweep").grid == [{"gamma": 1}, {"num_envs": 10}]
+
+
+def test_a_schedule_spans_the_applied_updates():
+    line = "a3c CartPole-v1 --schedule linear --num-envs 8 --rollout-length 10"
+    assert build(read(line))[0].schedule_updates == 13
+    assert build(read(f"{line} --asynchronous"))[0].schedule_updates == 52
+    assert build(read(f"{line} --schedule-updates 5"))[0].schedule_updates == 5
+    grid = build(read(f"{line} --grid num_envs=4,10", "sweep"))[2]
+    assert [config["schedule_updates"] for config in grid] == [25, 10]
+
+
+@pytest.mark.parametrize(("flags", "workers"), [("2", 2), ("6", 3), ("2 --workers 4", 4)])
+def test_only_the_presets_workers_give_way_to_few_environments(flags, workers):
+    assert (
+        build(read(f"a3c CartPole-v1 --asynchronous --num-envs {flags}"))[3]["workers"] == workers
+    )
+
+
+NAMES = st.sampled_from(
+    [
+        *options.SHARED,
+        *options.MODEL,
+        *options.SWEEP,
+        "gamma",
+        "grid",
+        "env_options",
+        "env",
+        "model",
+    ]
+) | st.text(max_size=3)
+SCALARS = st.booleans() | st.integers() | st.floats() | st.text(max_size=4) | st.dates()
+VALUES = st.recursive(
+    SCALARS, lambda x: st.lists(x, max_size=2) | st.dictionaries(NAMES, x, max_size=2), max_leaves=4
+)
+DOCUMENTS = st.dictionaries(NAMES, VALUES, max_size=2).map(
+    lambda table: tomli_w.dumps({"algorithm": "trpo", "env": "X", **table}).encode()
+)
+DAMAGED = st.tuples(st.integers(0, len(CLEAN)), st.binary(max_size=4)).map(
+    lambda cut: CLEAN.encode()[: cut[0]] + cut[1] + CLEAN.encode()[cut[0] + 1 :]
+)
+
+
+def test_any_config_gives_settings_or_a_message(config):
+    @settings(max_examples=300, derandomize=True, database=None, deadline=None)
+    @given(DOCUMENTS | DAMAGED, st.sampled_from(["train", "sweep"]))
+    def check(content, command):
+        config.write_bytes(content)
+        try:
+            values = read("--config c.toml", command).values
+        except ValueError as error:
+            assert any(word in str(error) for word in ("c.toml", "algorithm", "env", "missing"))
+        else:
+            assert type(values["steps"]) is int and type(values["gamma"]) is float
+
+    check()

@@ -1,0 +1,80 @@
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rlkit
+from rlkit import report
+from rlkit.training.recording import record
+
+
+class Blind:
+    observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Discrete(2)
+
+    def reset(self, key):
+        return jnp.int32(0), jnp.zeros(1)
+
+    def step(self, state, action, key):
+        return state + 1, jnp.full(1, state + 1.0), jnp.float32(0), state >= 2, jnp.bool_(False)
+
+
+class Counter(Blind):
+    def render(self, state):
+        return np.full((2, 2, 3), state, np.uint8)
+
+
+class HostCounter(gymnasium.Env):
+    observation_space, action_space = Blind.observation_space, Blind.action_space
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+    def __init__(self, render_mode="rgb_array", endings=(False, True)):
+        self.render_mode, self.endings = render_mode, endings
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.count += 1
+        endings = self.endings if self.count == 3 else (False, False)
+        return np.full(1, self.count, np.float32), 0.0, *endings, {}
+
+    def render(self):
+        return np.full((2, 2, 3), self.count, np.uint8)
+
+
+@pytest.fixture(scope="module")
+def learner():
+    algo = rlkit.A3C(rlkit.actor_critic(Blind.observation_space, Blind.action_space, hidden=(2,)))
+    return algo, algo.init(jax.random.key(0))
+
+
+@pytest.mark.parametrize("env", [Counter(), HostCounter], ids=["compiled", "host"])
+def test_every_step_is_filmed_to_the_last(learner, env, monkeypatch):
+    monkeypatch.setattr(report, "write_video", lambda frames, *_: [x[0, 0, 0] for x in frames])
+    assert record(*learner, env, "a.gif", episodes=50) == [0, 1, 2, 3] * 50
+    assert record(*learner, env, "a.gif", episodes=2, max_steps=2) == [0, 1, 2] * 2
+
+
+def test_an_episode_that_the_pool_has_begun_is_filmed_once(learner, monkeypatch):
+    monkeypatch.setattr(report, "write_video", lambda frames, *_: [x[0, 0, 0] for x in frames])
+    env = rlkit.envs.make(HostCounter, endings=(True, False))
+    assert record(*learner, env, "a.gif", episodes=2) == [0, 1, 2] * 2
+
+
+def test_frames_are_made_only_as_they_are_written(learner, monkeypatch):
+    monkeypatch.setattr(report, "write_video", lambda frames, *_: next(frames).shape)
+    assert record(*learner, Counter(), "a.gif", episodes=10**12) == (2, 2, 3)
+
+
+def test_two_recordings_are_both_kept(learner, tmp_path):
+    paths = {record(*learner, Counter(), tmp_path / "a.gif") for _ in range(2)}
+    assert len(paths) == 2 and all(path.read_bytes().startswith(b"GIF") for path in paths)
+
+
+def test_an_environment_without_render_says_so(learner, tmp_path):
+    with pytest.raises(ValueError, match=r"render\(state\)"):
+        record(*learner, Blind(), tmp_path / "a.gif")
