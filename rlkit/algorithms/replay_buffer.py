@@ -61,5 +61,5 @@ class ReplayBuffer(struct.PyTreeNode):
 
     def sample(self, key: Array, count: int) -> Any:
         """`count` items drawn uniformly with replacement; zeros if the buffer is empty."""
-        rows = jax.random.randint(key, (count,), 0, jnp.maximum(self.size, 1))
+        rows = jax.random.randint(key, (count,), 0, jnp.maximum(self.size, 1), jnp.int32)
         return jax.tree.map(lambda x: x[rows], self.items)

@@ -1,0 +1,121 @@
+"""Advantages, targets and reward scaling with known answers, and malformed trajectories."""
+
+import jax
+import numpy as np
+import pytest
+
+import rlkit
+from rlkit.algorithms import prepare_batch
+from tests.algorithms import cases
+from tests.algorithms.cases import KEY
+
+prepare = jax.jit(prepare_batch, static_argnames="standardize_advantages")
+
+
+def batch_of(column, rewards, values=(0,) * 5, before=0, state=None, lam=1.0, **settings):
+    """Four steps of one environment, under a critic that returns the given values."""
+    algo = cases.algorithm("TRPO").replace(**settings)
+    state = state or algo.init(KEY)
+    critic = {"w": np.array([[100], [0], [0], [0]], np.float32)}
+    data = cases.trajectory(columns=[column])
+    data.first[0] = False
+    data = data.replace(
+        observation=np.float32(values)[:, None, None] / 100 * np.ones(3, np.float32),
+        reward=np.float32(rewards)[:, None],
+        running_return=np.float32([before]),
+    )
+    return prepare(algo, state.replace(params={**state.params, "value": critic}), data, lam=lam)
+
+
+def test_a_time_limit_bootstraps_from_the_final_observation_and_nothing_leaks_in():
+    batch = batch_of(".f.x", [1, np.nan, 500, 500], [3, 20, -300, 400, np.nan], gamma=0.9)
+    np.testing.assert_allclose(batch.target[[0, 2, 3], 0], [19, 950, 500], rtol=1e-5)
+    assert batch.advantage[0, 0] == pytest.approx(16, rel=1e-5)
+    assert batch.experience.nonfinite == 0
+
+
+def test_a_termination_does_not_bootstrap_and_the_last_step_does():
+    batch = batch_of("Xf..", [1, 0, 2, 3], [5, np.nan, 7, 8, 10], gamma=0.5)
+    np.testing.assert_allclose(batch.target[[0, 2, 3], 0], [1, 6, 8], rtol=1e-5)
+
+
+def test_a_reward_belongs_to_its_own_step():
+    assert batch_of("....", [0, 1, 0, 0], gamma=0).advantage[:, 0].tolist() == [0, 1, 0, 0]
+
+
+def test_rewards_are_divided_by_the_deviation_of_all_running_returns_so_far():
+    settings = {"gamma": 0.5, "scale_rewards": True, "lam": 0.0}
+    batch = batch_of("..f.", [1, 4, np.nan, 2], before=6, **settings)
+    deviation = np.std([4, 6, 2])
+    np.testing.assert_allclose(batch.target[[0, 1, 3], 0], np.array([1, 4, 2]) / deviation, 1e-5)
+
+    state = cases.algorithm("TRPO").replace(**settings | {"lam": 1}).init(KEY)
+    state = state.replace(return_normalizer=batch.experience.return_normalizer)
+    later = batch_of("xxxx", [9, 9, 0, 0], state=state, **settings)
+    assert later.reward_scale == pytest.approx(1 / np.std([4, 6, 2, 9, 9, 0, 0]), rel=1e-5)
+
+
+@pytest.mark.parametrize("reward", [0, 0.1])
+def test_returns_that_never_varied_leave_rewards_alone(reward):
+    assert batch_of("xxxx", [reward] * 4, scale_rewards=True).reward_scale == 1
+
+
+def test_the_probability_ratio_starts_at_one_with_the_normaliser_on():
+    ppo, state = cases.trained("PPO")
+    data = cases.trajectory()
+    data = data.replace(observation=data.observation + 4)
+    chosen, _ = cases.play(ppo, state, (), data.observation, data.first)
+    assert np.abs(chosen.env_action).max() <= np.float32(0.1) < np.abs(chosen.action).max()
+    data = data.replace(action=chosen.action, log_prob=chosen.log_prob)
+    after, info = ppo.replace(learning_rate=0, clip=1e-4).update(state, data, KEY)
+    assert info.clip_fraction == 0 and abs(info.approx_kl) < 1e-6
+    assert (np.asarray(after.normalizer.mean) > np.asarray(state.normalizer.mean) + 1).all()
+
+
+@pytest.mark.parametrize("name", cases.NAMES)
+@pytest.mark.parametrize(
+    ("field", "change", "expected"),
+    [
+        ("reward", lambda x: x[..., None], r"\(7, 3\)"),
+        ("log_prob", lambda x: x[..., None], r"\(7, 3\)"),
+        ("terminated", lambda x: x.T, r"\(7, 3\)"),
+        ("terminated", lambda x: x.astype(np.float32), "bool"),
+        ("first", lambda x: x[:, 0], r"T \+ 1, B"),
+        ("action", lambda x: x[..., 0], r"\(7, 3, 2\)"),
+        ("observation", lambda x: x[:-1], r"\[8, 3, 3\]"),
+        ("observation", lambda x: x[..., :2], r"\[8, 3, 3\]"),
+        ("carry", lambda x: np.zeros((3, 4)), "initial_carry"),
+    ],
+)
+def test_a_malformed_trajectory_names_the_field(name, field, change, expected):
+    algo, data = cases.algorithm(name), cases.trajectory()
+    with pytest.raises(ValueError, match=f"{field}.*{expected}"):
+        algo.update(algo.init(KEY), data.replace(**{field: change(getattr(data, field))}), KEY)
+
+
+@pytest.mark.parametrize("name", cases.NAMES)
+def test_arguments_that_do_not_belong_together_are_named(name):
+    algo, data = cases.algorithm(name), cases.trajectory()
+    state = algo.init(KEY)
+    with pytest.raises(TypeError, match=r"rlkit\.Trajectory, got dict"):
+        algo.update(state, vars(data), KEY)
+    with pytest.raises(TypeError, match=r"state must come from .*init"):
+        algo.update(state.params, data, KEY)
+    with pytest.raises(ValueError, match="scale_rewards"):
+        algo.replace(scale_rewards=True).update(state, data, KEY)
+    with pytest.raises(ValueError, match=r"entropy_coef must be a scalar.*vmap"):
+        algo.replace(entropy_coef=[0.1, 0.2, 0.3]).update(state, data, KEY)
+
+
+def test_packed_episodes_are_a_batch():
+    def episode(rewards, terminated):
+        steps = len(rewards)
+        zeros = np.zeros((steps + 1, 3)), np.zeros((steps, 2)), np.zeros(steps)
+        return rlkit.Episode(*zeros, rewards, terminated)
+
+    algo = cases.algorithm("TRPO").replace(gamma=0.5)
+    state = algo.init(KEY)
+    value = float(state.params["value"]["w"][-1, 0])
+    data = rlkit.Trajectory.from_episodes([episode([1, 2], True), episode([4], False)])
+    target = np.asarray(prepare(algo, state, data, lam=1.0).target)
+    np.testing.assert_allclose(target[[0, 1, 0], [0, 0, 1]], [2, 2, 4 + value / 2], rtol=1e-5)

@@ -1,0 +1,70 @@
+import ast
+import inspect
+
+import jax
+import numpy as np
+import pytest
+
+import rlkit
+from rlkit.optim import Refusal
+from tests.algorithms import cases
+from tests.algorithms.cases import KEY, assert_close, assert_same_bits, flat
+from tests.algorithms.oracle import Oracle
+
+
+def test_the_line_search_backtracks_and_refuses_as_numpy_does():
+    sizes, data = set(), cases.trajectory()
+    for max_kl in (0.001, 0.1, 1, 3, 10, 30, 1000):
+        trpo = cases.algorithm("TRPO").replace(max_kl=max_kl)
+        before = trpo.init(KEY)
+        oracle = Oracle(trpo, before)
+        state, info = rlkit.trpo_update(trpo, before, data, KEY)
+        expected = oracle.update(data, KEY)
+        assert (info.step_size, info.backtracks) == (expected["step_size"], expected["backtracks"])
+        assert info.kl == pytest.approx(expected["kl"], rel=1e-3) and info.kl <= max_kl
+        assert_close(state.params, oracle.params)
+        assert info.finite and (info.refusal == Refusal.ACCEPTED) == (info.step_size > 0)
+        sizes.add(float(info.step_size))
+    assert {0, 1} < sizes
+    assert_same_bits(state.params["policy"], before.params["policy"])
+
+
+def test_vmap_over_max_kl_equals_a_loop():
+    (trpo, state), data = cases.trained("TRPO"), cases.trajectory()
+    bounds = np.array([0.001, 0.03, 1000], np.float32)
+
+    def update(max_kl):
+        return rlkit.trpo_update(trpo.replace(max_kl=max_kl), state, data, KEY)
+
+    together = jax.device_get(jax.vmap(update)(bounds))
+    for index, max_kl in enumerate(bounds):
+        assert_close(jax.tree.map(lambda x, i=index: x[i], together), update(max_kl))
+    assert len(set(together[1].kl)) == 3
+
+
+def test_equal_advantages_give_no_step():
+    trpo = cases.algorithm("TRPO", "full").replace(gamma=0, entropy_coef=0)
+    state = trpo.init(KEY)
+    state = state.replace(params={**state.params, "value": {"w": np.zeros((4, 3), np.float32)}})
+    data = cases.trajectory("full")
+    after, info = trpo.update(state, data.replace(reward=np.full_like(data.reward, 0.1)), KEY)
+    assert info.finite and info.step_size == 0 and info.refusal == Refusal.NO_DIRECTION
+    assert_same_bits(after.params["policy"], state.params["policy"])
+    assert flat(after.params["value"]).any()
+
+
+def test_blocks_give_the_same_update():
+    (trpo, state), data = cases.trained("TRPO", "full"), cases.trajectory("full")
+    blocked = trpo.replace(block_size=4).update(state, cases.spoil_fillers(data), KEY)
+    assert blocked[1].step_size > 0
+    assert_close(blocked, trpo.update(state, data, KEY))
+
+
+def test_the_update_has_no_branch():
+    tree = ast.parse(inspect.getsource(rlkit.trpo_update))
+    assert not [node for node in ast.walk(tree) if isinstance(node, ast.If | ast.IfExp | ast.Match)]
+
+
+def test_a_shared_torso_is_refused_with_the_reason():
+    with pytest.raises(ValueError, match=r"shared torso.*trust region"):
+        rlkit.TRPO(cases.masked_model())
