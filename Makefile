@@ -1,0 +1,68 @@
+# Each target makes the environment that it needs. Only Python 3.11 or 3.12 and make are assumed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+# uv installs in seconds; pip is the way round where uv cannot reach the package index.
+install = $(1)/bin/uv pip install -q --compile-bytecode -p $(1) $(2) || $(1)/bin/pip install -q $(2)
+# An interpreter of one version, from the PATH or pyenv; otherwise uv finds or fetches it.
+python_of = $$(PYENV_VERSION=$(1) python$(1) -c 'import sys; print(sys.executable)' 2>/dev/null || echo $(1))
+fresh = $(BIN)/uv venv -q --clear -p $(call python_of,$(2)) $(1) && $(BIN)/uv pip install -q --compile-bytecode -p $(1)
+PYTEST = -m pytest -q -n 2 --dist loadfile
+
+.PHONY: demo test lint docs notebooks suites lowest package speed scores learning accelerator
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q uv
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/uv
+	$(call install,$(VENV),-e ".[$*]")
+	@touch $@
+
+demo: $(VENV)/.has-plot
+	$(BIN)/rlkit train trpo CartPole-v1
+
+test: $(VENV)/.has-test
+	$(BIN)/python $(PYTEST) -m "not suite"
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.has-docs
+	$(BIN)/mkdocs build --strict --quiet
+
+# Add SAVE=--save to keep the new outputs.
+notebooks: $(VENV)/.has-notebooks
+	$(BIN)/python scripts/run_notebooks.py $(SAVE)
+
+# gymnax pins an older JAX, so it has an environment of its own.
+suites: | $(BIN)/uv
+	$(call fresh,.venv-suites,3.12) -e ".[atari,envpool,playground,box2d]" pytest
+	RLKIT_REQUIRE_SUITES=1 .venv-suites/bin/python -m pytest -q -m suite tests/envs/test_suites.py
+	$(call fresh,.venv-gymnax,3.11) -e ".[gymnax]" pytest
+	RLKIT_REQUIRE_SUITES=1 .venv-gymnax/bin/python -m pytest -q tests/envs/test_gymnax.py
+
+# The fast tests on the oldest Python and the lowest versions that pyproject.toml allows.
+lowest: | $(BIN)/uv
+	$(call fresh,.venv-lowest,3.11) --resolution lowest-direct -e ".[test]"
+	.venv-lowest/bin/python $(PYTEST) -m "not suite and not slow"
+
+package: | $(BIN)/uv
+	UV=$(abspath $(BIN)/uv) bash scripts/check_package.sh $(call python_of,3.11) $(call python_of,3.12)
+
+speed: $(VENV)/.has-plot $(VENV)/.has-mujoco
+	$(BIN)/python -m benchmarks.speed
+
+scores: $(VENV)/.has-plot $(VENV)/.has-mujoco
+	$(BIN)/python -m benchmarks.learning mujoco
+	$(BIN)/python -m benchmarks.curves
+
+learning: $(VENV)/.has-plot
+	$(BIN)/python -m benchmarks.learning targets presets
+
+# With EXTRA=cuda or EXTRA=tpu it installs JAX for that hardware first.
+accelerator: $(VENV)/.has-test $(if $(EXTRA),$(VENV)/.has-$(EXTRA))
+	$(BIN)/python -m benchmarks.accelerator

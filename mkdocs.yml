@@ -1,0 +1,39 @@
+site_name: rlkit
+site_description: Functional reinforcement learning in JAX
+theme:
+  name: material
+  font: false
+  features: [content.code.copy]
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_source: false
+            show_root_heading: true
+            filters: ["!^_"]
+            docstring_options:
+              warnings: false
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - index.md
+  - concepts.md
+  - algorithms.md
+  - pure-functions.md
+  - networks.md
+  - environments.md
+  - runs.md
+  - sweeps.md
+  - agent.md
+  - devices.md
+  - command-line.md
+  - benchmarks.md
+  - migrating.md
+  - api.md
+  - contributing.md

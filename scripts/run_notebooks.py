@@ -1,0 +1,24 @@
+"""Run every notebook in a temporary folder. With --save, keep the new outputs."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+
+def main(save: bool) -> None:
+    for path in sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb")):
+        notebook, began = nbformat.read(path, as_version=4), time.perf_counter()
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"timeout": 600, "record_timing": False, "store_widget_state": False}
+            NotebookClient(notebook, resources={"metadata": {"path": folder}}, **options).execute()
+        print(f"{path.name}: {time.perf_counter() - began:.0f} s", flush=True)
+        if save:
+            nbformat.write(notebook, path)
+
+
+if __name__ == "__main__":
+    main(save="--save" in sys.argv[1:])
