@@ -135,8 +135,8 @@ def build_algorithm(record: Mapping[str, Any], path: Path) -> Algorithm:
         state_shapes(algo)
     except Exception as error:  # the file may hold anything
         raise CheckpointError(
-            f"cannot build the algorithm in {path} ({type(error).__name__}: {error}); if it uses "
-            "a network of yours, register that first or pass algo="
+            f"cannot build the algorithm in {path} ({type(error).__name__}: {error}); pass algo=, "
+            "or first register any network of yours that it names"
         ) from error
     return algo
 
