@@ -166,7 +166,7 @@ class Configurable:
             vars(self).update(zip(cls._static + cls._traced, (*fixed, *leaves), strict=True))
             return self
 
-        cls.__init__ = initialize  # type: ignore[method-assign]
+        cls.__init__ = initialize  # type: ignore[method-assign, assignment]
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
 
     def check(self) -> None:

@@ -80,7 +80,7 @@ def actor_critic(
 
     if head is None or isinstance(head, str):
         head = named_head(head, action_space, recipe["head_scale"], recipe["initial_log_std"])
-    value_head = Linear((estimate_q and actions.choice_count(action_space)) or 1, 1.0)
+    value_head: Any = Linear((estimate_q and actions.choice_count(action_space)) or 1, 1.0)
     if value_network == "shared":
         shared, policy, value = Sequential(torso(network)), head, value_head
     else:

@@ -46,7 +46,7 @@ def _indices(indices: Any, size: int) -> Any:
 
 def check_carry(carry: Any, expected: Any, owner: str) -> None:
     """Raise unless `carry` has the structure and shapes of `expected`."""
-    if jax.tree.structure(carry) == jax.tree.structure(expected) and all(
+    if len({jax.tree.structure(carry), jax.tree.structure(expected)}) == 1 and all(
         jax.tree.leaves(jax.tree.map(lambda a, b: np.shape(a) == b.shape, carry, expected))
     ):
         return

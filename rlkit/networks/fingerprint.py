@@ -19,7 +19,7 @@ def fingerprint(root: Any) -> Hashable:
     """
     order: dict[int, int] = {}
 
-    def visit(x: Any) -> Hashable:
+    def visit(x: Any) -> Any:
         if isinstance(x, nn.Module):
             # One module in two places shares its weights, and two equal modules do not.
             number = order.setdefault(id(x), len(order))
@@ -35,8 +35,8 @@ def fingerprint(root: Any) -> Hashable:
             return x.shape, str(x.dtype), x.tobytes()
         if callable(x) and (home := str(getattr(x, "__module__", ""))).startswith("jax."):
             # A name, unlike a jitted function, is still equal after pickling.
-            if getattr(sys.modules.get(home), getattr(x, "__name__", ""), None) is x:
-                return home, x.__name__
+            if getattr(sys.modules.get(home), name := getattr(x, "__name__", ""), None) is x:
+                return home, name
             if isinstance(x, types.FunctionType) and home.endswith(".initializers"):
                 closure = [cell.cell_contents for cell in x.__closure__ or ()]
                 return home, x.__qualname__, visit([closure, x.__defaults__])

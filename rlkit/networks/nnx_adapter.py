@@ -42,7 +42,8 @@ class _Graph:
         if not isinstance(source, nnx.Module):
             raise TypeError(f"from_nnx needs an nnx.Module, got {type(source).__name__}")
         self.template: Any = nnx.clone(source)
-        self.definition, params, self.constants = nnx.split(self.template, nnx.Param, ...)
+        parts: Any = nnx.split(self.template, nnx.Param, ...)
+        self.definition, params, self.constants = parts
         self.structure = jax.tree.structure(params)
         self.names = ["/".join(map(str, path)) for path, _ in nnx.to_flat_state(params)]
 
@@ -55,7 +56,7 @@ class _Graph:
     def call(self, weights: dict[str, jax.Array], *inputs: Any) -> Any:
         from flax import nnx
 
-        params = self.structure.unflatten([weights[name] for name in self.names])
+        params = jax.tree.unflatten(self.structure, [weights[name] for name in self.names])
         module = nnx.merge(self.definition, params, self.constants, copy=True)
         before = jax.tree.leaves_with_path(nnx.state(module))
         output = module(*inputs)

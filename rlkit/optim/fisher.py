@@ -67,7 +67,7 @@ class Linearization:
     def _with(self, floats: list[Any]) -> Any:
         leaves, structure = jax.tree.flatten(self.distribution)
         merged = [old if new is None else new for old, new in zip(leaves, floats, strict=True)]
-        return structure.unflatten(merged)
+        return jax.tree.unflatten(structure, merged)
 
 
 def _is_float(x: Any) -> bool:
