@@ -5,7 +5,8 @@ such numbers, `[1, n]`. Nothing is copied until a block or a minibatch is read, 
 the block and not the batch.
 """
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,8 @@ from rlkit.networks.observations import Encoded
 MESH_AXIS = "environments"
 
 
-class Cut(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Cut:
     """`rows` by `width` arrays in pieces of `length` rows. All three are static."""
 
     rows: int

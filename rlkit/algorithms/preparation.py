@@ -149,7 +149,8 @@ def _survey(
     model: ActorCritic, state: LearnerState, data: Trajectory, block_rows: int
 ) -> tuple[Array, Array, Any, Array]:
     """Read each observation once, in blocks: values, fitted values, statistics, finiteness."""
-    cut = _cut(model, *data.first.shape, None)
+    rows, width = data.first.shape
+    cut = _cut(model, rows, width, None)
     acted = jnp.pad(data.valid, ((0, 1), (0, 0)))
     used = acted | jnp.pad(data.valid & ~data.terminated, ((1, 0), (0, 0)))
     carries = jax.tree.map(lambda x: x[None], data.carry)
@@ -160,7 +161,7 @@ def _survey(
         is_acted, is_used = cut.read_mask(acted, pieces), cut.read_mask(used, pieces)
         encoded = encode_rows(model, state.normalizer, observation, is_used, is_acted)
         out = model.apply(state.params, cut.read_carry(carries, pieces), encoded, first)
-        action = cut._replace(rows=cut.rows - 1).read(data.action, pieces)
+        action = Cut(rows - 1, width, cut.length).read(data.action, pieces)
         statistics = model.encoder.observe(so_far[0], observation, is_acted)
         finite = so_far[1] & (model.encoder.is_finite(observation) | ~is_used).all()
         return (statistics, finite), (out.value, out.fitted(action))
