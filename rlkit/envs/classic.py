@@ -1,6 +1,5 @@
 """Compiled twins of Gymnasium's five classic control tasks."""
 
-import contextlib
 import math
 from typing import Any, NamedTuple
 
@@ -54,9 +53,9 @@ class ClassicControl(CompiledEnv):
     def _draw(self, twin: str, state: State, **attributes: Any) -> np.ndarray:
         import_extra("pygame", "video")
         env = gymnasium.make(twin, render_mode="rgb_array").unwrapped
-        with contextlib.closing(env):
-            vars(env).update(attributes, state=np.asarray(state.physics, np.float64))
-            return np.array(env.render(), np.uint8)
+        # It holds only a surface in memory. Closing it would restart pygame for every frame.
+        vars(env).update(attributes, state=np.asarray(state.physics, np.float64))
+        return np.array(env.render(), np.uint8)
 
 
 def _symmetric_box(*high: float) -> spaces.Box:

@@ -69,7 +69,7 @@ class SinglePool(Pool):
             if len(set(map(id, self._cores))) < num_envs:
                 raise ValueError("the function must build a new environment at every call")
             self._closing = stack.pop_all()
-        self._size, self._restorable = num_envs, restorable
+        self._size, self._filmed, self._restorable = num_envs, render, restorable and not render
         self._steps = [env.step for env in self.envs]
         self._space, actions = self.envs[0].observation_space, self.envs[0].action_space
         self._nested = isinstance(self._space, spaces.Dict | spaces.Tuple)
@@ -133,7 +133,9 @@ class SinglePool(Pool):
                 batch[index], first[index] = self._restart(index), True
                 continue
             observation, rewards[index], terminated, truncated, _ = steps[index](action)
-            if terminated:
+            if terminated and self._filmed:  # so that the last frame can be drawn
+                terminations[index] = paused[index] = True
+            elif terminated:
                 observation = self._restart(index)
                 terminations[index] = first[index] = True
             elif truncated:

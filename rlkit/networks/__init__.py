@@ -10,6 +10,7 @@ from rlkit.networks.heads import (
     MultiCategoricalHead,
     SoftmaxHead,
 )
+from rlkit.networks.layers import Conv
 from rlkit.networks.model import ActorCritic, Prediction
 from rlkit.networks.nnx_adapter import from_nnx
 from rlkit.networks.torsos import CNN, MLP, register_network
@@ -20,6 +21,7 @@ __all__ = [
     "ActorCritic",
     "BernoulliHead",
     "Branched",
+    "Conv",
     "GaussianHead",
     "MellowmaxHead",
     "MultiCategoricalHead",

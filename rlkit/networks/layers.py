@@ -29,6 +29,38 @@ class Linear(nn.Module):
         return y.reshape(*x.shape[:-1], self.features)
 
 
+class Conv(nn.Module):
+    """A convolution without padding on `[..., height, width, channels]`.
+
+    Inside a loop, which is where all training happens, XLA differentiates a convolution on the
+    CPU some 25 times slower than a matrix product. There this layer multiplies patches instead.
+    """
+
+    features: int
+    size: int
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, image: Array) -> Array:
+        x = image.reshape(-1, *image.shape[-3:])
+        window = tuple(min(self.size, side) for side in x.shape[1:3])
+        kernel = _weight(self, "kernel", (*window, x.shape[-1], self.features), math.sqrt(2))
+        bias = _weight(self, "bias", (self.features,), 0.0)
+        if jax.default_backend() == "cpu":
+            for axis in (2, 1):
+                size, last = window[axis - 1], x.shape[axis] - window[axis - 1] + 1
+                shifts = [
+                    jax.lax.slice_in_dim(x, i, last + i, self.stride, axis) for i in range(size)
+                ]
+                x = jnp.concatenate(shifts, axis=-1)
+            y = x.reshape(-1, x.shape[-1]) @ kernel.reshape(-1, self.features)
+        else:
+            layout, strides = ("NHWC", "HWIO", "NHWC"), (self.stride,) * 2
+            x = y = jax.lax.conv_general_dilated(x, kernel, strides, "VALID", None, None, layout)
+        y = y.reshape(-1, self.features) + bias[None]
+        return y.reshape(*image.shape[:-3], *x.shape[1:3], self.features)
+
+
 def _weight(module: nn.Module, name: str, shape: tuple[int, ...], scale: float) -> Array:
     if module.has_variable("params", name):
         # `param` would trace the initialiser again on every call, only to check the shape.

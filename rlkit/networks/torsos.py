@@ -13,7 +13,7 @@ from jax import Array
 from rlkit.errors import suggest
 from rlkit.hyperparameters import check_count
 from rlkit.networks.containers import Recurrent, Sequential
-from rlkit.networks.layers import GRUCore, Linear, LSTMCore, join
+from rlkit.networks.layers import Conv, GRUCore, Linear, LSTMCore, join
 
 Activation = Callable[[Array], Array]
 
@@ -84,11 +84,8 @@ class CNN(nn.Module):
         layers = (default[0], self.kernels or default[1], self.strides or default[2])
         if len(set(map(len, layers))) != 1:
             raise ValueError(f"channels, kernels and strides must be equally long, got {layers}")
-        initializer = nn.initializers.orthogonal(math.sqrt(2))
-        for channels, kernel, stride in zip(*layers, strict=True):
-            window = tuple(min(kernel, side) for side in x.shape[1:3])
-            conv = nn.Conv(channels, window, stride, padding="VALID", kernel_init=initializer)
-            x = self.activation(conv(x))
+        for layer in zip(*layers, strict=True):
+            x = self.activation(Conv(*layer)(x))
         return x.reshape(*image.shape[:2], -1)
 
 

@@ -45,7 +45,7 @@ def record(
         deterministic: Take each distribution's mode.
         seed: Decides the episodes.
         fps: Frames per second. There is a frame for each start and each step, except a step
-            after which an environment on the host is reset at once.
+            after which a vector environment resets at once.
         max_steps: An episode that is longer is cut here.
     """
     env = envs.make(env)

@@ -4,9 +4,31 @@ import importlib
 import os
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
+
+import rlkit
+
+
+def check_trains(name, **model_options):
+    """Two small updates through `train` take real steps and move the weights."""
+    env = rlkit.envs.make(name)
+    model = rlkit.actor_critic(env.observation_space, env.action_space, **model_options)
+    states = []
+    run = rlkit.train(
+        rlkit.A3C(model),
+        env,
+        steps=16,
+        num_envs=2,
+        rollout_length=4,
+        progress=False,
+        callback=lambda run: states.append(run.state),
+    )
+    assert run.history["step"][-1] >= 14 and run.history["finite"].all()
+    before, after = (jax.tree.leaves(state.params["value"]) for state in states)
+    assert any((a != b).any() for a, b in zip(before, after, strict=True))
 
 
 def require(module):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rlkit import envs
-from tests.envs.tasks import require
+from tests.envs.tasks import check_trains, require
 
 pytestmark = pytest.mark.suite
 
@@ -70,3 +70,7 @@ def test_mistakes_are_named_and_nothing_is_downloaded(gymnax, monkeypatch):
     monkeypatch.setattr(gymnax, "make", lambda *_: pytest.fail("loading would download"))
     with pytest.raises(ValueError, match="downloads nothing"):
         envs.make("gymnax:MNISTBandit-bsuite")
+
+
+def test_minatar_goes_through_train():
+    check_trains("gymnax:Breakout-MinAtar", network="cnn", hidden=(8,))

@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from rlkit import envs
-from tests.envs.tasks import random_actions, require
+from tests.envs.tasks import check_trains, random_actions, require
 
 # Playground imports Brax, which imports JAXopt.
 pytestmark = [pytest.mark.suite, pytest.mark.filterwarnings("ignore:JAXopt is no longer")]
@@ -120,3 +120,17 @@ def test_playground_downloads_nothing(monkeypatch, tmp_path):
         envs.make("playground:CartPoleBalanse")
     with pytest.raises(TypeError, match="did you mean 'episode_length'"):
         envs.make("playground:CartpoleBalance", episode_lenght=3)
+
+
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
+@pytest.mark.parametrize(
+    ("name", "package", "network"),
+    [
+        ("envpool:CartPole-v1", "envpool", "mlp"),
+        ("ALE/Pong-v5", "ale_py", "cnn"),
+        ("playground:CartpoleBalance", "mujoco_playground", "mlp"),
+    ],
+)
+def test_a_suite_goes_through_train(name, package, network):
+    require(package)
+    check_trains(name, network=network, hidden=(8,))

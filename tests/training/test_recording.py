@@ -59,10 +59,10 @@ def test_every_step_is_filmed_to_the_last(learner, env, monkeypatch):
     assert record(*learner, env, "a.gif", episodes=2, max_steps=2) == [0, 1, 2] * 2
 
 
-def test_an_episode_that_the_pool_has_begun_is_filmed_once(learner, monkeypatch):
+def test_a_terminating_step_is_filmed(learner, monkeypatch):
     monkeypatch.setattr(report, "write_video", lambda frames, *_: [x[0, 0, 0] for x in frames])
     env = rlkit.envs.make(HostCounter, endings=(True, False))
-    assert record(*learner, env, "a.gif", episodes=2) == [0, 1, 2] * 2
+    assert record(*learner, env, "a.gif", episodes=2) == [0, 1, 2, 3] * 2
 
 
 def test_frames_are_made_only_as_they_are_written(learner, monkeypatch):
