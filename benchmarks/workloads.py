@@ -36,7 +36,10 @@ def compiled(name: str, env: Any, steps: int) -> dict[str, float]:
     began = time.perf_counter()
     transitions(1)
     first, began = time.perf_counter() - began, time.perf_counter()
-    return {"rate": transitions(steps) / (time.perf_counter() - began), "first_update_seconds": first}
+    return {
+        "rate": transitions(steps) / (time.perf_counter() - began),
+        "first_update_seconds": first,
+    }
 
 
 def hosted(name: str, env: Any, steps: int, workers: int) -> dict[str, float]:
@@ -46,7 +49,9 @@ def hosted(name: str, env: Any, steps: int, workers: int) -> dict[str, float]:
     def note(run: Any) -> None:
         times.append(time.perf_counter())
 
-    count = rlkit.train(algo, env, steps=steps, workers=workers, callback=note, **SHAPE).history["step"]
+    count = rlkit.train(algo, env, steps=steps, workers=workers, callback=note, **SHAPE).history[
+        "step"
+    ]
     rate = float(count[-1] - count[0]) / (times[-1] - times[1])
     return {"rate": rate, "first_update_seconds": times[1] - times[0]}
 

@@ -6,17 +6,110 @@ from rlkit.errors import suggest
 
 __all__ = ["preset"]
 
-_GENERAL: dict[str, dict[str, Any]] = {
-    "trpo": {},
-    "ppo": {},
-    "a2c": {},
-    "a3c": {"workers": 4, "asynchronous": True},
-    "replay-a3c": {"value_network": "shared", "activation": "relu"},
+Table = dict[str, dict[str, Any]]
+
+_STEADY = {"schedule": "linear", "scale_rewards": True}
+_GENERAL: Table = {
+    "trpo": {"steps": 200_000},
+    "ppo": {"steps": 200_000, **_STEADY, "learning_rate": 2e-3},
+    "a2c": {"steps": 500_000, **_STEADY},
+    "a3c": {"steps": 500_000, **_STEADY, "workers": 4, "asynchronous": True},
+    "replay-a3c": {"steps": 500_000, **_STEADY, "learning_rate": 3e-4, "value_learning_rate": 2e-3},
+}
+
+
+def _both(**settings: Any) -> Table:
+    return {"a2c": settings, "a3c": settings}
+
+
+# A task lists the algorithms that solve it, each with what it needs beyond its general settings.
+CLASSIC_CONTROL: dict[str, Table] = {
+    "CartPole-v1": {"trpo": {}, "ppo": {}, **_both(), "replay-a3c": {}},
+    "Pendulum-v1": {
+        "trpo": {"steps": 500_000},
+        "ppo": {"steps": 400_000, "gamma": 0.95, "entropy_coef": 0.0},
+    },
+}
+
+_MUJOCO: Table = {
+    "trpo": {
+        "steps": 1_000_000,
+        "rollout_length": 256,
+        "scale_rewards": True,
+        "gamma": 0.995,
+        "lam": 0.97,
+        "entropy_coef": 0.0,
+        "damping": 0.1,
+        "cg_iterations": 15,
+        "value_epochs": 5,
+        "value_minibatch_size": 128,
+    },
+    "ppo": {
+        "steps": 1_000_000,
+        "learning_rate": 3e-4,
+        "entropy_coef": 0.0,
+        "epochs": 10,
+        "minibatches": 32,
+    },
+    **_both(steps=1_000_000, entropy_coef=0.0, lam=0.95),
+}
+_MUJOCO_TASKS: Table = {
+    "Walker2d": {"steps": 2_000_000, "max_kl": 0.02},
+    "HalfCheetah": {"gamma": 0.99, "lam": 0.95, "max_kl": 0.03, "initial_log_std": -0.5},
+    "Swimmer": {"gamma": 0.9999, "lam": 0.98, "max_kl": 0.02, "num_envs": 8, "rollout_length": 512},
+    **{
+        task: {}
+        for task in "Hopper Ant Humanoid HumanoidStandup InvertedPendulum InvertedDoublePendulum "
+        "Pusher Reacher".split()
+    },
+}
+
+_PIXELS = {"network": "cnn", "activation": "relu"}
+_FRAMES = {**_PIXELS, "hidden": (512,), "reward_clip": 1.0, "steps": 10_000_000}
+_SHARED = {"value_network": "shared", "scale_rewards": False}
+_ATARI: Table = {
+    "trpo": {**_FRAMES, "max_kl": 0.001, "learning_rate": 1e-4},
+    "ppo": {**_FRAMES, **_SHARED, "learning_rate": 2.5e-4, "clip": 0.1},
+    **_both(**_FRAMES, **_SHARED, learning_rate=7e-4, optimizer="rmsprop", rollout_length=5),
+    "replay-a3c": {**_FRAMES, **_SHARED, "value_learning_rate": 3e-4},
+}
+
+# ReplayA3C takes no recurrent network.
+_WITH_MEMORY = ("trpo", "ppo", "a2c", "a3c")
+_LSTM = {"steps": 1_000_000, "network": "lstm", "hidden": (32, 32), "sequence_length": 16}
+_OURS: dict[str, Table] = {
+    "rlkit:CartPoleNoVelocity": dict.fromkeys(_WITH_MEMORY, _LSTM),
+    "rlkit:Recall": {name: {"network": "gru", "hidden": (32,)} for name in _WITH_MEMORY},
+    "rlkit:Catch": {name: {**_PIXELS, "hidden": (64,), "steps": 100_000} for name in _GENERAL},
 }
 
 
 def preset(algorithm: str, env_id: str) -> dict[str, Any]:
-    """The settings for `algorithm` on a task; general ones if the task has none of its own."""
+    """The settings for `algorithm` on a task: general ones, then its family's, then its own.
+
+    A schedule comes without `schedule_updates`, which the command line sets to the run's length.
+
+    Example:
+        >>> preset("trpo", "gymnasium:Pendulum-v1")
+        {'steps': 500000}
+    """
     if algorithm not in _GENERAL:
         raise ValueError(f"unknown algorithm {algorithm!r}{suggest(algorithm, _GENERAL)}")
-    return {"steps": 200_000, **_GENERAL[algorithm]}
+    task = env_id.rpartition(":")[2]
+    name = task.rpartition("-v")[0]
+    tables = [_GENERAL, CLASSIC_CONTROL.get(task, {}), _OURS.get(env_id, {})]
+    if name in _MUJOCO_TASKS:
+        tables += [_MUJOCO, {"trpo": _MUJOCO_TASKS[name]}]
+    elif env_id.startswith("playground:"):
+        tables += [_MUJOCO]
+    elif task.endswith("-MinAtar"):
+        tables += [{algorithm: {**_PIXELS, "hidden": (128,), "steps": 5_000_000}}]
+    elif _is_atari(env_id):
+        tables += [_ATARI]
+    return {key: value for table in tables for key, value in table.get(algorithm, {}).items()}
+
+
+def _is_atari(env_id: str) -> bool:
+    # EnvPool names its games -v5, as it does its newest MuJoCo tasks, which were matched before.
+    in_envpool = env_id.startswith("envpool:") and env_id.endswith("-v5")
+    return in_envpool or "ALE/" in env_id or "NoFrameskip-" in env_id

@@ -1,0 +1,162 @@
+"""Scores of the presets, as `rlkit train` runs them, by the final policy over 20 episodes.
+
+Usage: python -m benchmarks.learning GROUP... [--only TEXT]. The groups are mujoco, targets,
+presets and suites. Each result is saved as it comes and never repeated, and a long run resumes
+from its checkpoint: delete the group's file in benchmarks/results, and runs/benchmarks, to start
+again. The presets were tuned on seeds from 100 up. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import json
+import re
+import sys
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import rlkit
+from benchmarks.results import RESULTS, ROOT, peak_memory
+from rlkit.cli.building import build
+from rlkit.cli.settings import read_settings
+from rlkit.envs.registry import BUILT_IN
+from rlkit.presets import CLASSIC_CONTROL
+
+MILLION = 1_000_000
+
+
+class Case(NamedTuple):
+    """The arguments of `rlkit train`, and what their scores must do.
+
+    `rule` is "mean" (of the seeds), "four" (seeds of five) or "below" (every seed).
+    """
+
+    command: str
+    seeds: int
+    target: float | None = None
+    rule: str = "mean"
+
+    def met(self, scores: list[float]) -> bool:
+        if self.target is None:
+            return True
+        reached = sum(score >= self.target for score in scores)
+        rules = {"mean": np.mean(scores) >= self.target, "four": reached >= 4, "below": not reached}
+        return bool(rules[self.rule])
+
+
+def _four(command: str, target: float) -> Case:
+    return Case(command, 5, target, "four")
+
+
+GROUPS = {
+    "mujoco": [
+        Case(f"trpo {task}-v5", 3, target)
+        for task, target in (
+            ("Hopper", 3056),
+            ("Walker2d", 3073),
+            ("HalfCheetah", 1474),
+            ("Swimmer", 200),
+        )
+    ],
+    "targets": [
+        _four("trpo CartPole-v1 --steps 2e5", 475),
+        _four("trpo Pendulum-v1 --steps 5e5", -200),
+        _four("ppo CartPole-v1 --steps 2e5", 475),
+        _four("a2c CartPole-v1 --steps 5e5", 475),
+        _four("a3c CartPole-v1 --steps 5e5 --workers 4", 475),
+        _four("a3c gymnasium:CartPole-v1 --steps 5e5 --workers 4", 475),
+        _four("replay-a3c CartPole-v1 --steps 5e5", 400),
+        _four("trpo rlkit:CartPoleNoVelocity --steps 1e6", 400),
+        _four("ppo rlkit:CartPoleNoVelocity --steps 1e6", 400),
+        Case("trpo rlkit:CartPoleNoVelocity --steps 1e6 --network mlp", 5, 100, "below"),
+        Case("trpo rlkit:Recall", 3, 0.95),
+        Case("trpo rlkit:Catch", 3, 0.9),
+    ],
+    "presets": [
+        Case(f"{algorithm} {task}", 3)
+        for task, algorithms in CLASSIC_CONTROL.items()
+        for algorithm in algorithms
+        if task != "CartPole-v1" and (algorithm, task) != ("trpo", "Pendulum-v1")  # in "targets"
+    ],
+    "suites": [
+        Case("ppo envpool:CartPole-v1 --steps 1e5", 1),
+        Case("ppo gymnax:Breakout-MinAtar --steps 5e5", 1),
+        Case("ppo playground:CartpoleBalance --steps 3e5", 1),
+        Case("trpo ALE/Pong-v5 --steps 1e5", 1),
+    ],
+}
+
+
+def train_and_score(group: str, case: Case, seed: int) -> dict[str, Any]:
+    settings = read_settings("train", case.command.split())
+    algo, env, _, values = build(settings)
+    names = ("steps", "num_envs", "rollout_length", "workers", "asynchronous")
+    options = {name: values[name] for name in names} | {"seed": seed, "progress": False}
+    # A built-in twin is scored on Gymnasium's own task.
+    twin = settings.env in BUILT_IN and ":" not in settings.env
+    judge = f"gymnasium:{settings.env}" if twin else None
+    episodes = 1000 if settings.env in ("rlkit:Recall", "rlkit:Catch") else 20
+    result: dict[str, Any] = {"command": case.command, "seed": seed}
+    if group == "mujoco":
+        folder = ROOT / "runs" / "benchmarks" / re.sub(r"\W+", "-", f"{case.command} {seed}")
+        options |= {"out": folder, "resume": True}
+        if values["steps"] > MILLION:
+            options |= {"evaluate_every": MILLION, "evaluate_episodes": 20}
+    began = time.perf_counter()
+    run = rlkit.train(algo, env, **options)
+    history, seconds = run.history, time.perf_counter() - began
+    result["steps"] = values["steps"]
+    result["score"] = round(float(run.evaluate(judge, episodes=episodes, seed=seed).mean()), 3)
+    if group == "mujoco" and values["steps"] > MILLION:
+        evaluations = history["evaluation_return"]
+        result["score_at_1m"] = round(float(evaluations[np.isfinite(evaluations)][0]), 1)
+    if group == "suites":
+        result["steps_per_second"] = round(history["step"][-1] / seconds)
+        result["memory_mb"] = peak_memory() // 10**6
+    if "kl" in history:
+        result["kl_within_bound"] = bool(history["kl"].max() <= np.float32(algo.max_kl))
+    return result | {
+        "curve": curve(history, values["steps"] // 50_000 if group == "mujoco" else 10)
+    }
+
+
+def curve(history: dict[str, np.ndarray], points: int) -> list[float | None]:
+    """The mean return of the training episodes that ended in each of `points` equal spans."""
+    counts = np.array_split(history["episodes"], points)
+    sums = np.array_split(history["episode_return"] * history["episodes"], points)
+    pairs = zip(sums, counts, strict=True)
+    return [round(float(np.nansum(s) / n.sum()), 2) if n.sum() else None for s, n in pairs]
+
+
+def saved(group: str) -> list[dict[str, Any]]:
+    path = RESULTS / f"{group}.jsonl"
+    return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+
+
+def run_case(group: str, case: Case) -> bool:
+    for seed in range(case.seeds):
+        if not any((r["command"], r["seed"]) == (case.command, seed) for r in saved(group)):
+            line = json.dumps(train_and_score(group, case, seed))
+            with open(RESULTS / f"{group}.jsonl", "a") as file:
+                print(line, file=file)
+    results = [result for result in saved(group) if result["command"] == case.command]
+    scores = [result["score"] for result in results]
+    met = case.met(scores) and all(result.get("kl_within_bound", True) for result in results)
+    print(
+        f"{case.command}: mean {np.mean(scores):.2f} of {scores}", "MISSED" * (not met), flush=True
+    )
+    return met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="+", choices=GROUPS)
+    parser.add_argument("--only", default="", help="the commands that hold this text")
+    given = parser.parse_args()
+    cases = [(g, case) for g in given.groups for case in GROUPS[g] if given.only in case.command]
+    outcomes = [run_case(*case) for case in cases]
+    return int(not all(outcomes))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
