@@ -40,7 +40,7 @@ def restore(template: Any, arrays: Mapping[str, np.ndarray], prefix: str) -> Any
         if name not in arrays:
             raise CheckpointError(f"the checkpoint is for another model: it has no {name}")
         unused.discard(name)
-        saved = arrays[name]
+        saved: Any = arrays[name]
         wanted = jax.eval_shape(jax.random.key_data, like) if _is_key(like) else like
         if (saved.shape, saved.dtype) != (wanted.shape, wanted.dtype):
             raise CheckpointError(

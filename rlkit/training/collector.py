@@ -135,7 +135,8 @@ class Collector:
             seen = jax.tree.map(
                 lambda x, last: np.concatenate([x, last[None]]), rows[:2], (observation, first)
             )
-            trajectory = Trajectory(*seen, *rows[2:6], start_carry, ledger.running_return)
+            fields = *seen, *rows[2:6], start_carry, ledger.running_return
+            trajectory = Trajectory(*fields)
             valid = trajectory.valid
         else:
             trajectory, valid = pack_rows(rows, start_carry, ledger), np.ones_like(rows.first)

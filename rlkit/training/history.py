@@ -14,8 +14,9 @@ class History:
     """Columns that double when full, so that appending and reading cost no copy of the whole."""
 
     def __init__(self, columns: Mapping[str, np.ndarray] | None = None) -> None:
-        empty = {"step": np.zeros(0, np.int64), "episode_return": np.zeros(0, np.float32)}
-        self._columns = {name: x.copy() for name, x in (columns or empty).items()}
+        if not columns:
+            columns = {"step": np.zeros(0, np.int64), "episode_return": np.zeros(0, np.float32)}
+        self._columns = {name: x.copy() for name, x in columns.items()}
         self.length = len(self._columns["step"])
 
     @property

@@ -126,7 +126,9 @@ def build_algorithm(record: Mapping[str, Any], path: Path) -> Algorithm:
             f"this run's {custom[0]} came from your own code, which is never saved: pass algo="
         )
     try:
-        recipe = {k: tuple(v) if isinstance(v, list) else v for k, v in record["model"].items()}
+        recipe: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in record["model"].items()
+        }
         spaces = record["observation_space"], record["action_space"]
         _check_size(recipe, spaces)
         model = actor_critic(*map(build_space, spaces), **recipe)
@@ -144,7 +146,7 @@ def build_algorithm(record: Mapping[str, Any], path: Path) -> Algorithm:
 def _check_size(recipe: Mapping[str, Any], spaces: Any) -> None:
     """Refuse what would take long to build. Widths cost nothing: only their shapes are made."""
     layers = sum(np.size(recipe.get(name) or ()) for name in ("hidden", "channels"))
-    sizes = {"layers": layers + int(recipe.get("depth", 0)), "parts": 0, "numbers": 0}
+    sizes = {"layers": layers + int(recipe.get("depth", 0)), "parts": 0, "numbers": 0.0}
     waiting = list(spaces)
     while waiting:
         space = waiting.pop()

@@ -69,7 +69,8 @@ def rollout(
     """Take `length` steps. Returns the actors, the trajectory, its totals and the mean logs."""
     width = len(actors.first)
     keys = jax.random.split(key, (length, 1 + 2 * width))
-    act_keys, step_keys, starts = keys[:, 0], keys[:, 1 : 1 + width], keys[:, 1 + width :]
+    act_keys, step_keys = keys[:, 0], keys[:, 1 : 1 + width]
+    starts: Any = keys[:, 1 + width :]
     # Drawing every possible start before the scan is faster, where they are small.
     size = sum(math.prod(x.shape) for x in jax.tree.leaves((actors.env_state, actors.observation)))
     ahead = length * size <= _MAX_NUMBERS_DRAWN_AHEAD

@@ -83,8 +83,8 @@ class Supervisor:
         run, history, chunk = self.run, self.history, 1
         while history.length < total and not run.stopped:
             start, began = history.length, time.monotonic()
-            ends = [total, start + (1 if self.callback else chunk)]
-            ends += [self._next(name, start) for name in ("evaluate_every", "checkpoint_every")]
+            ends = [self._next(name, start) for name in ("evaluate_every", "checkpoint_every")]
+            ends += [total, start + (1 if self.callback else chunk)]
             self.in_step = False
             state, rows = self.driver.advance(run.state, start, min(filter(None, ends)) - start)
             failure = history.extend(rows)
@@ -123,7 +123,8 @@ class Supervisor:
         run, score = self.run, np.nan
         if due:
             episodes, seed = self.options["evaluate_episodes"], self.options["seed"]
-            score = np.float32(run.evaluate(self.evaluate_env, episodes=episodes, seed=seed).mean())
+            returns = run.evaluate(self.evaluate_env, episodes=episodes, seed=seed)
+            score = float(np.float32(returns.mean()))  # as the history rounds earlier scores
             earlier = run.history.get("evaluation_return", np.zeros(0))
             if score >= np.nanmax(earlier, initial=-np.inf):
                 run.best_state = for_acting(run.state)
