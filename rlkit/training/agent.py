@@ -111,7 +111,7 @@ class Agent:
         reward = _per_environment("reward", reward, width, np.float32)
         terminated = _per_environment("terminated", terminated, width, bool)
         truncated = _per_environment("truncated", truncated, width, bool)
-        row = Row(*now.chosen, reward, terminated, truncated, successor)
+        row = Row._make((*now.chosen, reward, terminated, truncated, successor))
         now.chosen, now.first = None, terminated | truncated
         if self._evaluating:
             return None

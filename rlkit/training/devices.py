@@ -25,7 +25,7 @@ def resolve_devices(devices: Devices) -> list[Any] | None:
     if isinstance(devices, str) and devices == "all":
         return jax.devices()
     if isinstance(devices, Mesh | np.ndarray | jax.Device):
-        devices = np.ravel(getattr(devices, "devices", devices)).tolist()
+        devices = list(np.array(devices.devices if isinstance(devices, Mesh) else devices).flat)
     if isinstance(devices, Sequence):
         if not all(isinstance(d, jax.Device) for d in devices) or not len(devices):
             raise TypeError(f'devices must be a count, "all" or JAX devices, got {devices!r}')

@@ -29,7 +29,6 @@ from rlkit.training.workers import Worker
 # A `with` block changes these of JAX's settings for its own thread alone.
 _THREAD_SETTINGS = (
     "check_tracer_leaks",
-    "debug_key_reuse",
     "default_matmul_precision",
     "default_prng_impl",
     "enable_x64",
@@ -114,8 +113,8 @@ def run_batch(
     arrays = storage.flatten(fields, "driver") if members[0].out else {}
     for i, (member, failure) in enumerate(zip(members, failures, strict=True)):
         state = jax.tree.map(lambda x, i=i: np.array(x[i]), states)
-        history = {name: column.copy() for name, column in histories[i].columns.items()}
-        run = Run(*member.variant[:2], state, history, member.record, member.out)
+        columns = {name: column.copy() for name, column in histories[i].columns.items()}
+        run = Run(*member.variant[:2], state, columns, member.record, member.out)
         if failure:
             run.stopped, run.failure = "diverged", str(failure)
         snapshot = {} if failure else {name: x[i, ...] for name, x in arrays.items()}
@@ -138,6 +137,7 @@ def run_batches(
         free.put(device)
     halt = threading.Event()
     settings = {name: getattr(jax, name).value for name in _THREAD_SETTINGS}
+    settings["debug_key_reuse"] = False  # it takes any vmapped scan over keys for a reuse
 
     def work(members: list[Member], size: int) -> list[Finished]:
         with contextlib.ExitStack() as stack:
@@ -169,9 +169,10 @@ def run_batches(
 def train_member(member: Member, devices: Any = None) -> Run:
     """One member as an ordinary run, which goes on from its own checkpoint if it has one."""
     options = member.record["training"] | member.options
-    saving = {"out": member.out, "resume": member.out is not None}
+    options |= {"out": member.out, "resume": member.out is not None}
+    algo, env = member.variant[:2]
     try:
-        run = train(*member.variant[:2], **options, **saving, devices=devices, progress=False)
+        run = train(algo, env, **options, devices=devices, progress=False)
     except NonFiniteError as error:
         run = error.run
     run.state, run.best_state = jax.device_get((run.state, run.best_state))

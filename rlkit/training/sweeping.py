@@ -104,8 +104,8 @@ def sweep(
         make_plan(algo, env, num_envs, rollout_length, workers, False)  # raises, and says why
     chosen = resolve_devices(devices)
     lanes = _lanes(chosen, threads)
-    limits = {"batch_size": batch_size, "memory_limit": memory_limit}
-    limits = {name: check_count(name, n) for name, n in limits.items() if n is not None}
+    given = {"batch_size": batch_size, "memory_limit": memory_limit}
+    limits = {name: check_count(name, n) for name, n in given.items() if n is not None}
     _check_results_fit(variants, len(seeds), steps)
     folder = None if out is None else storage.RunFolder(out, "sweep.json")
     members = _members(variants, seeds, steps, folder, options)
@@ -123,9 +123,9 @@ def sweep(
             yield from running.run_one_by_one(begun + fresh, None if asynchronous else chosen, stop)
 
     runs: dict[tuple[int, int], Run] = {}
+    fresh, begun = members, list[Member]()
     with contextlib.ExitStack() as stack:
         stop = stack.enter_context(StopRequest())
-        fresh, begun = members, []
         if folder:
             stack.enter_context(folder.lock())
             _open(folder, members, configs, seeds, resume)

@@ -299,3 +299,9 @@ def test_workers_cannot_share_a_vector_environment():
     vector = gymnasium.make_vec("CartPole-v1", 8, vectorization_mode="sync")
     with pytest.raises(ValueError, match="cannot share a vector environment"):
         sweep(algorithm(), RATES, vector, workers=2)
+
+
+@pytest.mark.slow
+def test_a_sweep_runs_in_strict_mode():
+    with strict_mode():
+        assert_same_run(sweep(algorithm(), {}).run(0), train(algorithm()))
