@@ -4,9 +4,10 @@
 
 Nothing is run: the update is compiled for a batch of each size, whole and with the default block
 size. Advantages, targets and shuffles take one number a row each and must grow with the batch. To
-set them apart, the same update is compiled for a model with one input and no hidden layer, whose
-memory is all of that kind.
+show how fast, the same update is compiled for a model with one input and no hidden layer.
 """
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +24,7 @@ def temporary_bytes(trpo: rlkit.TRPO, rows: int) -> int:
     """What `trpo_update` needs beside its arguments and results, on a batch of `rows` steps."""
     length, key = rows // WIDTH, jax.random.key(0)
 
-    def array(steps: int, *shape: int, dtype: type = jnp.float32) -> jax.ShapeDtypeStruct:
+    def array(steps: int, *shape: int, dtype: Any = jnp.float32) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((steps, WIDTH, *shape), dtype)
 
     trajectory = rlkit.Trajectory(
@@ -45,14 +46,14 @@ def main() -> None:
     cases = {
         "whole": rlkit.TRPO(model, block_size=2 * max(ROWS)),
         "default blocks": rlkit.TRPO(model),
-        "numbers a row": rlkit.TRPO(bare),
+        "default blocks, bare model": rlkit.TRPO(bare),
     }
-    sizes = {name: [temporary_bytes(trpo, rows) for rows in ROWS] for name, trpo in cases.items()}
-    pairs = zip(sizes["default blocks"], sizes["numbers a row"], strict=True)
-    sizes["default blocks, beyond those"] = [blocked - per_row for blocked, per_row in pairs]
-    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}; MiB at {ROWS} rows")
-    for name, (small, large) in sizes.items():
-        print(f"{name:30}{small / MIB:9.1f}{large / MIB:9.1f}{large / small - 1:+9.0%}")
+    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}")
+    print(f"{'MiB at':28}{ROWS[0]:10,}{ROWS[1]:11,}  bytes per added row")
+    for name, trpo in cases.items():
+        small, large = (temporary_bytes(trpo, rows) for rows in ROWS)
+        growth = (large - small) / (ROWS[1] - ROWS[0])
+        print(f"{name:28}{small / MIB:10.1f}{large / MIB:11.1f}{growth:21.0f}")
 
 
 if __name__ == "__main__":

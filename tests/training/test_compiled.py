@@ -57,6 +57,7 @@ def test_saving_and_resuming_transfer_nothing_implicitly(tmp_path):
     assert_same_run(resumed, train(algorithm()), 0)
 
 
+@pytest.mark.slow
 def test_the_users_jit_and_vmap_over_keys_and_floats():
     def member(key, rate, gravity):
         return scan(algorithm().replace(learning_rate=rate), ENV.replace(gravity=gravity), key)
@@ -98,12 +99,14 @@ def test_a_callback_may_keep_every_state():
     assert [int(state.updates) for state in states] == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_one_asynchronous_worker_equals_the_synchronous_update():
     run = train(algorithm(), workers=1, asynchronous=True)
     assert_same_run(run, train(algorithm()), 1e-5)
     assert not run.history["staleness"].any()
 
 
+@pytest.mark.slow
 def test_four_workers_equal_a_plain_loop_in_which_each_keeps_its_weights():
     algo, key = algorithm(), jax.random.key(0)
 
@@ -131,6 +134,7 @@ def test_four_workers_equal_a_plain_loop_in_which_each_keeps_its_weights():
     np.testing.assert_array_equal(run.history["staleness"], [(0 + 1 + 2 + 3) / 4, 3, 3])
 
 
+@pytest.mark.slow
 def test_asynchronous_workers_resume_with_their_own_weights(tmp_path):
     train(algorithm(), updates=1, out=tmp_path, **FOUR_WORKERS)
     resumed = train(algorithm(), out=tmp_path, resume=True, **FOUR_WORKERS)
