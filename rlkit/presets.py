@@ -22,12 +22,44 @@ def _both(**settings: Any) -> Table:
     return {"a2c": settings, "a3c": settings}
 
 
-# A task lists the algorithms that solve it, each with what it needs beyond its general settings.
+_GREEDY = {"entropy_coef": 0.0}
+_BOLD = {**_GREEDY, "scale_rewards": True, "max_kl": 0.02}
+_LONG_REPLAY = {"steps": 1_000_000, "value_learning_rate": 3e-3}
+
+# What each algorithm needs beyond its general settings.
 CLASSIC_CONTROL: dict[str, Table] = {
     "CartPole-v1": {"trpo": {}, "ppo": {}, **_both(), "replay-a3c": {}},
     "Pendulum-v1": {
         "trpo": {"steps": 500_000},
-        "ppo": {"steps": 400_000, "gamma": 0.95, "entropy_coef": 0.0},
+        "ppo": {"steps": 400_000, **_GREEDY, "gamma": 0.95},
+        **_both(
+            steps=1_000_000,
+            **_GREEDY,
+            gamma=0.9,
+            rollout_length=8,
+            scale_rewards=False,
+            value_learning_rate=3e-3,
+            activation="relu",
+        ),
+        "replay-a3c": {**_LONG_REPLAY, "gamma": 0.95, "entropy_coef": 0.001},
+    },
+    "Acrobot-v1": {
+        "trpo": {"steps": 300_000, **_BOLD},
+        "ppo": {"steps": 300_000, **_GREEDY},
+        **_both(**_GREEDY, lam=0.95),
+        "replay-a3c": {"entropy_coef": 0.001},
+    },
+    "MountainCar-v0": {
+        "trpo": {"steps": 500_000, **_BOLD},
+        "ppo": {"steps": 1_000_000},
+        **_both(**_GREEDY, lam=0.95),
+        "replay-a3c": {**_LONG_REPLAY, "entropy_coef": 0.003},
+    },
+    "MountainCarContinuous-v0": {
+        "trpo": _BOLD,
+        "ppo": {"steps": 500_000, **_GREEDY},
+        **_both(**_GREEDY, lam=0.9, learning_rate=3e-4, value_learning_rate=2e-3),
+        "replay-a3c": {"entropy_coef": 0.001},
     },
 }
 

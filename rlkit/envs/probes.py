@@ -81,7 +81,7 @@ class Catch(CompiledEnv):
     The observation is a uint8 image `[size, size, 1]`. Every ball can be caught.
     """
 
-    size: int = setting(8, at_least=3)
+    size: int = setting(8, at_least=3, at_most=1024)
 
     @property
     def observation_space(self) -> spaces.Space:

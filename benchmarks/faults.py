@@ -1,0 +1,175 @@
+"""Plant classic RL faults in a copy of the package, one at a time, and see that a test fails.
+
+Usage: python -m benchmarks.faults [TEXT]. It plants the faults whose name holds TEXT, and exits
+with 1 if one survives. Run `make test` first: a test that fails anyway proves nothing here.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.results import ROOT
+
+UPDATES, PREPARATION = "algorithms/test_updates.py", "algorithms/test_preparation.py"
+ROLLOUTS = "training/test_rollouts.py"
+
+# name: (source file, right code, wrong code, the tests that should notice)
+FAULTS = {
+    "a flipped sign in A3C": (
+        "algorithms/a3c.py",
+        "-steps.mean(log_prob",
+        "steps.mean(log_prob",
+        UPDATES,
+    ),
+    "an entropy penalty in TRPO": (
+        "algorithms/trpo.py",
+        "+ trpo.entropy_coef",
+        "- trpo.entropy_coef",
+        UPDATES,
+    ),
+    "the optimistic side of PPO's clip": (
+        "algorithms/ppo.py",
+        "jnp.minimum(ratio",
+        "jnp.maximum(ratio",
+        UPDATES,
+    ),
+    "a bootstrap through a termination": (
+        "returns.py",
+        "jnp.where(terminated, 0, next_values)",
+        "next_values",
+        "test_returns.py",
+    ),
+    "no bootstrap at a time limit": (
+        "algorithms/preparation.py",
+        "        data.terminated,\n",
+        "        data.terminated | data.truncated,\n",
+        PREPARATION,
+    ),
+    "advantages that cross a time limit": (
+        "returns.py",
+        "terminated | truncated, beyond",
+        "terminated, beyond",
+        "test_returns.py",
+    ),
+    "a carry that is not reset": (
+        "networks/containers.py",
+        "reset_carry(carry, row[1], initial)",
+        "carry",
+        "networks/test_containers.py",
+    ),
+    "the carry from after the rollout": (
+        "training/rollout.py",
+        "before = actors.carry",
+        "before = end.carry",
+        ROLLOUTS,
+    ),
+    "the KL's arguments swapped": ("optim/fisher.py", "old.kl(new)", "new.kl(old)", "optim"),
+    "a step without the factor 2": ("optim/trust_region.py", "2 * max_kl", "max_kl", "optim"),
+    "a line search that ignores the gain": (
+        "optim/backtracking.py",
+        "improvement < 0",
+        "improvement < -jnp.inf",
+        "optim/test_backtracking.py",
+    ),
+    "a missing stop-gradient": (
+        "algorithms/replay_a3c.py",
+        "jax.lax.stop_gradient((target,",
+        "tuple((target,",
+        UPDATES,
+    ),
+    "one action key for a compiled rollout": (
+        "training/rollout.py",
+        "now.first, act_key)",
+        "now.first, act_keys[0])",
+        ROLLOUTS,
+    ),
+    "one action key for a hosted rollout": (
+        "training/collector.py",
+        "wrap_key_data(key), step)",
+        "wrap_key_data(key), 0)",
+        ROLLOUTS,
+    ),
+    "one key for every update": ("training/plan.py", "key, index + 1)", "key, 1)", ROLLOUTS),
+    "one shuffle for every epoch": (
+        "algorithms/descent.py",
+        "jax.random.bits(key, numbers.shape,",
+        "jax.random.bits(key, (1, count),",
+        "algorithms/test_descent.py",
+    ),
+    "a filler counted as a step": (
+        "training/rollout.py",
+        "tally(actors.ledger, reward, valid,",
+        "tally(actors.ledger, reward, valid | True,",
+        ROLLOUTS,
+    ),
+    "a filler counted in the loss": (
+        "algorithms/batch.py",
+        "masked_mean(x, self.valid)",
+        "masked_mean(x, self.valid | True)",
+        UPDATES,
+    ),
+    "final observations in the normaliser": (
+        "algorithms/preparation.py",
+        "observation, is_acted)\n        finite",
+        "observation, is_used)\n        finite",
+        PREPARATION,
+    ),
+    "a normaliser that moves before the update": (
+        "algorithms/preparation.py",
+        "normalizer=state.normalizer,",
+        "normalizer=merge_statistics(state.normalizer, statistics),",
+        UPDATES,
+    ),
+    "the clipped action stored": (
+        "training/rollout.py",
+        "now.first), chosen.action,",
+        "now.first), chosen.env_action,",
+        ROLLOUTS,
+    ),
+    "advantages as the critic's target": (
+        "algorithms/preparation.py",
+        "target = advantage + values[:-1]",
+        "target = advantage",
+        PREPARATION,
+    ),
+}
+
+
+def catcher(copy: Path, source: str, right: str, wrong: str, tests: str) -> str | None:
+    """The first test that fails with the fault in place."""
+    path = copy / "rlkit" / source
+    original = path.read_text()
+    if original.count(right) != 1:
+        raise ValueError(f"{source} must hold {right!r} once: update this fault")
+    path.write_text(original.replace(right, wrong))
+    command = [sys.executable, "-B", "-m", "pytest", "-qx", "--tb=no", f"tests/{tests}"]
+    environment = {"JAX_COMPILATION_CACHE_DIR": str(ROOT / ".jax_cache"), **os.environ}
+    done = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True)
+    path.write_text(original)
+    if done.returncode == 0:
+        return None
+    if not (failed := re.search(r"^FAILED (\S+)", done.stdout, re.MULTILINE)):
+        raise RuntimeError(f"the tests did not run:\n{done.stdout}{done.stderr}")
+    return failed[1]
+
+
+def main(only: str = "") -> int:
+    survivors = 0
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder)
+        for part in ("rlkit", "tests"):
+            shutil.copytree(ROOT / part, copy / part, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copy(ROOT / "pyproject.toml", copy)
+        for name in (name for name in FAULTS if only in name):
+            test = catcher(copy, *FAULTS[name])
+            survivors += test is None
+            print(f"{name}: {test or 'SURVIVED'}", flush=True)
+    return int(survivors > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,31 @@
+import pytest
+
+from rlkit.cli import options
+from rlkit.presets import CLASSIC_CONTROL, preset
+from rlkit.training.records import ALGORITHMS
+
+TASKS = [*CLASSIC_CONTROL, "Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Swimmer-v5", "Ant-v5"]
+TASKS += ["ALE/Pong-v5", "gymnax:Breakout-MinAtar", "playground:CartpoleBalance", "Other-v0"]
+TASKS += ["rlkit:CartPoleNoVelocity", "rlkit:Recall", "rlkit:Catch"]
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_preset_names_only_settings_that_exist(algorithm):
+    known = options.SHARED | options.MODEL | options.hyperparameters(algorithm)
+    for task in TASKS:
+        assert set(preset(algorithm, task)) - set(known) == set(), task
+
+
+def test_a_task_is_recognised_in_any_suite():
+    assert preset("trpo", "gymnasium:Acrobot-v1") == preset("trpo", "Acrobot-v1")
+    assert preset("trpo", "envpool:Swimmer-v5")["gamma"] == 0.9999
+    assert preset("ppo", "envpool:Pong-v5") == preset("ppo", "ALE/Pong-v5")
+    assert preset("ppo", "ALE/Pong-v5")["network"] == "cnn"
+    assert (
+        preset("trpo", "Humanoid-v5") == preset("trpo", "Hopper-v5") != preset("trpo", "Other-v0")
+    )
+
+
+def test_an_unknown_algorithm_suggests_the_near_one():
+    with pytest.raises(ValueError, match="did you mean 'trpo'"):
+        preset("trp", "CartPole-v1")
