@@ -83,8 +83,8 @@ FAULTS = {
     ),
     "one action key for a compiled rollout": (
         "training/rollout.py",
-        "now.first, act_key)",
-        "now.first, act_keys[0])",
+        "as_keys(act_key)",
+        "as_keys(act_keys[0])",
         ROLLOUTS,
     ),
     "one action key for a hosted rollout": (

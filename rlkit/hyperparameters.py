@@ -129,7 +129,7 @@ class Configurable:
 
     Example:
         >>> class Decay(Configurable):
-        ...     rate: float = setting(0.5, above=0, at_most=1)
+        ...     rate: float = setting(default=0.5, above=0, at_most=1)
         ...     steps: int = 3
         >>> jax.tree.leaves(Decay().replace(rate=1))
         [1.0]

@@ -89,11 +89,8 @@ _MUJOCO_TASKS: Table = {
     "Walker2d": {"steps": 2_000_000, "max_kl": 0.02},
     "HalfCheetah": {"gamma": 0.99, "lam": 0.95, "max_kl": 0.03, "initial_log_std": -0.5},
     "Swimmer": {"gamma": 0.9999, "lam": 0.98, "max_kl": 0.02, "num_envs": 8, "rollout_length": 512},
-    **{
-        task: {}
-        for task in "Hopper Ant Humanoid HumanoidStandup InvertedPendulum InvertedDoublePendulum "
-        "Pusher Reacher".split()
-    },
+    **{task: {} for task in ("Hopper", "Ant", "Humanoid", "HumanoidStandup", "Pusher", "Reacher")},
+    **{task: {} for task in ("InvertedPendulum", "InvertedDoublePendulum")},
 }
 
 _PIXELS = {"network": "cnn", "activation": "relu"}

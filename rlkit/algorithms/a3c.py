@@ -95,9 +95,15 @@ def a3c_update(
 class A3C(GradientAlgorithm):
     """The advantage actor-critic. `train(..., asynchronous=True)` makes it A3C; else it is A2C."""
 
-    lam: float = setting(1.0, at_least=0, at_most=1, help="lambda of GAE; 1 gives n-step returns")
-    value_coef: float = setting(0.5, at_least=0, help="weight of the critic's squared error")
-    standardize_advantages: bool = setting(False, help="to mean 0 and deviation 1 in each batch")
+    lam: float = setting(
+        default=1.0, at_least=0, at_most=1, help="lambda of GAE; 1 gives n-step returns"
+    )
+    value_coef: float = setting(
+        default=0.5, at_least=0, help="weight of the critic's squared error"
+    )
+    standardize_advantages: bool = setting(
+        default=False, help="to mean 0 and deviation 1 in each batch"
+    )
 
     update = a3c_update
     gradient = a3c_gradient

@@ -65,20 +65,26 @@ class Algorithm(Configurable):
     """
 
     model: ActorCritic = setting(kw_only=False)
-    gamma: float = setting(0.99, at_least=0, at_most=1, help="discount per step")
-    learning_rate: float = setting(1e-3, at_least=0, help="of the optimiser")
+    gamma: float = setting(default=0.99, at_least=0, at_most=1, help="discount per step")
+    learning_rate: float = setting(default=1e-3, at_least=0, help="of the optimiser")
     optimizer: Any = setting(
-        optax.adam, choices=OPTIMIZERS, help="learning rate -> Optax optimiser"
+        default=optax.adam, choices=OPTIMIZERS, help="learning rate -> Optax optimiser"
     )
-    schedule: Any = setting("constant", choices=SCHEDULES, help="scales the learning rate")
-    schedule_updates: float | None = setting(None, above=0, help="the schedule's horizon")
-    scale_rewards: bool = setting(False, help="divide rewards by the running return's deviation")
-    reward_clip: float | None = setting(None, above=0, help="clip rewards to plus or minus this")
+    schedule: Any = setting(default="constant", choices=SCHEDULES, help="scales the learning rate")
+    schedule_updates: float | None = setting(default=None, above=0, help="the schedule's horizon")
+    scale_rewards: bool = setting(
+        default=False, help="divide rewards by the running return's deviation"
+    )
+    reward_clip: float | None = setting(
+        default=None, above=0, help="clip rewards to plus or minus this"
+    )
     sequence_length: int | None = setting(
-        None, at_least=1, help="truncate back-propagation through time to this many steps"
+        default=None, at_least=1, help="truncate back-propagation through time to this many steps"
     )
     block_size: int | None = setting(
-        None, at_least=1, help="rows that a network reads at once; none goes by the observation"
+        default=None,
+        at_least=1,
+        help="rows that a network reads at once; none goes by the observation",
     )
 
     def __post_init__(self) -> None:

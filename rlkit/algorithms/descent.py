@@ -104,10 +104,12 @@ class GradientAlgorithm(Algorithm):
     """An algorithm that moves all its networks by a first-order optimiser."""
 
     value_learning_rate: float | None = setting(
-        None, at_least=0, help="the critic's own rate; none for learning_rate"
+        default=None, at_least=0, help="the critic's own rate; none for learning_rate"
     )
-    entropy_coef: float = setting(0.01, at_least=0, help="weight of the entropy bonus")
-    max_grad_norm: float | None = setting(0.5, above=0, help="clip the gradient to this norm")
+    entropy_coef: float = setting(default=0.01, at_least=0, help="weight of the entropy bonus")
+    max_grad_norm: float | None = setting(
+        default=0.5, above=0, help="clip the gradient to this norm"
+    )
 
     def init_optimizer(self, params: Any) -> Any:
         return self.joint_optimizer(jnp.int32(0)).init(params)

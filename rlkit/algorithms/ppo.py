@@ -81,12 +81,18 @@ def ppo_update(
 class PPO(GradientAlgorithm):
     """PPO with the clipped objective and GAE."""
 
-    lam: float = setting(0.95, at_least=0, at_most=1, help="lambda of GAE")
-    clip: float = setting(0.2, above=0, help="how far from 1 the probability ratio pays")
-    value_clip: float | None = setting(None, above=0, help="how far from the old value a fit pays")
-    value_coef: float = setting(0.5, at_least=0, help="weight of the critic's squared error")
-    epochs: int = setting(4, at_least=1, help="passes over each batch")
-    minibatches: int = setting(4, at_least=1, help="in each pass")
-    standardize_advantages: bool = setting(True, help="to mean 0 and deviation 1 in each batch")
+    lam: float = setting(default=0.95, at_least=0, at_most=1, help="lambda of GAE")
+    clip: float = setting(default=0.2, above=0, help="how far from 1 the probability ratio pays")
+    value_clip: float | None = setting(
+        default=None, above=0, help="how far from the old value a fit pays"
+    )
+    value_coef: float = setting(
+        default=0.5, at_least=0, help="weight of the critic's squared error"
+    )
+    epochs: int = setting(default=4, at_least=1, help="passes over each batch")
+    minibatches: int = setting(default=4, at_least=1, help="in each pass")
+    standardize_advantages: bool = setting(
+        default=True, help="to mean 0 and deviation 1 in each batch"
+    )
 
     update = ppo_update

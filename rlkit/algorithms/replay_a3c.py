@@ -88,14 +88,14 @@ def replay_a3c_update(
     batch = prepare_batch(algo, state, trajectory, lam=0.0)
     buffer = state.buffer.add(_transitions(batch.trajectory), batch.trajectory.valid.ravel())
 
-    def replay(weights: Weights, key: Array) -> tuple[Weights, dict[str, Array]]:
-        sample = buffer.sample(key, algo.batch_size)
+    def replay(weights: Weights, index: Array) -> tuple[Weights, dict[str, Array]]:
+        sample = buffer.sample(jax.random.fold_in(key, index), algo.batch_size)
         sample = sample._replace(reward=learning_reward(algo, sample.reward, batch.reward_scale))
         stepped, parts = _step_both(algo, state, weights, sample)
         return select(buffer.size > 0, stepped, weights), select(buffer.size > 0, parts, 0)
 
-    keys = jax.random.split(key, algo.gradient_steps)
-    (params, opt_state), parts = jax.lax.scan(replay, (state.params, state.opt_state), keys)
+    indices = jnp.arange(algo.gradient_steps)
+    (params, opt_state), parts = jax.lax.scan(replay, (state.params, state.opt_state), indices)
     parts = jax.tree.map(jnp.mean, parts)
     state, outcome = commit(
         state,
@@ -156,12 +156,18 @@ class ReplayA3C(GradientAlgorithm):
     The original's network is `actor_critic(..., value_network="shared", activation="relu")`.
     """
 
-    capacity: int = setting(4096, at_least=1, help="steps that the memory holds")
-    batch_size: int = setting(128, at_least=1, help="steps in a replayed minibatch")
-    gradient_steps: int = setting(2, at_least=1, help="minibatches in each update")
-    importance_weighting: bool = setting(True, help="correct for the age of replayed actions")
-    max_importance_weight: float = setting(1.0, above=0, help="where that weight is truncated")
-    absorbing_terminals: bool = setting(False, help="value a terminal step at r / (1 - gamma)")
+    capacity: int = setting(default=4096, at_least=1, help="steps that the memory holds")
+    batch_size: int = setting(default=128, at_least=1, help="steps in a replayed minibatch")
+    gradient_steps: int = setting(default=2, at_least=1, help="minibatches in each update")
+    importance_weighting: bool = setting(
+        default=True, help="correct for the age of replayed actions"
+    )
+    max_importance_weight: float = setting(
+        default=1.0, above=0, help="where that weight is truncated"
+    )
+    absorbing_terminals: bool = setting(
+        default=False, help="value a terminal step at r / (1 - gamma)"
+    )
 
     update = replay_a3c_update
 

@@ -89,17 +89,23 @@ class TRPO(Algorithm):
         0.03
     """
 
-    lam: float = setting(0.95, at_least=0, at_most=1, help="lambda of GAE")
-    max_kl: float = setting(0.01, above=0, help="the size of the trust region")
-    entropy_coef: float = setting(0.01, at_least=0, help="weight of the entropy bonus")
-    damping: float = setting(0.01, at_least=0, help="added to the Fisher matrix's diagonal")
-    cg_iterations: int = setting(10, at_least=1, help="steps of conjugate gradient")
-    max_backtracks: int = setting(10, at_least=0, help="the most halvings of a step")
-    value_epochs: int = setting(3, at_least=0, help="the critic's passes over each batch")
-    value_minibatch_size: int = setting(64, at_least=1, help="steps in the critic's minibatches")
-    standardize_advantages: bool = setting(True, help="to mean 0 and deviation 1 in each batch")
+    lam: float = setting(default=0.95, at_least=0, at_most=1, help="lambda of GAE")
+    max_kl: float = setting(default=0.01, above=0, help="the size of the trust region")
+    entropy_coef: float = setting(default=0.01, at_least=0, help="weight of the entropy bonus")
+    damping: float = setting(default=0.01, at_least=0, help="added to the Fisher matrix's diagonal")
+    cg_iterations: int = setting(default=10, at_least=1, help="steps of conjugate gradient")
+    max_backtracks: int = setting(default=10, at_least=0, help="the most halvings of a step")
+    value_epochs: int = setting(default=3, at_least=0, help="the critic's passes over each batch")
+    value_minibatch_size: int = setting(
+        default=64, at_least=1, help="steps in the critic's minibatches"
+    )
+    standardize_advantages: bool = setting(
+        default=True, help="to mean 0 and deviation 1 in each batch"
+    )
     precision: str = setting(
-        "highest", choices=("default", "high", "highest"), help="of the policy step's products"
+        default="highest",
+        choices=("default", "high", "highest"),
+        help="of the policy step's products",
     )
 
     update = trpo_update

@@ -25,7 +25,7 @@ class State(NamedTuple):
 class ClassicControl(CompiledEnv):
     """What the twins share: a vector of physical state, a time limit and Gymnasium's drawing."""
 
-    max_episode_steps: int = setting(200, at_least=1, below=2**31)
+    max_episode_steps: int = setting(default=200, at_least=1, below=2**31)
 
     def start(self, key: Array) -> Array:
         """The physical state that an episode begins in."""
@@ -75,12 +75,12 @@ class CartPole(ClassicControl):
     """Balance a pole on a cart (Barto, Sutton and Anderson, 1983). Every step pays 1."""
 
     gravity: float = 9.8
-    masscart: float = setting(1.0, above=0)
-    masspole: float = setting(0.1, above=0)
-    length: float = setting(0.5, above=0, help="Half the pole's length")
+    masscart: float = setting(default=1.0, above=0)
+    masspole: float = setting(default=0.1, above=0)
+    length: float = setting(default=0.5, above=0, help="Half the pole's length")
     force_mag: float = 10.0
-    tau: float = setting(0.02, above=0, help="Seconds per step")
-    max_episode_steps: int = setting(500, at_least=1, below=2**31)
+    tau: float = setting(default=0.02, above=0, help="Seconds per step")
+    max_episode_steps: int = setting(default=500, at_least=1, below=2**31)
 
     @property
     def observation_space(self) -> spaces.Space:
@@ -126,9 +126,9 @@ class Pendulum(ClassicControl):
     """Swing a pendulum up and hold it, with a torque too weak to lift it directly."""
 
     gravity: float = 10.0
-    mass: float = setting(1.0, above=0)
-    length: float = setting(1.0, above=0)
-    dt: float = setting(0.05, above=0, help="Seconds per step")
+    mass: float = setting(default=1.0, above=0)
+    length: float = setting(default=1.0, above=0)
+    dt: float = setting(default=0.05, above=0, help="Seconds per step")
 
     @property
     def observation_space(self) -> spaces.Space:
@@ -168,10 +168,10 @@ class Acrobot(ClassicControl):
     """
 
     gravity: float = 9.8
-    link_mass_1: float = setting(1.0, above=0)
-    link_mass_2: float = setting(1.0, above=0)
-    dt: float = setting(0.2, above=0, help="Seconds per step")
-    max_episode_steps: int = setting(500, at_least=1, below=2**31)
+    link_mass_1: float = setting(default=1.0, above=0)
+    link_mass_2: float = setting(default=1.0, above=0)
+    dt: float = setting(default=0.2, above=0, help="Seconds per step")
+    max_episode_steps: int = setting(default=500, at_least=1, below=2**31)
 
     @property
     def observation_space(self) -> spaces.Space:
@@ -265,7 +265,7 @@ class MountainCarContinuous(_Valley):
     """Reach the flag for 100, paying for the square of each action before it is clipped."""
 
     power: float = 0.0015
-    max_episode_steps: int = setting(999, at_least=1, below=2**31)
+    max_episode_steps: int = setting(default=999, at_least=1, below=2**31)
 
     @property
     def action_space(self) -> spaces.Space:

@@ -35,7 +35,7 @@ class Recall(CompiledEnv):
     `asked` is 1 on the last step, whose action must be 0 for the cue -1 and 1 for the cue 1.
     """
 
-    delay: int = setting(10, at_least=0, below=2**31 - 1)
+    delay: int = setting(default=10, at_least=0, below=2**31 - 1)
 
     @property
     def observation_space(self) -> spaces.Space:
@@ -81,7 +81,7 @@ class Catch(CompiledEnv):
     The observation is a uint8 image `[size, size, 1]`. Every ball can be caught.
     """
 
-    size: int = setting(8, at_least=3, at_most=1024)
+    size: int = setting(default=8, at_least=3, at_most=1024)
 
     @property
     def observation_space(self) -> spaces.Space:

@@ -77,17 +77,11 @@ def _iterate(
     # Each worker goes on from the weights that its own gradient produced, so by the time its
     # next one arrives the other workers have each applied theirs.
     shares = jax.tree.map(lambda x: x.reshape(plan.workers, -1, *x.shape[1:]), field.actors)
-    shares, gradients, totals, logs = _each_worker(work, field.copies, shares, rollout_keys)
+    shares, gradients, totals, logs = jax.vmap(work)(field.copies, shares, rollout_keys)
     state, (copies, infos) = jax.lax.scan(arrive, state, gradients)
     actors = jax.tree.map(lambda x: x.reshape(plan.num_envs, *x.shape[2:]), shares)
     row = history_row(totals, round_info(infos), jax.tree.map(jnp.mean, logs))
     return state, Field(actors, copies), row
-
-
-def _each_worker(work: Any, *arguments: Any) -> Any:
-    if jax.debug_key_reuse.value:  # that check takes any vmapped scan over keys for a reuse
-        return jax.lax.map(lambda x: work(*x), arguments)
-    return jax.vmap(work)(*arguments)
 
 
 def train_scan(

@@ -87,7 +87,7 @@ def train(
     chosen = resolve_devices(devices)
     place = Placement(chosen)
     driver_type = _driver_type(env, plan, place)
-    needs = run_memory(algo, plan, plan.updates_for(options["steps"]))
+    needs = run_memory(algo, plan, 0)  # a huge `steps` may mean "until I stop it"
     check_memory(needs, total_memory(chosen) * place.processes, "this run")
     record = records.describe_run(algo, env, options)
 

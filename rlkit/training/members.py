@@ -29,6 +29,7 @@ from rlkit.training.workers import Worker
 # A `with` block changes these of JAX's settings for its own thread alone.
 _THREAD_SETTINGS = (
     "check_tracer_leaks",
+    "debug_key_reuse",
     "default_matmul_precision",
     "default_prng_impl",
     "enable_x64",
@@ -137,7 +138,6 @@ def run_batches(
         free.put(device)
     halt = threading.Event()
     settings = {name: getattr(jax, name).value for name in _THREAD_SETTINGS}
-    settings["debug_key_reuse"] = False  # it takes any vmapped scan over keys for a reuse
 
     def work(members: list[Member], size: int) -> list[Finished]:
         with contextlib.ExitStack() as stack:

@@ -1,5 +1,6 @@
 """Rollouts of compiled environments, as one scan."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -68,25 +69,27 @@ def rollout(
 ) -> tuple[Actors, Trajectory, Totals, dict[str, Array]]:
     """Take `length` steps. Returns the actors, the trajectory, its totals and the mean logs."""
     width = len(actors.first)
-    keys = jax.random.split(key, (length, 1 + 2 * width))
+    # As plain data, since JAX's check for reused keys takes any vmapped scan over keys for a reuse.
+    keys = jax.random.key_data(jax.random.split(key, (length, 1 + 2 * width)))
+    as_keys = functools.partial(jax.random.wrap_key_data, impl=jax.random.key_impl(key))
     act_keys, step_keys = keys[:, 0], keys[:, 1 : 1 + width]
     starts: Any = keys[:, 1 + width :]
     # Drawing every possible start before the scan is faster, where they are small.
     size = sum(math.prod(x.shape) for x in jax.tree.leaves((actors.env_state, actors.observation)))
     ahead = length * size <= _MAX_NUMBERS_DRAWN_AHEAD
     if ahead:
-        starts = jax.vmap(lambda keys: reset_envs(env, keys))(starts)
+        starts = jax.vmap(lambda keys: reset_envs(env, as_keys(keys)))(starts)
 
     def step(now: Actors, drawn: tuple[Array, Array, Any]) -> tuple[Actors, Any]:
         act_key, step_keys, start = drawn
-        chosen = algo.act(state, now.carry, now.observation, now.first, act_key)
+        chosen = algo.act(state, now.carry, now.observation, now.first, as_keys(act_key))
         *stepped, reward, terminated, truncated, logs = step_envs(
-            env, now.env_state, chosen.env_action, step_keys
+            env, now.env_state, chosen.env_action, as_keys(step_keys)
         )
         terminated, truncated = terminated & ~now.paused, truncated & ~terminated & ~now.paused
         restart = terminated | now.paused
         env_state, observation = select(
-            restart, start if ahead else reset_envs(env, start), tuple(stepped)
+            restart, start if ahead else reset_envs(env, as_keys(start)), tuple(stepped)
         )
         row = (now.observation, now.first), chosen.action, chosen.log_prob, reward, terminated
         after = Actors(env_state, observation, restart, truncated, chosen.carry, now.ledger)

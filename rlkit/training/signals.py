@@ -36,6 +36,10 @@ class StopRequest:
     def __exit__(self, kind: Any, *_: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
+            if number == self.signal and isinstance(
+                getattr(handler, "__self__", None), StopRequest
+            ):
+                handler(number, None)  # a sweep around this run stops too
         # The signal also kills a worker that is still starting, before there is a run to return.
         if self.signal == signal.SIGTERM and kind in (None, WorkerError):
             raise SystemExit(128 + signal.SIGTERM)

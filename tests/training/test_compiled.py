@@ -156,7 +156,7 @@ def test_train_scan_lowers_for_accelerators_without_callbacks(name, network, opt
 def test_train_scan_traces_in_strict_mode_and_stays_in_float32(name, network, options):
     with strict_mode():
         run = functools.partial(scan, algorithm(name, network), ENV, **options)
-        state, _ = jax.eval_shape(jax.jit(run), jax.random.key(0))
+        state, _ = jax.eval_shape(jax.jit(jax.vmap(run)), jax.random.key(0)[None])
     assert {x.dtype for x in jax.tree.leaves(state.params)} == {np.dtype(np.float32)}
 
 
