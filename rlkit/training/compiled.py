@@ -66,7 +66,7 @@ def _iterate(
         state, info = algo.update(state, trajectory, update_key)
         return state, Field(actors, None), history_row(totals, info, logs)
 
-    def work(copy: LearnerState, actors: Actors, key: Array) -> tuple[Any, ...]:
+    def work(copy: Any, actors: Actors, key: Array) -> tuple[Any, ...]:
         actors, trajectory, totals, logs = collect(copy, actors, key)
         return actors, algo.gradient(copy, trajectory), totals, logs  # type: ignore[attr-defined]
 

@@ -38,6 +38,7 @@ def _inline_cpu() -> Any:
     try:
         from jaxlib import xla_client
 
-        return xla_client.make_cpu_client(asynchronous=False).local_devices()[0]
+        client: Any = xla_client.make_cpu_client(asynchronous=False)
+        return client.local_devices()[0]
     except (ImportError, AttributeError, TypeError):  # jaxlib does not promise this function
         return None
