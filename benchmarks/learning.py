@@ -13,6 +13,7 @@ import sys
 import time
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 import rlkit
@@ -80,9 +81,10 @@ GROUPS = {
     ],
     "suites": [
         Case("ppo envpool:CartPole-v1 --steps 1e5", 1),
-        Case("ppo gymnax:Breakout-MinAtar --steps 5e5", 1),
-        Case("ppo playground:CartpoleBalance --steps 3e5", 1),
-        Case("trpo ALE/Pong-v5 --steps 1e5", 1),
+        Case("ppo gymnax:Breakout-MinAtar --steps 2e5", 1),
+        Case("ppo playground:CartpoleBalance --steps 2e5", 1),
+        Case("a2c ALE/Pong-v5 --steps 1e5 --rollout-length 128", 1),
+        Case("trpo ALE/Pong-v5 --steps 2048", 1),
     ],
 }
 
@@ -96,6 +98,7 @@ def train_and_score(group: str, case: Case, seed: int) -> dict[str, Any]:
     twin = settings.env in BUILT_IN and ":" not in settings.env
     judge = f"gymnasium:{settings.env}" if twin else None
     episodes = 1000 if settings.env in ("rlkit:Recall", "rlkit:Catch") else 20
+    episodes = 2 if "Pong" in settings.env else episodes  # it is there for its speed and memory
     result: dict[str, Any] = {"command": case.command, "seed": seed}
     if group == "mujoco":
         folder = ROOT / "runs" / "benchmarks" / re.sub(r"\W+", "-", f"{case.command} {seed}")
@@ -111,6 +114,11 @@ def train_and_score(group: str, case: Case, seed: int) -> dict[str, Any]:
         evaluations = history["evaluation_return"]
         result["score_at_1m"] = round(float(evaluations[np.isfinite(evaluations)][0]), 1)
     if group == "suites":
+        # A new policy is all but uniform, so sampling it stands for a random one.
+        new = {"episodes": episodes, "deterministic": False}
+        result["untrained"] = float(
+            rlkit.evaluate(algo, algo.init(jax.random.key(0)), env, **new).mean()
+        )
         result["steps_per_second"] = round(history["step"][-1] / seconds)
         result["memory_mb"] = peak_memory() // 10**6
     if "kl" in history:

@@ -11,6 +11,7 @@ __all__ = [
     "MissingExtraError",
     "NonFiniteError",
     "ResumeWarning",
+    "TrainingError",
     "WorkerError",
 ]
 

@@ -30,7 +30,14 @@ _LONG_REPLAY = {"steps": 1_000_000, "value_learning_rate": 3e-3}
 CLASSIC_CONTROL: dict[str, Table] = {
     "CartPole-v1": {"trpo": {}, "ppo": {}, **_both(), "replay-a3c": {}},
     "Pendulum-v1": {
-        "trpo": {"steps": 500_000},
+        # Whole episodes, of 200 steps and a filler: a batch with no swing-up in it forgets how.
+        "trpo": {
+            "steps": 500_000,
+            "rollout_length": 201,
+            "gamma": 0.97,
+            "value_epochs": 6,
+            "activation": "relu",
+        },
         "ppo": {"steps": 400_000, **_GREEDY, "gamma": 0.95},
         **_both(
             steps=1_000_000,
@@ -119,8 +126,8 @@ def preset(algorithm: str, env_id: str) -> dict[str, Any]:
     A schedule comes without `schedule_updates`, which the command line sets to the run's length.
 
     Example:
-        >>> preset("trpo", "gymnasium:Pendulum-v1")
-        {'steps': 500000}
+        >>> preset("trpo", "gymnasium:CartPole-v1")
+        {'steps': 200000}
     """
     if algorithm not in _GENERAL:
         raise ValueError(f"unknown algorithm {algorithm!r}{suggest(algorithm, _GENERAL)}")

@@ -14,10 +14,11 @@ import sys
 from pathlib import Path
 
 from rlkit.cli import main
+from rlkit.report import plot_histories
 
 LISTED = Path(__file__).with_name("public_api.txt")
 MODULES = ["", ".algorithms", ".distributions", ".envs", ".errors", ".masking", ".networks"]
-MODULES += [".normalization", ".optim", ".presets", ".report", ".returns", ".training"]
+MODULES += [".normalization", ".optim", ".presets", ".returns", ".training"]
 COMMANDS = ["evaluate", "resume", "plot", "record", "envs"]
 COMMANDS += [f"{c} {a}" for c in ("train", "sweep") for a in ("trpo", "ppo", "a3c", "replay-a3c")]
 
@@ -51,7 +52,7 @@ def members(name, value):
 
 
 def present():
-    found, seen = set(), set()
+    found, seen = set(members("rlkit.report.plot_histories", plot_histories)), set()
     for module in (importlib.import_module(f"rlkit{suffix}") for suffix in MODULES):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"

@@ -109,6 +109,6 @@ class A3C(GradientAlgorithm):
     gradient = a3c_gradient
     apply = a3c_apply
 
-    def rollout_length(self, num_envs: int) -> int:
+    def default_rollout_length(self, num_envs: int) -> int:
         """The n of the n-step return."""
         return 16

@@ -47,6 +47,10 @@ class LearnerState(struct.PyTreeNode):
     updates: Array
     buffer: Any = None
 
+    def for_acting(self) -> "LearnerState":
+        """Without the optimiser's state and the memory: the part that a worker needs."""
+        return self.replace(opt_state=None, buffer=None)
+
 
 class Action(NamedTuple):
     """One step of `B` environments: the raw sample, what to send, and what goes with it."""
@@ -107,7 +111,7 @@ class Algorithm(Configurable):
         if isinstance(self.optimizer, str):
             vars(self)["optimizer"] = OPTIMIZERS[self.optimizer]
 
-    def rollout_length(self, num_envs: int) -> int:
+    def default_rollout_length(self, num_envs: int) -> int:
         """The default: 2,048 steps an update, and at least 8 from each environment."""
         return max(-(-2048 // num_envs), 8)
 

@@ -182,7 +182,7 @@ class ReplayA3C(GradientAlgorithm):
         if self.absorbing_terminals and concrete and np.any(np.equal(self.gamma, 1)):
             raise ValueError("gamma must be below 1 with absorbing_terminals")
 
-    def rollout_length(self, num_envs: int) -> int:
+    def default_rollout_length(self, num_envs: int) -> int:
         """A few steps between updates."""
         return 4
 

@@ -5,11 +5,12 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from rlkit import envs, storage
+from rlkit import envs, presets, storage
 from rlkit.algorithms import Algorithm
 from rlkit.cli import options
-from rlkit.cli.settings import Settings, names_module
+from rlkit.cli.settings import Settings
 from rlkit.cli.values import option_table, shown
+from rlkit.envs.registry import names_module
 from rlkit.errors import CheckpointError
 from rlkit.hyperparameters import check_count
 from rlkit.networks import actor_critic
@@ -67,7 +68,12 @@ def build(settings: Settings) -> tuple[Algorithm, Any, Any, dict[str, Any]]:
 
     scheduled = any(member["schedule"] != "constant" for member in members)
     if schedule["schedule_updates"] is None and (scheduled or schedule["schedule"] != "constant"):
-        horizons = [_applied_updates(algo, values | config) for config in configs]
+        steps = check_count("steps", values["steps"])
+        if "schedule" not in settings.chosen:  # so that a short run can be resumed to full length
+            steps = max(steps, presets.preset(settings.algorithm, settings.env)["steps"])
+        horizons = [
+            _applied_updates(algo, values | config | {"steps": steps}) for config in configs
+        ]
         schedule["schedule_updates"] = horizons[0]
         if len(set(horizons)) > 1:
             pairs = zip(configs, horizons, strict=True)
@@ -81,7 +87,7 @@ def _horizon(config: Mapping[str, Any], updates: int) -> float:
 
 def _applied_updates(algo: Algorithm, values: Mapping[str, Any]) -> int:
     num_envs, length = values["num_envs"], values["rollout_length"]
-    length = algo.rollout_length(num_envs) if length is None else length
+    length = algo.default_rollout_length(num_envs) if length is None else length
     size = num_envs * check_count("rollout_length", length)
     rounds = -(-check_count("steps", values["steps"]) // size)
     return rounds * (check_count("workers", values["workers"]) if values["asynchronous"] else 1)
@@ -102,6 +108,8 @@ def read_sweep(directory: str) -> dict[str, Any]:
         record["runs"] = [record["runs"][str(i)] for i in range(len(record["configs"]))]
         for run in record["runs"]:
             records.identity({**run, "training": run})
+            for name in ("num_envs", "rollout_length"):
+                check_count(name, run[name])
     except (KeyError, TypeError, ValueError) as error:
         raise CheckpointError(f"{folder.record_path} is damaged: {error!r}") from error
     return record

@@ -133,20 +133,20 @@ def _open(given: Mapping[str, Any]) -> tuple[Run, Any]:
         raise ValueError(f"{directory} holds a sweep; name one of its runs, such as {member}")
     run = load(directory)
     unchanged = given["env"] is None and not given["env_option"]
-    return run, None if unchanged else saved_env(run.record["env"], given)
+    return run, None if unchanged else saved_env(run.settings["env"], given)
 
 
 def _number(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None  # JSON has no NaN
 
 
-def _outcome(folder: storage.RunFolder) -> Any:
+def _outcome(folder: storage.RunFolder, updates: int = 0) -> Any:
     """A saved run's history and ending, which need none of the user's code; None if unsaved."""
     if (content := folder.load()) is None:
         return None
-    return SimpleNamespace(
-        history=read_history(folder, *content), stopped=content[1].get("stopped")
-    )
+    history, stopped = read_history(folder, *content), content[1].get("stopped")
+    killed = stopped is None and len(history["step"]) < updates
+    return SimpleNamespace(history=history, stopped="interrupted" if killed else stopped)
 
 
 def _history(directory: str) -> dict[str, np.ndarray]:
@@ -160,9 +160,12 @@ def _history(directory: str) -> dict[str, np.ndarray]:
 def _saved_sweep(directory: str) -> Sweep:
     saved = read_sweep(directory)
     configs, seeds = saved["configs"], saved["seeds"]
+    updates = [
+        -(-saved["steps"] // (run["num_envs"] * run["rollout_length"])) for run in saved["runs"]
+    ]
     runs = [
         [
-            _outcome(storage.RunFolder(Path(directory, "members", f"{i}-{j}")))
+            _outcome(storage.RunFolder(Path(directory, "members", f"{i}-{j}")), updates[i])
             for j in range(len(seeds))
         ]
         for i in range(len(configs))

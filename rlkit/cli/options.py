@@ -49,8 +49,7 @@ SWEEP = {
         memory_limit=Option("int", "bytes for the batches in flight, such as 2e9"),
         threads=Option("int", "batches in flight"),
     ),
-    # ReplayA3C has a batch_size of its own.
-    "sweep_batch_size": Option("int", "members in one vmap", optional=True),
+    "members_per_batch": Option("int", "members in one vmap", optional=True),
 }
 OUTPUT = {
     "progress": Option("bool", "show progress on standard error", True),

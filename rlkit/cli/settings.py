@@ -9,7 +9,7 @@ from rlkit.cli import options
 from rlkit.cli.config import TABLES, read_config
 from rlkit.cli.parsing import Option, Parser, flag
 from rlkit.cli.values import assignments, convert, literal, option_table, restored, shown, split
-from rlkit.envs.registry import SUITES
+from rlkit.envs.registry import names_module
 from rlkit.errors import suggest
 from rlkit.training.records import ALGORITHMS, CUSTOM
 
@@ -64,12 +64,6 @@ def read_settings(command: str, arguments: Sequence[str]) -> Settings:
     for table in TABLES:
         values[table] = {k: v for layer in layers for k, v in layer.get(table, {}).items()}
     return Settings(algorithm, env, values, frozenset(from_file | flags), grid)
-
-
-def names_module(env: str) -> bool:
-    """Whether making this id imports a module that it names."""
-    prefix, _, task = env.partition(":")
-    return ":" in (task if prefix in ("rlkit", "gymnasium", *SUITES) else env)
 
 
 def _options(command: str, algorithm: str) -> dict[str, Option]:

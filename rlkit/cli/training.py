@@ -47,11 +47,12 @@ def resume(arguments: list[str]) -> Iterator[str]:
     parser.add_argument("directory", metavar="DIR", help="the folder of a run or a sweep")
     own = {
         "steps": Option("int", "a run's new total; by default the one it was started with"),
+        "schedule_updates": Option("float", "a run's new horizon, if its schedule ends too soon"),
         "workers": Option("int", "processes for the members of a sweep"),
         "devices": options.SHARED["devices"],
     }
     parser.add_options("training", own | options.OUTPUT | options.FINAL)
-    machine = ("memory_limit", "threads", "sweep_batch_size")
+    machine = ("memory_limit", "threads", "members_per_batch")
     parser.add_options("sweeps", {name: options.SWEEP[name] for name in machine})
     add_env_flags(parser)
     given = parser.read(arguments, defaults=True)
@@ -63,10 +64,14 @@ def resume(arguments: list[str]) -> Iterator[str]:
     folder = storage.RunFolder(given["directory"])
     record = records.read_record(folder)
     algo, env = records.build_algorithm(record, folder.record_path), saved_env(record["env"], given)
+    if "schedule_updates" in changes:
+        algo = algo.replace(schedule_updates=changes["schedule_updates"])
     yield from _train(algo, env, record["training"] | changes)
 
 
 def _resume_sweep(given: Mapping[str, Any], changes: dict[str, Any]) -> Iterator[str]:
+    if "schedule_updates" in changes:
+        raise ValueError("--schedule-updates is for a run; a sweep keeps its members' schedules")
     record = read_sweep(given["directory"])
     runs, configs = record["runs"], record["configs"]
     algo = records.build_algorithm(runs[0], Path(given["directory"], "sweep.json"))
@@ -95,7 +100,7 @@ def _train(algo: Any, env: Any, values: Mapping[str, Any]) -> Iterator[str]:
 
 def _sweep(algo: Any, env: Any, grid: Any, values: Mapping[str, Any]) -> Iterator[str]:
     names = values.keys() & {*options.SHARED, *options.SWEEP, "progress"}
-    chosen = {name.removeprefix("sweep_"): values[name] for name in names}
+    chosen = {name: values[name] for name in names}
     with _resumable(values["out"], "sweep.json"):
         result = training.sweep(algo, env, grid, **chosen)
         if not (result.finished | result.diverged).all():

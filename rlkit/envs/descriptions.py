@@ -1,5 +1,7 @@
 """An environment as JSON, for a saved run, and back without running anything that it names."""
 
+import dataclasses
+import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as np
 
 from rlkit.envs.compiled import Adapted
 from rlkit.envs.host import HostEnv
-from rlkit.envs.registry import BUILT_IN, SUITES, make
+from rlkit.envs.registry import BUILT_IN, SUITES, make, names_module
 from rlkit.hyperparameters import settings_of
 
 _SUITE_MODULES = {f"rlkit.envs.{prefix}_suite" for prefix in SUITES}
@@ -29,6 +31,25 @@ def describe(env: Any) -> dict[str, Any]:
     except (TypeError, ValueError):
         pass
     return {"id": None, "options": {}}
+
+
+def outline(env: Any) -> dict[str, Any]:
+    """What can be compared of a user's own environment: its class, numbers and text, not code."""
+    env = env.wrapped if isinstance(env, Adapted) else env
+    if isinstance(env, HostEnv):
+        values = dict(env.options)
+    elif dataclasses.is_dataclass(env):
+        values = settings_of(env)
+    else:
+        values = {"leaves": env}
+    found: dict[str, Any] = {"class": type(env).__name__}
+    for path, leaf in jax.tree.leaves_with_path(values):
+        name, value = jax.tree_util.keystr(path, simple=True, separator="."), _plain(leaf)
+        if isinstance(value, np.ndarray | jax.Array):
+            found[name] = hashlib.sha256(np.asarray(value).tobytes()).hexdigest()[:16]
+        elif isinstance(value, int | float | str):
+            found[name] = repr(value)
+    return found
 
 
 def _source(env: Any) -> tuple[str | None, Mapping[str, Any]]:
@@ -59,8 +80,7 @@ def from_description(description: Mapping[str, Any]) -> Any:
         raise ValueError("this run's environment came from your own code or objects: pass env=")
     if not isinstance(name, str) or not isinstance(options, Mapping):
         raise ValueError(f"not a description of an environment: {description!r}; pass env=")
-    prefix, _, task = name.partition(":")
-    if ":" in (task if prefix in ("rlkit", "gymnasium", *SUITES) else name):
+    if names_module(name):
         raise ValueError(
             f"the saved environment {name!r} names a module, and loading imports nothing that a "
             f"file names; if you trust it, pass env={name!r}"

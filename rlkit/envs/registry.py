@@ -89,6 +89,12 @@ def _from_id(name: str, options: dict[str, Any]) -> Any:
     return gymnasium_suite.from_spec(spec, recorded, **options)
 
 
+def names_module(name: str) -> bool:
+    """Whether making this id imports a module that it names."""
+    prefix, _, task = name.partition(":")
+    return ":" in (task if prefix in ("rlkit", "gymnasium", *SUITES) else name)
+
+
 def _suite(prefix: str) -> ModuleType:
     import_extra(SUITES[prefix], prefix)
     return importlib.import_module(f"rlkit.envs.{prefix}_suite")

@@ -117,7 +117,7 @@ class Agent:
             return None
         self._rows.append(row)
         self.steps += width
-        if len(self._rows) < (self._length or self.algo.rollout_length(width)):
+        if len(self._rows) < (self._length or self.algo.default_rollout_length(width)):
             return None
         return self._update(now)
 

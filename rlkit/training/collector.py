@@ -66,7 +66,7 @@ def actor(algo: Algorithm, state: LearnerState, key: Any, deterministic: bool = 
     A call costs microseconds for each Python-level node of its arguments, so what stays fixed
     over a rollout is flattened once. `key` may be a key's data. The results are NumPy arrays.
     """
-    leaves, structure = jax.tree.flatten((algo, state.replace(opt_state=None, buffer=None)))
+    leaves, structure = jax.tree.flatten((algo, state.for_acting()))
     act = _flat_act(structure, deterministic)
     key = key if isinstance(key, np.ndarray) else jax.random.key_data(key)
     leaves, key = jax.device_put(jax.device_get((leaves, key)), acting_device())

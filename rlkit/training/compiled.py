@@ -29,15 +29,10 @@ class Field(NamedTuple):
     copies: LearnerState | None
 
 
-def for_acting(state: LearnerState) -> LearnerState:
-    """The part of the state that a worker needs."""
-    return state.replace(opt_state=None, buffer=None)
-
-
 def _start_field(algo: Algorithm, env: Any, state: LearnerState, key: Array, plan: Plan) -> Field:
     copies = None
     if plan.asynchronous:
-        copies = jax.tree.map(lambda x: jnp.stack([x] * plan.workers), for_acting(state))
+        copies = jax.tree.map(lambda x: jnp.stack([x] * plan.workers), state.for_acting())
     return Field(start_actors(algo, env, key, plan.num_envs), copies)
 
 
@@ -72,7 +67,7 @@ def _iterate(
 
     def arrive(state: LearnerState, gradient: Any) -> tuple[LearnerState, Any]:
         state, info = algo.apply(state, gradient)  # type: ignore[attr-defined]
-        return state, (for_acting(state), info)
+        return state, (state.for_acting(), info)
 
     # Each worker goes on from the weights that its own gradient produced, so by the time its
     # next one arrives the other workers have each applied theirs.

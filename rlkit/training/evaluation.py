@@ -12,7 +12,6 @@ from rlkit import envs
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.hyperparameters import check_count
 from rlkit.training.collector import actor
-from rlkit.training.compiled import for_acting
 from rlkit.training.compiler import outer_jit
 from rlkit.training.plan import check_fit, check_seed, host_seed, seed_key
 from rlkit.training.rollout import reset_envs, step_envs
@@ -46,7 +45,9 @@ def evaluate(
     seed, deterministic = check_seed(seed), bool(deterministic)
     if envs.is_compiled(env):
         envs.check_structure(env)
-        inputs = jax.device_put((algo, for_acting(state), env, np.int32(min(max_steps, 2**31 - 1))))
+        inputs = jax.device_put(
+            (algo, state.for_acting(), env, np.int32(min(max_steps, 2**31 - 1)))
+        )
         returns, ended = jax.device_get(_compiled(*inputs, seed_key(seed), episodes, deterministic))
     else:
         returns, ended = _hosted(algo, state, env, max_steps, seed, episodes, deterministic)

@@ -15,7 +15,6 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs import HostEnv
 from rlkit.errors import WorkerError
 from rlkit.training.collector import Collector, stack
-from rlkit.training.compiled import for_acting
 from rlkit.training.compiler import outer_jit
 from rlkit.training.devices import Placement, constrain
 from rlkit.training.ledger import Totals, history_row, round_info
@@ -84,7 +83,7 @@ class HostDriver:
 
     def advance(self, state: LearnerState, index: int, count: int) -> tuple[LearnerState, Any]:
         """Make update `index`; return the state and its row."""
-        weights = jax.device_get(for_acting(state)) if self._workers else state
+        weights = jax.device_get(state.for_acting()) if self._workers else state
         parts = self._each("collect", [weights] * self._plan.workers, self._keys(index))
         parts = [part for theirs in self._place.from_all_processes(parts) for part in theirs]
         trajectory = self._joined([trajectory for trajectory, _ in parts])
@@ -181,4 +180,4 @@ class AsynchronousDriver(HostDriver):
         assert self._pending is not None
         key = self._keys(self._rollouts[worker.number])[worker.number]
         self._rollouts[worker.number] += 1
-        self._pending[worker.call("gradient", jax.device_get(for_acting(state)), key)] = worker
+        self._pending[worker.call("gradient", jax.device_get(state.for_acting()), key)] = worker

@@ -8,14 +8,14 @@ from typing import Any
 from rlkit import envs, report, storage
 from rlkit.algorithms import Algorithm
 from rlkit.errors import ResumeWarning, import_extra
-from rlkit.hyperparameters import check_count
+from rlkit.hyperparameters import check_count, check_flag
 from rlkit.training import records
 from rlkit.training.compiled import CompiledDriver
 from rlkit.training.devices import Devices, Placement, resolve_devices
 from rlkit.training.history import History
 from rlkit.training.hosted import AsynchronousDriver, HostDriver
 from rlkit.training.memory import check_memory, run_memory, total_memory
-from rlkit.training.plan import Plan, check_divides, check_fit, check_flag, check_seed, make_plan
+from rlkit.training.plan import Plan, check_divides, check_fit, check_seed, make_plan
 from rlkit.training.run import PathLike, Run, read_checkpoint, write_settings
 from rlkit.training.signals import StopRequest
 from rlkit.training.supervisor import Supervisor
@@ -89,6 +89,7 @@ def train(
     driver_type = _driver_type(env, plan, place)
     needs = run_memory(algo, plan, 0)  # a huge `steps` may mean "until I stop it"
     check_memory(needs, total_memory(chosen) * place.processes, "this run")
+    _check_schedule(algo, plan, options["steps"])
     record = records.describe_run(algo, env, options)
 
     with contextlib.ExitStack() as stack:
@@ -128,6 +129,16 @@ def _check_options(
         )
 
 
+def _check_schedule(algo: Algorithm, plan: Plan, steps: int) -> None:
+    updates = plan.updates_for(steps) * (plan.workers if plan.asynchronous else 1)
+    if algo.schedule in ("linear", "cosine") and updates > (algo.schedule_updates or 0) + 1:
+        warnings.warn(
+            f"the learning rate is 0 after schedule_updates={algo.schedule_updates:,.0f}, but the "
+            f"run makes {updates:,} updates: raise schedule_updates to go on learning",
+            stacklevel=3,
+        )
+
+
 def _driver_type(env: Any, plan: Plan, place: Placement) -> Any:
     check_divides(plan.num_envs, place.count, "devices")
     if envs.is_compiled(env):
@@ -156,6 +167,9 @@ def _open(
     before = records.read_record(folder)
     saved = read_checkpoint(folder, algo, env, record)
     records.check_same(records.identity(before), records.identity(record), str(folder.path))
+    first = before.get("first_versions", before.get("versions"))
+    if first != records.versions():
+        record["first_versions"] = first
     return saved
 
 

@@ -8,7 +8,7 @@ from jax import Array
 
 from rlkit import envs
 from rlkit.algorithms import Algorithm
-from rlkit.hyperparameters import check_count, settings_of
+from rlkit.hyperparameters import check_count, check_flag, settings_of
 from rlkit.spaces import describe_space
 
 
@@ -40,7 +40,7 @@ def make_plan(
     check_fit(algo, env)
     num_envs, workers = check_count("num_envs", num_envs), check_count("workers", workers)
     if rollout_length is None:
-        rollout_length = algo.rollout_length(num_envs)
+        rollout_length = algo.default_rollout_length(num_envs)
     asynchronous = check_flag("asynchronous", asynchronous)
     if asynchronous and not (hasattr(algo, "gradient") and hasattr(algo, "apply")):
         raise ValueError(
@@ -67,13 +67,6 @@ def make_plan(
                 "environment; pass an id, or a function that returns one gymnasium.Env"
             )
     return Plan(num_envs, check_count("rollout_length", rollout_length), workers, asynchronous)
-
-
-def check_flag(name: str, value: Any) -> bool:
-    """`value` as a bool. Text is refused, since "no" would count as true."""
-    if value not in (True, False):
-        raise TypeError(f"{name} must be True or False, got {value!r}")
-    return bool(value)
 
 
 def check_divides(num_envs: int, count: int, what: str) -> None:

@@ -15,7 +15,6 @@ from rlkit import envs, report
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.hyperparameters import check_count
 from rlkit.training.collector import actor
-from rlkit.training.compiled import for_acting
 from rlkit.training.plan import check_fit, check_seed, host_seed, seed_key
 from rlkit.training.rollout import reset_envs, step_envs
 
@@ -72,7 +71,7 @@ def _compiled_frames(
     seed: int,
     deterministic: bool,
 ) -> Frames:
-    fixed, key = jax.device_put((algo, for_acting(state), env)), seed_key(seed)
+    fixed, key = jax.device_put((algo, state.for_acting(), env)), seed_key(seed)
 
     def picture(scene: tuple[Any, ...]) -> np.ndarray:
         return env.render(jax.tree.map(_first_instance, scene[0]))

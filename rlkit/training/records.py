@@ -15,6 +15,7 @@ import tomli_w
 from rlkit import envs
 from rlkit.algorithms import A3C, PPO, TRPO, Algorithm, ReplayA3C
 from rlkit.algorithms.base import OPTIMIZERS
+from rlkit.envs.descriptions import outline
 from rlkit.errors import CheckpointError
 from rlkit.hyperparameters import check_count, settings_of
 from rlkit.networks import ActorCritic, actor_critic
@@ -55,13 +56,16 @@ def describe_run(algo: Algorithm, env: Any, training: Mapping[str, Any]) -> dict
     names = [name for name, kind in ALGORITHMS.items() if kind is type(algo)] or [CUSTOM]
     model, settings = algo.model, settings_of(algo)
     del settings["model"]
+    description = envs.describe(env)
+    if description["id"] is None:
+        description["outline"] = outline(env)
     return {
         "algorithm": names[0 if training["asynchronous"] else -1],
         "hyperparameters": {name: plain(value) for name, value in settings.items()},
         "model": {k: plain(v) for k, v in model.recipe.items()} if model.recipe else CUSTOM,
         "observation_space": describe_space(model.observation_space),
         "action_space": describe_space(model.action_space),
-        "env": envs.describe(env),
+        "env": description,
         "training": dict(training),
     }
 
@@ -173,14 +177,23 @@ def check_same(saved: Mapping[str, Any], given: Mapping[str, Any], what: str) ->
     """Raise, naming a setting, unless `given` goes on with the run or sweep that was `saved`."""
     old, new = dict(_leaves(saved)), dict(_leaves(given))
     for name in sorted(old.keys() | new.keys()):
-        # A setting that an older release lacked keeps its default, and so changes nothing.
-        if name not in old and name.startswith(("hyperparameters.", "model.")):
+        # A setting that an older release lacked changes nothing at its default, and a run that
+        # goes further may stretch its schedule.
+        added = name not in old and _is_default(name.split(".")[-2:], new[name])
+        if added or name == "hyperparameters.schedule_updates":
             continue
         if old.get(name) != new.get(name):
             raise ValueError(
                 f"cannot resume {what}: its {name} is {old.get(name)!r}, and here it is "
                 f"{new.get(name)!r}. Pass the same settings, or choose another folder"
             )
+
+
+def _is_default(path: list[str], value: Any) -> bool:
+    if path[0] == "model":
+        return value == plain(MODEL_SETTINGS.get(path[-1], CUSTOM))
+    defaults = (getattr(kind, path[-1], CUSTOM) for kind in ALGORITHMS.values())
+    return path[0] == "hyperparameters" and value in map(plain, defaults)
 
 
 def identity(record: Mapping[str, Any]) -> dict[str, Any]:

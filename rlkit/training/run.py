@@ -14,7 +14,6 @@ from rlkit import envs, report, storage
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.errors import CheckpointError
 from rlkit.training import records
-from rlkit.training.compiled import for_acting
 from rlkit.training.evaluation import evaluate
 from rlkit.training.memory import state_shapes
 from rlkit.training.plan import check_algorithm, check_fit
@@ -31,7 +30,7 @@ class Run:
         env: Its environment; None in a loaded run whose environment is the user's own code.
         state: The learner state after the last good update.
         history: Name -> a NumPy array with a row per update.
-        record: The settings, as `run.json` holds them.
+        settings: As `run.json` holds them.
         directory: Where the run is saved, or None.
         best_state: The weights and statistics of the best periodic evaluation, or None.
         stopped: None, or why the run ended early: "callback", "interrupted" or "diverged".
@@ -42,7 +41,7 @@ class Run:
     env: Any
     state: LearnerState
     history: dict[str, np.ndarray]
-    record: dict[str, Any]
+    settings: dict[str, Any]
     directory: Path | None = None
     best_state: LearnerState | None = None
     stopped: str | None = None
@@ -84,9 +83,7 @@ class Run:
         folder = storage.RunFolder(directory)
         with folder.lock():
             folder.check_unused()
-            write_settings(folder, self.record)
-            storage.MetricsLog(folder.path, self.history).close()
-            write_checkpoint(folder, self, {})
+            write_run(folder, self, {})
 
     def __repr__(self) -> str:
         return f"Run({self._title()}, {', '.join(f'{k}={v}' for k, v in self._facts().items())})"
@@ -95,7 +92,9 @@ class Run:
         return report.run_html(self._title(), self._facts(), self.history)
 
     def _title(self) -> str:
-        return f"{type(self.algo).__name__} on {self.record['env']['id'] or 'a custom environment'}"
+        return (
+            f"{type(self.algo).__name__} on {self.settings['env']['id'] or 'a custom environment'}"
+        )
 
     def _facts(self) -> dict[str, Any]:
         steps, returns = self.history["step"], self.history["episode_return"]
@@ -103,7 +102,7 @@ class Run:
         facts = {
             "steps": int(steps[-1]) if len(steps) else 0,
             "updates": len(steps),
-            "seed": self.record["training"]["seed"],
+            "seed": self.settings["training"]["seed"],
             "recent_return": round(float(recent.mean()), 2) if len(recent) else None,
             "stopped": self.failure or self.stopped,
             "directory": self.directory,
@@ -112,7 +111,7 @@ class Run:
 
     def _env(self, env: Any) -> Any:
         if env is None and self.env is None:
-            return _saved_env(self.record)  # raises, and says why
+            return _saved_env(self.settings)  # raises, and says why
         return self.env if env is None else env
 
     def _state(self, best: bool) -> LearnerState:
@@ -132,6 +131,13 @@ def _saved_env(record: Mapping[str, Any]) -> Any:
         raise CheckpointError(
             f"cannot build the saved environment {record['env']} ({error!r}); pass env="
         ) from error
+
+
+def write_run(folder: storage.RunFolder, run: Run, driver: Mapping[str, np.ndarray]) -> None:
+    """Write all the files of a run that was trained without a folder."""
+    write_settings(folder, run.settings)
+    storage.MetricsLog(folder.path, run.history).close()
+    write_checkpoint(folder, run, driver)
 
 
 def write_settings(folder: storage.RunFolder, record: Mapping[str, Any]) -> None:
@@ -175,7 +181,7 @@ def read_checkpoint(
     state = jax.device_put(storage.restore(shapes, arrays, "state"))
     best = None
     if storage.subtree(arrays, "best"):
-        best = jax.device_put(storage.restore(for_acting(shapes), arrays, "best"))
+        best = jax.device_put(storage.restore(shapes.for_acting(), arrays, "best"))
     history = read_history(folder, arrays, header)
     outcome = header.get("stopped"), header.get("failure")
     return Run(algo, env, state, history, record, folder.path, best, *outcome), arrays

@@ -10,7 +10,6 @@ import numpy as np
 
 from rlkit import report, storage
 from rlkit.errors import NonFiniteError, TrainingError, WorkerError
-from rlkit.training.compiled import for_acting
 from rlkit.training.devices import Placement
 from rlkit.training.history import History
 from rlkit.training.plan import Plan
@@ -42,7 +41,7 @@ class Supervisor:
     ) -> None:
         self.run, self.driver, self.plan, self.place, self.folder = run, driver, plan, place, folder
         self.evaluate_env, self.callback, self.stop = evaluate_env, callback, stop
-        self.options, self.history = run.record["training"], History(run.history)
+        self.options, self.history = run.settings["training"], History(run.history)
         self.log: storage.MetricsLog | None = None
         self.in_step = True  # the driver's environments are where the history says
         self.saved: int | None = None
@@ -127,14 +126,15 @@ class Supervisor:
             score = float(np.float32(returns.mean()))  # as the history rounds earlier scores
             earlier = run.history.get("evaluation_return", np.zeros(0))
             if score >= np.nanmax(earlier, initial=-np.inf):
-                run.best_state = for_acting(run.state)
+                run.best_state = run.state.for_acting()
         if self.history.length:
             self.history.set_last("evaluation_return", score)
             run.history = self.history.columns
 
     def _save(self) -> None:
         self.saved_at = time.monotonic()
-        if self.run.directory is None or self.saved == self.history.length:
+        news = self.saved != self.history.length or self.run.stopped == "diverged"
+        if self.run.directory is None or not news:
             return
         try:
             snapshot = self.driver.snapshot() if self.in_step else {}

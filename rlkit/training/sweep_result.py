@@ -30,7 +30,7 @@ class Sweep:
         seeds: The seeds of each.
         directory: Where the sweep is saved, or None.
         diverged: bool `[configs, seeds]`: the member met NaN or infinity and stopped there.
-        finished: bool `[configs, seeds]`: it made all its updates.
+        finished: bool `[configs, seeds]`: it made all its updates, or its callback stopped it.
     """
 
     def __init__(
@@ -49,7 +49,8 @@ class Sweep:
         self._runs = runs
         self._histories = [[{} if run is None else run.history for run in row] for row in runs]
         endings = [["absent" if run is None else run.stopped or "" for run in row] for row in runs]
-        self.diverged, self.finished = np.array(endings) == "diverged", np.array(endings) == ""
+        self.diverged = np.array(endings) == "diverged"
+        self.finished = np.isin(endings, ("", "callback"))
 
     @functools.cached_property
     def history(self) -> dict[str, np.ndarray]:

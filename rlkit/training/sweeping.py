@@ -12,7 +12,7 @@ import jax
 from rlkit import envs, report, storage
 from rlkit.algorithms import Algorithm
 from rlkit.errors import CheckpointError, suggest
-from rlkit.hyperparameters import check_count
+from rlkit.hyperparameters import check_count, check_flag
 from rlkit.training import members as running
 from rlkit.training import records
 from rlkit.training.devices import Devices, resolve_devices
@@ -25,8 +25,8 @@ from rlkit.training.memory import (
     total_memory,
     working_memory,
 )
-from rlkit.training.plan import check_fit, check_flag, make_plan
-from rlkit.training.run import PathLike, Run, read_checkpoint, write_checkpoint, write_settings
+from rlkit.training.plan import check_fit, make_plan
+from rlkit.training.run import PathLike, Run, read_checkpoint, write_run
 from rlkit.training.signals import StopRequest
 from rlkit.training.sweep_result import Sweep
 
@@ -52,7 +52,7 @@ def sweep(
     out: PathLike | None = None,
     resume: bool = True,
     progress: bool = True,
-    batch_size: int | None = None,
+    members_per_batch: int | None = None,
     memory_limit: float | None = None,
     threads: int | None = None,
     **options: Any,
@@ -80,7 +80,7 @@ def sweep(
         resume: If `out` holds this same sweep, go on and repeat no finished member. `steps`
             may have grown.
         progress: Show a bar.
-        batch_size: Members in one `vmap`. By default few on a CPU, and what fits elsewhere.
+        members_per_batch: Members in one `vmap`. By default few on a CPU, and what fits elsewhere.
         memory_limit: Bytes for the batches in flight; by default half of the devices' memory.
         threads: Batches in flight; by default one per CPU core or per accelerator.
         **options: `callback`, `evaluate_every` and the other options of `train`, for each member.
@@ -104,7 +104,7 @@ def sweep(
         make_plan(algo, env, num_envs, rollout_length, workers, False)  # raises, and says why
     chosen = resolve_devices(devices)
     lanes = _lanes(chosen, threads)
-    given = {"batch_size": batch_size, "memory_limit": memory_limit}
+    given = {"members_per_batch": members_per_batch, "memory_limit": memory_limit}
     limits = {name: check_count(name, n) for name, n in given.items() if n is not None}
     _check_results_fit(variants, len(seeds), steps)
     folder = None if out is None else storage.RunFolder(out, "sweep.json")
@@ -183,7 +183,7 @@ def _members(
 
 
 def _batch_sizes(
-    members: list[Member], lanes: list[Any], batch_size: int = 0, memory_limit: int = 0
+    members: list[Member], lanes: list[Any], members_per_batch: int = 0, memory_limit: int = 0
 ) -> tuple[dict[int, int], list[Any]]:
     """Each group's batch size, and the lanes that fit in memory.
 
@@ -192,14 +192,14 @@ def _batch_sizes(
     limit, sizes = memory_limit or total_memory(lanes) // 2, {}
     for group in running.group_members(members):
         algo, env, plan, number = group[0].variant
-        each, size = working_memory(algo, env, plan), min(batch_size, len(group))
+        each, size = working_memory(algo, env, plan), min(members_per_batch, len(group))
         if not size:
             most = _CPU_BATCH if lanes[0].platform == "cpu" else len(group)
             most = max(min(most, limit // each // len(lanes)), 1)
             rounds = -(-len(group) // (most * len(lanes)))
             size = -(-len(group) // (rounds * len(lanes)))  # even batches, with little padding
         if memory_limit or size > 1:  # the estimate is too generous to refuse a lone run unasked
-            setting = "batch_size" if size > 1 else "num_envs or rollout_length"
+            setting = "members_per_batch" if size > 1 else "num_envs or rollout_length"
             needs = {f"{setting}, or raise memory_limit": each * size}
             check_memory(needs, memory_limit or total_memory(lanes), "one batch")
         sizes[number], lanes = size, lanes[: max(limit // (each * size), 1)]
@@ -257,6 +257,4 @@ def _take_stock(members: list[Member]) -> tuple[list[Member], list[Member], dict
 def _save(run: Run, member: Member, snapshot: dict[str, Any]) -> None:
     folder = storage.RunFolder(member.out)
     with folder.lock():
-        write_settings(folder, member.record)
-        storage.MetricsLog(folder.path, run.history).close()
-        write_checkpoint(folder, run, snapshot)
+        write_run(folder, run, snapshot)

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 # One shape for nearly every test, so that they share a compilation.
 TINY = "--num-envs 4 --rollout-length 16 --hidden 4 --schedule constant --steps 256"
 TRAIN = f"train a2c CartPole-v1 {TINY} --no-plot --episodes 0"
-SWEEP = f"sweep a2c CartPole-v1 {TINY} --seeds 2 --threads 1 --sweep-batch-size 1"
+SWEEP = f"sweep a2c CartPole-v1 {TINY} --seeds 2 --threads 1 --members-per-batch 1"
 
 
 def assert_same_weights(one, other):
@@ -81,7 +81,7 @@ def test_a_sweep_is_interrupted_resumed_and_drawn(rlkit, monkeypatch):
         press_ctrl_c(patch)
         assert "rlkit resume cut" in rlkit(f"{line} --out cut", status=130).err
     assert not Path("cut/members/1-1").exists()
-    rlkit("resume cut --no-plot --sweep-batch-size 1")
+    rlkit("resume cut --no-plot --members-per-batch 1")
     assert Path("cut/table.csv").read_text() == Path("whole/table.csv").read_text()
     assert Path(rlkit("plot cut").out.strip()).exists()
     assert "name one of its runs" in rlkit("evaluate cut", status=2).err

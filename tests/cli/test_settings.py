@@ -170,3 +170,10 @@ def test_any_config_gives_settings_or_a_message(config):
             assert type(values["steps"]) is int and type(values["gamma"]) is float
 
     check()
+
+
+def test_a_presets_schedule_spans_at_least_its_own_steps(monkeypatch):
+    monkeypatch.setattr("rlkit.presets.preset", lambda *_: {"steps": 8000, "schedule": "linear"})
+    line = "a2c CartPole-v1 --num-envs 8 --rollout-length 10 --steps"
+    horizons = [build(read(f"{line} {n}"))[0].schedule_updates for n in (80, 8000, 16000)]
+    assert horizons == [100, 100, 200]

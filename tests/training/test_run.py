@@ -45,7 +45,7 @@ def test_the_folder_holds_the_settings_versions_metrics_and_state(run):
     loaded = rlkit.load(str(run.directory))
     assert_same_run(loaded, run)
     assert (loaded.algo, loaded.env) == (run.algo, run.env)
-    assert loaded.record["versions"]["jax"] == jax.__version__
+    assert loaded.settings["versions"]["jax"] == jax.__version__
     settings = tomllib.loads((run.directory / "settings.toml").read_text())
     assert (settings["seed"], settings["max_kl"], settings["hidden"]) == (7, 0.01, [8])
     assert settings["env_options"] == {"max_episode_steps": 20}
@@ -76,7 +76,7 @@ def test_the_users_own_code_must_be_passed_to_load(tmp_path):
         rlkit.load(tmp_path / "env").evaluate()
     assert len(rlkit.load(tmp_path / "env", env=Scripted).evaluate(episodes=4)) == 4
     own = run.algo.replace(optimizer=lambda rate: optax.adam(rate, eps=1e-5))
-    run.record = rlkit.training.records.describe_run(own, run.env, run.record["training"])
+    run.settings = rlkit.training.records.describe_run(own, run.env, run.settings["training"])
     run.save(tmp_path / "algo")
     with pytest.raises(ValueError, match=r"optimizer came from your own code.*pass algo="):
         rlkit.load(tmp_path / "algo")
@@ -205,7 +205,7 @@ def test_any_changed_checkpoint_gives_a_run_or_a_clear_error(run):
 def test_a_run_saved_in_format_1_on_python_3_11_acts_and_resumes(tmp_path):
     folder = shutil.copytree(SAVED / "format-1", tmp_path / "run")
     run, given = rlkit.load(folder), json.loads((folder / "actions.json").read_text())
-    assert run.record["versions"]["python"].startswith("3.11")
+    assert run.settings["versions"]["python"].startswith("3.11")
     observation = np.array(given["observation"], np.float32)
     first = np.ones(len(observation), bool)
     step = run.algo.act(run.state, (), observation, first, jax.random.key(0), deterministic=True)
@@ -213,7 +213,7 @@ def test_a_run_saved_in_format_1_on_python_3_11_acts_and_resumes(tmp_path):
     np.testing.assert_allclose(step.log_prob, given["log_prob"], atol=1e-5)
     np.testing.assert_allclose(step.value, given["value"], atol=1e-5)
 
-    options = {**run.record["training"], "steps": 21 * UPDATE}
+    options = {**run.settings["training"], "steps": 21 * UPDATE}
     resumed = rlkit.train(run.algo, run.env, **options, out=folder, resume=True, progress=False)
     assert_same({name: resumed.history[name][:20] for name in run.history}, run.history)
     for name, value in given["next_update"].items():

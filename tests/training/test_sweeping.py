@@ -69,13 +69,13 @@ def test_racing_threads_compile_a_float_grid_once(compilations, batches):
     grid = {"learning_rate": [0, 0.01, np.float32(0.03)], "env.gravity": [9, 20.0]}
     algo = algorithm()
     with compilations() as built:  # no other test has batches of 5
-        result = sweep(algo, grid, seeds=3, batch_size=5, threads=4)
+        result = sweep(algo, grid, seeds=3, members_per_batch=5, threads=4)
     assert sorted(map(len, batches)) == [3, 5, 5, 5]
     assert sorted(set(built) - {"jit(_keys)"}) == ["jit(_advance)", "jit(_start)"]
     assert len(built) == len(set(built))
     assert_members_equal_their_own_runs(result)
     with compilations() as built:
-        sweep(algo, {"gamma": [0.5, 0.6]}, seeds=4, updates=9, batch_size=5)
+        sweep(algo, {"gamma": [0.5, 0.6]}, seeds=4, updates=9, members_per_batch=5)
     assert not built
 
 
@@ -83,7 +83,7 @@ def test_racing_threads_compile_a_float_grid_once(compilations, batches):
 def test_a_diverging_member_is_marked_and_changes_no_other_in_its_batch(tmp_path, batches):
     def run(rate, **options):
         grid = {"learning_rate": [0.01, rate, 0.03, 0.1]}
-        return sweep(algorithm(), grid, updates=6, batch_size=4, **options)
+        return sweep(algorithm(), grid, updates=6, members_per_batch=4, **options)
 
     healthy, mixed = run(0.02), run(1e30, out=tmp_path)
     assert list(map(len, batches)) == [4, 4]
@@ -132,7 +132,7 @@ def test_static_choices_compile_once_each_and_shorter_histories_end_in_nan(compi
 )
 def test_every_algorithm_sweeps(name, field, options):
     algo = algorithm(name)
-    result = sweep(algo, {field: [0.3, 0.003]}, updates=2, batch_size=2, **options)
+    result = sweep(algo, {field: [0.3, 0.003]}, updates=2, members_per_batch=2, **options)
     alone = train(algo.replace(**{field: 0.003}), updates=2, **options)
     assert_same_run(result.run(1, 0), alone)
     assert distance(result.run(0, 0).state.params, alone.state.params) > 1e-3
@@ -154,9 +154,11 @@ def test_threads_take_the_callers_jax_settings(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("room", "batch_size", "expected"), [(9, None, 4), (2.5, None, 2), (7, 3, 2)]
+    ("room", "members_per_batch", "expected"), [(9, None, 4), (2.5, None, 2), (7, 3, 2)]
 )
-def test_the_memory_limit_bounds_the_batches_in_flight(room, batch_size, expected, monkeypatch):
+def test_the_memory_limit_bounds_the_batches_in_flight(
+    room, members_per_batch, expected, monkeypatch
+):
     def count(batches, lanes, stop):
         in_flight.append(len(lanes))
         yield from ()
@@ -164,7 +166,14 @@ def test_the_memory_limit_bounds_the_batches_in_flight(room, batch_size, expecte
     in_flight = []
     monkeypatch.setattr(members, "run_batches", count)
     each = memory.working_memory(algorithm(), ENV, Plan(8, 8, 1, False))
-    sweep(algorithm(), {}, seeds=40, threads=4, memory_limit=room * each, batch_size=batch_size)
+    sweep(
+        algorithm(),
+        {},
+        seeds=40,
+        threads=4,
+        memory_limit=room * each,
+        members_per_batch=members_per_batch,
+    )
     assert in_flight == [expected]
 
 
@@ -172,7 +181,7 @@ def test_a_member_is_an_ordinary_run(tmp_path):
     member = sweep(algorithm(), RATES, seeds=[7, 2], out=tmp_path).run(1, 1)
     assert member.directory == tmp_path / "members" / "1-1"
     loaded = rlkit.load(member.directory)
-    assert (loaded.algo.learning_rate, loaded.record["training"]["seed"]) == (0.03, 2)
+    assert (loaded.algo.learning_rate, loaded.settings["training"]["seed"]) == (0.03, 2)
     assert_same_run(loaded, member, 0)
     np.testing.assert_array_equal(loaded.evaluate(episodes=3), member.evaluate(episodes=3))
     assert len((member.directory / "metrics.csv").read_text().splitlines()) == 1 + 3
