@@ -18,8 +18,11 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+MANUAL = [pytest.param(page, marks=pytest.mark.integration) for page in PAGES[1:] if blocks(page)]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [PAGES[0], *MANUAL], ids=lambda page: page.name)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}

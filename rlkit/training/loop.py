@@ -99,7 +99,7 @@ def train(
         if writer:
             stack.enter_context(writer.lock())
         saved = _open(folder, resume, algo, env, record) if folder else None
-        place.from_all_processes(0)  # nobody writes before everybody has read
+        _check_all_read_alike(place, saved)
         driver = driver_type(algo, env, options["seed"], plan, place)
         stack.callback(driver.close)
         run = _begin(driver, saved, algo, env, record)
@@ -108,6 +108,7 @@ def train(
             write_settings(writer, record)
         supervisor = Supervisor(run, driver, plan, place, writer, evaluate_env, callback, stop)
         supervisor.run_to_end(progress if place.process == 0 else False, saved is not None)
+        place.from_all_processes(0)  # nobody goes on, perhaps to resume, before the run is saved
     return run
 
 
@@ -171,6 +172,16 @@ def _open(
     if first != records.versions():
         record["first_versions"] = first
     return saved
+
+
+def _check_all_read_alike(place: Placement, saved: Any) -> None:
+    """Also a barrier, so that nobody writes before everybody has read."""
+    found = place.from_all_processes(len(saved[0].history["step"]) if saved else 0)
+    if len(updates := sorted(set(map(int, found)))) > 1:
+        raise ValueError(
+            f"the processes found checkpoints of the updates {updates}: out must be one folder "
+            "that every machine shares"
+        )
 
 
 def _begin(driver: Any, saved: Any, algo: Algorithm, env: Any, record: dict[str, Any]) -> Run:

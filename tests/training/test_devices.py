@@ -21,12 +21,15 @@ GYMNASIUM = "gymnasium:CartPole-v1"
 PATIENCE = 600  # seconds, so that a deadlock fails
 
 
+def prepare_process():
+    warnings.simplefilter("error")
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = 2**60  # compiled programs are no leak
+
+
 @contextlib.contextmanager
 def process(devices):
     variables = {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
-    executor = loky.ProcessPoolExecutor(
-        1, env=variables, initializer=warnings.simplefilter, initargs=("error",)
-    )
+    executor = loky.ProcessPoolExecutor(1, env=variables, initializer=prepare_process)
     try:
         yield executor
     finally:
@@ -64,7 +67,7 @@ def four_equal_one(name, network, options):
         assert 4 * max(layer_sizes(shared)) <= 1.1 * max(layer_sizes(alone))
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("name", "network", "options"),
     [
@@ -93,7 +96,7 @@ def resume_elsewhere(folder):
     assert_close(rlkit.load(out).state, resumed.state, 0)
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_a_checkpoint_resumes_on_another_number_of_devices(with_four_devices, tmp_path):
     with_four_devices(resume_elsewhere, tmp_path)
 
@@ -114,7 +117,7 @@ def sweep_over_devices():
         assert_same_run(result.run(0, seed), train(algorithm(), seed=seed))
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_a_sweep_spreads_its_members_over_the_devices(with_four_devices):
     with_four_devices(sweep_over_devices)
 
@@ -126,7 +129,7 @@ def refusals():
         train(algorithm(), GYMNASIUM, devices=4, workers=2, asynchronous=True)
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_what_devices_cannot_share_is_refused(with_four_devices):
     with_four_devices(refusals)
 
@@ -163,7 +166,7 @@ def machine(number, port, folder):
     return results, written
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_two_processes_equal_one_and_the_first_writes_the_files(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -198,7 +198,7 @@ def vector():
         ({"evaluate_env": "Pendulum-v1"}, "model's observation_space"),
         ({"steps": 0}, "steps must be at least 1"),
         ({"steps": "1e6"}, "steps must be a whole number"),
-        ({"steps": 10**18}, "GiB.*lower steps"),
+        ({"num_envs": 10**12}, "iB.*lower num_envs"),
         ({"seed": -1}, "seed"),
         ({"seed": 2**32}, "seed"),
         ({"num_envs": 2.5}, "num_envs"),

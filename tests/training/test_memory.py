@@ -19,7 +19,6 @@ def wide():
     [
         (algorithm, {"num_envs": 10**11}, "num_envs"),
         (algorithm, {"rollout_length": 10**11}, "rollout_length"),
-        (algorithm, {"updates": 10**14}, "steps"),
         (wide, {}, "hidden"),
         (lambda: algorithm("ReplayA3C").replace(capacity=10**12), {}, "capacity"),
     ],
@@ -70,3 +69,9 @@ def test_the_two_estimates_lie_either_side_of_what_the_compiler_allots():
         memory.working_memory(algo, ENV, plan),
     )
     assert least < allotted < most < 10 * allotted
+
+
+def test_an_endless_history_is_refused_in_a_sweep_but_train_runs_until_it_is_stopped():
+    with pytest.raises(ValueError, match=r"needs at least .* lower steps"):
+        sweep(algorithm(), {}, updates=10**14)
+    assert train(algorithm(), updates=10**14, callback=lambda run: True).stopped == "callback"

@@ -23,7 +23,7 @@ from tests.training.samples import (
     train,
 )
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.integration
 
 
 def workers():
