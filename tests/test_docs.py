@@ -43,4 +43,4 @@ def test_the_docstring_examples_give_what_they_show():
 
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", PAGES[0].read_text()))
-    assert listed == {page.name for page in PAGES[1:]} - {"index.md"}
+    assert listed == {page.name for page in PAGES[1:]}

@@ -5,6 +5,7 @@ Environments are split over the devices and everything else is replicated. The u
 """
 
 import contextlib
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,6 +60,14 @@ class Placement:
         if owners and owners != {jax.process_index()} and len(owners) < jax.process_count():
             raise ValueError("devices must include a device of every process, or of this one alone")
         self.process = jax.process_index() if self.processes > 1 else 0
+        settings = jax.config.values
+        cached = settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
+        if cached and self.processes > 1 and jax.default_backend() == "cpu":
+            warnings.warn(
+                "CPU processes can deadlock when only one finds a program in JAX's persistent "
+                "cache: set JAX_ENABLE_COMPILATION_CACHE=0",
+                stacklevel=3,
+            )
 
     def context(self) -> contextlib.AbstractContextManager[Any]:
         """Under this, compiled functions share their work among the devices."""

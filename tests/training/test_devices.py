@@ -141,6 +141,7 @@ def machine(number, port, folder):
 
     collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
     _jax.make_gloo_tcp_collectives = collectives
+    jax.config.update("jax_enable_compilation_cache", False)  # see `Placement`
     address = f"127.0.0.1:{port}"
     jax.distributed.initialize(
         address, 2, number, coordinator_bind_address=address, cluster_detection_method="deactivate"
