@@ -9,6 +9,7 @@ import sys
 import time
 from typing import Any
 
+import jax
 import psutil
 
 import rlkit
@@ -58,23 +59,35 @@ def measure(
 
 
 def long_run() -> dict[str, Any]:
-    """The resident memory after each tenth of 50 million steps."""
+    """The resident memory after each tenth of 50 million steps of A2C, at the standard batch."""
     marks: list[int] = []
 
     def note(run: Any) -> None:
         if len(run.history["step"]) % 2441 == 0:
             marks.append(psutil.Process().memory_info().rss // 10**6)
 
-    run = rlkit.train(*trpo(), steps=50_000_000, callback=note, progress=False)
+    algo, env = trpo()
+    options: dict[str, Any] = {"rollout_length": 128, "callback": note, "progress": False}
+    run = rlkit.train(rlkit.A3C(algo.model), env, steps=50_000_000, **options)
     history = sum(x.nbytes for x in run.history.values())
     return {"resident_mb": marks, "history_mb": round(history / 1e6, 2)}
+
+
+def matrix_gflops() -> int:
+    """The arithmetic limit: the best rate of a large float32 matrix product under XLA."""
+    x, product, seconds = jax.numpy.ones((2048, 2048)), jax.jit(jax.numpy.dot), []
+    for _ in range(10):
+        began = time.perf_counter()
+        product(x, x).block_until_ready()
+        seconds.append(time.perf_counter() - began)
+    return round(2 * 2048**3 / min(seconds) / 1e9)
 
 
 def main(mode: str, settings: str = "") -> None:
     if mode == "one":
         print(json.dumps(measure(**json.loads(settings))))
         return
-    table = {}
+    table: dict[str, Any] = {}
     for name, changes in {"growth": GROWTH, "endurance": ENDURANCE}[mode].items():
         command = [
             sys.executable,
@@ -88,6 +101,8 @@ def main(mode: str, settings: str = "") -> None:
     if mode == "endurance":
         table["50 million steps"] = long_run()
         print(table["50 million steps"])
+    else:
+        table["matrix_gflops"] = matrix_gflops()
     save(mode, table)
 
 
