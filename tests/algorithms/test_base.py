@@ -75,7 +75,7 @@ def test_the_defaults_of_trpo_are_the_documented_ones():
     assert (trpo.gamma, trpo.lam, trpo.max_kl, trpo.entropy_coef) == (0.99, 0.95, 0.01, 0.01)
     assert (trpo.damping, trpo.cg_iterations, trpo.max_backtracks) == (0.01, 10, 10)
     assert (trpo.value_epochs, trpo.value_minibatch_size) == (3, 64)
-    assert (trpo.rollout_length(1), trpo.rollout_length(16)) == (2048, 128)
+    assert (trpo.default_rollout_length(1), trpo.default_rollout_length(16)) == (2048, 128)
 
 
 def test_act_draws_from_the_policy_and_clips_only_what_it_sends():
