@@ -34,6 +34,13 @@ def test_a_time_limit_bootstraps_from_the_final_observation_and_nothing_leaks_in
     assert batch.experience.nonfinite == 0
 
 
+def test_the_statistics_take_in_only_the_observations_that_were_acted_on():
+    # The final observation, 900, is no step's; the last, 700, is the next rollout's first.
+    statistics = batch_of(".f..", [0] * 4, [100, 900, 200, 600, 700]).experience.normalizer
+    assert statistics.count == 3
+    np.testing.assert_allclose(statistics.mean, [3, 3, 3], rtol=1e-6)
+
+
 def test_a_termination_does_not_bootstrap_and_the_last_step_does():
     batch = batch_of("Xf..", [1, 0, 2, 3], [5, np.nan, 7, 8, 10], gamma=0.5)
     np.testing.assert_allclose(batch.target[[0, 2, 3], 0], [1, 6, 8], rtol=1e-5)
