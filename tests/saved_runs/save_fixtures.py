@@ -1,0 +1,153 @@
+"""Save small runs with the installed rlkit, for every later release to open.
+
+Usage: python tests/saved_runs/save_fixtures.py FORMAT. Run it once, at a release. Beside each run,
+`expected.json` holds the actions that it gives and what further updates make of it.
+"""
+
+import json
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import gymnasium
+import jax
+import numpy as np
+
+import rlkit
+
+SHAPE = {"num_envs": 4, "rollout_length": 16, "progress": False}
+UPDATE, SAVED_UPDATES, MORE_UPDATES = 64, 4, 2
+GRID = {"learning_rate": [0.01, 0.03]}
+
+
+def model(env, **options):
+    options = {"hidden": (8,), "head_scale": 1.0, **options}
+    return rlkit.actor_critic(env.observation_space, env.action_space, **options)
+
+
+def cases():
+    """Name -> the algorithm, the environment and the options of `train`."""
+    cartpole = rlkit.envs.make("CartPole-v1", max_episode_steps=20)
+    pendulum = rlkit.envs.make("gymnasium:Pendulum-v1", max_episode_steps=25)
+    catch = rlkit.envs.make("rlkit:Catch", size=4)
+    lstm = model(cartpole, network="lstm", value_network="shared")
+    return {
+        "gymnasium": (
+            rlkit.TRPO(model(pendulum), scale_rewards=True, damping=0.1, cg_iterations=3),
+            pendulum,
+            {"evaluate_every": 2 * UPDATE, "evaluate_episodes": 2},
+        ),
+        "lstm": (rlkit.PPO(lstm, schedule="linear", schedule_updates=8), cartpole, {}),
+        "cnn": (rlkit.A3C(model(catch, network="cnn", channels=(2,))), catch, {}),
+        "replay-a3c": (rlkit.ReplayA3C(model(cartpole), capacity=100, batch_size=8), cartpole, {}),
+        "asynchronous-a3c": (
+            rlkit.A3C(model(cartpole)),
+            cartpole,
+            {"workers": 2, "asynchronous": True},
+        ),
+    }
+
+
+def actions(algo, state):
+    """What the policy does on five steps of three environments, with its carry."""
+    space, rng = algo.model.observation_space, np.random.default_rng(0)
+    shape = (5, 3, *space.shape)
+    is_image = space.dtype == np.uint8
+    drawn = rng.integers(2, size=shape) * 255 if is_image else rng.normal(0, 0.3, shape).round(3)
+    carry, steps = algo.initial_carry(3), []
+    for index, observation in enumerate(drawn.astype(space.dtype)):
+        first = np.full(3, index == 0)
+        step = algo.act(state, carry, observation, first, jax.random.key(0), deterministic=True)
+        carry = step.carry
+        steps.append(step)
+    names = "env_action", "log_prob", "value"
+    outputs = {name: np.array([getattr(step, name) for step in steps]).tolist() for name in names}
+    return {"observation": drawn.tolist(), **outputs}
+
+
+def outcome(run):
+    history = {name: column.tolist() for name, column in run.history.items()}
+    return {"history": history, "actions": actions(run.algo, run.state)}
+
+
+def save_run(folder, algo, env, options):
+    options = {**SHAPE, **options, "seed": 3}
+    run = rlkit.train(algo, env, steps=SAVED_UPDATES * UPDATE, out=folder, **options)
+    expected = {"saved": outcome(run)}
+    if run.best_state is not None:
+        expected["best"] = actions(algo, run.best_state)
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(folder, Path(scratch, "run"))
+        steps = (SAVED_UPDATES + MORE_UPDATES) * UPDATE
+        resumed = rlkit.train(algo, env, steps=steps, out=copy, resume=True, **options)
+        return expected | {"resumed": outcome(resumed)}
+
+
+def save_sweep(folder):
+    """Its four runs are finished, interrupted, saved by a shorter sweep, and not begun."""
+    env = rlkit.envs.make("CartPole-v1", max_episode_steps=20)
+    algo, options = rlkit.A3C(model(env)), {**SHAPE, "seeds": [5, 6], "threads": 1}
+
+    def interrupt(run):
+        if run.settings["training"]["seed"] == 6 and len(run.history["step"]) == 3:
+            signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    rlkit.sweep(algo, env, GRID, steps=2 * UPDATE, out=folder, **options)
+    options["steps"] = SAVED_UPDATES * UPDATE
+    rlkit.sweep(algo, env, GRID, out=folder, callback=interrupt, **options)
+    shutil.rmtree(folder / "members" / "1-1")
+    saved = {path.name: outcome(rlkit.load(path)) for path in sorted(folder.glob("members/*"))}
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(folder, Path(scratch, "sweep"))
+        whole = rlkit.sweep(algo, env, GRID, out=copy, **options)
+        resumed = {f"{i}-{j}": outcome(whole.run(i, j)) for i, j in np.ndindex(2, 2)}
+    return {"saved": saved, "resumed": resumed}
+
+
+def drive(agent, steps):
+    """Train an agent on Gymnasium's CartPole, and return the actions that it sent."""
+    env, sent = gymnasium.make("CartPole-v1", max_episode_steps=20), []
+    observation, _ = env.reset(seed=0)
+    for _ in range(steps):
+        sent.append(int(agent.act(observation)))
+        observation, reward, terminated, truncated, _ = env.step(sent[-1])
+        agent.observe(observation, reward, terminated, truncated)
+        if terminated or truncated:
+            observation, _ = env.reset()
+    return sent
+
+
+def new_agent():
+    algo = rlkit.A3C(model(gymnasium.make("CartPole-v1")), learning_rate=0.01)
+    return rlkit.Agent(algo, seed=3, rollout_length=16)
+
+
+def save_agent(folder):
+    agent, loaded = new_agent(), new_agent()
+    drive(agent, 64)
+    agent.save(folder)
+    loaded.load(folder)
+    sent = drive(loaded, 32)
+    return {
+        "saved": {"steps": agent.steps, "actions": actions(agent.algo, agent.state)},
+        "resumed": {"sent": sent, "actions": actions(loaded.algo, loaded.state)},
+    }
+
+
+def main(version):
+    def path(name):
+        return Path(__file__).with_name(f"format-{version}-{name}")
+
+    expected = {name: save_run(path(name), *case) for name, case in cases().items()}
+    expected |= {"sweep": save_sweep(path("sweep")), "agent": save_agent(path("agent"))}
+    for name, content in expected.items():
+        (path(name) / "expected.json").write_text(json.dumps(content) + "\n")
+        for lock in list(path(name).rglob(".lock")):
+            lock.unlink()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
