@@ -9,7 +9,7 @@ python_of = $$(PYENV_VERSION=$(1) python$(1) -c 'import sys; print(sys.executabl
 fresh = $(BIN)/uv venv -q --clear -p $(call python_of,$(2)) $(1) && $(BIN)/uv pip install -q --compile-bytecode -p $(1)
 PYTEST = -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test integration lint docs notebooks suites lowest package speed scores learning accelerator
+.PHONY: demo test slow lint docs notebooks suites lowest package speed scores learning accelerator
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -23,10 +23,10 @@ demo: $(VENV)/.has-plot
 	$(BIN)/rlkit train trpo CartPole-v1
 
 test: $(VENV)/.has-test
-	$(BIN)/python $(PYTEST) -m "not suite and not integration"
+	$(BIN)/python $(PYTEST) -m "not suite and not slow"
 
-integration: $(VENV)/.has-test
-	$(BIN)/python $(PYTEST) -m integration
+slow: $(VENV)/.has-test
+	$(BIN)/python $(PYTEST) -m "slow and not suite"
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -51,13 +51,14 @@ suites: | $(BIN)/uv
 # The fast tests on the oldest Python and the lowest versions that pyproject.toml allows.
 lowest: | $(BIN)/uv
 	$(call fresh,.venv-lowest,3.11) --resolution lowest-direct -e ".[test]"
-	.venv-lowest/bin/python $(PYTEST) -m "not suite and not integration and not slow"
+	.venv-lowest/bin/python $(PYTEST) -m "not suite and not slow"
 
 package: | $(BIN)/uv
 	UV=$(abspath $(BIN)/uv) bash scripts/check_package.sh $(call python_of,3.11) $(call python_of,3.12)
 
 speed: $(VENV)/.has-plot $(VENV)/.has-mujoco
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.replay
 
 scores: $(VENV)/.has-plot $(VENV)/.has-mujoco
 	$(BIN)/python -m benchmarks.learning mujoco

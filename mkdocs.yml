@@ -25,6 +25,7 @@ nav:
   - index.md
   - concepts.md
   - algorithms.md
+  - recipes.md
   - pure-functions.md
   - networks.md
   - environments.md

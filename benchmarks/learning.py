@@ -94,9 +94,9 @@ def train_and_score(group: str, case: Case, seed: int) -> dict[str, Any]:
     algo, env, _, values = build(settings)
     names = ("steps", "num_envs", "rollout_length", "workers", "asynchronous")
     options = {name: values[name] for name in names} | {"seed": seed, "progress": False}
-    # A built-in twin is scored on Gymnasium's own task.
-    twin = settings.env in BUILT_IN and ":" not in settings.env
-    judge = f"gymnasium:{settings.env}" if twin else None
+    # A JAX port is scored on Gymnasium's own task.
+    is_port = settings.env in BUILT_IN and ":" not in settings.env
+    judge = f"gymnasium:{settings.env}" if is_port else None
     episodes = 1000 if settings.env in ("rlkit:Recall", "rlkit:Catch") else 20
     episodes = 2 if "Pong" in settings.env else episodes  # it is there for its speed and memory
     result: dict[str, Any] = {"command": case.command, "seed": seed}

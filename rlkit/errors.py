@@ -8,12 +8,39 @@ from typing import Any
 
 __all__ = [
     "CheckpointError",
+    "InputError",
+    "InputTypeError",
     "MissingExtraError",
     "NonFiniteError",
     "ResumeWarning",
     "TrainingError",
     "WorkerError",
+    "suggest",
 ]
+
+
+class InputError(ValueError):
+    """A mistake in what rlkit was given, as opposed to a fault in its own code or the user's.
+
+    Attributes:
+        reason: What is wrong.
+        needs: "algo", "env" or "env_option", if giving that is the way out; else None.
+        example: What to give, as text, if that is known.
+    """
+
+    def __init__(self, reason: str = "", needs: str | None = None, example: str = "") -> None:
+        super().__init__(reason)
+        self.reason, self.needs, self.example = reason, needs, example
+
+    def __str__(self) -> str:
+        if self.needs == "env_option":
+            return f"{self.reason}; pass env=rlkit.envs.make(...) with it"
+        example = repr(self.example) if self.example else ""
+        return f"{self.reason}; pass {self.needs}={example}" if self.needs else str(self.reason)
+
+
+class InputTypeError(InputError, TypeError):
+    """The input is of the wrong type, or has a name that is unknown."""
 
 
 class TrainingError(RuntimeError):
@@ -37,7 +64,7 @@ class NonFiniteError(TrainingError):
     def __str__(self) -> str:
         return (
             f"non-finite {self.quantity} in the update at step {self.step}; "
-            "that update was refused and the last good state is kept"
+            "that update was skipped and the last good state is kept"
         )
 
 
@@ -45,7 +72,7 @@ class WorkerError(TrainingError):
     """A worker process raised an exception or died."""
 
 
-class CheckpointError(ValueError):
+class CheckpointError(InputError):
     """A saved file is damaged, is from a newer format, or does not fit the model."""
 
 

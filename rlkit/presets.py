@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rlkit.errors import suggest
+from rlkit.errors import InputError, suggest
 
 __all__ = ["preset"]
 
@@ -30,7 +30,7 @@ _LONG_REPLAY = {"steps": 1_000_000, "value_learning_rate": 3e-3}
 CLASSIC_CONTROL: dict[str, Table] = {
     "CartPole-v1": {"trpo": {}, "ppo": {}, **_both(), "replay-a3c": {}},
     "Pendulum-v1": {
-        # Whole episodes, of 200 steps and a filler: a batch with no swing-up in it forgets how.
+        # Whole episodes, 200 steps and a padding step: a batch with no swing-up forgets how.
         "trpo": {
             "steps": 500_000,
             "rollout_length": 201,
@@ -111,11 +111,11 @@ _ATARI: Table = {
 }
 
 # ReplayA3C takes no recurrent network.
-_WITH_MEMORY = ("trpo", "ppo", "a2c", "a3c")
+_RECURRENT = ("trpo", "ppo", "a2c", "a3c")
 _LSTM = {"steps": 1_000_000, "network": "lstm", "hidden": (32, 32), "sequence_length": 16}
 _OURS: dict[str, Table] = {
-    "rlkit:CartPoleNoVelocity": dict.fromkeys(_WITH_MEMORY, _LSTM),
-    "rlkit:Recall": {name: {"network": "gru", "hidden": (32,)} for name in _WITH_MEMORY},
+    "rlkit:CartPoleNoVelocity": dict.fromkeys(_RECURRENT, _LSTM),
+    "rlkit:Recall": {name: {"network": "gru", "hidden": (32,)} for name in _RECURRENT},
     "rlkit:Catch": {name: {**_PIXELS, "hidden": (64,), "steps": 100_000} for name in _GENERAL},
 }
 
@@ -130,7 +130,7 @@ def preset(algorithm: str, env_id: str) -> dict[str, Any]:
         {'steps': 200000}
     """
     if algorithm not in _GENERAL:
-        raise ValueError(f"unknown algorithm {algorithm!r}{suggest(algorithm, _GENERAL)}")
+        raise InputError(f"unknown algorithm {algorithm!r}{suggest(algorithm, _GENERAL)}")
     task = env_id.rpartition(":")[2]
     name = task.rpartition("-v")[0]
     tables = [_GENERAL, CLASSIC_CONTROL.get(task, {}), _OURS.get(env_id, {})]

@@ -58,7 +58,7 @@ def gae(
 
 
 def running_returns(rewards: Any, first: Any, initial: Any, *, gamma: Any) -> Array:
-    """The discounted sum of each episode's rewards so far, whose deviation scales rewards.
+    """The discounted sum of each episode's rewards so far, whose spread scales rewards.
 
         R_t = r_t + gamma * (0 if first_t else R_{t-1}),  R_{-1} = initial
 

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlkit.errors import InputError, InputTypeError
+
 __all__ = ["build_space", "describe_space", "map_space"]
 
 
@@ -33,7 +35,7 @@ def describe_space(space: spaces.Space) -> dict[str, Any]:
     elif isinstance(space, spaces.MultiBinary):
         details = {"kind": "MultiBinary"}
     else:
-        raise TypeError(
+        raise InputTypeError(
             f"unsupported space {space!r}: use Box, Discrete, MultiDiscrete, MultiBinary, or a "
             "Dict or Tuple of these. A Gymnasium wrapper can convert it"
         )
@@ -49,7 +51,7 @@ def build_space(description: dict[str, Any]) -> spaces.Space:
         return spaces.Tuple([build_space(part) for part in description["spaces"]])
     shape, dtype = tuple(description["shape"]), np.dtype(description["dtype"]).type
     if np.prod(shape, dtype=float) > 2**27:
-        raise ValueError(f"a space of shape {shape} is above the limit of 2^27 numbers")
+        raise InputError(f"a space of shape {shape} is above the limit of 2^27 numbers")
     if kind == "Box":
         low, high = (np.array(description[side], dtype) for side in ("low", "high"))
         return spaces.Box(np.full(shape, low), np.full(shape, high), shape, dtype)
@@ -59,7 +61,7 @@ def build_space(description: dict[str, Any]) -> spaces.Space:
         return spaces.MultiDiscrete(description["n"], dtype=dtype, start=description["start"])
     if kind == "MultiBinary":
         return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
-    raise ValueError(f"unknown kind of space {kind!r}")
+    raise InputError(f"unknown kind of space {kind!r}")
 
 
 def _bound(bound: np.ndarray) -> Any:

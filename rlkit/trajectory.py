@@ -16,8 +16,8 @@ class Trajectory(struct.PyTreeNode):
     """`T` steps of `B` environments, time-major, with `T + 1` observations.
 
     When a time limit cuts an episode, its final observation takes a row of its own and the step
-    that leaves that row is a filler. A filler's action, log-probability and reward may be
-    anything, NaN too. A termination needs no filler.
+    that leaves that row is a padding step. Its action, log-probability, reward and signals may
+    be anything, NaN too. A termination needs no padding step.
 
     Attributes:
         observation: A pytree of `[T + 1, B, ...]`, as the environment gave it.
@@ -30,6 +30,7 @@ class Trajectory(struct.PyTreeNode):
             stands for the initial carry.
         running_return: `[B]`, each episode's discounted return before step 0. Only reward
             scaling reads it, and None stands for zeros.
+        signals: Name -> `[T, B]`: numbers that the environment reported besides the reward.
     """
 
     observation: Any
@@ -40,24 +41,25 @@ class Trajectory(struct.PyTreeNode):
     terminated: Any
     carry: Any = ()
     running_return: Any = None
+    signals: dict[str, Any] = struct.field(default_factory=dict)
 
     @property
     def valid(self) -> jax.Array:
-        """`[T, B]`: the step is a real transition, not a filler."""
+        """`[T, B]`: the step is a real transition, not padding."""
         return self.terminated | ~self.first[1:]
 
     @property
     def truncated(self) -> jax.Array:
-        """`[T, B]`: the step is valid and not terminated, and the next step is a filler."""
+        """`[T, B]`: the step is valid and not terminated, and the next step is padding."""
         valid = self.valid
-        filler_next = jax.numpy.pad(~valid[1:], ((0, 1), (0, 0)))
-        return valid & ~self.terminated & filler_next
+        padding_next = jax.numpy.pad(~valid[1:], ((0, 1), (0, 0)))
+        return valid & ~self.terminated & padding_next
 
     @classmethod
     def from_episodes(
         cls, episodes: Sequence[Episode | Mapping[str, Any]], carry: Any = None
     ) -> "Trajectory":
-        """Pack ragged episodes, one to a column, padded with fillers to one of a few lengths.
+        """Pack ragged episodes, one to an environment, padded to one of a few lengths.
 
         Args:
             episodes: Each an `Episode`, or a mapping with its fields.
@@ -77,15 +79,15 @@ class Trajectory(struct.PyTreeNode):
         if len(first) != 2 or first[0] < 2 or first[1] < 1:
             raise ValueError(f"trajectory.first must have shape [T + 1, B], got {first}")
         steps, width = first[0] - 1, first[1]
-        shapes: dict[str, tuple[int, ...]]
-        shapes = dict.fromkeys(("reward", "log_prob", "terminated"), (steps, width))
+        arrays = {name: getattr(self, name) for name in ("reward", "log_prob", "terminated")}
+        arrays |= {f"signals[{name!r}]": x for name, x in self.signals.items()}
         if self.running_return is not None:
-            shapes["running_return"] = (width,)
-        for name, shape in shapes.items():
-            if np.shape(getattr(self, name)) != shape:
+            arrays["running_return"] = self.running_return
+        for name, x in arrays.items():
+            if np.shape(x) != (shape := (width,) if name == "running_return" else (steps, width)):
                 raise ValueError(
                     f"trajectory.{name} must have shape {shape}, as trajectory.first is "
-                    f"[T + 1, B] = {first}, got {np.shape(getattr(self, name))}"
+                    f"[T + 1, B] = {first}, got {np.shape(x)}"
                 )
         for name in ("first", "terminated"):
             flags = getattr(self, name)

@@ -1,4 +1,4 @@
-"""Every example in the README, the manual and the docstrings runs."""
+"""Every example in the README, the manual and the docstrings runs, and so do released ones."""
 
 import doctest
 import importlib
@@ -6,36 +6,80 @@ import pkgutil
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rlkit
+from rlkit.envs.registry import SUITES
+from tests.test_public_api import public_names
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RECIPES = ROOT / "docs/recipes.md"
+RELEASED = sorted(ROOT.glob("tests/saved_runs/manual-*/*.md"))  # the examples of each release
 
 
 def blocks(page):
     return re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-MANUAL = [pytest.param(page, marks=pytest.mark.integration) for page in PAGES[1:] if blocks(page)]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("page", [PAGES[0], *MANUAL], ids=lambda page: page.name)
-def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def run_examples(page):
     namespace = {"__name__": "__main__"}
     for number, code in enumerate(blocks(page)):
         exec(compile(code, f"{page.name}, example {number}", "exec"), namespace)
-    if page.name == "README.md":
-        assert namespace["run"].history["episode_return"][:2].mean() < 50
-        assert namespace["run"].evaluate().mean() >= 475
+    return namespace
 
 
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page",
+    [page for page in [*PAGES[1:], *RELEASED] if blocks(page) and page != RECIPES],
+    ids=lambda page: f"{page.parent.name}/{page.name}",
+)
+def test_the_examples_of_a_page_run_in_order(page):
+    assert run_examples(page).keys() - {"__name__", "__builtins__"}
+
+
+@pytest.mark.slow
+def test_the_readmes_example_learns():
+    run = run_examples(PAGES[0])["run"]
+    assert run.history["episode_return"][:2].mean() < 50
+    assert run.evaluate().mean() >= 475
+
+
+@pytest.mark.slow
+def test_the_recipes_are_short_use_public_names_and_do_what_they_say():
+    _, auxiliary, intrinsic, *_ = blocks(RECIPES)
+    assert len(auxiliary.splitlines()) <= 15 and len(intrinsic.splitlines()) <= 25
+    imported = re.findall(r"^from (rlkit\S*) import (.*)$", RECIPES.read_text(), re.MULTILINE)
+    used = {f"{module}.{name}" for module, names in imported for name in names.split(", ")}
+    used |= set(re.findall(r"\brlkit\.\w+(?=[()])", "".join(blocks(RECIPES))))
+    assert used and used <= set(public_names(ROOT))
+
+    made = run_examples(RECIPES)
+    errors = made["predictive"].history["prediction_error"]
+    assert errors[-1] < errors[1] / 2
+    curious, plain = made["curious"], made["curious"].algo.replace(bonus=0)
+    assert curious.history["surprise"][-1] < curious.history["surprise"][1] / 2
+    without = rlkit.train(plain, curious.env, steps=2048, progress=False).history
+    assert without["episode_return"][0] == curious.history["episode_return"][0]  # it stays raw
+    assert without["value_loss"][0] < curious.history["value_loss"][0]  # the bonus is learnt from
+    first_layers = (
+        made["asymmetric"].state.params[name]["layers_0"] for name in ("policy", "value")
+    )
+    assert [layer["Linear_0"]["kernel"].shape[0] for layer in first_layers] == [2, 4]
+    assert np.isnan(made["step"].value).all() and np.isfinite(made["step"].log_prob).all()
+
+
+@pytest.mark.slow
 def test_the_docstring_examples_give_what_they_show():
     names = [module.name for module in pkgutil.walk_packages(rlkit.__path__, "rlkit.")]
-    names = [name for name in names if not name.endswith(("__main__", "_suite"))]
+    names = [name for name in names if not name.endswith(("__main__", *SUITES))]
     outcomes = {name: doctest.testmod(importlib.import_module(name)) for name in names}
     assert sum(outcome.attempted for outcome in outcomes.values()) > 30
     assert [name for name, outcome in outcomes.items() if outcome.failed] == []

@@ -1,4 +1,5 @@
 import dataclasses
+from typing import Annotated, Optional
 
 import jax
 import jax.numpy as jnp
@@ -80,6 +81,21 @@ def test_bad_values_are_named(values, error, message):
     for build in (Settings, Settings().replace):
         with pytest.raises(error, match=message):
             build(**values)
+
+
+def test_every_way_to_declare_a_float_is_traced_and_keeps_its_bounds():
+    class Spelled(Base):
+        first: None | float = 1.0  # noqa: RUF036
+        second: Annotated[float, "metres"] = setting(2.0, at_most=5)
+        third: "Optional[Annotated[float, 'seconds']]" = 3.0  # noqa: UP045
+        rate: float = 0.25
+        steps = 5
+
+    assert jax.tree.leaves(Spelled()) == [0.25, 1, 2, 3] and Spelled().steps == 5
+    for name, value in {"rate": 7, "second": 7, "steps": 10, "first": "1", "third": np.nan}.items():
+        with pytest.raises(ValueError, match=f"{name} must be"):
+            Spelled(**{name: value})
+    assert (Base().rate, Base().steps) == (0.5, 3)
 
 
 def test_a_count_cannot_be_traced_and_a_bound_cannot_be_misspelt():

@@ -50,6 +50,7 @@ def test_a_column_against_a_row_is_a_shape_error(function):
         function(np.ones((4, 1)), np.ones(4, bool))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_precision_is_kept_in_strict_mode(dtype):
     with strict_mode():

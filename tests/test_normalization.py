@@ -87,6 +87,7 @@ def test_the_count_goes_on_past_the_int32_limit_with_a_constant_batch():
     assert jax.jit(lambda state: repeat(state, jnp.ones(1), 4096))(start).count == 2.0**31 + 4096
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_types_are_stable_in_strict_mode(dtype):
     with strict_mode():

@@ -1,8 +1,8 @@
 import pytest
 
+from rlkit.algorithms import ALGORITHMS
 from rlkit.cli import options
 from rlkit.presets import CLASSIC_CONTROL, preset
-from rlkit.training.records import ALGORITHMS
 
 TASKS = [*CLASSIC_CONTROL, "Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Swimmer-v5", "Ant-v5"]
 TASKS += ["ALE/Pong-v5", "gymnax:Breakout-MinAtar", "playground:CartpoleBalance", "Other-v0"]

@@ -93,6 +93,7 @@ def test_explained_variance_is_always_finite(predictions, targets, mask, expecte
     assert actual == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_precision_is_kept_in_strict_mode(dtype):
     def outputs(x, flags, gamma):

@@ -15,7 +15,7 @@ TABLE = Trajectory(
 )
 
 
-def test_a_time_limit_takes_a_filler_and_a_termination_does_not():
+def test_a_time_limit_takes_a_padding_step_and_a_termination_does_not():
     def flags(trajectory):
         return trajectory.valid[:, 0], trajectory.truncated[:, 0]
 
@@ -25,7 +25,7 @@ def test_a_time_limit_takes_a_filler_and_a_termination_does_not():
     assert TABLE.check() == (5, 1)
 
 
-def test_a_termination_before_a_filler_is_not_a_truncation():
+def test_a_termination_before_a_padding_step_is_not_a_truncation():
     next_step_reset = TABLE.replace(terminated=np.array([0, 1, 0, 1, 0], bool)[:, None])
     assert next_step_reset.valid[:, 0].tolist() == [True, True, False, True, True]
     assert not next_step_reset.truncated.any()

@@ -8,10 +8,11 @@ import optax
 from jax import Array
 
 from rlkit.algorithms.base import LearnerState
-from rlkit.algorithms.batch import Steps
-from rlkit.algorithms.descent import GradientAlgorithm
-from rlkit.algorithms.outcome import Experience, commit
-from rlkit.algorithms.preparation import prepare_batch
+from rlkit.algorithms.common.advantages import prepare_batch
+from rlkit.algorithms.common.batch import Steps
+from rlkit.algorithms.common.commit import Experience, commit, make_info
+from rlkit.algorithms.common.sgd import GradientAlgorithm
+from rlkit.algorithms.common.validation import require_actor_critic
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
 from rlkit.trajectory import Trajectory
@@ -47,27 +48,14 @@ class Gradient(NamedTuple):
     updates: Array
 
 
-def a3c_loss(a3c: "A3C", params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
-    """-log p(a) A + value_coef (V - target)^2 - entropy_coef H, and its parts."""
-    policy, value = steps.policy_and_critic(params)
-    log_prob = steps.log_ratio(policy) + steps.log_prob
-    parts = {
-        "policy_loss": -steps.mean(log_prob * steps.advantage),
-        "value_loss": steps.mean(jnp.square(value - steps.target)),
-        "entropy": steps.mean(policy.entropy()),
-    }
-    loss = parts["policy_loss"] + a3c.value_coef * parts["value_loss"]
-    return loss - a3c.entropy_coef * parts["entropy"], parts
-
-
 @jax.jit
 def a3c_gradient(a3c: "A3C", state: LearnerState, trajectory: Trajectory) -> Gradient:
     """The gradient on a trajectory, at the weights that collected it. It needs no `opt_state`."""
     batch = prepare_batch(
         a3c, state, trajectory, lam=a3c.lam, standardize_advantages=a3c.standardize_advantages
     )
-    differentiate = jax.grad(a3c_loss, argnums=1, has_aux=True)
-    gradient, losses = batch.mean(lambda steps: differentiate(a3c, state.params, steps))
+    differentiate = jax.grad(a3c.loss, has_aux=True)
+    gradient, losses = batch.mean(lambda steps: differentiate(state.params, steps))
     return Gradient(gradient, losses, batch.experience, state.updates)
 
 
@@ -78,10 +66,11 @@ def a3c_apply(a3c: "A3C", state: LearnerState, gradient: Gradient) -> tuple[Lear
     updates, opt_state = optimizer.update(gradient.params, state.opt_state, state.params)
     norm, staleness = optax.tree.norm(gradient.params), state.updates - gradient.updates
     new = {"params": optax.apply_updates(state.params, updates), "opt_state": opt_state}
-    # Momentum would move the weights even on a trajectory of fillers alone.
+    # Momentum would move the weights even on a trajectory of padding steps alone.
     new = select(gradient.experience.steps > 0, new, {name: getattr(state, name) for name in new})
     state, outcome = commit(state, gradient.experience, gradient=norm, loss=gradient.losses, **new)
-    return state, A3CInfo(**gradient.losses, gradient_norm=norm, staleness=staleness, **outcome)
+    outcome |= {"gradient_norm": norm, "staleness": staleness}
+    return state, make_info(A3CInfo, **gradient.losses, **outcome)
 
 
 @jax.jit
@@ -96,18 +85,40 @@ class A3C(GradientAlgorithm):
     """The advantage actor-critic. `train(..., asynchronous=True)` makes it A3C; else it is A2C."""
 
     lam: float = setting(
-        default=1.0, at_least=0, at_most=1, help="lambda of GAE; 1 gives n-step returns"
+        default=1.0,
+        at_least=0,
+        at_most=1,
+        help="lambda of generalised advantage estimation; 1 for n-step returns",
     )
     value_coef: float = setting(
         default=0.5, at_least=0, help="weight of the critic's squared error"
     )
     standardize_advantages: bool = setting(
-        default=False, help="to mean 0 and deviation 1 in each batch"
+        default=False, help="standardise the advantages of each batch"
     )
 
     update = a3c_update
     gradient = a3c_gradient
     apply = a3c_apply
+
+    def check(self) -> None:
+        super().check()
+        require_actor_critic(self)
+
+    def loss(self, params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
+        """-log p(a) A + value_coef (V - target)^2 - entropy_coef H, and its parts.
+
+        The parts that a subclass adds become fields of the info.
+        """
+        policy, value = steps.policy_and_critic(params)
+        log_prob = steps.log_ratio(policy) + steps.log_prob
+        parts = {
+            "policy_loss": -steps.mean(log_prob * steps.advantage),
+            "value_loss": steps.mean(jnp.square(value - steps.target)),
+            "entropy": steps.mean(policy.entropy()),
+        }
+        loss = parts["policy_loss"] + self.value_coef * parts["value_loss"]
+        return loss - self.entropy_coef * parts["entropy"], parts
 
     def default_rollout_length(self, num_envs: int) -> int:
         """The n of the n-step return."""

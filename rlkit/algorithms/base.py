@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,10 @@ import optax
 from flax import struct
 from jax import Array
 
+from rlkit.distributions import Distribution
+from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import Configurable, setting
-from rlkit.networks import ActorCritic, Prediction
+from rlkit.networks import Model, Prediction
 from rlkit.normalization import Normalizer
 from rlkit.trajectory import Trajectory
 
@@ -32,12 +34,13 @@ class LearnerState(struct.PyTreeNode):
     """Everything that an update changes. Nothing in it belongs to one environment.
 
     Attributes:
-        params: Weights under "policy" and "value", and "shared" if a torso is.
+        params: Weights under the name of each of the model's networks.
         opt_state: The optimisers' states.
         normalizer: A `Normalizer` for each part of the observation that has one.
         return_normalizer: Of the running discounted return, if rewards are scaled.
         updates: How many updates were applied.
-        buffer: The replay memory, if the algorithm has one.
+        buffer: The replay buffer, if the algorithm has one.
+        extra: What else the algorithm keeps: target weights, a temperature, a multiplier.
     """
 
     params: Any
@@ -46,9 +49,10 @@ class LearnerState(struct.PyTreeNode):
     return_normalizer: Normalizer | None
     updates: Array
     buffer: Any = None
+    extra: Any = None
 
     def for_acting(self) -> "LearnerState":
-        """Without the optimiser's state and the memory: the part that a worker needs."""
+        """Without the optimiser's state and the replay buffer: the part that a worker needs."""
         return self.replace(opt_state=None, buffer=None)
 
 
@@ -66,48 +70,50 @@ class Algorithm(Configurable):
     """The base of every algorithm: a frozen pytree whose `float` fields are its leaves.
 
     A subclass adds fields and `update`. That is all that `train` and `sweep` need.
+
+    Attributes:
+        required_signals: The signals that `update` reads. Every driver then collects them.
     """
 
-    model: ActorCritic = setting(kw_only=False)
-    gamma: float = setting(default=0.99, at_least=0, at_most=1, help="discount per step")
-    learning_rate: float = setting(default=1e-3, at_least=0, help="of the optimiser")
-    optimizer: Any = setting(
-        default=optax.adam, choices=OPTIMIZERS, help="learning rate -> Optax optimiser"
+    required_signals: ClassVar[tuple[str, ...]] = ()
+
+    model: Model = setting(kw_only=False)
+    gamma: float = setting(default=0.99, at_least=0, at_most=1, help="discount factor")
+    learning_rate: float = setting(default=1e-3, at_least=0, help="learning rate")
+    optimizer: Any = setting(default=optax.adam, choices=OPTIMIZERS, help="optimiser")
+    schedule: Any = setting(
+        default="constant", choices=SCHEDULES, help="schedule of the learning rate"
     )
-    schedule: Any = setting(default="constant", choices=SCHEDULES, help="scales the learning rate")
-    schedule_updates: float | None = setting(default=None, above=0, help="the schedule's horizon")
+    schedule_updates: float | None = setting(
+        default=None, above=0, help="number of updates that the schedule spans"
+    )
     scale_rewards: bool = setting(
-        default=False, help="divide rewards by the running return's deviation"
+        default=False, help="divide rewards by the running return's standard deviation"
     )
     reward_clip: float | None = setting(
-        default=None, above=0, help="clip rewards to plus or minus this"
+        default=None, above=0, help="largest absolute reward that the learner sees"
     )
     sequence_length: int | None = setting(
-        default=None, at_least=1, help="truncate back-propagation through time to this many steps"
+        default=None, at_least=1, help="steps of truncated back-propagation through time"
     )
     block_size: int | None = setting(
         default=None,
         at_least=1,
-        help="rows that a network reads at once; none goes by the observation",
+        help="steps that a network reads at once; none to go by the observation's size",
     )
 
     def __post_init__(self) -> None:
         if isinstance(self.optimizer, optax.GradientTransformation):
-            raise TypeError(
-                "optimizer must be a function of the learning rate, so that the rate can be swept "
+            raise InputTypeError(
+                "optimizer must be a function of the learning rate, so that it can be swept "
                 "and scheduled: pass optax.adam, or lambda rate: optax.adam(rate, eps=1e-5)"
             )
 
     def check(self) -> None:
-        if not isinstance(self.model, ActorCritic):
-            raise TypeError(f"model must come from rlkit.actor_critic, got {self.model!r}")
-        if not self.model.distribution_type.has_density:
-            raise ValueError(
-                f"{type(self).__name__} needs a policy with a density, and a Deterministic one "
-                "has none; return a Gaussian and act with deterministic=True"
-            )
+        if not isinstance(self.model, Model):
+            raise InputTypeError(f"model must come from rlkit.actor_critic, got {self.model!r}")
         if self.schedule != "constant" and self.schedule_updates is None:
-            raise ValueError("schedule needs schedule_updates, the number of updates that it spans")
+            raise InputError("schedule needs schedule_updates, the number of updates that it spans")
         if isinstance(self.optimizer, str):
             vars(self)["optimizer"] = OPTIMIZERS[self.optimizer]
 
@@ -125,21 +131,32 @@ class Algorithm(Configurable):
             normalizer=self.model.encoder.initial_normalizer(),
             return_normalizer=Normalizer.create() if self.scale_rewards else None,
             updates=jnp.zeros((), jnp.int32),
+            extra=self.init_extra(params),
         )
+
+    def init_extra(self, params: Any) -> Any:
+        """The first `LearnerState.extra`: any pytree of arrays."""
+        return None
 
     def init_optimizer(self, params: Any) -> Any:
         """The optimiser's state; by default for the critic alone, as `fit_critic` needs."""
         return self.optimizer_at(jnp.int32(0)).init(params["value"])
 
-    def optimizer_at(self, updates: Array, rate: Any = None) -> optax.GradientTransformation:
-        """The optimiser after `updates` updates: `rate`, or `learning_rate`, times the schedule."""
+    def learning_rate_at(self, updates: Array, rate: Any = None) -> Any:
+        """`rate`, or else `learning_rate`, times the schedule after `updates` updates."""
         rate = self.learning_rate if rate is None else rate
         if self.schedule_updates is not None:
             schedule = self.schedule if callable(self.schedule) else SCHEDULES[self.schedule]
             rate = rate * schedule(jnp.minimum(jnp.float32(updates) / self.schedule_updates, 1))
-        optimizer = self.optimizer(rate)
+        return rate
+
+    def optimizer_at(self, updates: Array, rate: Any = None) -> optax.GradientTransformation:
+        """The optimiser at `learning_rate_at(updates, rate)`."""
+        optimizer = self.optimizer(self.learning_rate_at(updates, rate))
         if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-            raise TypeError(f"optimizer must return an Optax transformation, got {optimizer!r}")
+            raise InputTypeError(
+                f"optimizer must return an Optax transformation, got {optimizer!r}"
+            )
         return optimizer
 
     def initial_carry(self, batch_size: int) -> Any:
@@ -169,16 +186,30 @@ class Algorithm(Configurable):
         key: Array,
         deterministic: bool = False,
     ) -> Action:
-        """Choose actions for observations `[B, ...]`; `first` is `[B]`."""
+        """Choose actions for observations `[B, ...]`; `first` is `[B]`.
+
+        A `Dict` may lack the keys that the policy does not read. The value is then NaN.
+        """
         first = jnp.asarray(first, bool)
         if first.ndim != 1:
             raise ValueError(f"first must have shape [B], got {first.shape}")
+        observation, is_whole = self.model.completed(observation, first.shape)
         self.model.encoder.check(observation, first.shape, "observation")
         out = self.predict(state, carry, *jax.tree.map(lambda x: x[None], (observation, first)))
         policy = out.distribution.unsquashed[0]
-        action = policy.mode() if deterministic else policy.sample(key)
-        env_action = self.model.env_action(action)
-        return Action(action, env_action, policy.log_prob(action), out.value[0], out.carry)
+        if deterministic:
+            action, log_prob = _with_log_prob(policy, policy.mode())
+        else:
+            action, log_prob = self.explore(state, policy, key)
+        value = out.value[0] if is_whole else jnp.full_like(out.value[0], jnp.nan)
+        return Action(action, self.model.env_action(action), log_prob, value, out.carry)
+
+    def explore(self, state: LearnerState, policy: Distribution, key: Array) -> tuple[Array, Array]:
+        """The raw actions `[B, ...]` that training takes, and their log-probabilities `[B]`.
+
+        By default they are samples of `policy`, the distribution over raw actions.
+        """
+        return _with_log_prob(policy, policy.sample(key))
 
     def update(
         self, state: LearnerState, trajectory: Trajectory, key: Array
@@ -187,3 +218,10 @@ class Algorithm(Configurable):
         raise NotImplementedError(
             f"{type(self).__name__} must define update(state, trajectory, key)"
         )
+
+
+def _with_log_prob(policy: Distribution, action: Array) -> tuple[Array, Array]:
+    """The log-probability is 0 for a policy without a density."""
+    if policy.has_density:
+        return action, policy.log_prob(action)
+    return action, jnp.zeros(policy.batch_shape, jnp.float32)

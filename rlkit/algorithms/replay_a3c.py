@@ -1,4 +1,4 @@
-"""A one-step actor-critic that learns from a replay memory, often copied under the name A3C."""
+"""A one-step actor-critic that learns from a replay buffer, often copied under the name A3C."""
 
 from typing import Any, NamedTuple
 
@@ -9,12 +9,14 @@ import optax
 from jax import Array
 
 from rlkit.algorithms.base import LearnerState
-from rlkit.algorithms.batch import Batch
-from rlkit.algorithms.descent import GradientAlgorithm
-from rlkit.algorithms.outcome import Experience, commit
-from rlkit.algorithms.pieces import encode_rows
-from rlkit.algorithms.preparation import learning_reward, prepare_batch
-from rlkit.algorithms.replay_buffer import ReplayBuffer
+from rlkit.algorithms.common.advantages import prepare_batch, scale_and_clip
+from rlkit.algorithms.common.batch import Batch
+from rlkit.algorithms.common.chunks import encode_rows
+from rlkit.algorithms.common.commit import Experience, commit
+from rlkit.algorithms.common.replay import ReplayBuffer
+from rlkit.algorithms.common.sgd import GradientAlgorithm
+from rlkit.algorithms.common.validation import require_actor_critic
+from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
 from rlkit.networks import Prediction
@@ -84,13 +86,13 @@ def replay_losses(
 def replay_a3c_update(
     algo: "ReplayA3C", state: LearnerState, trajectory: Trajectory, key: Array
 ) -> tuple[LearnerState, ReplayA3CInfo]:
-    """Store the trajectory's valid steps, then learn from minibatches of the whole memory."""
+    """Store the trajectory's valid steps, then learn from minibatches of the whole buffer."""
     batch = prepare_batch(algo, state, trajectory, lam=0.0)
-    buffer = state.buffer.add(_transitions(batch.trajectory), batch.trajectory.valid.ravel())
+    buffer = state.buffer.stage(_transitions(batch.trajectory), batch.trajectory.valid.ravel())
 
     def replay(weights: Weights, index: Array) -> tuple[Weights, dict[str, Array]]:
         sample = buffer.sample(jax.random.fold_in(key, index), algo.batch_size)
-        sample = sample._replace(reward=learning_reward(algo, sample.reward, batch.reward_scale))
+        sample = sample._replace(reward=scale_and_clip(algo, sample.reward, batch.reward_scale))
         stepped, parts = _step_both(algo, state, weights, sample)
         return select(buffer.size > 0, stepped, weights), select(buffer.size > 0, parts, 0)
 
@@ -156,15 +158,13 @@ class ReplayA3C(GradientAlgorithm):
     The original's network is `actor_critic(..., value_network="shared", activation="relu")`.
     """
 
-    capacity: int = setting(default=4096, at_least=1, help="steps that the memory holds")
+    capacity: int = setting(default=4096, at_least=1, help="steps that the replay buffer holds")
     batch_size: int = setting(default=128, at_least=1, help="steps in a replayed minibatch")
     gradient_steps: int = setting(default=2, at_least=1, help="minibatches in each update")
     importance_weighting: bool = setting(
-        default=True, help="correct for the age of replayed actions"
+        default=True, help="weight replayed actions by their probability ratio"
     )
-    max_importance_weight: float = setting(
-        default=1.0, above=0, help="where that weight is truncated"
-    )
+    max_importance_weight: float = setting(default=1.0, above=0, help="largest importance weight")
     absorbing_terminals: bool = setting(
         default=False, help="value a terminal step at r / (1 - gamma)"
     )
@@ -173,14 +173,15 @@ class ReplayA3C(GradientAlgorithm):
 
     def check(self) -> None:
         super().check()
+        require_actor_critic(self)
         if self.model.is_recurrent:
-            raise ValueError(
+            raise InputError(
                 "ReplayA3C replays single steps, so it cannot train a recurrent model; "
                 "use a feed-forward network, or A3C, PPO or TRPO"
             )
         concrete = not isinstance(self.gamma, jax.core.Tracer)
         if self.absorbing_terminals and concrete and np.any(np.equal(self.gamma, 1)):
-            raise ValueError("gamma must be below 1 with absorbing_terminals")
+            raise InputError("gamma must be below 1 with absorbing_terminals")
 
     def default_rollout_length(self, num_envs: int) -> int:
         """A few steps between updates."""
@@ -201,7 +202,7 @@ class ReplayA3C(GradientAlgorithm):
 
     @jax.jit
     def init(self, key: Array) -> LearnerState:
-        """A fresh learner state, with an empty memory."""
+        """A fresh learner state, with an empty buffer."""
         observation, number = self.model.encoder.example(), jnp.float32(0)
         kind = jnp.float32 if self.model.is_continuous else jnp.int32
         action = jnp.zeros(self.model.action_shape, kind)

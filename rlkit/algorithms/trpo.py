@@ -7,10 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlkit.algorithms.base import Algorithm, LearnerState
-from rlkit.algorithms.descent import fit_critic
-from rlkit.algorithms.outcome import commit
-from rlkit.algorithms.preparation import prepare_batch
+from rlkit.algorithms.common.advantages import prepare_batch
+from rlkit.algorithms.common.commit import commit
+from rlkit.algorithms.common.sgd import fit_critic
+from rlkit.algorithms.common.validation import require_actor_critic
 from rlkit.distributions import Distribution
+from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
 from rlkit.optim import trust_region_step
 from rlkit.trajectory import Trajectory
@@ -42,11 +44,11 @@ def trpo_update(
         trpo, state, trajectory, lam=trpo.lam, standardize_advantages=trpo.standardize_advantages
     )
 
-    def policy(params: Any, pieces: Array) -> Distribution:
-        return batch.steps(pieces).policy({"policy": params})
+    def policy(params: Any, chunks: Array) -> Distribution:
+        return batch.steps(chunks).policy({"policy": params})
 
-    def surrogate(distribution: Distribution, pieces: Array) -> Array:
-        steps = batch.steps(pieces)
+    def surrogate(distribution: Distribution, chunks: Array) -> Array:
+        steps = batch.steps(chunks)
         ratio = jnp.exp(steps.log_ratio(distribution))
         return steps.mean(ratio * steps.advantage + trpo.entropy_coef * distribution.entropy())
 
@@ -71,7 +73,7 @@ def trpo_update(
         batch.experience,
         gradient=(step.gradient_norm, step.residual),
         loss=(step.gain, value_loss),
-        params={"policy": actor, "value": critic},
+        params={**state.params, "policy": actor, "value": critic},
         opt_state=opt_state,
     )
     search = {name: getattr(step, name) for name in TRPOInfo._fields[:6]}
@@ -89,31 +91,39 @@ class TRPO(Algorithm):
         0.03
     """
 
-    lam: float = setting(default=0.95, at_least=0, at_most=1, help="lambda of GAE")
-    max_kl: float = setting(default=0.01, above=0, help="the size of the trust region")
+    learning_rate: float = setting(default=1e-3, help="learning rate of the critic")
+    lam: float = setting(
+        default=0.95, at_least=0, at_most=1, help="lambda of generalised advantage estimation"
+    )
+    max_kl: float = setting(
+        default=0.01, above=0, help="largest mean KL divergence of a policy step"
+    )
     entropy_coef: float = setting(default=0.01, at_least=0, help="weight of the entropy bonus")
-    damping: float = setting(default=0.01, at_least=0, help="added to the Fisher matrix's diagonal")
-    cg_iterations: int = setting(default=10, at_least=1, help="steps of conjugate gradient")
-    max_backtracks: int = setting(default=10, at_least=0, help="the most halvings of a step")
-    value_epochs: int = setting(default=3, at_least=0, help="the critic's passes over each batch")
+    damping: float = setting(default=0.01, at_least=0, help="damping of the Fisher matrix")
+    cg_iterations: int = setting(default=10, at_least=1, help="iterations of conjugate gradient")
+    max_backtracks: int = setting(
+        default=10, at_least=0, help="most halvings of a step in the line search"
+    )
+    value_epochs: int = setting(default=3, at_least=0, help="passes of the critic over each batch")
     value_minibatch_size: int = setting(
-        default=64, at_least=1, help="steps in the critic's minibatches"
+        default=64, at_least=1, help="steps in a minibatch of the critic"
     )
     standardize_advantages: bool = setting(
-        default=True, help="to mean 0 and deviation 1 in each batch"
+        default=True, help="standardise the advantages of each batch"
     )
     precision: str = setting(
         default="highest",
         choices=("default", "high", "highest"),
-        help="of the policy step's products",
+        help="precision of the policy step's matrix products",
     )
 
     update = trpo_update
 
     def check(self) -> None:
         super().check()
+        require_actor_critic(self)
         if self.model.is_shared:
-            raise ValueError(
+            raise InputError(
                 "TRPO cannot use a shared torso: fitting the critic would move the policy out of "
                 'its trust region. Use value_network="copy"'
             )

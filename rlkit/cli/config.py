@@ -1,6 +1,6 @@
 """Reading a TOML config as people and their editors save it."""
 
-import codecs
+import json
 import os
 import re
 import tomllib
@@ -8,17 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlkit.cli.values import key_name, restored, shown
+from rlkit.errors import InputError
 
 MAX_BYTES = 2**20
 TABLES = ("env_options", "network_options")
-
-# UTF-32's little-endian mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def read_config(path: str) -> dict[str, Any]:
@@ -27,24 +20,21 @@ def read_config(path: str) -> dict[str, Any]:
         content = file.read(MAX_BYTES + 1)
     try:
         if len(content) > MAX_BYTES:
-            raise ValueError(f"it has more than {MAX_BYTES:,} bytes, which no config needs")
+            raise InputError(f"it has more than {MAX_BYTES:,} bytes, which no config needs")
         return _tidied(_parsed(_decoded(content)))
     except RecursionError:
-        raise ValueError(f"in {path}: its values are nested too deeply") from None
+        raise InputError(f"in {path}: its values are nested too deeply") from None
     except ValueError as error:
-        raise ValueError(f"in {path}: {error}") from None
+        raise InputError(f"in {path}: {error}") from None
 
 
 def _decoded(content: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), "utf-8")
     try:
-        text = content.decode(encoding)
+        text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not {encoding.upper()}; save it as UTF-8") from None
-    if "\0" in text:
-        raise ValueError("it is not UTF-8 text; save it as UTF-8")
-    return re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
+        raise InputError(f"line {line} is not {error.encoding.upper()}; save it as UTF-8") from None
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def _parsed(text: str) -> dict[str, Any]:
@@ -55,7 +45,7 @@ def _parsed(text: str) -> dict[str, Any]:
             return _parsed(text.replace("\xa0", " "))
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
-        raise ValueError(
+        raise InputError(
             f"not valid TOML: {error}: {shown(line.strip())}. Settings look like steps = 1e6, "
             'max_kl = 0.01, network = "lstm" and tensorboard = true'
         ) from None
@@ -74,7 +64,7 @@ def _tidied(content: dict[str, Any]) -> dict[str, Any]:
 
 def _table(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise ValueError(f"{name} must be a table, got {shown(value)}")
+        raise InputError(f"{name} must be a table, got {shown(value)}")
     return value
 
 
@@ -91,6 +81,6 @@ def _renamed(table: Mapping[str, Any] | list[tuple[str, Any]]) -> dict[str, Any]
     renamed = {}
     for key, value in table.items() if isinstance(table, Mapping) else table:
         if key_name(key) in renamed:
-            raise ValueError(f"{key_name(key)} is set twice")
+            raise InputError(f"{key_name(key)} is set twice")
         renamed[key_name(key)] = value
     return renamed

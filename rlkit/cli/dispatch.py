@@ -6,7 +6,7 @@ import errno
 import importlib
 import io
 import os
-import re
+import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -14,29 +14,28 @@ from typing import Any
 
 from rlkit import __version__
 from rlkit.cli.process import prepare_process
-from rlkit.errors import ResumeWarning, TrainingError, suggest
+from rlkit.errors import (
+    InputError,
+    MissingExtraError,
+    ResumeWarning,
+    TrainingError,
+    suggest,
+)
 
 # A command is a function of its arguments that yields the lines of its result.
 _COMMANDS = {
     "train": ("training", "train an algorithm on an environment"),
     "evaluate": ("inspection", "play episodes with a saved policy"),
-    "resume": ("training", "go on with a saved run or sweep"),
+    "resume": ("training", "resume a saved run or sweep"),
     "sweep": ("training", "train every combination of some settings with several seeds"),
     "plot": ("inspection", "draw the learning curves of saved runs, or of a sweep"),
-    "record": ("inspection", "film a saved policy"),
+    "record": ("inspection", "record a video of a saved policy"),
     "envs": ("inspection", "list the environments"),
 }
 _BAD_PATH = (
     *(errno.ENOENT, errno.EACCES, errno.EPERM, errno.EEXIST, errno.EISDIR, errno.ENOTDIR),
     *(errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP),
 )
-# The library's advice names its own arguments.
-_ADVICE = {
-    r"pass env=rlkit\.envs\.make\(\.\.\.\)": "pass --env and --env-option",
-    r"pass env=(?=\S)": "pass --env ",
-    r"pass env=": "pass --env",
-    r"pass algo=": "open it in Python, with rlkit.load(DIR, algo=...)",
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -91,7 +90,7 @@ def _help_or_refuse(arguments: list[str]) -> None:
         parser.exit(2, parser.format_help())
     if arguments[0] in ("-h", "--help", "--version"):
         parser.parse_args(arguments[:1])
-    raise ValueError(f"unknown command {arguments[0]!r}{suggest(arguments[0], _COMMANDS)}")
+    raise InputError(f"unknown command {arguments[0]!r}{suggest(arguments[0], _COMMANDS)}")
 
 
 def _print(lines: Iterable[str], results: Any) -> None:
@@ -112,15 +111,18 @@ def _status(error: Exception) -> int | None:
         return 2 if error.errno in _BAD_PATH else 1
     if isinstance(error, TrainingError | MemoryError):
         return 1
-    return 2 if isinstance(error, ValueError | TypeError | ImportError) else None
+    return 2 if isinstance(error, InputError | MissingExtraError) else None
 
 
 def _message(error: Exception) -> str:
     message = str(error) or type(error).__name__
     if isinstance(error, OSError) and error.filename and error.strerror:
         message = f"{error.filename}: {error.strerror}"
-    for advice, flags in _ADVICE.items():
-        message = re.sub(advice, flags, message)
+    if isinstance(error, InputError) and error.needs == "algo":
+        message = f"{error.reason}; open it in Python, with rlkit.load(DIR, algo=...)"
+    elif isinstance(error, InputError) and error.needs:
+        example = f" {shlex.quote(error.example)}" if error.example else ""
+        message = f"{error.reason}; pass --{error.needs.replace('_', '-')}{example}"
     return "\n".join([message, *getattr(error, "__notes__", ())])
 
 

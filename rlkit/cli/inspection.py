@@ -4,33 +4,32 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from rlkit import report, storage
-from rlkit.cli.building import is_sweep, read_sweep, saved_env
-from rlkit.cli.parsing import Option, Parser
-from rlkit.cli.values import split
-from rlkit.envs import available
-from rlkit.errors import CheckpointError, suggest
-from rlkit.training import Run, Sweep, load
-from rlkit.training.run import read_history
+from rlkit.cli.building import building_env
+from rlkit.cli.parsing import Parser
+from rlkit.cli.values import option_table, split
+from rlkit.envs import available, from_description
+from rlkit.errors import InputError, suggest
+from rlkit.hyperparameters import Setting
+from rlkit.report import plot_histories
+from rlkit.training import Run, is_sweep, load, load_history, load_sweep
 
 _PLAYING = {
-    "seed": Option("int", "decides the episodes", 0),
-    "stochastic": Option("bool", "sample the actions; else take each distribution's mode", False),
-    "best": Option("bool", "use the best policy of a run that had --evaluate-every", False),
+    "seed": Setting("int", "seed of the episodes", 0),
+    "stochastic": Setting("bool", "sample the actions; else take each distribution's mode", False),
+    "best": Setting("bool", "use the best policy of a run that had --evaluate-every", False),
 }
 
 
 def evaluate(arguments: list[str]) -> Iterator[str]:
     """`rlkit evaluate`."""
     own = {
-        "episodes": Option("int", "how many", 20),
-        "max_steps": Option("int", "a longer episode is an error", 100_000),
-        "json": Option("bool", "print one JSON object", False),
+        "episodes": Setting("int", "number of episodes", 20),
+        "max_steps": Setting("int", "most steps of an episode; a longer one is an error", 100_000),
+        "json": Setting("bool", "print one JSON object", False),
     }
     given = _player("evaluate", "Play episodes with a saved policy.", own, arguments)
     run, env = _open(given)
@@ -49,12 +48,14 @@ def evaluate(arguments: list[str]) -> Iterator[str]:
 def record(arguments: list[str]) -> Iterator[str]:
     """`rlkit record`."""
     own = {
-        "out": Option("path", "a .mp4 or .gif, never replaced; by default DIR/video.mp4"),
-        "episodes": Option("int", "how many", 1),
-        "max_steps": Option("int", "a longer episode is cut", 10_000),
-        "fps": Option("float", "frames per second", 30),
+        "out": Setting("path", "a .mp4 or .gif, never replaced; by default DIR/video.mp4"),
+        "episodes": Setting("int", "number of episodes", 1),
+        "max_steps": Setting("int", "most steps of an episode to record", 10_000),
+        "fps": Setting("float", "frames per second", 30),
     }
-    given = _player("record", "Film a saved policy, and print the file's path.", own, arguments)
+    given = _player(
+        "record", "Record a video of a saved policy, and print the file's path.", own, arguments
+    )
     run, env = _open(given)
     path = given["out"] or Path(given["directory"], "video.mp4")
     yield str(run.record_video(path, env, fps=given["fps"], **_playing(given)))
@@ -67,8 +68,8 @@ def plot(arguments: list[str]) -> Iterator[str]:
     )
     parser.add_argument("directories", nargs="+", metavar="DIR", help="a run's or a sweep's folder")
     own = {
-        "metric": Option("name", "columns of metrics.csv, with commas between", "episode_return"),
-        "out": Option("path", "a .png, .svg or .pdf; by default plot.png, in DIR if it is one"),
+        "metric": Setting("name", "columns of metrics.csv, with commas between", "episode_return"),
+        "out": Setting("path", "a .png, .svg or .pdf; by default plot.png, in DIR if it is one"),
     }
     parser.add_options("plot", own)
     given = parser.read(arguments, defaults=True)
@@ -76,11 +77,11 @@ def plot(arguments: list[str]) -> Iterator[str]:
     alone = len(directories) == 1
     path = Path(given["out"] or Path(directories[0] if alone else "", "plot.png")).expanduser()
     if not any(map(is_sweep, directories)):
-        report.plot_histories({name: _history(name) for name in directories}, metrics, path=path)
+        plot_histories({name: load_history(name) for name in directories}, metrics, path=path)
     elif alone and len(metrics) == 1:
-        _saved_sweep(directories[0]).plot(metrics[0], path=path)
+        load_sweep(directories[0]).plot(metrics[0], path=path)
     else:
-        raise ValueError("a sweep is drawn alone and with one metric; its runs are in members/")
+        raise InputError("a sweep is drawn alone and with one metric; its runs are in members/")
     yield str(path)
 
 
@@ -95,14 +96,14 @@ def envs(arguments: list[str]) -> Iterator[str]:
         name: suite for name, suite in ids.items() if text.lower() in f"{name} {suite}".lower()
     }
     if not found:
-        raise ValueError(f"no environment matches {text!r}{suggest(text, ids)}")
+        raise InputError(f"no environment matches {text!r}{suggest(text, ids)}")
     width = max(map(len, found))
     yield "\n".join(f"{name:<{width}}  {suite}" for name, suite in found.items())
 
 
 def add_env_flags(parser: Parser) -> None:
-    """The flags that `saved_env` reads."""
-    parser.add_options("environment", {"env": Option("name", "an id in place of the saved one")})
+    """The flags that change a saved environment."""
+    parser.add_options("environment", {"env": Setting("name", "an id in place of the saved one")})
     parser.add_table("env_option", "an argument of the environment")
 
 
@@ -114,7 +115,7 @@ def describe_returns(returns: np.ndarray) -> str:
     return f"{mean:.2f} (mean of {episodes}, standard deviation {deviation:.2f})"
 
 
-def _player(command: str, text: str, own: Mapping[str, Option], arguments: list[str]) -> Any:
+def _player(command: str, text: str, own: Mapping[str, Setting], arguments: list[str]) -> Any:
     parser = Parser(command, "DIR", text)
     parser.add_argument("directory", metavar="DIR", help="a run's folder")
     parser.add_options(command, {**own, **_PLAYING})
@@ -129,45 +130,14 @@ def _playing(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _open(given: Mapping[str, Any]) -> tuple[Run, Any]:
     if is_sweep(directory := given["directory"]):
-        member = Path(directory, "members", "0-0")
-        raise ValueError(f"{directory} holds a sweep; name one of its runs, such as {member}")
-    run = load(directory)
-    unchanged = given["env"] is None and not given["env_option"]
-    return run, None if unchanged else saved_env(run.settings["env"], given)
+        first = Path(directory, "members", "0-0")
+        raise InputError(f"{directory} holds a sweep; name one of its runs, such as {first}")
+    run, changes = load(directory), option_table("--env-option", given["env_option"])
+    if given["env"] is None and not changes:
+        return run, None
+    with building_env(given["env"], changes):
+        return run, from_description(run.settings["env"], given["env"], changes)
 
 
 def _number(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None  # JSON has no NaN
-
-
-def _outcome(folder: storage.RunFolder, updates: int = 0) -> Any:
-    """A saved run's history and ending, which need none of the user's code; None if unsaved."""
-    if (content := folder.load()) is None:
-        return None
-    history, stopped = read_history(folder, *content), content[1].get("stopped")
-    killed = stopped is None and len(history["step"]) < updates
-    return SimpleNamespace(history=history, stopped="interrupted" if killed else stopped)
-
-
-def _history(directory: str) -> dict[str, np.ndarray]:
-    folder = storage.RunFolder(directory)
-    folder.read_record()
-    if (outcome := _outcome(folder)) is None:
-        raise CheckpointError(f"{folder.path} has no checkpoint yet")
-    return outcome.history
-
-
-def _saved_sweep(directory: str) -> Sweep:
-    saved = read_sweep(directory)
-    configs, seeds = saved["configs"], saved["seeds"]
-    updates = [
-        -(-saved["steps"] // (run["num_envs"] * run["rollout_length"])) for run in saved["runs"]
-    ]
-    runs = [
-        [
-            _outcome(storage.RunFolder(Path(directory, "members", f"{i}-{j}")), updates[i])
-            for j in range(len(seeds))
-        ]
-        for i in range(len(configs))
-    ]
-    return Sweep(configs, seeds, runs)

@@ -3,33 +3,26 @@
 import argparse
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from rlkit.cli.values import convert
-from rlkit.errors import suggest
+from rlkit.errors import InputError, suggest
+from rlkit.hyperparameters import Setting
 
-_PLACEHOLDERS = {"float": "X", "name": "NAME", "path": "PATH"}
-
-
-class Option(NamedTuple):
-    """One setting: its kind for `convert`, its help, its default, and whether it may be None."""
-
-    kind: str
-    help: str
-    default: Any = None
-    optional: bool = False
-
-    def read(self, name: str, value: Any) -> Any:
-        return convert(name, value, self.kind, self.optional)
+_PLACEHOLDERS = {
+    "float": "X",
+    "path": "PATH",
+    **dict.fromkeys(("int", "ints", "seeds", "devices"), "N"),
+}
 
 
 def flag(name: str) -> str:
     """The flag of a setting."""
-    return "--" + name.replace("_", "-")
+    return "--signal" if name == "signals" else "--" + name.replace("_", "-")
 
 
 class Parser(argparse.ArgumentParser):
-    """One command's parser. It raises ValueError, and leaves out the flags that were not given."""
+    """One command's parser. It raises InputError, and leaves out the flags that were not given."""
 
     def __init__(self, command: str, usage: str, description: str) -> None:
         super().__init__(
@@ -39,24 +32,27 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,
         )
-        self.options: dict[str, Option] = {}
+        self.options: dict[str, Setting] = {}
         self._negative_number_matcher = re.compile(r"-\.?\d")  # or -1e-3 would pass for a flag
 
-    def add_options(self, title: str, options: Mapping[str, Option]) -> None:
+    def add_options(self, title: str, options: Mapping[str, Setting]) -> None:
         """Add a flag for each option that has none yet."""
         group = self.add_argument_group(title)
         for name, option in options.items():
             if name in self.options:
                 continue
             self.options[name], default = option, option.default
-            default = ",".join(map(str, default)) if isinstance(default, tuple) else default
-            text = option.help + ("" if default is None else f" (default: {str(default).lower()})")
-            form: dict[str, Any] = {"metavar": _PLACEHOLDERS.get(option.kind, "N")}
+            default = ",".join(map(str, default)) or None if isinstance(default, tuple) else default
+            text = option.help + (f": {', '.join(option.choices)}" if option.choices else "")
+            text += "" if default is None else f" (default: {str(default).lower()})"
+            form: dict[str, Any] = {"metavar": _PLACEHOLDERS.get(option.kind, "NAME")}
             if option.kind == "bool":
                 form = {"action": argparse.BooleanOptionalAction}
             elif option.kind in ("ints", "seeds"):
                 form["nargs"] = "+"
-            group.add_argument(flag(name), help=text.replace("%", "%%"), **form)
+            elif option.kind == "names":
+                form["action"] = "append"
+            group.add_argument(flag(name), dest=name, help=text.replace("%", "%%"), **form)
 
     def add_table(self, name: str, text: str, metavar: str = "NAME=VALUE") -> None:
         """Add a flag that can be repeated."""
@@ -74,11 +70,14 @@ class Parser(argparse.ArgumentParser):
         given = vars(self.parse_intermixed_args(arguments))
         for name, option in self.options.items():
             if name in given:
-                value = " ".join(given[name]) if isinstance(given[name], list) else given[name]
-                given[name] = option.read(f"{name} ({flag(name)})" if "_" in name else name, value)
+                value, gap = given[name], "," if option.kind == "names" else " "
+                value = gap.join(value) if isinstance(value, list) else value
+                given[name] = convert(
+                    f"{name} ({flag(name)})" if "_" in name else name, value, option
+                )
             elif defaults:
                 given[name] = option.default
         return given
 
     def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message} (see {self.prog} --help)")
+        raise InputError(f"{message} (see {self.prog} --help)")

@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+from platformdirs import user_cache_dir
+
 _CACHE_BYTES = 2**30
 
 
@@ -22,24 +24,14 @@ def prepare_process(renders: bool) -> None:
             os.environ.setdefault(driver, "dummy")
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     chosen = os.environ.get("JAX_COMPILATION_CACHE_DIR")
-    if chosen is None and (folder := _usable(cache_folder())):
+    if chosen is None and (
+        folder := _usable(os.path.join(user_cache_dir("rlkit", False, opinion=False), "jax"))
+    ):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
         # With a limit JAX also locks the folder, so workers never read a half-written entry.
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
     elif not chosen or ("://" not in chosen and not _usable(chosen)):
         os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
-
-
-def cache_folder() -> str:
-    """Where this platform keeps a user's caches."""
-    if sys.platform == "win32":
-        base = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
-    elif sys.platform == "darwin":
-        base = "~/Library/Caches"
-    else:
-        base = os.environ.get("XDG_CACHE_HOME", "")
-        base = base if os.path.isabs(base) else "~/.cache"
-    return os.path.expanduser(os.path.join(base, "rlkit", "jax"))
 
 
 def _usable(folder: str) -> str | None:

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rlkit import presets
+from rlkit.algorithms import ALGORITHMS
 from rlkit.cli import options
 from rlkit.cli.config import TABLES, read_config
-from rlkit.cli.parsing import Option, Parser, flag
+from rlkit.cli.parsing import Parser, flag
 from rlkit.cli.values import assignments, convert, literal, option_table, restored, shown, split
-from rlkit.envs.registry import names_module
-from rlkit.errors import suggest
-from rlkit.training.records import ALGORITHMS, CUSTOM
+from rlkit.envs import names_module
+from rlkit.errors import InputError, suggest
+from rlkit.hyperparameters import CUSTOM, Setting
 
 _DESCRIPTIONS = {
     "train": "Train, save, evaluate and draw the learning curve.",
@@ -48,14 +49,14 @@ def read_settings(command: str, arguments: Sequence[str]) -> Settings:
     tables = {name: option_table(flag(name[:-1]), flags.pop(name[:-1])) for name in TABLES}
     axes = assignments("--grid", flags.pop("grid", []))
     for name in flags.keys() - known.keys():
-        raise ValueError(f"{flag(name)} {_belongs(name, command, algorithm)}")
+        raise InputError(f"{flag(name)} {_belongs(name, command, algorithm)}")
     try:
         grid = _grid(file.pop("grid", {}), algorithm) if command == "sweep" else {}
         from_file = _file_values(file, command, algorithm)
     except ValueError as error:
-        raise ValueError(f"in {path}: {error}") from None
+        raise InputError(f"in {path}: {error}") from None
     if axes and isinstance(grid, list):
-        raise ValueError(f"--grid cannot change the list of configurations in {path}")
+        raise InputError(f"--grid cannot change the list of configurations in {path}")
     if axes:
         grid |= _grid({name: split(text) for name, text in axes.items()}, algorithm, text=True)
     layers = presets.preset(algorithm, env), from_file, flags | tables
@@ -66,7 +67,7 @@ def read_settings(command: str, arguments: Sequence[str]) -> Settings:
     return Settings(algorithm, env, values, frozenset(from_file | flags), grid)
 
 
-def _options(command: str, algorithm: str) -> dict[str, Option]:
+def _options(command: str, algorithm: str) -> dict[str, Setting]:
     general = options.SHARED | _OWN[command] | options.OUTPUT | options.MODEL
     return general | options.hyperparameters(algorithm)
 
@@ -102,17 +103,17 @@ def _names(command: str, flags: dict, file: dict, path: str | None) -> tuple[str
         given, saved = flags.pop(name), file.pop(name, None)
         if given is None and saved is None:
             near = [key for key in file if suggest(key, [name]).endswith("?")]
-            raise ValueError(
+            raise InputError(
                 f"{name.upper()} is missing, as in `rlkit {command} trpo CartPole-v1`"
                 + "".join(f"; in {path}, is {shown(key)} meant as {name!r}?" for key in near[:1])
             )
-        value = convert(name, saved if given is None else given, "name")
+        value = convert(name, saved if given is None else given, Setting("name"))
         if value == CUSTOM:
-            raise ValueError(f"the {name} of {path} was your own code, which no config can hold")
+            raise InputError(f"the {name} of {path} was your own code, which no config can hold")
         if name == "algorithm" and (value := value.lower().replace("_", "-")) not in ALGORITHMS:
-            raise ValueError(f"unknown algorithm {shown(value)}{suggest(value, ALGORITHMS)}")
+            raise InputError(f"unknown algorithm {shown(value)}{suggest(value, ALGORITHMS)}")
         if name == "env" and given is None and names_module(value):
-            raise ValueError(
+            raise InputError(
                 f"the environment {shown(value)} in {path} names a module, and rlkit imports "
                 "nothing that a file names; if you trust it, give it as ENV on the command line"
             )
@@ -124,17 +125,17 @@ def _file_values(file: Mapping[str, Any], command: str, algorithm: str) -> dict[
     known, values = _options(command, algorithm), {}
     for name, value in file.items():
         if value == CUSTOM:
-            raise ValueError(f"{name} was your own code, which no config can hold")
+            raise InputError(f"{name} was your own code, which no config can hold")
         if name in TABLES:
             values[name] = value
         elif name in known:
-            values[name] = known[name].read(name, value)
+            values[name] = convert(name, value, known[name])
         elif command == "sweep" and (option := _OWN["train"].get(name)):
-            # A run's saved settings are a good start for a sweep, and hold all of these.
-            if option.read(name, value) != option.default:
+            # A run's saved settings are a good start for a sweep, and hold its seed.
+            if convert(name, value, option) != option.default:
                 warnings.warn(f"a sweep does not use the config's {name}", stacklevel=1)
         else:
-            raise ValueError(f"{shown(name)} {_belongs(name, command, algorithm)}")
+            raise InputError(f"{shown(name)} {_belongs(name, command, algorithm)}")
     return values
 
 
@@ -159,15 +160,15 @@ def _grid(grid: Any, algorithm: str, text: bool = False) -> Any:
     for key, values in grid.items():
         name = f"model.{key}" if key in options.MODEL else key
         if name in ("seed", "seeds"):
-            raise ValueError("seeds are no axis of the grid; give them as --seeds")
+            raise InputError("seeds are no axis of the grid; give them as --seeds")
         if name not in known and not name.startswith(("env.", "model.")):
-            raise ValueError(f"unknown grid key {shown(name)}{suggest(name, known)}")
+            raise InputError(f"unknown grid key {shown(name)}{suggest(name, known)}")
         if name in axes:
-            raise ValueError(f"the grid has {name} twice")
+            raise InputError(f"the grid has {name} twice")
         if not isinstance(values, list):
-            raise ValueError(f"the grid's {name} must be a list of values, got {shown(values)}")
+            raise InputError(f"the grid's {name} must be a list of values, got {shown(values)}")
         if name in known:
-            axes[name] = [known[name].read(f"the grid's {name}", value) for value in values]
+            axes[name] = [convert(f"the grid's {name}", value, known[name]) for value in values]
         else:
             axes[name] = list(map(literal if text else restored, values))
     return axes

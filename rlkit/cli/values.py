@@ -2,29 +2,27 @@
 
 import ast
 import contextlib
-import math
 import re
 from typing import Any
 
+from rlkit.errors import InputError
+from rlkit.hyperparameters import Setting
+
 _WORDS = {"true": True, "false": False, "none": None}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_WHOLE = Setting("int")
 
 
-def convert(name: str, value: Any, kind: str, optional: bool = False) -> Any:
-    """`value` as a `kind`, or a ValueError that names the setting.
+def convert(name: str, value: Any, setting: Setting) -> Any:
+    """Read `value` as the setting's kind, and check it as the library would.
 
     Example:
-        >>> convert("steps", "1e6", "int"), convert("hidden", "64,32", "ints")
+        >>> convert("steps", "1e6", Setting("int")), convert("hidden", "64,32", Setting("ints"))
         (1000000, (64, 32))
     """
-    if optional and (value is None or (isinstance(value, str) and literal(value) is None)):
+    if setting.optional and (value is None or (isinstance(value, str) and literal(value) is None)):
         return None
-    reader, wanted = _KINDS[kind]
-    try:
-        return reader(value)
-    except (ValueError, TypeError, KeyError, OverflowError):
-        wanted += ', or "none"' * optional
-        raise ValueError(f"{name} must be {wanted}, got {shown(value)}") from None
+    return setting.check(name, _READERS.get(setting.kind, _name)(name, value))
 
 
 def shown(value: Any) -> str:
@@ -33,49 +31,57 @@ def shown(value: Any) -> str:
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
-def _float(value: Any) -> float:
-    if isinstance(value, bool) or not math.isfinite(number := float(value)):
-        raise ValueError
-    return number
+def _number(name: str, value: Any) -> Any:
+    """A number, or else text for the check to refuse."""
+    number = literal(value) if isinstance(value, str) else value
+    return number if isinstance(number, int | float) else shown(value).strip("'")
 
 
-def _int(value: Any) -> int:
-    if not (number := _float(value)).is_integer() or abs(number) >= 2**53:
-        raise ValueError
-    return int(number)
+def _flag(name: str, value: Any) -> Any:
+    return _BOOLEANS.get(str(value).strip().lower(), value)
 
 
-def _bool(value: Any) -> bool:
-    return _BOOLEANS[str(value).strip().lower()]
-
-
-def _text(value: Any) -> str:
+def _text(name: str, value: Any) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise ValueError
+        raise InputError(f"{name} must be text, got {shown(value)}")
     return value
 
 
-def _ints(value: Any) -> tuple[int, ...]:
+def _name(name: str, value: Any) -> str:
+    return _text(name, value).strip()
+
+
+def _names(name: str, value: Any) -> tuple[str, ...]:
+    parts = split(value) if isinstance(value, str) else value
+    return tuple(_name(name, part) for part in (parts if isinstance(parts, list) else [parts]))
+
+
+def _ints(name: str, value: Any) -> tuple[int, ...]:
     if isinstance(value, str):
         value = re.findall(r"[^\s,x]+", value.strip().strip("[]()"))
-    return tuple(map(_int, value if isinstance(value, list | tuple) else [value]))
+    parts = value if isinstance(value, list | tuple) else [value]
+    return tuple(convert(f"each of {name}", part, _WHOLE) for part in parts)
 
 
-def _seeds(value: Any) -> int | list[int]:
-    seeds = _ints(value)
+def _seeds(name: str, value: Any) -> int | list[int]:
+    seeds = _ints(name, value)
     is_list = isinstance(value, list) or len(seeds) != 1 or "," in str(value) or "[" in str(value)
     return list(seeds) if is_list else seeds[0]
 
 
-_KINDS: dict[str, tuple[Any, str]] = {
-    "float": (_float, "a finite number such as 0.01"),
-    "int": (_int, "a whole number such as 64 or 1e6"),
-    "bool": (_bool, "true or false"),
-    "name": (lambda value: _text(value).strip(), "a name"),
-    "path": (_text, "a path"),
-    "ints": (_ints, "whole numbers such as 64,64"),
-    "seeds": (_seeds, "a count, or a list such as 1,2,3"),
-    "devices": (lambda value: value if value == "all" else _int(value), 'a count or "all"'),
+def _devices(name: str, value: Any) -> int | str:
+    return value if value == "all" else convert(f'{name}, unless it is "all",', value, _WHOLE)
+
+
+_READERS = {
+    "float": _number,
+    "int": _number,
+    "bool": _flag,
+    "path": _text,
+    "names": _names,
+    "ints": _ints,
+    "seeds": _seeds,
+    "devices": _devices,
 }
 
 
@@ -125,9 +131,9 @@ def assignments(flag: str, texts: list[str]) -> dict[str, str]:
     for text in texts:
         key, equals, value = text.partition("=")
         if not equals or not key.strip():
-            raise ValueError(f"{flag} takes NAME=VALUE, got {shown(text)}")
+            raise InputError(f"{flag} takes NAME=VALUE, got {shown(text)}")
         if key_name(key) in found:
-            raise ValueError(f"{flag} sets {key_name(key)} twice")
+            raise InputError(f"{flag} sets {key_name(key)} twice")
         found[key_name(key)] = value
     return found
 

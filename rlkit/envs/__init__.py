@@ -2,9 +2,9 @@
 
 from rlkit.envs.checks import check, check_structure
 from rlkit.envs.compiled import CompiledEnv, is_compiled
-from rlkit.envs.descriptions import describe, from_description
+from rlkit.envs.descriptions import describe, from_description, may_name_code
 from rlkit.envs.host import HostEnv, Pool, Step
-from rlkit.envs.registry import available, make
+from rlkit.envs.registry import available, make, names_module
 
 __all__ = [
     "CompiledEnv",
@@ -18,4 +18,6 @@ __all__ = [
     "from_description",
     "is_compiled",
     "make",
+    "may_name_code",
+    "names_module",
 ]

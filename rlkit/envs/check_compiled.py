@@ -31,12 +31,8 @@ def trace(env: Any, problems: Problems) -> bool:
     state, observation = start[0]
     problems.check_layout("reset's observation", observations, observation)
 
-    def step(env: Any) -> tuple[Any]:
-        key, action = jax.random.key(0), jnp.zeros(actions.shape, _action_dtype(actions))
-        return (env.step(env.reset(key)[0], action, key),)
-
     with problems.catching("step, traced as by jit,"):
-        moved = jax.eval_shape(step, env)
+        moved = jax.eval_shape(_first_step, env)
     if moved is None or not problems.check_length("step", moved[0], _STEP, 5, 6):
         return False
     next_state, observation, reward, terminated, truncated, *rest = moved[0]
@@ -50,6 +46,16 @@ def trace(env: Any, problems: Problems) -> bool:
             if not is_numeric(value) or shape_of(value):
                 problems.add(f"the logged value {name!r} must be a scalar")
     return _compare_states(state, next_state, problems) and scalars
+
+
+def logged_names(env: Any) -> list[str]:
+    """The keys of the sixth value of `step`, for an environment that passes `trace`."""
+    return list(dict(*jax.eval_shape(_first_step, env)[0][5:]))
+
+
+def _first_step(env: Any) -> tuple[Any]:
+    key, space = jax.random.key(0), env.action_space
+    return (env.step(env.reset(key)[0], jnp.zeros(space.shape, _action_dtype(space)), key),)
 
 
 def _compare_states(before: Any, after: Any, problems: Problems) -> bool:

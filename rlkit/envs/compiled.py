@@ -13,8 +13,9 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from rlkit.errors import suggest
+from rlkit.errors import InputTypeError, suggest
 from rlkit.hyperparameters import Configurable
+from rlkit.values import fingerprint, is_record
 
 PROTOCOL = ("observation_space", "action_space", "reset", "step")
 
@@ -43,7 +44,7 @@ class CompiledEnv(Configurable):
     def step(self, state: Any, action: Array, key: Array) -> tuple[Any, ...]:
         """Take a step: `(state, observation, reward, terminated, truncated)`.
 
-        A dict of scalars to log may follow as a sixth value.
+        A dict of scalars may follow as a sixth value. Each is logged, and can be a signal.
         """
         raise NotImplementedError(f"{type(self).__name__} must define step(state, action, key)")
 
@@ -87,38 +88,19 @@ class Fixed:
 
 def fixed(value: Any) -> Fixed:
     """`value`, with its content as it is now."""
-    return Fixed(value, _content(value, ()))
+    return Fixed(value, fingerprint(value, lambda x: is_record(x) or is_compiled(x)))
 
 
-def _content(value: Any, parents: tuple[int, ...]) -> Any:
-    """A hashable summary, equal only for values that compile alike. Identity is the fallback."""
-    if value is None or isinstance(value, bool | int | float | str | bytes | np.generic | np.dtype):
-        return type(value), value
-    if isinstance(value, np.ndarray):
-        return value.dtype, value.shape, value.tobytes()
-    parts: Any
-    if id(value) in parents or len(parents) > 32:
-        return id(value)
-    if isinstance(value, jax.tree_util.PyTreeDef):
-        parts = [value.node_data(), *value.children()]
-    elif isinstance(value, list | tuple):
-        parts = value
-    elif isinstance(value, Mapping):
-        parts = list(value.items())
-    elif isinstance(value, spaces.Space):
-        parts = [item for item in vars(value).items() if item[0] != "_np_random"]
-    elif hasattr(value, "__dict__") and (is_compiled(value) or _is_record(value)):
-        parts = list(vars(value).items())
-    elif _is_record(value):
-        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
-    else:
-        # Holding the value keeps its id from being reused.
-        return Fixed(value, id(value))
-    return type(value), tuple(_content(part, (*parents, id(value))) for part in parts)
+class SuiteEnv:
+    """The base of a suite's compiled tasks: `make(env.id, **env.options)` builds one again."""
 
+    @property
+    def id(self) -> str:
+        raise NotImplementedError
 
-def _is_record(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+    @property
+    def options(self) -> dict[str, Any]:
+        raise NotImplementedError
 
 
 @jax.tree_util.register_pytree_node_class
@@ -176,7 +158,7 @@ def as_compiled(env: Any, options: Mapping[str, Any]) -> Any:
         env = env.wrapped
     for name in PROTOCOL[:2]:
         if inspect.isfunction(getattr(type(env), name, None)):
-            raise TypeError(
+            raise InputTypeError(
                 f"{type(env).__name__}.{name} is a method, but must be a Gymnasium space or a "
                 "property that returns one. For a gymnax task, pass its id as 'gymnax:Name'"
             )
@@ -210,7 +192,7 @@ def _is_hashable(structure: Any) -> bool:
 def _changed(env: Any, options: Mapping[str, Any]) -> Any:
     if isinstance(env, Configurable):
         return env.replace(**options)
-    if _is_record(env):
+    if is_record(env):
         names = [field.name for field in dataclasses.fields(env) if field.init]
     elif hasattr(env, "_fields"):
         names = list(env._fields)
@@ -218,12 +200,12 @@ def _changed(env: Any, options: Mapping[str, Any]) -> Any:
         return env.replace(**options)
     else:
         # Assigning the attribute would skip whatever the constructor derives from it.
-        raise TypeError(
+        raise InputTypeError(
             f"cannot set {', '.join(options)} on {type(env).__name__}: make it a dataclass or a "
             "rlkit.envs.CompiledEnv, or give it a method replace(**changes)"
         )
     changes = cast_options(type(env).__name__, {n: getattr(env, n) for n in names}, options)
-    return dataclasses.replace(env, **changes) if _is_record(env) else env._replace(**changes)
+    return dataclasses.replace(env, **changes) if is_record(env) else env._replace(**changes)
 
 
 def cast_options(
@@ -233,10 +215,10 @@ def cast_options(
     changes = dict(options)
     for name, value in options.items():
         if name not in present:
-            raise TypeError(f"{owner} has no option {name!r}{suggest(name, present)}")
+            raise InputTypeError(f"{owner} has no option {name!r}{suggest(name, present)}")
         if isinstance(present[name], float | np.floating):
             if isinstance(value, str | bool):
-                raise TypeError(f"{name} must be a number, got {value!r}")
+                raise InputTypeError(f"{name} must be a number, got {value!r}")
             if isinstance(value, int | np.number):
                 changes[name] = float(value)
     return changes

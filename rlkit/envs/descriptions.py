@@ -9,12 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from rlkit.envs.compiled import Adapted
+from rlkit.envs.compiled import Adapted, SuiteEnv
 from rlkit.envs.host import HostEnv
-from rlkit.envs.registry import BUILT_IN, SUITES, make, names_module
+from rlkit.envs.registry import BUILT_IN, make, names_module
+from rlkit.errors import InputError
 from rlkit.hyperparameters import settings_of
-
-_SUITE_MODULES = {f"rlkit.envs.{prefix}_suite" for prefix in SUITES}
+from rlkit.values import unboxed
 
 
 def describe(env: Any) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def describe(env: Any) -> dict[str, Any]:
     """
     name, options = _source(make(env))
     try:
-        plain = {key: _plain(value) for key, value in options.items()}
+        plain = {key: unboxed(value) for key, value in options.items()}
         # A tuple or an int key would come back as something else.
         if name is not None and json.loads(json.dumps(plain, allow_nan=False)) == plain:
             return {"id": name, "options": plain}
@@ -44,7 +44,7 @@ def outline(env: Any) -> dict[str, Any]:
         values = {"leaves": env}
     found: dict[str, Any] = {"class": type(env).__name__}
     for path, leaf in jax.tree.leaves_with_path(values):
-        name, value = jax.tree_util.keystr(path, simple=True, separator="."), _plain(leaf)
+        name, value = jax.tree_util.keystr(path, simple=True, separator="."), unboxed(leaf)
         if isinstance(value, np.ndarray | jax.Array):
             found[name] = hashlib.sha256(np.asarray(value).tobytes()).hexdigest()[:16]
         elif isinstance(value, int | float | str):
@@ -54,7 +54,7 @@ def outline(env: Any) -> dict[str, Any]:
 
 def _source(env: Any) -> tuple[str | None, Mapping[str, Any]]:
     env = env.wrapped if isinstance(env, Adapted) else env
-    if isinstance(env, HostEnv) or type(env).__module__ in _SUITE_MODULES:
+    if isinstance(env, HostEnv | SuiteEnv):
         return env.id, env.options
     for name, task in BUILT_IN.items():
         if type(env) is task:
@@ -64,40 +64,57 @@ def _source(env: Any) -> tuple[str | None, Mapping[str, Any]]:
     return None, {}
 
 
-def _plain(value: Any) -> Any:
-    is_scalar = isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0
-    return value.item() if is_scalar else value
-
-
-def from_description(description: Mapping[str, Any]) -> Any:
+def from_description(
+    description: Mapping[str, Any], env: Any = None, options: Mapping[str, Any] | None = None
+) -> Any:
     """The environment that `describe` described.
 
+    Args:
+        description: What `describe` gave.
+        env: The described id, to trust the module that it names; the described options stay.
+            Any other environment takes the place of both.
+        options: Options to change.
+
     Raises:
-        ValueError: If it is the user's own code, or the description names a module or a file.
+        InputError: If it is the user's own code, or the description names a module or a file.
     """
-    name, options = description.get("id"), description.get("options", {})
+    name, saved, options = description.get("id"), description.get("options", {}), options or {}
+    if env is not None and not (isinstance(env, str) and env == name):
+        return make(env, **options)
     if name is None:
-        raise ValueError("this run's environment came from your own code or objects: pass env=")
-    if not isinstance(name, str) or not isinstance(options, Mapping):
-        raise ValueError(f"not a description of an environment: {description!r}; pass env=")
-    if names_module(name):
-        raise ValueError(
+        raise InputError("this run's environment came from your own code or objects", "env")
+    if not isinstance(name, str) or not isinstance(saved, Mapping):
+        raise InputError(f"not a description of an environment: {description!r}", "env")
+    if names_module(name) and env is None:
+        raise InputError(
             f"the saved environment {name!r} names a module, and loading imports nothing that a "
-            f"file names; if you trust it, pass env={name!r}"
+            "file names unless you trust it",
+            "env",
+            name,
         )
+    check_options(name, {key: value for key, value in saved.items() if key not in options})
+    return make(name, **{**saved, **options})
+
+
+def check_options(name: Any, options: Mapping[str, Any]) -> None:
+    """Raise if options that a file holds may name a module or another file."""
     for key, value in options.items():
-        if _may_name_code(value):
-            raise ValueError(
+        if may_name_code(value):
+            raise InputError(
                 f"the saved option {key}={value!r} of {name!r} may name a module or a file, which "
-                "loading never opens; if you trust it, pass env=rlkit.envs.make(...) with it"
+                "loading never opens unless you trust it",
+                "env_option",
+                f"{key}={value!r}",
             )
-    return make(name, **options)
 
 
-def _may_name_code(value: Any) -> bool:
-    """Whether any text in `value` has the punctuation of a path or an import."""
+def may_name_code(value: Any) -> bool:
+    """Whether any text in `value` has the punctuation of a path or an import.
+
+    Loading passes no such option to an environment.
+    """
     if isinstance(value, Mapping):
-        return any(map(_may_name_code, [*value, *value.values()]))
+        return any(map(may_name_code, [*value, *value.values()]))
     if isinstance(value, list | tuple):
-        return any(map(_may_name_code, value))
+        return any(map(may_name_code, value))
     return isinstance(value, str) and any(mark in value for mark in ":/\\.")

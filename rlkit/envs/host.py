@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium import spaces
 
+from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import check_count
 from rlkit.spaces import describe_space, map_space
 
@@ -22,6 +23,7 @@ class Step(NamedTuple):
         truncated: `[B]`: cut by a time limit, and not terminated.
         first: `[B]`: `observation` begins an episode.
         final_observation: None if the pool pauses. Else each step's true successor, `[B, ...]`.
+        signals: float32 `[B]` for each name that the pool watches.
     """
 
     observation: Any
@@ -30,6 +32,7 @@ class Step(NamedTuple):
     truncated: np.ndarray
     first: np.ndarray
     final_observation: Any = None
+    signals: Mapping[str, Any] = {}
 
 
 class Pool(abc.ABC):
@@ -37,11 +40,15 @@ class Pool(abc.ABC):
 
     Attributes:
         pauses: If true, the steps have the layout of a `Trajectory`: an ending that returns its
-            final observation (`first` false) is followed by a filler, which ignores its action,
-            pays 0 and begins the next episode. If false, every step is real.
+            final observation (`first` false) is followed by a padding step, which ignores its
+            action, pays 0 and begins the next episode. If false, every step is real.
+        signals: The keys of `info` that each `Step` reports. Set it before the first step.
+        reported: The keys that the steps' `info` has held while `signals` was set.
     """
 
     pauses: bool = True
+    signals: tuple[str, ...] = ()
+    reported: frozenset[str] = frozenset()
 
     @abc.abstractmethod
     def reset(self) -> Any:
@@ -99,7 +106,7 @@ class HostEnv:
     def __post_init__(self) -> None:
         describe_space(self.observation_space)
         if describe_space(self.action_space)["kind"] in ("Dict", "Tuple"):
-            raise TypeError(
+            raise InputTypeError(
                 f"unsupported action space {self.action_space}: use Box, Discrete, MultiDiscrete "
                 "or MultiBinary. A Gymnasium wrapper can convert it"
             )
@@ -107,12 +114,16 @@ class HostEnv:
     def open(self, num_envs: int, seed: int, render: bool = False) -> Pool:
         """Build `num_envs` instances. Instance i is seeded `seed + i` at the first reset."""
         num_envs, seed = check_count("num_envs", num_envs), check_count("seed", seed, at_least=0)
+        self.check_size(num_envs)
+        return self.opener(num_envs, seed, render)
+
+    def check_size(self, num_envs: int) -> None:
+        """Raise unless `num_envs` instances can be opened."""
         if self.num_envs not in (None, num_envs):
-            raise ValueError(
+            raise InputError(
                 f"num_envs is {num_envs}, but the vector environment has {self.num_envs} "
                 f"instances and cannot be resized; pass num_envs={self.num_envs}"
             )
-        return self.opener(num_envs, seed, render)
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.options.items())
@@ -123,6 +134,11 @@ def stored_dtype(space: spaces.Space) -> np.dtype:
     """The dtype in which a pool returns observations of a leaf space."""
     dtype = np.dtype(space.dtype)
     return np.dtype(np.float32) if dtype.kind == "f" else dtype
+
+
+def empty_observations(space: spaces.Space, size: int) -> Any:
+    """Arrays for a batch of observations, `[size, ...]`."""
+    return map_space(lambda leaf: np.empty((size, *leaf.shape), stored_dtype(leaf)), space)
 
 
 def copy_observation(space: spaces.Space, observation: Any) -> Any:
@@ -137,7 +153,7 @@ def action_caster(space: Any, num_envs: int) -> Callable[[np.ndarray], np.ndarra
     def cast(actions: np.ndarray) -> np.ndarray:
         actions = np.asarray(actions)
         if actions.shape != shape:
-            raise ValueError(f"actions must have shape {shape}, got {actions.shape}")
+            raise InputError(f"actions must have shape {shape}, got {actions.shape}")
         if dtype.kind != "f" and actions.dtype.kind == "f":
             actions = np.rint(actions)
         if bounded:
@@ -148,8 +164,17 @@ def action_caster(space: Any, num_envs: int) -> Callable[[np.ndarray], np.ndarra
     return cast
 
 
+def as_signal(name: str, value: Any, size: int = 1) -> np.ndarray:
+    """What `size` environments reported under `name`, as float32 `[size]`."""
+    array = np.asarray(value)
+    array = np.array(array.tolist()) if array.dtype == object else array
+    if array.dtype.kind not in "biuf" or array.size != size:
+        raise InputError(f"the signal {name!r} must be one number or flag a step, got {value!r}")
+    return array.astype(np.float32).reshape(size)
+
+
 def as_frame(image: Any) -> np.ndarray:
     """What an environment's `render` returned, as an image of our own."""
     if np.ndim(image) != 3:
-        raise ValueError("the environment gave no picture; it needs render_mode='rgb_array'")
+        raise InputError("the environment gave no picture; it needs render_mode='rgb_array'")
     return np.array(image, np.uint8)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
+from rlkit.errors import InputError
 from rlkit.spaces import describe_space
 
 
@@ -53,7 +54,7 @@ class Problems:
         lines = [f"- {name}{': ' * bool(text)}{text}" for name, text in self._found.items()]
         if lines:
             title = f"the environment has {len(lines)} problem{'s' * (len(lines) > 1)}:"
-            raise ValueError("\n".join([title, *lines])) from self._cause
+            raise InputError("\n".join([title, *lines])) from self._cause
 
     @contextlib.contextmanager
     def catching(self, what: str) -> Iterator[None]:

@@ -8,10 +8,12 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rlkit.envs import classic, gymnasium_suite, probes
+from rlkit.envs import suites
 from rlkit.envs.compiled import PROTOCOL, CompiledEnv, as_compiled, is_compiled, missing_parts
 from rlkit.envs.host import HostEnv
-from rlkit.errors import import_extra, suggest
+from rlkit.envs.suites import gymnasium as gymnasium_suite
+from rlkit.envs.tasks import classic, probes
+from rlkit.errors import InputError, InputTypeError, MissingExtraError, import_extra, suggest
 
 # No bare id is ever added here, so that a bare id keeps its meaning.
 BUILT_IN: dict[str, type[CompiledEnv]] = {
@@ -55,7 +57,7 @@ def make(env: Any, /, **options: Any) -> Any:
     if isinstance(env, gymnasium.vector.VectorEnv):
         return gymnasium_suite.from_vector(env, **options)
     if isinstance(env, gymnasium.Env):
-        raise TypeError(
+        raise InputTypeError(
             "got one gymnasium.Env, but rlkit builds several instances: pass a function that "
             "returns a new one, such as lambda: gymnasium.make(...)"
         )
@@ -64,8 +66,8 @@ def make(env: Any, /, **options: Any) -> Any:
     if callable(env):
         return gymnasium_suite.from_function(env, **options)
     if len(missing := missing_parts(env)) < len(PROTOCOL):
-        raise TypeError(f"the environment {type(env).__name__} lacks {' and '.join(missing)}")
-    raise TypeError(
+        raise InputTypeError(f"the environment {type(env).__name__} lacks {' and '.join(missing)}")
+    raise InputTypeError(
         "env must be an id, a compiled environment, a function that returns a gymnasium.Env, or "
         f"a Gymnasium vector environment, got {type(env).__name__}"
     )
@@ -78,7 +80,7 @@ def _from_id(name: str, options: dict[str, Any]) -> Any:
     if colon and prefix == "rlkit":
         if task in BUILT_IN:
             return BUILT_IN[task](**options)
-        raise ValueError(f"unknown environment {name!r}{suggest(name, BUILT_IN)}")
+        raise InputError(f"unknown environment {name!r}{suggest(name, BUILT_IN)}")
     if colon and prefix in SUITES:
         return _suite(prefix).make(task, **options)
     name = name.removeprefix("gymnasium:")
@@ -97,7 +99,7 @@ def names_module(name: str) -> bool:
 
 def _suite(prefix: str) -> ModuleType:
     import_extra(SUITES[prefix], prefix)
-    return importlib.import_module(f"rlkit.envs.{prefix}_suite")
+    return importlib.import_module(f".{prefix}", suites.__name__)
 
 
 def available() -> dict[str, list[str]]:
@@ -107,6 +109,6 @@ def available() -> dict[str, list[str]]:
     registered = [f"gymnasium:{name}" if name in BUILT_IN else name for name in gymnasium.registry]
     ids = {"rlkit": list(BUILT_IN), "gymnasium": sorted(registered)}
     for prefix in SUITES:
-        with contextlib.suppress(ImportError):
+        with contextlib.suppress(MissingExtraError):
             ids[prefix] = [f"{prefix}:{task}" for task in sorted(_suite(prefix).tasks())]
     return ids

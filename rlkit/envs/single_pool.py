@@ -9,7 +9,16 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.envs.host import Pool, Step, action_caster, as_frame, stored_dtype
+from rlkit.envs.host import (
+    Pool,
+    Step,
+    action_caster,
+    as_frame,
+    as_signal,
+    empty_observations,
+    stored_dtype,
+)
+from rlkit.errors import InputError
 from rlkit.spaces import map_space
 
 # The action log is a ring: an episode that outlasts it cannot be restored.
@@ -21,7 +30,7 @@ class _NestedBatch:
 
     def __init__(self, space: spaces.Space, size: int) -> None:
         self.space = space
-        self.arrays = map_space(lambda s: np.empty((size, *s.shape), stored_dtype(s)), space)
+        self.arrays = empty_observations(space, size)
 
     def __setitem__(self, row: int, observation: Any) -> None:
         map_space(
@@ -42,7 +51,7 @@ def _generator_state(words: np.ndarray) -> Any:
 
 
 class SinglePool(Pool):
-    """Steps its environments in a plain loop. Only a truncation is followed by a filler.
+    """Steps its environments in a plain loop. Only a truncation is followed by a padding step.
 
     A simulator cannot be copied reliably, so a snapshot holds each generator's state from before
     its last reset and the actions since then, and `restore` plays those episodes again.
@@ -67,9 +76,9 @@ class SinglePool(Pool):
                 stack.callback(self.envs[-1].close)
             self._cores = [env.unwrapped for env in self.envs]
             if len(set(map(id, self._cores))) < num_envs:
-                raise ValueError("the function must build a new environment at every call")
+                raise InputError("the function must build a new environment at every call")
             self._closing = stack.pop_all()
-        self._size, self._filmed, self._restorable = num_envs, render, restorable and not render
+        self._size, self._recorded, self._restorable = num_envs, render, restorable and not render
         self._steps = [env.step for env in self.envs]
         self._space, actions = self.envs[0].observation_space, self.envs[0].action_space
         self._nested = isinstance(self._space, spaces.Dict | spaces.Tuple)
@@ -128,12 +137,17 @@ class SinglePool(Pool):
         rewards = np.zeros(self._size, np.float32)
         terminations, truncations = np.zeros(self._size, bool), np.zeros(self._size, bool)
         first = np.zeros(self._size, bool)
+        signals = {name: np.zeros(self._size, np.float32) for name in self.signals}
         for index, action in enumerate(self._split(actions)):
             if paused[index]:
                 batch[index], first[index] = self._restart(index), True
                 continue
-            observation, rewards[index], terminated, truncated, _ = steps[index](action)
-            if terminated and self._filmed:  # so that the last frame can be drawn
+            observation, rewards[index], terminated, truncated, info = steps[index](action)
+            if signals:
+                self.reported = self.reported.union(info)
+                for name in signals.keys() & info.keys():
+                    signals[name][index] = as_signal(name, info[name])[0]
+            if terminated and self._recorded:  # so that the last frame can be drawn
                 terminations[index] = paused[index] = True
             elif terminated:
                 observation = self._restart(index)
@@ -142,7 +156,7 @@ class SinglePool(Pool):
                 truncations[index] = paused[index] = True
             batch[index] = observation
         self._observation = batch.arrays if self._nested else batch
-        return Step(self._observation, rewards, terminations, truncations, first)
+        return Step(self._observation, rewards, terminations, truncations, first, None, signals)
 
     def render(self) -> np.ndarray:
         return as_frame(self.envs[0].render())
@@ -232,7 +246,7 @@ class SinglePool(Pool):
 
 def _check_shape(space: spaces.Space, observation: Any) -> None:
     if np.shape(observation) != space.shape:
-        raise ValueError(
+        raise InputError(
             f"reset gave an observation of shape {np.shape(observation)}, but its space {space} "
             f"has shape {space.shape}"
         )

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from rlkit.envs.host import Pool, Step, action_caster, as_frame, copy_observation
+from rlkit.envs.host import Pool, Step, action_caster, as_frame, as_signal, copy_observation
+from rlkit.errors import InputError
 from rlkit.spaces import map_space
 
 
@@ -40,20 +41,37 @@ class VectorPool(Pool):
         truncated = np.array(truncated, bool) & ~terminated
         ended = terminated | truncated
         if self.pauses:
-            # A reward wrapper may have paid for the filler.
+            # A reward wrapper may have paid for the padding step.
             first, self._ended = self._ended, ended & ~self._ended
             reward[first], terminated[first], truncated[first] = 0, False, False
-            return Step(observation, reward, terminated, truncated, first)
+            return Step(
+                observation, reward, terminated, truncated, first, None, self._read(info, ~first)
+            )
         final = copy_observation(self._space, observation)
-        if ended.any() and self._mode == AutoresetMode.SAME_STEP:
+        is_reset = ended & (self._mode == AutoresetMode.SAME_STEP)
+        signals = self._read(info, ~is_reset)  # there `info` is the reset's
+        if is_reset.any():
+            last = self._read(info.get("final_info", {}), is_reset)
+            signals = {name: x + last[name] for name, x in signals.items()}
             if "final_obs" not in info:
-                raise ValueError("a same-step vector environment must give info['final_obs']")
+                raise InputError("a same-step vector environment must give info['final_obs']")
             for index in np.flatnonzero(ended):
                 self._write(final, index, _row(info["final_obs"], index))
         elif ended.any():
             fresh, _ = self.env.reset(options={"reset_mask": ended.copy()})
             self._write(observation, ended, _row(fresh, ended))
-        return Step(observation, reward, terminated, truncated, ended, final)
+        return Step(observation, reward, terminated, truncated, ended, final, signals)
+
+    def _read(self, info: Any, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """The signals of some instances, and 0 for the rest. `info["_name"]` says who has one."""
+        signals = {name: np.zeros(len(rows), np.float32) for name in self.signals}
+        for name in info if signals else ():
+            given = rows & info.get(f"_{name}", True)
+            if given.any() and not (str(name).startswith("_") and name[1:] in info):
+                self.reported |= {name}
+                if name in signals:
+                    signals[name][given] = as_signal(name, _row(info[name], given), given.sum())
+        return signals
 
     def _write(self, batch: Any, rows: Any, values: Any) -> None:
         map_space(lambda _, array, x: array.__setitem__(rows, x), self._space, batch, values)
@@ -73,4 +91,4 @@ def _row(batch: Any, rows: Any) -> Any:
         return {name: _row(part, rows) for name, part in batch.items()}
     if isinstance(batch, tuple):
         return tuple(_row(part, rows) for part in batch)
-    return batch[rows]
+    return np.asarray(batch)[rows]

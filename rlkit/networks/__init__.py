@@ -3,6 +3,7 @@
 from rlkit.networks.builder import actor_critic
 from rlkit.networks.carries import concatenate_carries, reset_carry, run_sequences, take_carry
 from rlkit.networks.containers import Branched, Recurrent, Sequential
+from rlkit.networks.critic import ActorCritic
 from rlkit.networks.heads import (
     BernoulliHead,
     GaussianHead,
@@ -11,7 +12,7 @@ from rlkit.networks.heads import (
     SoftmaxHead,
 )
 from rlkit.networks.layers import Conv
-from rlkit.networks.model import ActorCritic, Prediction
+from rlkit.networks.model import Model, Network, Prediction
 from rlkit.networks.nnx_adapter import from_nnx
 from rlkit.networks.torsos import CNN, MLP, register_network
 
@@ -24,7 +25,9 @@ __all__ = [
     "Conv",
     "GaussianHead",
     "MellowmaxHead",
+    "Model",
     "MultiCategoricalHead",
+    "Network",
     "Prediction",
     "Recurrent",
     "Sequential",

@@ -1,4 +1,4 @@
-"""From a distribution's raw samples to actions that the environment's space contains."""
+"""Between a distribution's raw samples and the actions of the environment's space."""
 
 import math
 from typing import Any
@@ -9,7 +9,10 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from rlkit.distributions import clip_actions
+from rlkit.distributions import Distribution, MultiCategorical, SquashedGaussian, clip_actions
+from rlkit.errors import InputTypeError
+
+_BELOW_ONE = 1 - 1e-6
 
 
 def raw_shape(space: spaces.Space) -> tuple[int, ...]:
@@ -18,7 +21,7 @@ def raw_shape(space: spaces.Space) -> tuple[int, ...]:
         return ()
     if isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
         return (math.prod(space.shape),)
-    raise TypeError(
+    raise InputTypeError(
         f"unsupported action space {space!r}: use Discrete, Box, MultiDiscrete or MultiBinary. "
         "A Gymnasium ActionWrapper can convert it"
     )
@@ -31,20 +34,91 @@ def choice_count(space: spaces.Space) -> int | None:
     return int(space.nvec.sum()) if isinstance(space, spaces.MultiDiscrete) else None
 
 
-def to_env_action(space: Any, raw: Array, squashed: bool) -> Array:
-    """Reshape raw samples `[B, ...]`, then add the space's start, or squash and clip them."""
+def to_env_action(space: Any, raw: Array, squashed: bool, scaled: bool = False) -> Array:
+    """Reshape raw samples `[B, ...]`, then add the space's start, or squash, scale and clip."""
     dtype = jax.dtypes.canonicalize_dtype(space.dtype)
     action = raw.reshape(len(raw), *space.shape)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         action = action.astype(dtype) + np.asarray(space.start, dtype)[None]
     elif isinstance(space, spaces.Box):
         low, high = (bound[None] for bound in _inner_bounds(space))
-        if squashed:
-            action = (low / 2 + high / 2) + (high / 2 - low / 2) * jnp.tanh(action)
+        if squashed or scaled:
+            unit = jnp.tanh(action) if squashed else action
+            action = (low / 2 + high / 2) + (high / 2 - low / 2) * unit
         if not np.issubdtype(dtype, np.floating):
             action = jnp.round(action)
         action = clip_actions(action, low, high)
     return action.astype(dtype)
+
+
+def to_raw_action(space: Any, action: Any, squashed: bool, scaled: bool = False) -> Array:
+    """The raw samples that `to_env_action` maps to `action`, `[B, ...]`; finite on the bounds."""
+    action = jnp.asarray(action)
+    if action.shape[1:] != space.shape or not action.ndim:
+        raise ValueError(f"action must have shape [B, *{space.shape}], got {action.shape}")
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        action = action - np.asarray(space.start, action.dtype)[None]
+    action = action.astype(jnp.float32 if isinstance(space, spaces.Box) else jnp.int32)
+    if squashed or scaled:
+        low, high = (bound[None] for bound in _inner_bounds(space))
+        action = (action - (low / 2 + high / 2)) / np.where(high > low, high / 2 - low / 2, 1)
+    if squashed:
+        action = jnp.arctanh(action.clip(-_BELOW_ONE, _BELOW_ONE))
+    return action.reshape(len(action), *raw_shape(space))
+
+
+def is_bounded(space: spaces.Space) -> bool:
+    """Whether `space` is a `Box` with real bounds: the largest float often stands for none."""
+    return (
+        isinstance(space, spaces.Box) and np.abs([space.low, space.high], dtype=float).max() < 1e30
+    )
+
+
+def is_far_from_unit(space: Any) -> bool:
+    """Whether a standard Gaussian would miss most of a bounded `Box`, or mostly fall outside."""
+    if not is_bounded(space):
+        return False
+    low, high = space.low.astype(float), space.high.astype(float)
+    far = (np.maximum(-low, high) > 5) | (high - low < 0.2) | (low >= 2) | (high <= -2)
+    return bool(np.any(far & (high > low)))
+
+
+def check_policy(space: Any, output: Any, batch: tuple[int, ...]) -> None:
+    """Raise unless `output`, given as shapes, is a `batch` of distributions over raw actions."""
+    if not isinstance(output, Distribution):
+        raise TypeError(
+            "it must return a distribution, such as rlkit.distributions.Categorical(logits), "
+            f"got {output}"
+        )
+    mode = jax.eval_shape(lambda distribution: distribution.mode(), output)
+    if mode.shape != batch + raw_shape(space) or output.batch_shape != batch:
+        raise ValueError(
+            f"for {space} its samples must have shape "
+            f"{batch + raw_shape(space)} and its batch shape must be {batch}, "
+            f"got {mode.shape} and {output.batch_shape}"
+        )
+    if isinstance(space, spaces.Box) != jnp.issubdtype(mode.dtype, jnp.floating):
+        raise ValueError(f"{type(output).__name__} does not fit {space}")
+    if hasattr(type(output), "probs") and (count := choice_count(space)):
+        probs = jax.eval_shape(lambda distribution: distribution.probs, output)
+        if (given := sum(x.shape[-1] for x in jax.tree.leaves(probs))) != count:
+            raise ValueError(f"{space} needs {count} logits, got {given}")
+    if isinstance(output, MultiCategorical):
+        sizes = tuple(np.ravel(getattr(space, "nvec", np.full(space.shape, 2))).tolist())
+        if output.sizes != sizes:
+            raise ValueError(f"{space} needs the sizes {sizes}, got {output.sizes}")
+    if isinstance(output, SquashedGaussian) and not space.is_bounded():
+        raise ValueError(f"a squashed policy needs finite bounds, got {space}")
+
+
+def encode_action(space: Any, raw: Array) -> Array:
+    """Raw samples `[T, B, ...]` as a network reads them: one-hot choices, or float32 numbers."""
+    if choice_count(space) is None:
+        return raw.astype(jnp.float32)
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+    raw = raw.reshape(*raw.shape[:2], -1)
+    codes = [jax.nn.one_hot(raw[..., i], size, dtype=jnp.float32) for i, size in enumerate(sizes)]
+    return jnp.concatenate(codes, axis=-1)
 
 
 def _inner_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:

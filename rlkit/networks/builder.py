@@ -1,20 +1,22 @@
 """`actor_critic`: a model from a few names."""
 
 import inspect
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.errors import suggest
+from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count, check_flag, check_number
 from rlkit.networks import actions
 from rlkit.networks.containers import Recurrent, Sequential, is_cell
-from rlkit.networks.heads import named_head
+from rlkit.networks.critic import ActorCritic
+from rlkit.networks.heads import GaussianHead, named_head
 from rlkit.networks.layers import Linear, join
-from rlkit.networks.model import ActorCritic
+from rlkit.networks.model import Network, input_keys
 from rlkit.networks.nnx_adapter import as_linen
 from rlkit.networks.torsos import Activation, named_torso, options_of
 
@@ -33,6 +35,10 @@ def actor_critic(
     features: Callable[[Any], Any] | None = None,
     normalize_observations: bool = True,
     estimate_q: bool = False,
+    policy_inputs: Sequence[str] | None = None,
+    value_inputs: Sequence[str] | None = None,
+    scale_actions: bool | None = None,
+    networks: Mapping[str, Network] | None = None,
     **network_options: Any,
 ) -> ActorCritic:
     """Build a policy and a critic for two spaces.
@@ -47,11 +53,16 @@ def actor_critic(
         activation: A name such as "tanh" or "relu", or a function.
         head: None for the action space's usual one; "mellowmax", "squashed",
             "state_dependent_std"; or a module from features to a distribution.
-        head_scale: The gain of the policy's last layer at initialisation.
-        initial_log_std: Where a Gaussian head's log deviation starts.
+        head_scale: The initial scale of the policy's last layer.
+        initial_log_std: Where a Gaussian head's log standard deviation starts.
         features: A pure function of one observation, applied first.
         normalize_observations: Standardise numbers by running statistics, clipped to [-5, 5].
         estimate_q: Fit a value per discrete action.
+        policy_inputs: The keys of a `Dict` observation that the policy reads; None for all.
+        value_inputs: Those that the critic reads; None for all.
+        scale_actions: Map the policy's [-1, 1] onto a bounded `Box`. None is off, with a warning
+            where the bounds are far from [-1, 1].
+        networks: More networks by name, for an algorithm of your own.
         **network_options: Passed to the named torsos that take them, such as `depth` or `channels`.
 
     Example:
@@ -67,10 +78,16 @@ def actor_critic(
         recipe[name] = float(check_number(name, recipe[name]))
     for name in ("normalize_observations", "estimate_q"):
         recipe[name] = check_flag(name, recipe[name])
+    for name in ("policy_inputs", "value_inputs"):
+        recipe[name] = input_keys(name, recipe[name])
+    recipe["scale_actions"] = scale_actions is not None and check_flag(
+        "scale_actions", scale_actions
+    )
+    recipe["networks"] = networks or None
     accepted = options_of(network) | options_of(value_network)
     for name in network_options.keys() - accepted if "**" not in accepted else ():
         known = [*MODEL_SETTINGS, *accepted]
-        raise TypeError(f"actor_critic has no setting {name!r} here{suggest(name, known)}")
+        raise InputTypeError(f"actor_critic has no setting {name!r} here{suggest(name, known)}")
 
     def torso(choice: Any) -> list[Any]:
         if isinstance(choice, str):
@@ -96,7 +113,18 @@ def actor_critic(
         features=features,
         normalize_observations=normalize_observations,
         estimate_q=estimate_q,
+        policy_inputs=policy_inputs,
+        value_inputs=value_inputs,
+        scale_actions=recipe["scale_actions"],
+        networks=networks,
     )
+    is_plain_gaussian = isinstance(head, GaussianHead) and not head.squashed
+    if scale_actions is None and is_plain_gaussian and actions.is_far_from_unit(action_space):
+        warnings.warn(
+            f"the policy starts with actions of about -1 to 1, which is far from {action_space}: "
+            "pass scale_actions=True to map that range onto the bounds, or False to keep it",
+            stacklevel=2,
+        )
     model.recipe = {**recipe, **network_options}
     return model
 
@@ -113,5 +141,5 @@ def _features(*outputs: Any) -> jax.Array:
     leading = {leaf.shape[:2] for leaf in jax.tree.leaves(outputs)}
     if len(leading) != 1 or min(leaf.ndim for leaf in jax.tree.leaves(outputs)) < 3:
         shapes = [list(leaf.shape) for leaf in jax.tree.leaves(outputs)]
-        raise ValueError(f"a torso must return features of shape [T, B, n], got {shapes}")
+        raise InputError(f"a torso must return features of shape [T, B, n], got {shapes}")
     return join(outputs)

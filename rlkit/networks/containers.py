@@ -1,4 +1,4 @@
-"""Layers with memory, and the containers that mix them with layers without.
+"""Recurrent layers, and the containers that mix them with feed-forward ones.
 
 A sequence module has `initial_carry(batch_size)` and is called as
 `carry, y = module(carry, x, first)`, with `x` of `[T, B, ...]` and `first` of `[T, B]`.
@@ -140,7 +140,7 @@ class _Container(nn.Module):
 
     @nn.nowrap
     def initial_carry(self, batch_size: int) -> Any:
-        """One entry per child, `()` for a feed-forward one; `()` if no child has memory."""
+        """One entry per child, `()` for a feed-forward one; `()` if no child is recurrent."""
         return _joined([initial_carry_of(layer, batch_size) for layer in self.layers])
 
     @nn.nowrap

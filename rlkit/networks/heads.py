@@ -9,7 +9,7 @@ from gymnasium import spaces
 from jax import Array
 
 from rlkit import distributions
-from rlkit.errors import suggest
+from rlkit.errors import InputError, suggest
 from rlkit.networks.layers import Linear
 
 
@@ -65,9 +65,9 @@ class GaussianHead(nn.Module):
 
     Attributes:
         size: The number of dimensions.
-        scale: The gain of the last layer at initialisation.
-        initial_log_std: Where the log of the deviation starts.
-        state_dependent: Compute the deviation from the features, not as a free parameter.
+        scale: The initial scale of the last layer.
+        initial_log_std: Where the log standard deviation starts.
+        state_dependent: Compute that from the features, not as a free parameter.
         squashed: Pass samples through tanh.
     """
 
@@ -106,5 +106,5 @@ def named_head(name: str | None, space: Any, scale: float, initial_log_std: floa
             "squashed": GaussianHead(size, scale, initial_log_std, squashed=True),
         }
     if name is not None and name not in heads:
-        raise ValueError(f"head {name!r} does not fit the actions {space}{suggest(name, heads)}")
+        raise InputError(f"head {name!r} does not fit the actions {space}{suggest(name, heads)}")
     return heads[name or next(iter(heads))]

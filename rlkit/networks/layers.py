@@ -79,12 +79,12 @@ class LSTMCore(nn.RNNCellBase):
 
     @nn.compact
     def __call__(self, carry: tuple[Array, Array], x: Array) -> tuple[tuple[Array, Array], Array]:
-        memory, hidden = carry
+        cell, hidden = carry
         kernel = _weight(self, "kernel", (self.features, 4 * self.features), 1.0)
         write, forget, candidate, read = jnp.split(x + hidden @ kernel, 4, axis=-1)
-        memory = nn.sigmoid(forget + 1) * memory + nn.sigmoid(write) * jnp.tanh(candidate)
-        hidden = nn.sigmoid(read) * jnp.tanh(memory)
-        return (memory, hidden), hidden
+        cell = nn.sigmoid(forget + 1) * cell + nn.sigmoid(write) * jnp.tanh(candidate)
+        hidden = nn.sigmoid(read) * jnp.tanh(cell)
+        return (cell, hidden), hidden
 
     @nn.nowrap
     def initialize_carry(self, rng: Array, input_shape: tuple[int, ...]) -> tuple[Array, Array]:

@@ -1,8 +1,9 @@
-"""A policy and a critic, together with the two spaces that they serve."""
+"""A set of named networks, together with the two spaces that they serve."""
 
+import functools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,14 +12,32 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from rlkit.distributions import Distribution, MultiCategorical, SquashedGaussian
+from rlkit.distributions import Distribution, SquashedGaussian
+from rlkit.errors import InputError, InputTypeError, suggest
+from rlkit.hyperparameters import check_flag
 from rlkit.networks import actions
 from rlkit.networks.carries import check_carry
 from rlkit.networks.containers import initial_carry_of
-from rlkit.networks.fingerprint import fingerprint
 from rlkit.networks.observations import MASK, Encoded, Encoder
 from rlkit.networks.part import Part
 from rlkit.spaces import describe_space, map_space
+from rlkit.values import fingerprint
+
+
+class Network(NamedTuple):
+    """A module, and what it reads. It is called as `module(x)`, or as `module(x, action)`.
+
+    Attributes:
+        module: Linen, NNX or a plain function, on `[T, B, ...]`.
+        inputs: The keys of a `Dict` observation that `x` holds, as a dict; None for all of it.
+        action: It also takes the raw action: one-hot if that is a choice.
+        torso: `x` is the features of the policy's torso, in place of the observation.
+    """
+
+    module: Any
+    inputs: Sequence[str] | None = None
+    action: bool = False
+    torso: bool = False
 
 
 class Prediction(NamedTuple):
@@ -31,68 +50,63 @@ class Prediction(NamedTuple):
 
     def fitted(self, action: Array) -> Array:
         """What the critic is fitted at, `[T, B]`: the value, or Q of the action taken."""
-        return self.value if self.q is None else _at(self.q, action)
+        return self.value if self.q is None else at_action(self.q, action)
 
 
-class ActorCritic:
-    """A model made of the user's whole networks. `actor_critic` builds one from names.
-
-    The model holds no weights, and equal models share their compilations. Each network is a
-    sequence module or a feed-forward module on `[T, B, ...]`.
+class Model:
+    """Named networks. It holds no weights, and equal models share their compilations.
 
     Args:
         observation_space: Of one environment.
         action_space: Of one environment.
-        policy: Encoded observations -> a distribution over raw actions.
-        value: Encoded observations -> `[T, B]` or `[T, B, 1]`, or `[T, B, actions]` for Q.
-        shared: A torso whose output both networks read in place of the observations.
+        networks: By name. "policy" returns a distribution over raw actions. "shared", if there
+            is one, is the policy's torso.
         features: A pure function of one observation, applied first.
         normalize_observations: Whether numbers are standardised by running statistics.
-        estimate_q: The critic gives a value per action, and a state's is the policy's mean of them.
+        scale_actions: Map raw actions in [-1, 1] onto a bounded `Box`.
     """
+
+    _lenient: tuple[str, ...] = ()  # the networks whose input may be rearranged to fit them
 
     def __init__(
         self,
         observation_space: spaces.Space,
         action_space: spaces.Space,
-        policy: Any,
-        value: Any,
+        networks: Mapping[str, Network],
         *,
-        shared: Any = None,
         features: Callable[[Any], Any] | None = None,
         normalize_observations: bool = True,
-        estimate_q: bool = False,
+        scale_actions: bool = False,
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.action_shape = actions.raw_shape(action_space)
         self.is_continuous = isinstance(action_space, spaces.Box)
+        self.scale_actions = check_flag("scale_actions", scale_actions)
         self.encoder = Encoder(observation_space, features, normalize_observations)
-        self.estimate_q = estimate_q
         self.recipe: dict[str, Any] | None = None  # `actor_critic`'s arguments, if it built this
+        self.is_shared = "shared" in networks
         self._check_spaces()
+        if "policy" not in networks:
+            raise InputError(f'networks must have a "policy", got {list(networks)}')
 
-        example = jax.eval_shape(
-            lambda x: self.encoder.encode(self.encoder.initial_normalizer(), x),
-            self.encoder.example(*Part.EXAMPLE),
-        )
+        self.networks: dict[str, Network] = {}
         self._parts: dict[str, Part] = {}
-        inputs = example.inputs
-        if shared is not None:
-            self._parts["shared"] = Part("shared", shared, inputs, lambda y: None)
-            inputs = self._parts["shared"].output
-        self._parts["policy"] = Part("policy", policy, inputs, self._check_policy)
-        self._parts["value"] = Part("value", value, inputs, self._check_value)
+        for name in sorted(networks, key=lambda name: (name != "shared", name != "policy")):
+            self._add(name, networks[name])
         self.distribution_type = type(self._parts["policy"].output)
-        self.is_shared = shared is not None
-        self.is_recurrent = bool(jax.tree.leaves(jax.eval_shape(lambda: self.initial_carry(1))))
-        modules = {name: part.module for name, part in self._parts.items()}
-        self._identity = (
+        carries = dict(jax.eval_shape(lambda: self.initial_carry(1)))
+        self._recurrent = [name for name, carry in carries.items() if jax.tree.leaves(carry)]
+        self.is_recurrent = bool(self._recurrent)
+        for name in (name for name in self._recurrent if self.networks[name].action):
+            raise InputError(f"the {name} network takes an action, so it cannot be recurrent")
+        built = {name: (part.module, self.networks[name][1:]) for name, part in self._parts.items()}
+        self._identity: Any = (
             json.dumps([describe_space(observation_space), describe_space(action_space)]),
-            fingerprint([modules, features, normalize_observations, estimate_q]),
+            fingerprint([built, features, bool(normalize_observations), self.scale_actions]),
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ActorCritic) and self._identity == other._identity
+        return isinstance(other, Model) and self._identity == other._identity
 
     def __hash__(self) -> int:
         return hash(self._identity)
@@ -102,101 +116,188 @@ class ActorCritic:
         if self.recipe is not None:
             names = {name: self.recipe[name] for name in ("network", "hidden", "value_network")}
         details = ", ".join(f"{name}={value!r}" for name, value in names.items())
-        return f"ActorCritic({self.observation_space}, {self.action_space}, {details})"
+        return f"{type(self).__name__}({self.observation_space}, {self.action_space}, {details})"
 
     def init(self, key: Array) -> dict[str, Any]:
-        """Fresh weights under "policy" and "value", and "shared" if a torso is."""
+        """Fresh weights under each network's name."""
         keys = jax.random.split(key, len(self._parts))
         return {name: part.init(keys[i]) for i, (name, part) in enumerate(self._parts.items())}
 
     def initial_carry(self, batch_size: int) -> Any:
-        """Each network's carry by name, or `()` if none has memory."""
-        return _joined({n: initial_carry_of(p.module, batch_size) for n, p in self._parts.items()})
+        """Each network's carry by name, or `()` if none is recurrent."""
+        carries = {name: initial_carry_of(p.module, batch_size) for name, p in self._parts.items()}
+        return () if all(isinstance(c, tuple) and not c for c in carries.values()) else carries
 
     def check_carry(self, carry: Any, batch_size: int) -> None:
         """Raise unless `carry` is this model's, for `batch_size` environments."""
         check_carry(carry, jax.eval_shape(lambda: self.initial_carry(batch_size)), "the model")
 
     def apply(self, params: Any, carry: Any, x: Encoded, first: Array) -> Prediction:
-        """Run every network on encoded observations `[T, B, ...]`."""
-        carry, outputs = self._run(("policy", "value"), params, carry, x, first)
-        distribution = _masked(outputs["policy"], x.mask)
-        if not self.estimate_q:
-            return Prediction(distribution, outputs["value"].reshape(first.shape), None, carry)
-        value = jnp.sum(distribution.probs * outputs["value"], axis=-1)
-        return Prediction(distribution, value, outputs["value"], carry)
+        """The policy on encoded observations `[T, B, ...]`, with every network's next carry.
+
+        The value is NaN, since only an `ActorCritic` knows which network is the critic.
+        """
+        carry, outputs = self._run(["policy", *self._recurrent], params, carry, x, first)
+        return Prediction(
+            outputs["policy"], jnp.full(first.shape, jnp.nan, jnp.float32), None, carry
+        )
+
+    def run(
+        self, name: str, params: Any, carry: Any, x: Encoded, first: Array, action: Any = None
+    ) -> Any:
+        """One network's output, which needs no weights but its own and those of a torso."""
+        if name not in self.networks:
+            raise InputError(f"the model has no network {name!r}{suggest(name, self.networks)}")
+        return self._run([name], params, carry, x, first, action)[1][name]
 
     def policy(self, params: Any, carry: Any, x: Encoded, first: Array) -> Distribution:
-        """The distribution alone, which needs no weights of the critic."""
-        return _masked(self._run(("policy",), params, carry, x, first)[1]["policy"], x.mask)
+        """The distribution alone, with the observation's mask."""
+        return self.run("policy", params, carry, x, first)
 
-    def critic(self, params: Any, carry: Any, x: Encoded, first: Array, action: Array) -> Array:
-        """`Prediction.fitted` alone, which needs no weights of the policy."""
-        output = self._run(("value",), params, carry, x, first)[1]["value"]
-        return _at(output, action) if self.estimate_q else output.reshape(first.shape)
+    def torso(self, params: Any, carry: Any, x: Encoded, first: Array) -> Any:
+        """The features that the policy's head reads, `[T, B, n]`."""
+        if self.is_shared:
+            return self.run("shared", params, carry, x, first)
+        own = dict(carry or ()).get("policy", ())
+        inputs = _chosen(x.inputs, self.networks["policy"].inputs)
+        return self._parts["policy"].features(params["policy"], own, inputs, first)
+
+    def keys_read_by(self, name: str) -> set[str] | None:
+        """The keys of the raw observation that a network needs; None for the whole of it."""
+        if (network := self.networks[name]).torso:
+            network = self.networks["shared" if self.is_shared else "policy"]
+        if network.inputs is None or self.encoder.features:
+            return None
+        return {*network.inputs, *[MASK] * self.encoder.has_mask}
+
+    def completed(self, observation: Any, leading: tuple[int, ...]) -> tuple[Any, bool]:
+        """`observation` with zeros for the keys that it may lack, and whether it lacked none."""
+        needed = self.keys_read_by("policy")
+        if needed is None or not isinstance(observation, Mapping):
+            return observation, True
+        shapes = self.encoder.example(*leading)
+        absent = {key: shapes[key] for key in shapes.keys() - needed - observation.keys()}
+        return {**observation, **jax.tree.map(jnp.zeros_like, absent)}, not absent
 
     def env_action(self, raw: Array) -> Array:
         """Raw samples `[B, ...]` as actions in the action space."""
-        squashed = issubclass(self.distribution_type, SquashedGaussian)
-        return actions.to_env_action(self.action_space, raw, squashed)
+        return actions.to_env_action(self.action_space, raw, self._is_squashed, self.scale_actions)
+
+    def raw_action(self, action: Array) -> Array:
+        """The inverse of `env_action`: actions of the space, `[B, ...]`, as raw samples."""
+        return actions.to_raw_action(
+            self.action_space, action, self._is_squashed, self.scale_actions
+        )
+
+    @property
+    def _is_squashed(self) -> bool:
+        return issubclass(self.distribution_type, SquashedGaussian)
 
     def _run(
-        self, names: tuple[str, ...], params: Any, carry: Any, x: Encoded, first: Array
+        self,
+        names: Sequence[str],
+        params: Any,
+        carry: Any,
+        x: Encoded,
+        first: Array,
+        action: Any = None,
     ) -> tuple[Any, dict[str, Any]]:
-        carries, outputs, inputs = dict(carry or dict.fromkeys(self._parts, ())), {}, x.inputs
-        if self.is_shared:
-            run = self._parts["shared"].apply
-            carries["shared"], inputs = run(params["shared"], carries["shared"], inputs, first)
-        for name in names:
+        """The carry after the named networks have run, and their outputs."""
+        carries, outputs = dict(carry or ()), dict[str, Any]()
+        shares = self.is_shared and any(self.networks[name].torso for name in names)
+        for name in dict.fromkeys(["shared"] * shares + list(names)):
+            torso = outputs.get("shared")
+            if self.networks[name].torso and not shares:
+                torso = self.torso(params, carry, x, first)
+            inputs = self._inputs(self.networks[name], x, torso, action)
             run = self._parts[name].apply
-            carries[name], outputs[name] = run(params[name], carries[name], inputs, first)
-        return _joined(carries), outputs
+            carries[name], outputs[name] = run(params[name], carries.get(name, ()), inputs, first)
+        if x.mask is not None and "policy" in outputs:
+            outputs["policy"] = outputs["policy"].with_mask(x.mask)
+        return carries if carry else (), outputs
+
+    def _inputs(self, network: Network, x: Encoded, torso: Any, action: Any) -> Any:
+        inputs = torso if network.torso else _chosen(x.inputs, network.inputs)
+        if not network.action:
+            return inputs
+        if action is None:
+            raise ValueError("this network takes an action, and none was given")
+        spread = inputs if type(inputs) is tuple else (inputs,)
+        return *spread, actions.encode_action(self.action_space, action)
+
+    def _add(self, name: str, network: Network) -> None:
+        """Check one network against what it reads, which may be the networks before it."""
+        if not isinstance(network, Network):
+            raise InputTypeError(f"the {name} network must be a rlkit.Network, got {network!r}")
+        network = network._replace(
+            inputs=input_keys(f"the {name} network's inputs", network.inputs)
+        )
+        is_torso = name == "shared" or (name == "policy" and not self.is_shared)
+        if network.torso and (is_torso or network.inputs):
+            raise InputError(f"the {name} network cannot read both the torso and the observation")
+        if network.action and name in ("shared", "policy"):
+            raise InputError(f"the {name} network comes before the action, so it cannot take one")
+
+        def example(observation: Any) -> Any:
+            x = self.encoder.encode(self.encoder.initial_normalizer(), observation)
+            if network.inputs and not isinstance(x.inputs, dict):
+                raise InputError(
+                    f"the {name} network names inputs, so the observation must be a Dict"
+                )
+            for key in sorted(set(network.inputs or ()) - set(x.inputs if network.inputs else ())):
+                raise InputError(
+                    f"the {name} network's input {key!r} is unknown{suggest(key, x.inputs)}"
+                )
+            first, torso = jnp.zeros(Part.EXAMPLE, bool), None
+            if network.torso and self.is_shared:
+                torso = jax.tree.map(jnp.zeros_like, self._parts["shared"].output)
+            elif network.torso:
+                params, carry = self.init(jax.random.key(0)), self.initial_carry(Part.EXAMPLE[1])
+                torso = self.torso(params, carry, x, first)
+            action = jnp.zeros(Part.EXAMPLE + self.action_shape, jnp.int32)
+            return self._inputs(network, x, torso, action)
+
+        inputs = jax.eval_shape(example, self.encoder.example(*Part.EXAMPLE))
+        check = functools.partial(self._check_output, name)
+        self._parts[name] = Part(name, network.module, inputs, check, name in self._lenient)
+        self.networks[name] = network
+
+    def _check_output(self, name: str, output: Any) -> None:
+        if name == "policy":
+            actions.check_policy(self.action_space, output, Part.EXAMPLE)
 
     def _check_spaces(self) -> None:
         map_space(_check_range, spaces.Tuple([self.observation_space, self.action_space]))
-        if self.estimate_q and not isinstance(self.action_space, spaces.Discrete):
-            raise ValueError(f"estimate_q needs Discrete actions, got {self.action_space}")
+        if self.scale_actions and not actions.is_bounded(self.action_space):
+            raise InputError(
+                f"scale_actions needs a Box with finite bounds, got {self.action_space}"
+            )
         if self.encoder.has_mask:
             mask = self.observation_space[MASK]  # type: ignore[index]
             if math.prod(mask.shape or ()) != actions.choice_count(self.action_space):
-                raise ValueError(
+                raise InputError(
                     f"{MASK} must have one entry for each choice of Discrete or MultiDiscrete "
                     f"actions, got {mask} for {self.action_space}"
                 )
 
-    def _check_policy(self, output: Any) -> None:
-        if not isinstance(output, Distribution):
-            raise TypeError(
-                "it must return a distribution, such as rlkit.distributions.Categorical(logits), "
-                f"got {output}"
-            )
-        mode = jax.eval_shape(lambda distribution: distribution.mode(), output)
-        if mode.shape != Part.EXAMPLE + self.action_shape or output.batch_shape != Part.EXAMPLE:
-            raise ValueError(
-                f"for {self.action_space} its samples must have shape "
-                f"{Part.EXAMPLE + self.action_shape} and its batch shape must be {Part.EXAMPLE}, "
-                f"got {mode.shape} and {output.batch_shape}"
-            )
-        if self.is_continuous != jnp.issubdtype(mode.dtype, jnp.floating):
-            raise ValueError(f"{type(output).__name__} does not fit {self.action_space}")
-        if hasattr(type(output), "probs") and (count := actions.choice_count(self.action_space)):
-            probs = jax.eval_shape(lambda distribution: distribution.probs, output)
-            if (given := sum(x.shape[-1] for x in jax.tree.leaves(probs))) != count:
-                raise ValueError(f"{self.action_space} needs {count} logits, got {given}")
-        space: Any = self.action_space
-        if isinstance(output, MultiCategorical):
-            sizes = tuple(np.ravel(getattr(space, "nvec", np.full(space.shape, 2))).tolist())
-            if output.sizes != sizes:
-                raise ValueError(f"{space} needs the sizes {sizes}, got {output.sizes}")
-        if isinstance(output, SquashedGaussian) and not space.is_bounded():
-            raise ValueError(f"a squashed policy needs finite bounds, got {space}")
 
-    def _check_value(self, output: Any) -> None:
-        count = actions.choice_count(self.action_space)
-        shapes = [(*Part.EXAMPLE, count)] if self.estimate_q else [Part.EXAMPLE, (*Part.EXAMPLE, 1)]
-        if getattr(output, "shape", None) not in shapes:
-            wanted = " or ".join(map(str, shapes))
-            raise ValueError(f"it must return an array of shape {wanted}, got {output}")
+def input_keys(name: str, keys: Any) -> tuple[str, ...] | None:
+    """The keys that a network reads, sorted as a dict's leaves are. One key may stand alone."""
+    if keys is None:
+        return None
+    keys = [keys] if isinstance(keys, str) else keys
+    if not isinstance(keys, list | tuple | set | frozenset) or not keys:
+        raise InputError(f"{name} must be one or more keys of the observation, got {keys!r}")
+    return tuple(sorted(set(keys)))
+
+
+def at_action(q: Array, action: Array) -> Array:
+    """Values `[..., actions]` at the actions `[...]`."""
+    return jnp.sum(q * jax.nn.one_hot(action.astype(jnp.int32), q.shape[-1], dtype=q.dtype), -1)
+
+
+def _chosen(inputs: Any, keys: Sequence[str] | None) -> Any:
+    return inputs if keys is None else {key: inputs[key] for key in keys}
 
 
 def _check_range(space: Any) -> None:
@@ -204,16 +305,4 @@ def _check_range(space: Any) -> None:
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(np.int64))
         sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
         if np.any(space.start < limits.min) or np.any(space.start + (sizes - 1.0) > limits.max):
-            raise ValueError(f"{space} does not fit in {limits.dtype}; shift it with a wrapper")
-
-
-def _at(q: Array, action: Array) -> Array:
-    return jnp.sum(q * jax.nn.one_hot(action.astype(jnp.int32), q.shape[-1], dtype=q.dtype), -1)
-
-
-def _masked(distribution: Any, mask: Array | None) -> Any:
-    return distribution if mask is None else distribution.with_mask(mask)
-
-
-def _joined(carries: dict[str, Any]) -> Any:
-    return () if all(isinstance(c, tuple) and not c for c in carries.values()) else carries
+            raise InputError(f"{space} does not fit in {limits.dtype}; shift it with a wrapper")

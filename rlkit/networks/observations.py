@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from rlkit.networks.actions import choice_count, encode_action
 from rlkit.normalization import Normalizer
 from rlkit.spaces import describe_space, map_space
 
@@ -121,20 +122,13 @@ def _is_numbers(space: spaces.Space) -> bool:
 
 
 def _encoded_size(space: Any) -> int:
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return int(np.sum(space.n if isinstance(space, spaces.Discrete) else space.nvec))
-    return math.prod(space.shape)
+    return choice_count(space) or math.prod(space.shape)
 
 
 def _encode(space: Any, statistics: Normalizer | None, x: Array) -> Array:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        x = jnp.asarray(x).astype(int).reshape(*x.shape[:2], -1)
-        codes = [
-            jax.nn.one_hot(x[..., i] - int(start), int(size), dtype=jnp.float32)
-            for i, (start, size) in enumerate(zip(np.ravel(space.start), sizes, strict=True))
-        ]
-        return jnp.concatenate(codes, axis=-1)
+        x = jnp.asarray(x).astype(int)
+        return encode_action(space, x - np.asarray(space.start, x.dtype)[None, None])
     x = jnp.asarray(x, jnp.float32)
     if statistics is not None:
         x = statistics.normalize(x)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rlkit.errors import InputError, InputTypeError
 from rlkit.networks.containers import (
     Branched,
     Sequential,
@@ -30,26 +31,30 @@ _NO_STATE = (
 class Part:
     """A module as two pure functions, `init` and `apply`.
 
-    The module gets its input with the structure and shape that it has. One that cannot take
-    that, such as `nn.Dense` on a `Dict`, gets the parts flattened and joined. If it still fails,
-    the user's feed-forward modules in it get time and batch as one axis.
+    The module gets its input with the structure and shape that it has.
 
     Args:
         name: What errors call it.
         module: Linen, NNX or a plain function.
         inputs: Shapes and dtypes, with the leading axes `EXAMPLE`.
         check: Raises if the output's shapes are wrong.
+        lenient: A module that cannot take its input, such as `nn.Dense` on a `Dict`, gets the
+            parts flattened and joined. If it still fails, the user's feed-forward modules in it
+            get time and batch as one axis.
     """
 
     EXAMPLE = (3, 5)  # [T, B], unequal so that a module that mixes them up is found out
 
-    def __init__(self, name: str, module: Any, inputs: Any, check: Callable[[Any], None]) -> None:
+    def __init__(
+        self, name: str, module: Any, inputs: Any, check: Callable[[Any], None], lenient: bool
+    ) -> None:
         module = as_linen(module)
         given = module if isinstance(module, nn.Module) else Sequential([module])
         layouts: list[Callable[[Any], Any]] = [_unchanged, *[list] * (type(inputs) is tuple), join]
         self._inputs = inputs
         errors = []
-        for adapt, self._layout in itertools.product((_unchanged, _by_rows), layouts):
+        attempts = list(itertools.product((_unchanged, _by_rows), layouts))
+        for adapt, self._layout in attempts if lenient else attempts[:1]:
             self.module = adapt(given)
             try:
                 self.output = jax.eval_shape(self._try)
@@ -61,7 +66,7 @@ class Part:
         reasons = "; with that input flattened: ".join(
             dict.fromkeys(map(str, errors[: len(layouts)]))
         )
-        kind = TypeError if isinstance(errors[0], TypeError) else ValueError
+        kind = InputTypeError if isinstance(errors[0], TypeError) else InputError
         raise kind(
             f"the {name} network ({type(module).__name__}) does not work on an input of shape "
             f"{shapes}, whose first two axes are time and batch: {reasons}"
@@ -77,6 +82,16 @@ class Part:
     def apply(self, params: Any, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
         """The next carry and the output."""
         return nn.apply(call_layer, self.module)({"params": params}, carry, self._layout(x), first)
+
+    def features(self, params: Any, carry: Any, x: Any, first: Array) -> Any:
+        """What the last layer of a `Sequential` reads."""
+        if not isinstance(self.module, Sequential) or len(self.module.layers) < 2:
+            raise InputError(
+                "the policy has no torso: make it a Sequential whose last layer is the head"
+            )
+        torso = self.module.clone(layers=self.module.layers[:-1])
+        carry = carry[:-1] if jax.tree.leaves(carry[:-1]) else ()
+        return nn.apply(call_layer, torso)({"params": params}, carry, self._layout(x), first)[1]
 
     def _example(self) -> tuple[Any, Any, Array]:
         x = self._layout(jax.tree.map(jnp.zeros_like, self._inputs))

@@ -10,7 +10,7 @@ import flax.linen as nn
 import jax
 from jax import Array
 
-from rlkit.errors import suggest
+from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count
 from rlkit.networks.containers import Recurrent, Sequential
 from rlkit.networks.layers import Conv, GRUCore, Linear, LSTMCore, join
@@ -67,7 +67,7 @@ class CNN(nn.Module):
     def __call__(self, *inputs: Any) -> Array:
         leaves = jax.tree.leaves(inputs)
         if not any(x.ndim >= 4 for x in leaves):
-            raise ValueError('the observation holds no image for the CNN; use network="mlp"')
+            raise InputError('the observation holds no image for the CNN; use network="mlp"')
         features = [self._convolve(x) if x.ndim >= 4 else x for x in leaves]
         return MLP(self.hidden, self.activation)(features)
 
@@ -83,16 +83,16 @@ class CNN(nn.Module):
             default = (self.channels or (16,), (3,) * depth, (1,) * depth)
         layers = (default[0], self.kernels or default[1], self.strides or default[2])
         if len(set(map(len, layers))) != 1:
-            raise ValueError(f"channels, kernels and strides must be equally long, got {layers}")
+            raise InputError(f"channels, kernels and strides must be equally long, got {layers}")
         for layer in zip(*layers, strict=True):
             x = self.activation(Conv(*layer)(x))
         return x.reshape(*image.shape[:2], -1)
 
 
-def _with_memory(encoder: MLP | CNN, core: type[LSTMCore | GRUCore], depth: int) -> Sequential:
+def _recurrent(encoder: MLP | CNN, core: type[LSTMCore | GRUCore], depth: int) -> Sequential:
     """The encoder without its last width, then `depth` recurrent layers of that width."""
     if not encoder.hidden:
-        raise ValueError("hidden needs at least one width, that of the recurrent layer")
+        raise InputError("hidden needs at least one width, that of the recurrent layer")
     gates, width = 4 if core is LSTMCore else 3, encoder.hidden[-1]
     layers: list[nn.Module] = [encoder.clone(hidden=encoder.hidden[:-1])]
     for _ in range(check_count("depth", depth)):
@@ -103,14 +103,12 @@ def _with_memory(encoder: MLP | CNN, core: type[LSTMCore | GRUCore], depth: int)
 _NETWORKS: dict[str, Callable[..., Any]] = {
     "mlp": MLP,
     "cnn": CNN,
-    "lstm": lambda hidden, activation, depth=1: _with_memory(
+    "lstm": lambda hidden, activation, depth=1: _recurrent(
         MLP(hidden, activation), LSTMCore, depth
     ),
-    "gru": lambda hidden, activation, depth=1: _with_memory(
-        MLP(hidden, activation), GRUCore, depth
-    ),
+    "gru": lambda hidden, activation, depth=1: _recurrent(MLP(hidden, activation), GRUCore, depth),
     "cnn_lstm": lambda hidden, activation, depth=1, channels=None, kernels=None, strides=None: (
-        _with_memory(CNN(hidden, activation, channels, kernels, strides), LSTMCore, depth)
+        _recurrent(CNN(hidden, activation, channels, kernels, strides), LSTMCore, depth)
     ),
 }
 _BUILT_IN = frozenset(_NETWORKS) | {"copy", "shared"}
@@ -127,9 +125,11 @@ def register_network(name: str, factory: Callable[..., Any] | None = None) -> An
     if factory is None:
         return functools.partial(register_network, name)
     if name in _BUILT_IN:
-        raise ValueError(f"{name!r} is a built-in network; choose another name")
+        raise InputError(f"{name!r} is a built-in network; choose another name")
     if isinstance(factory, nn.Module) or not callable(factory):
-        raise TypeError(f"factory must be a function or class that builds a module, got {factory}")
+        raise InputTypeError(
+            f"factory must be a function or class that builds a module, got {factory}"
+        )
     _NETWORKS[name] = factory
     return factory
 
@@ -139,10 +139,10 @@ def named_torso(
 ) -> Any:
     """Build the torso registered as `name`."""
     if name not in _NETWORKS:
-        raise ValueError(f"unknown network {name!r}{suggest(name, _NETWORKS)}")
+        raise InputError(f"unknown network {name!r}{suggest(name, _NETWORKS)}")
     if not callable(activation):
         if activation not in ACTIVATIONS:
-            raise ValueError(f"unknown activation {activation!r}{suggest(activation, ACTIVATIONS)}")
+            raise InputError(f"unknown activation {activation!r}{suggest(activation, ACTIVATIONS)}")
         activation = ACTIVATIONS[activation]
     accepted = options_of(name)
     given = {"hidden": hidden, "activation": activation, **options}

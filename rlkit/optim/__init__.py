@@ -1,12 +1,13 @@
 """Second-order optimisation on pytrees. Nothing here knows about reinforcement learning."""
 
 from rlkit.optim.backtracking import LineSearchInfo, Refusal, line_search
-from rlkit.optim.fisher import fisher_vector_product, hessian_vector_product
+from rlkit.optim.fisher import LocalPolicy, fisher_vector_product, hessian_vector_product
 from rlkit.optim.solver import SolverInfo, conjugate_gradient
-from rlkit.optim.trust_region import TrustRegionInfo, trust_region_step
+from rlkit.optim.trust_region import TrustRegionInfo, natural_step, trust_region_step
 
 __all__ = [
     "LineSearchInfo",
+    "LocalPolicy",
     "Refusal",
     "SolverInfo",
     "TrustRegionInfo",
@@ -14,5 +15,6 @@ __all__ = [
     "fisher_vector_product",
     "hessian_vector_product",
     "line_search",
+    "natural_step",
     "trust_region_step",
 ]

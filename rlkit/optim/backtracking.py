@@ -14,7 +14,7 @@ from rlkit.masking import select
 
 
 class Refusal(enum.IntEnum):
-    """Why a step was refused: what was wrong with the last fraction tried."""
+    """Why a step was rejected: what was wrong with the last fraction tried."""
 
     ACCEPTED = 0
     NO_DIRECTION = 1
@@ -24,12 +24,12 @@ class Refusal(enum.IntEnum):
 
 
 class LineSearchInfo(NamedTuple):
-    """The step that was taken. The first three fields are 0 if it was refused.
+    """The step that was taken. The first three fields are 0 if it was rejected.
 
     Attributes:
         step_size: The fraction of the full step.
         kl: The KL divergence there.
-        improvement: The gain there, less the old gain.
+        improvement: The objective there, less the old one.
         backtracks: How many times the step was halved.
         refusal: A `Refusal` code.
     """
@@ -52,22 +52,22 @@ def line_search(
 ) -> tuple[Any, LineSearchInfo]:
     """Take the first fraction 1, 1/2, ..., 2^-max_backtracks of `full_step` that passes.
 
-    A fraction passes if its gain and KL are finite, the gain did not fall and the KL is at most
-    `max_kl`. If none does, the old parameters come back bit for bit.
+    A fraction passes if its objective and KL are finite, the objective did not fall and the KL is
+    at most `max_kl`. If none does, the old parameters come back bit for bit.
 
     Args:
-        evaluate: params -> (gain, kl), two scalars.
+        evaluate: params -> (objective, kl), two scalars.
         params: Where the search starts, a pytree.
         full_step: A pytree like `params`.
         max_kl: The bound on the KL.
         max_backtracks: The most halvings.
-        gain: The gain at `params`, if it is known; this saves one evaluation.
+        gain: The objective at `params`, if it is known; this saves one evaluation.
     """
     check_number("max_kl", max_kl, at_least=0)
     if not isinstance(max_backtracks, jax.core.Tracer):
         check_count("max_backtracks", max_backtracks, at_least=0)
     params, full_step = jax.tree.map(jnp.asarray, (params, full_step))
-    old_gain = evaluate(params)[0] if gain is None else gain
+    old_objective = evaluate(params)[0] if gain is None else gain
     is_zero = jnp.array([jnp.all(leaf == 0) for leaf in jax.tree.leaves(full_step)]).all()
 
     def moved(fraction: Array) -> Any:
@@ -75,8 +75,8 @@ def line_search(
 
     def halve(last: LineSearchInfo) -> LineSearchInfo:
         fraction = last.step_size / 2
-        new_gain, kl = evaluate(moved(fraction))
-        improvement = new_gain - old_gain
+        objective, kl = evaluate(moved(fraction))
+        improvement = objective - old_objective
         faults = {
             Refusal.NO_DIRECTION: is_zero,
             Refusal.NOT_FINITE: ~(jnp.isfinite(improvement) & jnp.isfinite(kl)),
@@ -93,7 +93,7 @@ def line_search(
     def keep_trying(last: LineSearchInfo) -> Array:
         return (last.refusal > Refusal.NO_DIRECTION) & (last.backtracks < max_backtracks)
 
-    zero = jnp.zeros((), jnp.result_type(old_gain, jnp.float32))
+    zero = jnp.zeros((), jnp.result_type(old_objective, jnp.float32))
     untried = LineSearchInfo(zero + 2, zero, zero, jnp.int32(-1), jnp.int32(Refusal.GAIN_FELL))
     last = jax.lax.while_loop(keep_trying, halve, untried)
     accepted = last.refusal == Refusal.ACCEPTED

@@ -12,7 +12,7 @@ from rlkit.hyperparameters import check_count
 
 
 class Blocks:
-    """A `batch` and its `mask`, cut along `axis` into blocks of `block_size`, or left whole."""
+    """A `batch` and its `mask`, split along `axis` into blocks of `block_size`, or left whole."""
 
     def __init__(self, batch: Any, mask: Any, block_size: int | None, axis: int) -> None:
         self.batch, self.axis, self.whole = batch, axis, True

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rlkit.hyperparameters import check_number
 from rlkit.masking import masked_mean
 from rlkit.optim.blocks import Blocks
 
@@ -74,6 +75,68 @@ def _is_float(x: Any) -> bool:
     return jnp.issubdtype(jnp.result_type(x), jnp.floating)
 
 
+class LocalPolicy:
+    """A policy around `params`, on a batch: what a trust-region method asks of it.
+
+    A batch that fits one block is linearised once, and every method shares that. The arguments
+    are those of `trust_region_step`.
+    """
+
+    def __init__(
+        self,
+        policy: Callable[..., Any],
+        params: Any,
+        *,
+        damping: Any = None,
+        mask: Array | None = None,
+        batch: Any = None,
+        block_size: int | None = None,
+        axis: int = 0,
+        precision: str = "highest",
+    ) -> None:
+        self._policy, self._params, self._precision = policy, params, precision
+        self._damping = damping if damping is None else check_number("damping", damping, at_least=0)
+        self._blocks, self._whole = Blocks(batch, mask, block_size, axis), None
+        if self._blocks.whole:
+            with jax.default_matmul_precision(precision):
+                self._whole = self._around(batch, mask)
+                self._product = self._whole.fisher_product()
+
+    def value_and_grad(self, objective: Callable[..., Array]) -> tuple[Array, Any]:
+        """The objective at `params`, and its gradient."""
+        bind = self._blocks.bind
+        return self._mean(lambda *b: self._around(*b).value_and_grad(bind(objective, b[0])))
+
+    def fisher_product(self, vector: Any) -> Any:
+        """(F + damping I) v."""
+        product = self._mean(
+            lambda *b: (self._product if self._whole else self._around(*b).fisher_product())(vector)
+        )
+        if self._damping is None:
+            return product
+        return jax.tree.map(lambda p, v: p + self._damping * v, product, vector)
+
+    def value_and_kl(self, objective: Callable[..., Any], candidate: Any) -> tuple[Any, Array]:
+        """The objective at other parameters, and the mean KL(old || new), for `line_search`."""
+
+        def evaluate(block: Any, mask: Array | None) -> tuple[Any, Array]:
+            policy = self._blocks.bind(self._policy, block)
+            old = self._whole.distribution if self._whole else policy(self._params)
+            new = policy(candidate)
+            return self._blocks.bind(objective, block)(new), mean_kl(old, new, mask)
+
+        return self._mean(evaluate)
+
+    def _around(self, block: Any, mask: Array | None) -> Linearization:
+        if self._whole:
+            return self._whole
+        return Linearization(self._blocks.bind(self._policy, block), self._params, mask)
+
+    def _mean(self, f: Callable[..., Any]) -> Any:
+        with jax.default_matmul_precision(self._precision):
+            return self._blocks.mean(f)
+
+
 def fisher_vector_product(
     policy: Callable[..., Any],
     params: Any,
@@ -95,18 +158,11 @@ def fisher_vector_product(
         params: A pytree of floats.
         mask: Which rows count, of the distribution's batch shape.
         batch: The data, a pytree of arrays with one length along `axis`.
-        block_size: Work through this much of `batch` at a time. Memory then follows the block,
+        block_size: Work through this much of `batch` at a time. RAM then follows the block,
             and each product runs the network again.
-        axis: The axis of `batch` and `mask` to cut.
+        axis: The axis of `batch` and `mask` to split.
         precision: Of matrix products. Accelerators default to less than float32, which leaves
             F too far from symmetric for conjugate gradient.
     """
-    blocks = Blocks(batch, mask, block_size, axis)
-
-    def product_on(block: Any, mask: Array | None) -> Callable[[Any], Any]:
-        with jax.default_matmul_precision(precision):
-            return Linearization(blocks.bind(policy, block), params, mask).fisher_product()
-
-    if blocks.whole:
-        return product_on(batch, mask)
-    return lambda vector: blocks.mean(lambda block, mask: product_on(block, mask)(vector))
+    data: Any = {"mask": mask, "batch": batch, "block_size": block_size, "axis": axis}
+    return LocalPolicy(policy, params, precision=precision, **data).fisher_product

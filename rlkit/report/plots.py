@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlkit.errors import import_extra
+from rlkit.errors import InputError, import_extra
 from rlkit.report.notebook import in_notebook
 from rlkit.report.series import History, binned, check_metric, smoothed
 from rlkit.report.statistics import bootstrap_interval
@@ -50,7 +50,7 @@ def plot_histories(
     """
     metrics = [metric] if isinstance(metric, str) else list(metric)
     if not histories or not metrics:
-        raise ValueError("there is nothing to plot: give at least one history and one metric")
+        raise InputError("there is nothing to plot: give at least one history and one metric")
     for name in metrics:
         check_metric(name, {column for history in histories.values() for column in history})
     axes = _axes(len(metrics), ax, path)
@@ -163,7 +163,7 @@ def _axes(panels: int, ax: Any, path: Target) -> list[Any]:
         return figures.new_figure(panels, show=path is None or in_notebook()).axes
     axes = list(np.ravel(ax))
     if len(axes) != panels:
-        raise ValueError(f"ax must hold {panels} axes, one for each panel, got {len(axes)}")
+        raise InputError(f"ax must hold {panels} axes, one for each panel, got {len(axes)}")
     return axes
 
 

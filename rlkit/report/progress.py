@@ -9,14 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from rlkit.errors import import_extra
+from rlkit.errors import InputError, import_extra
 from rlkit.report.notebook import in_notebook
 from rlkit.report.series import History, weighted
 
 BAR_SECONDS = 0.2
 LINE_SECONDS = 5.0
 CURVE_SECONDS = 2.0
-_SHORTEST_TIMING = 0.1  # a sweep's runs end in batches, whose members seem to take no time
+_SHORTEST_TIMING = 0.1  # a sweep's runs end in batches, and so seem to take no time
 _RECENT_EPISODES = 20
 _RECENT_UPDATES = 1000
 
@@ -27,7 +27,7 @@ def check_progress(mode: Any) -> None:
         if in_notebook():
             import_extra("matplotlib", "plot")
     elif not isinstance(mode, bool | np.bool_):
-        raise ValueError(f'progress must be True, False or "plot", got {mode!r}')
+        raise InputError(f'progress must be True, False or "plot", got {mode!r}')
 
 
 class Progress:

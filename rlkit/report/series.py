@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from rlkit.errors import suggest
+from rlkit.errors import InputError, suggest
 
 History = Mapping[str, np.ndarray]
 
@@ -14,7 +14,7 @@ _PER_EPISODE = ("episode_return", "episode_length")
 def check_metric(metric: str, known: Collection[str]) -> None:
     """Raise, with near names, unless `metric` is known."""
     if not isinstance(metric, str) or metric not in known:
-        raise ValueError(f"unknown metric {metric!r}{suggest(metric, known)}")
+        raise InputError(f"unknown metric {metric!r}{suggest(metric, known)}")
 
 
 def weighted(history: History, metric: str, rows: slice = slice(None)) -> tuple[np.ndarray, ...]:
@@ -24,10 +24,19 @@ def weighted(history: History, metric: str, rows: slice = slice(None)) -> tuple[
     """
     values = np.asarray(history[metric][rows], np.float64)
     weights = np.ones(len(values))
-    if metric in _PER_EPISODE and "episodes" in history:
+    if _is_per_episode(history, metric) and "episodes" in history:
         weights = np.asarray(history["episodes"][rows], np.float64)
     known = np.isfinite(values) & (weights > 0)
     return np.where(known, values, 0), np.where(known, weights, 0)
+
+
+def _is_per_episode(history: History, metric: str) -> bool:
+    """A signal's two columns come as a pair, which tells them from a user's own."""
+    kind, _, signal = metric.partition("_")
+    is_signal = kind in ("episode", "final") and {f"episode_{signal}", f"final_{signal}"} <= set(
+        history
+    )
+    return is_signal or metric in _PER_EPISODE
 
 
 def final_score(history: History, metric: str = "episode_return") -> float:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rlkit.errors import InputError
+
 _RESAMPLED_NUMBERS = 2**20  # held at once
 
 
@@ -44,7 +46,7 @@ def bootstrap_interval(
 
     scores = _checked(scores)
     if not 0 < confidence < 1:
-        raise ValueError(f"confidence must be above 0 and below 1, got {confidence}")
+        raise InputError(f"confidence must be above 0 and below 1, got {confidence}")
     if scores.shape[-1] == 1:
         unknown = np.full(scores.shape[:-1], np.nan)[()]
         return unknown, unknown
@@ -65,7 +67,7 @@ def bootstrap_interval(
 def _checked(scores: ArrayLike) -> np.ndarray:
     array = np.asarray(scores, np.float64)
     if not array.ndim or not array.size:
-        raise ValueError(f"scores must hold at least one score along an axis, got {scores!r}")
+        raise InputError(f"scores must hold at least one score along an axis, got {scores!r}")
     if not np.isfinite(array).all():
-        raise ValueError("scores must be finite; leave out the runs that have none")
+        raise InputError("scores must be finite; leave out the runs that have none")
     return array

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rlkit.errors import import_extra
+from rlkit.errors import InputError, import_extra
 
 _ENCODINGS = {
     # Players want yuv420p, which wants even sides.
     ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -pix_fmt yuv420p -f mp4",
-    # One palette for the whole film would hold every frame in memory.
+    # One palette for the whole video would hold every frame in RAM.
     ".gif": "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1 -f gif",
 }
 
@@ -32,13 +32,13 @@ def write_video(frames: Iterable[np.ndarray], path: str | os.PathLike[str], fps:
     """
     path = Path(path).expanduser()
     if path.suffix.lower() not in _ENCODINGS:
-        raise ValueError(f"a video's name must end in {' or '.join(_ENCODINGS)}, got {path}")
+        raise InputError(f"a video's name must end in {' or '.join(_ENCODINGS)}, got {path}")
     if isinstance(fps, bool) or not isinstance(fps, numbers.Real) or not 0.1 <= float(fps) <= 1000:
-        raise ValueError(f"fps must be a number from 0.1 to 1000, got {fps!r}")
+        raise InputError(f"fps must be a number from 0.1 to 1000, got {fps!r}")
     program = import_extra("imageio_ffmpeg", "video").get_ffmpeg_exe()
     checked = _checked(frames)
     if (first := next(checked, None)) is None:
-        raise ValueError("a video needs at least one frame")
+        raise InputError("a video needs at least one frame")
     path = _claim(path)
     command = [
         *(program, "-y", "-loglevel", "error", "-f", "rawvideo", "-pix_fmt", "rgb24"),
@@ -59,7 +59,7 @@ def _checked(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     for index, frame in enumerate(map(np.asarray, frames)):
         shape = shape or (*frame.shape[:2], 3)
         if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape != shape or not frame.size:
-            raise ValueError(
+            raise InputError(
                 f"frames must be uint8 [H, W, 3] and of one size, but frame {index} is "
                 f"{frame.dtype} {list(frame.shape)}"
             )

@@ -4,7 +4,7 @@ from rlkit.storage.archive import FORMAT, read_archive, write_archive
 from rlkit.storage.files import as_text, read_json, write_text
 from rlkit.storage.folder import RunFolder
 from rlkit.storage.metrics import MetricsLog
-from rlkit.storage.trees import flatten, restore, subtree
+from rlkit.storage.trees import flatten, leaf_name, restore, subtree
 
 __all__ = [
     "FORMAT",
@@ -12,6 +12,7 @@ __all__ = [
     "RunFolder",
     "as_text",
     "flatten",
+    "leaf_name",
     "read_archive",
     "read_json",
     "restore",

@@ -17,7 +17,7 @@ import numpy as np
 from rlkit.errors import CheckpointError
 from rlkit.storage.files import replacing
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = "header.json"
 
 
@@ -37,12 +37,16 @@ def check_format(content: Mapping[str, Any], path: Path) -> None:
 
 
 def write_archive(path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> None:
-    """Replace `path` atomically with named arrays and a JSON header."""
+    """Replace `path` atomically with named arrays and a JSON header.
+
+    The header's "comment" goes in the zip's own, so that equal runs have equal members.
+    """
     # `.npy` has no name for bfloat16 and its kin, so they go as bits with the name beside them.
     exotic = {name: str(x.dtype) for name, x in arrays.items() if x.dtype.isbuiltin == 2}
     # Zip's own list of members has no checksum, so damage to it could hide some.
     header = {**header, "format": FORMAT, "arrays": list(arrays), "dtypes": exotic}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.comment = header.pop("comment", "").encode()
         archive.writestr(_HEADER, json.dumps(header))
         for name, x in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -58,6 +62,7 @@ def read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
                 _check_sizes(archive, path.stat().st_size)
                 header = json.loads(archive.read(_HEADER))
                 check_format(header, path)
+                header["comment"] = archive.comment.decode(errors="replace")
                 names = dict.fromkeys(header["arrays"])
                 arrays = {name: _parse(name, archive.read(f"{name}.npy")) for name in names}
             for name, dtype in header["dtypes"].items():

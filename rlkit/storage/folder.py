@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 import numpy as np
 
-from rlkit.errors import CheckpointError, ResumeWarning
+from rlkit.errors import CheckpointError, InputError, InputTypeError, ResumeWarning
 from rlkit.storage.archive import FORMAT, DamagedError, check_format, read_archive, write_archive
 from rlkit.storage.files import read_json, write_text
 
@@ -23,22 +23,23 @@ class RunFolder:
 
     def __init__(self, path: str | os.PathLike[str], record: str = "run.json") -> None:
         if not isinstance(path, str | os.PathLike):
-            raise TypeError(f"a run's folder must be a path, got {path!r}")
+            raise InputTypeError(f"a run's folder must be a path, got {path!r}")
         self.path = Path(path).expanduser()
         self.record_path = self.path / record
         self._last_good: Path | None = None
+        self._lock: Any = None
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
         """Create the folder and be its only writer. The system frees the lock of a dead process."""
         if self.path.exists() and not self.path.is_dir():
-            raise ValueError(f"out must be a folder, but {self.path} is a file")
+            raise InputError(f"out must be a folder, but {self.path} is a file")
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / ".lock")
+        self._lock = lock = self._lock or filelock.FileLock(self.path / ".lock")  # it can nest
         try:
             lock.acquire(timeout=0)
         except filelock.Timeout:
-            raise ValueError(f"{self.path} is locked: another process is writing to it") from None
+            raise InputError(f"{self.path} is locked: another process is writing to it") from None
         try:
             yield
         finally:
@@ -47,14 +48,15 @@ class RunFolder:
     def check_unused(self) -> None:
         """Raise if writing here could replace anything."""
         if found := [name for name in _OURS if (self.path / name).exists()]:
-            raise ValueError(
+            raise InputError(
                 f"{self.path} already holds a run ({found[0]} exists) and is never overwritten: "
                 "choose another folder, or resume it"
             )
 
     def write_record(self, record: Mapping[str, Any]) -> None:
         """Save what the run is."""
-        write_text(self.record_path, json.dumps({"format": FORMAT, **record}, indent=1) + "\n")
+        content = {"format": FORMAT, **record} | {"format": FORMAT}  # a loaded record has its own
+        write_text(self.record_path, json.dumps(content, indent=1) + "\n")
 
     def read_record(self) -> dict[str, Any]:
         """What `write_record` saved."""

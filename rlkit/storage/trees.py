@@ -7,20 +7,20 @@ import jax
 import numpy as np
 
 from rlkit.errors import CheckpointError
+from rlkit.values import is_key
 
 
-def _name(prefix: str, path: Any) -> str:
+def leaf_name(prefix: str, path: Any) -> str:
+    """The name of the leaf at `path` in the pytree called `prefix`."""
     return f"{prefix}/{jax.tree_util.keystr(path, simple=True, separator='/')}".rstrip("/")
-
-
-def _is_key(x: Any) -> bool:
-    return hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
 def flatten(tree: Any, prefix: str) -> dict[str, np.ndarray]:
     """Each leaf as a NumPy array named `prefix/path/to/leaf`; a random key as its data."""
     return {
-        _name(prefix, path): np.asarray(jax.device_get(jax.random.key_data(x) if _is_key(x) else x))
+        leaf_name(prefix, path): np.asarray(
+            jax.device_get(jax.random.key_data(x) if is_key(x) else x)
+        )
         for path, x in jax.tree.leaves_with_path(tree)
     }
 
@@ -36,18 +36,18 @@ def restore(template: Any, arrays: Mapping[str, np.ndarray], prefix: str) -> Any
     unused = {name for name in arrays if name == prefix or name.startswith(f"{prefix}/")}
 
     def leaf(path: Any, like: Any) -> Any:
-        name = _name(prefix, path)
+        name = leaf_name(prefix, path)
         if name not in arrays:
             raise CheckpointError(f"the checkpoint is for another model: it has no {name}")
         unused.discard(name)
         saved: Any = arrays[name]
-        wanted = jax.eval_shape(jax.random.key_data, like) if _is_key(like) else like
+        wanted = jax.eval_shape(jax.random.key_data, like) if is_key(like) else like
         if (saved.shape, saved.dtype) != (wanted.shape, wanted.dtype):
             raise CheckpointError(
                 f"the checkpoint is for another model: {name} is {saved.dtype} of shape "
                 f"{saved.shape} there, and {wanted.dtype} of shape {wanted.shape} here"
             )
-        return jax.random.wrap_key_data(saved, dtype=like.dtype) if _is_key(like) else saved
+        return jax.random.wrap_key_data(saved, dtype=like.dtype) if is_key(like) else saved
 
     tree = jax.tree.map_with_path(leaf, template)
     if unused:

@@ -1,11 +1,29 @@
-"""Rollouts, the training loop, workers, sweeps, evaluation and devices."""
+"""The training loop and its drivers, evaluation, sweeps, and saved runs."""
 
 from rlkit.training.agent import Agent
-from rlkit.training.compiled import train_scan
+from rlkit.training.api import train, train_scan
 from rlkit.training.evaluation import evaluate
-from rlkit.training.loop import train
-from rlkit.training.run import Run, load
-from rlkit.training.sweep_result import Sweep
-from rlkit.training.sweeping import sweep
+from rlkit.training.options import Options
+from rlkit.training.resuming import resume
+from rlkit.training.run import Run, load, load_history
+from rlkit.training.sweeps.api import sweep
+from rlkit.training.sweeps.grid import expand_grid
+from rlkit.training.sweeps.result import Sweep
+from rlkit.training.sweeps.saved import is_sweep, load_sweep
 
-__all__ = ["Agent", "Run", "Sweep", "evaluate", "load", "sweep", "train", "train_scan"]
+__all__ = [
+    "Agent",
+    "Options",
+    "Run",
+    "Sweep",
+    "evaluate",
+    "expand_grid",
+    "is_sweep",
+    "load",
+    "load_history",
+    "load_sweep",
+    "resume",
+    "sweep",
+    "train",
+    "train_scan",
+]

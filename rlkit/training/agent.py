@@ -11,14 +11,17 @@ import jax
 import numpy as np
 
 from rlkit import storage
-from rlkit.algorithms import Algorithm, NonFinite
-from rlkit.envs.host import action_caster, copy_observation
-from rlkit.errors import CheckpointError, NonFiniteError
+from rlkit.algorithms import Algorithm
+from rlkit.envs.host import Step, action_caster, copy_observation, empty_observations
+from rlkit.errors import CheckpointError
 from rlkit.hyperparameters import check_count
-from rlkit.training.collector import Row, actor, pack_rows, stack
-from rlkit.training.ledger import Ledger, tally
-from rlkit.training.plan import check_algorithm, check_seed, seed_key, start_keys, update_keys
+from rlkit.training.drivers.acting import Choice, actor
+from rlkit.training.drivers.rollout import Row, Runner, assemble, stack
+from rlkit.training.keys import check_seed, seed_key, start_keys, update_keys
+from rlkit.training.metrics import info_fields, nonfinite_error
+from rlkit.training.options import acting_space, check_algorithm, check_signals
 from rlkit.training.run import PathLike
+from rlkit.training.saving.checkpoints import read_tree
 
 _OUTCOME = ("finite", "nonfinite")  # alike for every update that counts
 
@@ -27,9 +30,8 @@ _OUTCOME = ("finite", "nonfinite")  # alike for every update that counts
 class _Episodes:
     """The running episodes of one mode. `chosen` is a step that `observe` has yet to finish."""
 
-    first: np.ndarray
-    carry: Any
-    chosen: Any = None
+    runner: Runner
+    chosen: Choice | None = None
 
 
 class Agent:
@@ -68,6 +70,8 @@ class Agent:
         self._episodes: dict[bool, _Episodes | None] = {False: None, True: None}
         self._calls = {False: 0, True: 0}  # a count for each mode, so that neither moves the other
         self._rows: list[Row] = []
+        self._signals: set[str] = set()  # every name that `observe` has been given
+        self._unchecked = algo.required_signals
         self._actor: tuple[Any, Any] = None, None
 
     def act(self, observation: Any) -> Any:
@@ -76,26 +80,30 @@ class Agent:
         mode, width = self._evaluating, len(jax.tree.leaves(observation)[0])
         now = self._episodes[mode]
         if now is None:
-            now = _Episodes(np.ones(width, bool), self.algo.initial_carry(width))
-            self._episodes[mode] = now
-            if not mode:
-                self._carry, self._ledger = now.carry, Ledger.create(width, np.zeros)
-        if len(now.first) != width:
-            raise ValueError(f"the agent has {len(now.first)} environments, got {width}")
+            self._episodes[mode] = now = _Episodes(Runner.start(self.algo, observation, ()))
+        if len(now.runner.first) != width:
+            raise ValueError(f"the agent has {len(now.runner.first)} environments, got {width}")
         if now.chosen is not None and not mode:
             raise RuntimeError("act was called twice: call observe after each step")
         call, self._calls[mode] = np.uint32(self._calls[mode] % 2**32), self._calls[mode] + 1
-        action, env_action, log_prob, now.carry = self._act()(
-            now.carry, observation, now.first, call
-        )
-        now.chosen, now.first = (observation, now.first, action, log_prob), np.zeros(width, bool)
-        env_action = action_caster(self.algo.model.action_space, width)(env_action)
+        runner = now.runner._replace(observation=observation)
+        if now.chosen is not None:  # an evaluation need not call `observe`
+            runner = runner._replace(first=np.zeros(width, bool), carry=now.chosen.carry)
+        now.runner, now.chosen = runner, self._act()(runner.carry, observation, runner.first, call)
+        env_action = action_caster(self.algo.model.action_space, width)(now.chosen.env_action)
         return env_action[0] if single else env_action
 
     def observe(
-        self, observation: Any, reward: Any, terminated: Any, truncated: Any = False
+        self,
+        observation: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any = False,
+        signals: Mapping[str, Any] | None = None,
     ) -> Any:
         """Finish a step with its own next observation: the final one, at an ending.
+
+        `signals` are numbers by name, like `reward`. A name that a step lacks counts 0.
 
         Returns:
             The update's info if this step filled a rollout, and otherwise None.
@@ -106,15 +114,25 @@ class Agent:
         now = self._episodes[self._evaluating]
         if now is None or now.chosen is None:
             raise RuntimeError("observe was called without act")
-        width = len(now.first)
+        width = len(now.runner.first)
         successor = self._batched(observation, width)[0]
         reward = _per_environment("reward", reward, width, np.float32)
         terminated = _per_environment("terminated", terminated, width, bool)
         truncated = _per_environment("truncated", truncated, width, bool)
-        row = Row._make((*now.chosen, reward, terminated, truncated, successor))
-        now.chosen, now.first = None, terminated | truncated
+        signals = {
+            name: _per_environment(f"the signal {name!r}", value, width, np.float32)
+            for name, value in (signals or {}).items()
+        }
+        step = Step(
+            successor, reward, terminated, truncated, terminated | truncated, successor, signals
+        )
+        before, (now.runner, row) = now.runner, now.runner.take(now.chosen, step)
+        now.chosen = None
         if self._evaluating:
             return None
+        if not self._rows:
+            self._start = before
+        self._signals.update(signals)
         self._rows.append(row)
         self.steps += width
         if len(self._rows) < (self._length or self.algo.default_rollout_length(width)):
@@ -148,7 +166,7 @@ class Agent:
         """Take the learner that `save` wrote. The next `act` begins new episodes."""
         if not (path := Path(directory, "agent.npz").expanduser()).is_file():
             raise CheckpointError(f"{directory} holds no agent: it has no {path.name}")
-        saved = storage.restore(self._saved(), storage.read_archive(path)[0], "agent")
+        saved = read_tree(path, self._saved(), "agent")
         self.state, self._key = jax.device_put(saved["state"]), saved["key"]
         self.steps, self._calls[False] = saved["counts"].tolist()
         self._episodes, self._rows = {False: None, True: None}, []
@@ -168,36 +186,48 @@ class Agent:
         return self._actor[1]
 
     def _update(self, now: _Episodes) -> Any:
-        rows, self._rows = stack(self._rows), []
-        trajectory, self._carry = pack_rows(rows, self._carry, self._ledger), now.carry
-        ended = rows.terminated | rows.truncated
-        reward = np.where(np.isfinite(rows.reward), rows.reward, 0)  # the update reports those
-        self._ledger, _ = tally(self._ledger, reward, np.ones_like(ended), ended, self.algo.gamma)
+        rows, self._rows = self._rows, []
+        if self._unchecked and any((row["terminated"] | row["truncated"]).any() for row in rows):
+            check_signals(self._unchecked, self._signals, self._unchecked)
+            self._unchecked = ()
+        zeros = dict.fromkeys(
+            [*self._signals, *self.algo.required_signals], np.zeros_like(rows[0]["reward"])
+        )
+        steps = stack([{**row, "signals": zeros | row["signals"]} for row in rows])
+        runner, trajectory, _ = assemble(steps, self._start, now.runner, self.algo.gamma)
+        # The update reports a reward that is not finite, and later ones must not meet it again.
+        finite = jax.tree.map(
+            lambda x: np.where(np.isfinite(x), x, 0), jax.device_get(runner.episodes)
+        )
+        now.runner = runner._replace(episodes=finite)
         key = update_keys(self._key, np.uint32(self._calls[False] % 2**31), 1)[0]
         self.state, info = self.algo.update(self.state, trajectory, key)
         info = jax.device_get(info)
-        fields = info if isinstance(info, Mapping) else info._asdict()
-        if not fields.get("finite", True):
-            quantity = NonFinite(int(fields.get("nonfinite", NonFinite.STATE))).name.lower()
-            raise NonFiniteError(quantity, self.steps)
-        self._infos.append(fields)
+        if error := nonfinite_error(info_fields(info), self.steps):
+            raise error
+        self._infos.append(info_fields(info))
         return info
 
     def _batched(self, observation: Any, width: int | None = None) -> tuple[Any, bool]:
         """A copy of the observation with a batch axis, and whether it came without one."""
         model = self.algo.model
+        space = acting_space(model, observation) if self._evaluating else model.observation_space
         try:
-            observation = copy_observation(model.observation_space, observation)
+            observation = copy_observation(space, observation)
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise ValueError(
                 f"observation does not fit {model.observation_space}: {error!r}"
             ) from error
-        leaf, like = (jax.tree.leaves(x)[0] for x in (observation, model.encoder.example()))
-        if single := leaf.ndim <= like.ndim:
+        leaf, like = (jax.tree.leaves(x)[0] for x in (observation, empty_observations(space, 0)))
+        if single := leaf.ndim < like.ndim:
             observation = jax.tree.map(lambda x: x[None], observation)
-        model.encoder.check(
-            observation, (width or (1 if single else len(leaf) or 1),), "observation"
+        leading = (width or (1 if single else len(leaf) or 1),)
+        whole = (
+            observation
+            if space is model.observation_space
+            else model.completed(observation, leading)[0]
         )
+        model.encoder.check(whole, leading, "observation")
         return observation, single
 
 

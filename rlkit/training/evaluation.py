@@ -1,7 +1,7 @@
-"""The returns of a fixed policy."""
+"""Whole episodes of a fixed policy: their returns, lengths and signals."""
 
-import functools
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,49 @@ from jax import Array
 
 from rlkit import envs
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.hyperparameters import check_count
-from rlkit.training.collector import actor
-from rlkit.training.compiler import outer_jit
-from rlkit.training.plan import check_fit, check_seed, host_seed, seed_key
-from rlkit.training.rollout import reset_envs, step_envs
+from rlkit.envs.check_compiled import logged_names
+from rlkit.errors import InputError, InputTypeError
+from rlkit.hyperparameters import Configurable, setting
+from rlkit.training.drivers.acting import actor
+from rlkit.training.drivers.batching import over_runs, stack_runs
+from rlkit.training.drivers.compiled_rollout import reset_envs, step_envs
+from rlkit.training.keys import check_seed, host_seed, seed_key
+from rlkit.training.options import check_fit, check_signals, signal_names
+from rlkit.training.runtime.xla import outer_jit
 
 _MAX_POOL = 20
+
+Results = dict[str, np.ndarray]  # name -> `[episodes]`
+
+
+class Rules(Configurable):
+    """How episodes are played."""
+
+    episodes: int = setting(at_least=1)
+    max_steps: int = setting(default=100_000, at_least=1)
+    deterministic: bool = True
+    signals: tuple[str, ...] = ()
+
+
+class Player(NamedTuple):
+    """A policy, the environment that it plays, and the seed of its episodes."""
+
+    algo: Algorithm
+    state: LearnerState
+    env: Any
+    seed: int
+
+    @classmethod
+    def checked(cls, algo: Algorithm, state: LearnerState, env: Any, seed: int) -> "Player":
+        """From a user's arguments."""
+        env = envs.make(env)
+        check_fit(algo, env, acting=True)
+        if not isinstance(state, LearnerState):
+            raise InputTypeError(
+                f"state must be a learner state such as run.state, got {type(state)}"
+            )
+        envs.check_structure(env)
+        return cls(algo, state.for_acting(), env, check_seed(seed))
 
 
 def evaluate(
@@ -37,82 +73,129 @@ def evaluate(
     Raises:
         ValueError: If an episode has not ended after `max_steps` steps.
     """
-    env = envs.make(env)
-    check_fit(algo, env)
-    if not isinstance(state, LearnerState):
-        raise TypeError(f"state must be a learner state such as run.state, got {type(state)}")
-    episodes, max_steps = check_count("episodes", episodes), check_count("max_steps", max_steps)
-    seed, deterministic = check_seed(seed), bool(deterministic)
-    if envs.is_compiled(env):
-        envs.check_structure(env)
-        inputs = jax.device_put(
-            (algo, state.for_acting(), env, np.int32(min(max_steps, 2**31 - 1)))
+    rules = Rules(episodes=episodes, max_steps=max_steps, deterministic=bool(deterministic))
+    return play(Player.checked(algo, state, env, seed), rules)["return"]
+
+
+def play(player: Player, rules: Rules) -> Results:
+    """Each episode's "return" and "length", and each signal's sum and last value."""
+    (results,) = play_batch([player], rules.replace(signals=signal_names(rules.signals)))
+    if not results.pop("ended").all():
+        raise InputError(
+            f"an episode had not ended after {rules.max_steps:,} steps: give the environment a "
+            "time limit, or raise max_steps"
         )
-        returns, ended = jax.device_get(_compiled(*inputs, seed_key(seed), episodes, deterministic))
-    else:
-        returns, ended = _hosted(algo, state, env, max_steps, seed, episodes, deterministic)
-    if not ended:
-        raise ValueError(
-            f"an episode had not ended after {max_steps:,} steps: give the environment a time "
-            "limit, or raise max_steps"
-        )
-    return np.asarray(returns, np.float64)
+    return results
 
 
-@functools.partial(outer_jit, static_argnames=("episodes", "deterministic"))
-def _compiled(
-    algo: Algorithm,
-    state: LearnerState,
-    env: Any,
-    max_steps: Array,
-    key: Array,
-    episodes: int,
-    deterministic: bool,
-) -> tuple[Array, Array]:
-    start_key, key = jax.random.split(key)
+def play_batch(players: Sequence[Player], rules: Rules) -> list[Results]:
+    """`play` for players that differ only in floats and seeds, under one `vmap` if it can be.
 
-    def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        index, running, returns, carry, env_state, observation = loop
-        keys = jax.random.split(jax.random.fold_in(key, index), 1 + episodes)
-        first = jnp.full(episodes, index == 0)
-        chosen = algo.act(state, carry, observation, first, keys[0], deterministic)
-        *after, reward, terminated, truncated, _ = step_envs(
-            env, env_state, chosen.env_action, keys[1:]
-        )
-        returns += jnp.where(running, reward, 0)
-        return index + 1, running & ~terminated & ~truncated, returns, chosen.carry, *after
-
-    running, returns = jnp.ones(episodes, bool), jnp.zeros(episodes, jnp.float32)
-    starts = reset_envs(env, jax.random.split(start_key, episodes))
-    loop = jnp.int32(0), running, returns, algo.initial_carry(episodes), *starts
-    loop = jax.lax.while_loop(lambda x: x[1].any() & (x[0] < max_steps), step, loop)
-    return loop[2], ~loop[1].any()
+    The results also say whether each episode "ended".
+    """
+    if not envs.is_compiled(players[0].env):
+        return [_play_on_host(player, rules) for player in players]
+    if rules.signals:
+        check_signals(rules.signals, logged_names(players[0].env))
+    inputs = (
+        stack_runs([player[:3] for player in players]),
+        np.int32(min(rules.max_steps, 2**31 - 1)),
+    )
+    key = seed_key(stack_runs([player.seed for player in players]))
+    batch = _play_compiled(*jax.device_put(inputs), key, rules.replace(max_steps=1))
+    batch = {name: x.reshape(len(players), -1) for name, x in jax.device_get(batch).items()}
+    return [_widened({name: x[i] for name, x in batch.items()}, rules) for i in range(len(players))]
 
 
-def _hosted(
-    algo: Algorithm,
-    state: LearnerState,
-    env: envs.HostEnv,
-    max_steps: int,
-    seed: int,
-    episodes: int,
-    deterministic: bool,
-) -> tuple[np.ndarray, bool]:
-    width = env.num_envs or min(episodes, _MAX_POOL)
-    act = actor(algo, state, seed_key(seed), deterministic)
-    # Instance i plays the episodes i, i + width, ...
-    returns, playing, length = np.zeros(episodes), np.arange(width), np.zeros(width, int)
-    with env.open(width, host_seed(1, seed)) as pool:
-        observation, first, carry = pool.reset(), np.ones(width, bool), algo.initial_carry(width)
-        index = np.uint32(0)
-        while (counted := playing < episodes).any():
-            if length[counted].max() >= max_steps:
-                return returns, False
-            _, action, _, carry = act(carry, observation, first, index)
-            step = pool.step(np.asarray(action))
-            returns[playing[counted]] += step.reward[counted]
+def _no_results(rules: Rules) -> Results:
+    names = [
+        "return",
+        *(f"{kind}_{name}" for name in rules.signals for kind in ("episode", "final")),
+    ]
+    kinds = {
+        "return": np.float64,
+        "length": np.int64,
+        **dict.fromkeys(names, np.float64),
+        "ended": bool,
+    }
+    return {name: np.zeros(rules.episodes, kind) for name, kind in kinds.items()}
+
+
+def _widened(results: Results, rules: Rules) -> Results:
+    return {name: results[name].astype(x.dtype) for name, x in _no_results(rules).items()}
+
+
+def _counted(results: Any, step: envs.Step) -> Any:
+    """The results of episodes under way, after one more step of each."""
+    new = {"return": results["return"] + step.reward, "length": results["length"] + 1}
+    for name, x in step.signals.items():
+        new |= {f"episode_{name}": results[f"episode_{name}"] + x, f"final_{name}": x}
+    return {**new, "ended": step.terminated | step.truncated}
+
+
+@outer_jit
+def _play_compiled(players: Any, max_steps: Array, key: Array, rules: Rules) -> Any:
+    def one(algo: Algorithm, state: LearnerState, env: Any, key: Array) -> Any:
+        start_key, key = jax.random.split(key)
+
+        def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+            index, results, carry, env_state, observation = loop
+            keys = jax.random.split(jax.random.fold_in(key, index), 1 + rules.episodes)
+            first = jnp.full(rules.episodes, index == 0)
+            chosen = algo.act(state, carry, observation, first, keys[0], rules.deterministic)
+            env_state, step, _ = step_envs(
+                env, env_state, chosen.env_action, keys[1:], rules.signals
+            )
+            new = _counted(results, step)
+            results = {
+                name: jnp.where(results["ended"], x, new[name]) for name, x in results.items()
+            }
+            return index + 1, results, chosen.carry, env_state, step.observation
+
+        kinds: Any = {"f": jnp.float32, "i": jnp.int32, "b": bool}
+        results = {name: x.astype(kinds[x.dtype.kind]) for name, x in _no_results(rules).items()}
+        starts = reset_envs(env, jax.random.split(start_key, rules.episodes))
+        loop: Any = jnp.int32(0), results, algo.initial_carry(rules.episodes), *starts
+        return jax.lax.while_loop(lambda x: ~x[1]["ended"].all() & (x[0] < max_steps), step, loop)[
+            1
+        ]
+
+    return over_runs(one, key)(*players, key)
+
+
+def play_pool(player: Player, pool: Any, deterministic: bool) -> Iterator[envs.Step]:
+    """Reset a pool and step it without end. The first item is no step, but the start."""
+    observation = pool.reset()
+    first = np.ones(width := len(jax.tree.leaves(observation)[0]), bool)
+    act = actor(player.algo, player.state, seed_key(player.seed), deterministic)
+    step = envs.Step(observation, np.zeros(width, np.float32), ~first, ~first, first)
+    carry, index = player.algo.initial_carry(width), np.uint32(0)
+    while True:
+        yield step
+        chosen = act(carry, step.observation, step.first, index)
+        step, carry, index = pool.step(chosen.env_action), chosen.carry, index + np.uint32(1)
+
+
+def _play_on_host(player: Player, rules: Rules) -> Results:
+    width, results = player.env.num_envs or min(rules.episodes, _MAX_POOL), _no_results(rules)
+    # Instance i plays the episodes i, i + width, ... A step after an ending may be padding.
+    playing, is_real = np.arange(width), np.zeros(width, bool)
+    with player.env.open(width, host_seed(1, player.seed)) as pool:
+        pool.signals = rules.signals
+        for step in play_pool(player, pool, rules.deterministic):
+            rows = np.flatnonzero(is_real & (playing < rules.episodes))
+            own = {name: x[playing[rows]] for name, x in results.items()}
+            for name, x in _counted(own, _at(step, rows)).items():
+                results[name][playing[rows]] = x
             ended = step.terminated | step.truncated
-            # A filler leads to a first observation, and is no step of either episode.
-            playing, length = playing + width * ended, np.where(ended | step.first, 0, length + 1)
-            observation, first, index = step.observation, step.first, index + np.uint32(1)
-    return returns, True
+            playing, is_real = playing + width * ended, step.first | ~ended
+            under_way = results["length"][playing[playing < rules.episodes]]
+            if not len(under_way) or under_way.max() >= rules.max_steps:
+                break
+        check_signals(rules.signals, pool.reported)
+    return results
+
+
+def _at(step: envs.Step, rows: np.ndarray) -> envs.Step:
+    outcome = step._replace(observation=None, final_observation=None)
+    return jax.tree.map(lambda x: x[rows], outcome)

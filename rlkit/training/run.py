@@ -3,20 +3,21 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from rlkit import envs, report, storage
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.errors import CheckpointError
-from rlkit.training import records
-from rlkit.training.evaluation import evaluate
-from rlkit.training.memory import state_shapes
-from rlkit.training.plan import check_algorithm, check_fit
+from rlkit.errors import InputError
+from rlkit.training import evaluation
+from rlkit.training.options import Options, check_algorithm, check_fit, signal_names
+from rlkit.training.recording import record
+from rlkit.training.saving import record as records
+from rlkit.training.saving.changes import with_changes
+from rlkit.training.saving.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
 
 PathLike = str | os.PathLike[str]
 
@@ -30,11 +31,13 @@ class Run:
         env: Its environment; None in a loaded run whose environment is the user's own code.
         state: The learner state after the last good update.
         history: Name -> a NumPy array with a row per update.
-        settings: As `run.json` holds them.
+        settings: As `run.json` holds them, with the floats that the run began with.
         directory: Where the run is saved, or None.
         best_state: The weights and statistics of the best periodic evaluation, or None.
         stopped: None, or why the run ended early: "callback", "interrupted" or "diverged".
         failure: For a diverged run, which quantity was not finite and when.
+        seconds: The wall time of its training, over all the times that it was resumed.
+        changes: The floats that a callback has changed, by names such as "algo/entropy_coef".
     """
 
     algo: Algorithm
@@ -46,6 +49,18 @@ class Run:
     best_state: LearnerState | None = None
     stopped: str | None = None
     failure: str | None = None
+    seconds: float = 0.0
+    changes: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    _log = None  # set while a callback runs
+
+    def log(self, **values: Any) -> None:
+        """In a callback: add numbers to this update's row, wherever the history goes."""
+        if self._log is None:
+            raise RuntimeError(
+                "run.log adds to the update that was just made: call it in a callback"
+            )
+        self._log(values)
 
     def evaluate(
         self,
@@ -58,10 +73,35 @@ class Run:
         max_steps: int = 100_000,
     ) -> np.ndarray:
         """The returns `[episodes]` of the final policy, or the `best` one; see `rlkit.evaluate`."""
-        options = {"episodes": episodes, "seed": seed, "max_steps": max_steps}
-        return evaluate(
-            self.algo, self._state(best), self._env(env), deterministic=deterministic, **options
+        rules = evaluation.Rules(
+            episodes=episodes, max_steps=max_steps, deterministic=bool(deterministic)
         )
+        return evaluation.play(self._player(env, seed, best), rules)["return"]
+
+    def play(
+        self,
+        env: Any = None,
+        episodes: int = 20,
+        signals: Sequence[str] = (),
+        *,
+        deterministic: bool = True,
+        seed: int = 0,
+        best: bool = False,
+        max_steps: int = 100_000,
+    ) -> dict[str, np.ndarray]:
+        """Like `evaluate`, but name -> `[episodes]`.
+
+        The names are "return", "length", and "episode_NAME" and "final_NAME" for each of the
+        `signals` and of those that the algorithm requires.
+        """
+        signals = signal_names([*signal_names(signals), *self.algo.required_signals])
+        rules = evaluation.Rules(
+            episodes=episodes,
+            max_steps=max_steps,
+            deterministic=bool(deterministic),
+            signals=signals,
+        )
+        return evaluation.play(self._player(env, seed, best), rules)
 
     def plot(self, metric: Any = "episode_return", *, ax: Any = None, path: Any = None) -> Any:
         """Draw a column of the history, or a list of them, and return the Matplotlib figure."""
@@ -70,12 +110,10 @@ class Run:
     def record_video(
         self, path: PathLike, env: Any = None, *, best: bool = False, **options: Any
     ) -> Path:
-        """Film the policy to a `.gif` or `.mp4`, and return its path. No file is replaced.
+        """Record the policy to a `.gif` or `.mp4`, and return its path. No file is replaced.
 
         The options are `episodes`, `deterministic`, `seed`, `fps` and `max_steps`.
         """
-        from rlkit.training.recording import record
-
         return record(self.algo, self._state(best), self._env(env), path, **options)
 
     def save(self, directory: PathLike) -> None:
@@ -83,7 +121,12 @@ class Run:
         folder = storage.RunFolder(directory)
         with folder.lock():
             folder.check_unused()
-            write_run(folder, self, {})
+            records.write_record(folder, self.settings)
+            storage.MetricsLog(folder.path, self.history).close()
+            save_checkpoint(folder, self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "state": self.state, "_log": None}
 
     def __repr__(self) -> str:
         return f"Run({self._title()}, {', '.join(f'{k}={v}' for k, v in self._facts().items())})"
@@ -109,10 +152,13 @@ class Run:
         }
         return {name: value for name, value in facts.items() if value is not None}
 
+    def _player(self, env: Any, seed: int, best: bool) -> evaluation.Player:
+        return evaluation.Player.checked(self.algo, self._state(best), self._env(env), seed)
+
     def _env(self, env: Any) -> Any:
         if env is None and self.env is None:
-            return _saved_env(self.settings)  # raises, and says why
-        return self.env if env is None else env
+            return records.build_env(self.settings["env"])  # raises, and says why
+        return self.env if env is None else _named_env(self.settings, env)
 
     def _state(self, best: bool) -> LearnerState:
         if not best:
@@ -122,69 +168,41 @@ class Run:
         return self.best_state
 
 
-def _saved_env(record: Mapping[str, Any]) -> Any:
-    try:
-        return envs.from_description(record["env"])
-    except (ImportError, ValueError):
-        raise
-    except Exception as error:  # a suite's constructor, given whatever options the file holds
-        raise CheckpointError(
-            f"cannot build the saved environment {record['env']} ({error!r}); pass env="
-        ) from error
+def _get_state(run: Run) -> LearnerState:
+    state = vars(run)["state"]
+    return state() if callable(state) else state
 
 
-def write_run(folder: storage.RunFolder, run: Run, driver: Mapping[str, np.ndarray]) -> None:
-    """Write all the files of a run that was trained without a folder."""
-    write_settings(folder, run.settings)
-    storage.MetricsLog(folder.path, run.history).close()
-    write_checkpoint(folder, run, driver)
+# The loop sets a function: taking a state out of a vmapped batch copies it, and few callbacks look.
+Run.state = property(_get_state, lambda run, x: vars(run).update(state=x))  # type: ignore[assignment]
 
 
-def write_settings(folder: storage.RunFolder, record: Mapping[str, Any]) -> None:
-    """Write `run.json` and `settings.toml`."""
-    folder.write_record({**record, "versions": records.versions()})
-    storage.write_text(folder.path / "settings.toml", records.settings_toml(record))
+def _named_env(settings: Mapping[str, Any], env: Any) -> Any:
+    """Naming the saved `module:Id` says that it is trusted, and keeps its options."""
+    is_saved = isinstance(env, str) and env == settings["env"]["id"] and envs.names_module(env)
+    return records.build_env(settings["env"], env) if is_saved else envs.make(env)
 
 
-def write_checkpoint(folder: storage.RunFolder, run: Run, driver: Mapping[str, np.ndarray]) -> None:
+def save_checkpoint(folder: storage.RunFolder, run: Run, snapshot: Any = None) -> None:
     """Write one file that holds the run and its driver's snapshot."""
-    arrays = storage.flatten(run.state, "state") | storage.flatten(run.best_state, "best")
-    arrays |= {f"history/{i}": column for i, column in enumerate(run.history.values())}
-    header = {"history": list(run.history), "stopped": run.stopped, "failure": run.failure}
-    folder.save(len(run.history["step"]), {**arrays, **driver}, header)
+    now = run.settings
+    if run.changes and run.env is not None:
+        now = records.describe_run(run.algo, run.env, Options(**run.settings["training"]))
+    trees = {"state": run.state, "best": run.best_state, "driver": snapshot, "changes": run.changes}
+    ending = {"stopped": run.stopped, "failure": run.failure}
+    write_checkpoint(
+        folder, trees, run.history, run.seconds, identity=records.identity(now), **ending
+    )
 
 
-def read_history(
-    folder: storage.RunFolder, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]
-) -> dict[str, np.ndarray]:
-    """The history in a checkpoint's content."""
-    try:
-        history = {name: arrays[f"history/{i}"] for i, name in enumerate(header["history"])}
-        rows = (len(history["step"]),)
-        if any(x.shape != rows for x in (*history.values(), history["episode_return"])):
-            raise TypeError("its columns differ in length")
-        if history["step"].dtype != np.int64 or not all(isinstance(n, str) for n in history):
-            raise TypeError("it needs text for names and int64 for steps")
-    except (KeyError, TypeError) as error:
-        raise CheckpointError(f"the history in {folder.path} is damaged: {error!r}") from error
-    return history
-
-
-def read_checkpoint(
-    folder: storage.RunFolder, algo: Algorithm, env: Any, record: dict[str, Any]
-) -> tuple[Run, dict[str, np.ndarray]] | None:
-    """The run in the newest whole checkpoint with all that file's arrays, or None without one."""
-    if (content := folder.load()) is None:
-        return None
-    arrays, header = content
-    shapes = state_shapes(algo)
-    state = jax.device_put(storage.restore(shapes, arrays, "state"))
-    best = None
-    if storage.subtree(arrays, "best"):
-        best = jax.device_put(storage.restore(shapes.for_acting(), arrays, "best"))
-    history = read_history(folder, arrays, header)
-    outcome = header.get("stopped"), header.get("failure")
-    return Run(algo, env, state, history, record, folder.path, best, *outcome), arrays
+def saved_run(saved: Checkpoint, env: Any, settings: dict[str, Any], directory: Path | None) -> Run:
+    """The run that a checkpoint holds. It takes the floats that its callback had changed."""
+    algo, env = (
+        with_changes(saved.algo, saved.changes, "algo"),
+        with_changes(env, saved.changes, "env"),
+    )
+    outcome = saved.best_state, saved.stopped, saved.failure, saved.seconds, saved.changes
+    return Run(algo, env, saved.state, saved.history, settings, directory, *outcome)
 
 
 def load(directory: PathLike, algo: Algorithm | None = None, env: Any = None) -> Run:
@@ -199,16 +217,24 @@ def load(directory: PathLike, algo: Algorithm | None = None, env: Any = None) ->
         CheckpointError: If the folder is damaged, from a newer format, or for another model.
     """
     folder = storage.RunFolder(directory)
-    record = records.read_record(folder)
+    settings = records.read_record(folder)
     if algo is None:
-        algo = records.build_algorithm(record, folder.record_path)
+        algo = records.build_algorithm(settings, folder.record_path)
     check_algorithm(algo)
     if env is not None:
-        env = envs.make(env)
-        check_fit(algo, env)
+        env = _named_env(settings, env)
+        check_fit(algo, env, acting=True)
     else:
-        with contextlib.suppress(ImportError, ValueError):  # `Run` gives the reason when needed
-            env = _saved_env(record)
-    if (found := read_checkpoint(folder, algo, env, record)) is None:
-        raise CheckpointError(f"{folder.path} has no checkpoint yet")
-    return found[0]
+        with contextlib.suppress(ImportError, InputError):  # `Run` gives the reason when needed
+            env = records.build_env(settings["env"])
+    run = saved_run(require_checkpoint(folder, algo), env, settings, folder.path)
+    if env is not None and records.describe_env(env) != settings["env"]:
+        run.env = env  # another environment than the one whose floats were changed
+    return run
+
+
+def load_history(directory: PathLike) -> dict[str, np.ndarray]:
+    """A saved run's history as of its last checkpoint, which needs none of the user's code."""
+    folder = storage.RunFolder(directory)
+    folder.read_record()
+    return require_checkpoint(folder).history

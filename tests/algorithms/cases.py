@@ -18,8 +18,8 @@ WITH_MASK = spaces.Dict(action_mask=spaces.MultiBinary(3), x=NUMBERS)
 KEY = jax.random.key(0)
 MOMENTUM = 0.5
 
-# A string for each environment and a letter for each step. "." goes on, "f" is a filler,
-# "x" terminates and resets at once, and "X" terminates and leaves a filler, as Gymnasium does.
+# A string for each environment, a letter for each step. "." goes on, "f" is padding,
+# "x" terminates and resets at once, and "X" terminates and leaves padding, as Gymnasium does.
 COLUMNS = ("..f.x..", "f.Xf...", "....x.x")
 
 
@@ -139,7 +139,7 @@ def trajectory(kind="plain", seed=0, columns=COLUMNS):
     return rlkit.Trajectory(observation, first, action, log_prob, reward, terminated, (), before)
 
 
-def spoil_fillers(data, columns=COLUMNS):
+def spoil_padding(data, columns=COLUMNS):
     """Put NaN, or nonsense where that does not fit, wherever no update may look."""
     layout = letters(columns)
     filler = layout == "f"

@@ -165,6 +165,7 @@ def test_a_stale_gradient_is_applied_to_the_newer_state():
     assert_same_bits(after, state)
 
 
+@pytest.mark.slow
 def test_blocks_give_the_same_ppo_update():
     (ppo, state), data = cases.trained("PPO"), cases.trajectory()
     assert_close(ppo.replace(block_size=4).update(state, data, KEY), ppo.update(state, data, KEY))

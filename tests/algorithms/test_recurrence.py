@@ -39,14 +39,14 @@ def rollout():
 def spoiled(data):
     """Also with NaN in the carries that are reset before they matter."""
     carry = jax.tree.map(lambda x: np.where([[True], [False], [False]], x, np.nan), data.carry)
-    return cases.spoil_fillers(data).replace(carry=carry)
+    return cases.spoil_padding(data).replace(carry=carry)
 
 
 VALID = cases.letters(cases.COLUMNS) != "f"
 
 
 @pytest.mark.parametrize(("length", "pieces"), [(None, 1), (3, 3), (50, 1)])
-def test_pieces_replay_the_rollout_from_its_own_carries(length, pieces):
+def test_chunks_replay_the_rollout_from_its_own_carries(length, pieces):
     state, data, chosen, carries = rollout()
 
     @jax.jit
@@ -67,8 +67,9 @@ def test_pieces_replay_the_rollout_from_its_own_carries(length, pieces):
     assert_close(jax.tree.map(lambda x: x[matters.ravel()], steps.carry), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [None, 3])
-def test_gradients_flow_back_to_the_start_of_each_piece(length):
+def test_gradients_flow_back_to_the_start_of_each_chunk(length):
     state, data, _, _ = rollout()
     a3c = recurrent("A3C").replace(gamma=0, sequence_length=length)
 
@@ -89,7 +90,8 @@ def test_gradients_flow_back_to_the_start_of_each_piece(length):
     assert_close(gradient.params, jax.jit(jax.grad(loss))(state.params))
 
 
-def test_recurrent_trpo_bounds_the_kl_through_time_and_ignores_fillers():
+@pytest.mark.slow
+def test_recurrent_trpo_bounds_the_kl_through_time_and_ignores_padding_steps():
     (state, data, chosen, _), trpo = rollout(), recurrent("TRPO")
     after, info = trpo.update(state, data, KEY)
     assert_same_bits(trpo.update(state, spoiled(data), KEY), (after, info))
@@ -107,6 +109,7 @@ def test_recurrent_trpo_bounds_the_kl_through_time_and_ignores_fillers():
     assert info.value_mean == pytest.approx(chosen.value[VALID].mean(), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_blocks_give_the_same_recurrent_update():
     (state, data, _, _), trpo = rollout(), recurrent("TRPO")
     assert_close(
@@ -131,6 +134,7 @@ def wrapped_model():
     return rlkit.ActorCritic(cases.NUMBERS, cases.CONTROLS, *networks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["TRPO", "PPO"])
 def test_a_feed_forward_network_wrapped_as_recurrent_gets_the_same_update(name):
     (algo, state), data = cases.trained(name), cases.trajectory()
@@ -141,6 +145,7 @@ def test_a_feed_forward_network_wrapped_as_recurrent_gets_the_same_update(name):
     assert_close(result, algo.update(state, data, KEY))
 
 
+@pytest.mark.slow
 def test_recurrent_ppo_cuts_one_environment_in_time_to_fill_its_minibatches():
     state, data, _, _ = rollout()
     ppo = recurrent("PPO").replace(optimizer="adam", learning_rate=0, minibatches=4, clip=1e-4)
@@ -154,8 +159,9 @@ def test_recurrent_ppo_cuts_one_environment_in_time_to_fill_its_minibatches():
     assert not np.array_equal(flat(moved.params), flat(state.params))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["TRPO", "PPO"])
-def test_pieces_and_blocks_keep_their_types_in_strict_mode(name):
+def test_chunks_and_blocks_keep_their_types_in_strict_mode(name):
     algo, data = recurrent(name).replace(sequence_length=3, block_size=12), rollout()[1]
     with strict_mode():
         state = jax.eval_shape(algo.init, jax.random.key(0))

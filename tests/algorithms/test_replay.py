@@ -1,5 +1,7 @@
 """The ring buffer, and what only ReplayA3C does."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import rlkit
 from rlkit.algorithms import ReplayBuffer
 from tests.algorithms import cases
 from tests.algorithms.cases import KEY, flat
+from tests.training import miniature
 
 add = jax.jit(ReplayBuffer.add)
 sample = jax.jit(ReplayBuffer.sample, static_argnums=2)
@@ -41,6 +44,30 @@ def test_samples_are_uniform_over_the_filled_rows(count, held):
     np.testing.assert_allclose(counts / 10_000, 1 / len(held), atol=0.02)
 
 
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_a_staged_buffer_reads_as_if_written_and_writes_only_if_told(share):
+    rng, buffer = np.random.default_rng(0), empty(5)
+    draw = jax.jit(lambda staged: staged.sample(KEY, 200))
+    for index in range(6):
+        numbers, mask = np.arange(8, dtype=np.int32) + 8 * index + 1, rng.random(8) < share
+        staged, after = buffer.stage(items(numbers), mask), add(buffer, items(numbers), mask)
+        cases.assert_same_bits((draw(staged), staged.size), (sample(after, KEY, 200), after.size))
+        cases.assert_same_bits(staged.write(False), buffer)
+        buffer = after
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runs", [1, 2])
+def test_the_compiled_loop_never_copies_the_buffer(runs):
+    algo = miniature.algorithm("ReplayA3C").replace(capacity=100_003)
+    miniature.sweep({}, algo, updates=1, seeds=runs, members_per_batch=runs)
+    programs = (x.hlo_modules()[0].to_string() for x in jax.devices()[0].client.live_executables())
+    loops = [text for text in programs if "100003" in text and " scatter(" in text]
+    assert loops and not any(
+        re.search(r"100003[\d,]*\]\S* (copy|select)\(", text) for text in loops
+    )
+
+
 def test_an_example_may_hold_plain_numbers():
     buffer = ReplayBuffer.create({"reward": 0.0, "done": False}, 2)
     buffer = add(buffer, {"reward": np.array([0.5]), "done": np.array([True])})
@@ -69,7 +96,7 @@ def test_absorbing_terminals_value_an_ending_as_its_reward_for_ever(kind, target
     assert info.value_loss / info.importance_weight == pytest.approx(target**2, rel=1e-4)
 
 
-def test_it_learns_from_its_memory_when_nothing_is_new():
+def test_it_learns_from_its_buffer_when_nothing_is_new():
     algo, state = cases.trained("ReplayA3C")
     after, info = algo.update(state, cases.trajectory(columns=["f" * 7] * 3), KEY)
     assert after.buffer.size == state.buffer.size == 18 and info.value_loss > 0

@@ -29,6 +29,7 @@ def test_the_line_search_backtracks_and_refuses_as_numpy_does():
     assert_same_bits(state.params["policy"], before.params["policy"])
 
 
+@pytest.mark.slow
 def test_vmap_over_max_kl_equals_a_loop():
     (trpo, state), data = cases.trained("TRPO"), cases.trajectory()
     bounds = np.array([0.001, 0.03, 1000], np.float32)
@@ -53,9 +54,10 @@ def test_equal_advantages_give_no_step():
     assert flat(after.params["value"]).any()
 
 
+@pytest.mark.slow
 def test_blocks_give_the_same_update():
     (trpo, state), data = cases.trained("TRPO", "full"), cases.trajectory("full")
-    blocked = trpo.replace(block_size=4).update(state, cases.spoil_fillers(data), KEY)
+    blocked = trpo.replace(block_size=4).update(state, cases.spoil_padding(data), KEY)
     assert blocked[1].step_size > 0
     assert_close(blocked, trpo.update(state, data, KEY))
 

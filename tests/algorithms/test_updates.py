@@ -21,10 +21,11 @@ def test_three_updates_equal_numpy_and_finite_differences(name, kind):
     algo = cases.algorithm(name, kind)
     state = algo.init(KEY)
     oracle = Oracle(algo, state)
+    update = getattr(rlkit, {"ReplayA3C": "replay_a3c"}.get(name, name.lower()) + "_update")
     for seed in range(3):
         data, key = cases.trajectory(kind, seed), jax.random.key(seed)
         before, expected_before = state.params, oracle.params
-        state, info = algo.update(state, data, key)
+        state, info = update(algo, state, data, key)
         for field, expected in oracle.update(data, key).items():
             assert getattr(info, field) == pytest.approx(expected, rel=1e-3, abs=1e-5), field
         for part, weights in oracle.params.items():
@@ -40,11 +41,11 @@ def test_three_updates_equal_numpy_and_finite_differences(name, kind):
 
 
 @both_kinds
-def test_nan_in_fillers_and_unused_observations_changes_no_bit(name, kind):
+def test_nan_in_padding_steps_and_unused_observations_changes_no_bit(name, kind):
     (algo, state), data = cases.trained(name, kind), cases.trajectory(kind)
     clean = algo.update(state, data, KEY)
     assert clean[1].finite
-    assert_same_bits(algo.update(state, cases.spoil_fillers(data), KEY), clean)
+    assert_same_bits(algo.update(state, cases.spoil_padding(data), KEY), clean)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
@@ -124,7 +125,7 @@ def test_an_action_outside_the_space_is_refused(name):
 @pytest.mark.parametrize("last", ["fffffff", "fffffxf"])
 def test_one_valid_step_or_none_stays_finite(name, kind, last):
     algo, columns = cases.algorithm(name, kind), ("f" * 7, "f" * 7, last)
-    data = cases.spoil_fillers(cases.trajectory(kind, columns=columns), columns)
+    data = cases.spoil_padding(cases.trajectory(kind, columns=columns), columns)
     before = algo.init(KEY)
     state, info = algo.update(before, data, KEY)
     assert info.finite and np.isfinite(flat((state, info))).all()
@@ -150,12 +151,7 @@ def test_changing_a_float_compiles_nothing(name, compilations):
     assert names == []
 
 
-def test_the_method_is_the_function(name):
-    (algo, state), data = cases.trained(name), cases.trajectory()
-    function = getattr(rlkit, {"ReplayA3C": "replay_a3c"}.get(name, name.lower()) + "_update")
-    assert_same_bits(function(algo, state, data, KEY), algo.update(state, data, KEY))
-
-
+@pytest.mark.slow
 def test_strict_mode_gives_the_same_float32_update(name):
     algo, state = cases.trained(name, "full")
     data = cases.trajectory("full")

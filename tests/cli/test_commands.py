@@ -90,7 +90,7 @@ def test_a_sweep_is_interrupted_resumed_and_drawn(rlkit, monkeypatch):
 def test_failures_have_status_1(rlkit, monkeypatch):
     wild = "--env-option gravity=3e38"
     assert "non-finite" in rlkit(f"{TRAIN} {wild}", status=1).err
-    assert "every member diverged" in rlkit(f"{SWEEP} {wild} --no-plot", status=1).err
+    assert "every run diverged" in rlkit(f"{SWEEP} {wild} --no-plot", status=1).err
 
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device", "file")

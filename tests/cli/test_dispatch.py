@@ -44,6 +44,12 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(rlkit, line, message):
     assert result.out == "" and not list(Path().iterdir())
 
 
+def test_a_bug_is_not_taken_for_the_users_mistake(rlkit, monkeypatch):
+    monkeypatch.setattr(inspection, "available", lambda: int("a bug"))
+    with pytest.raises(ValueError, match="a bug"):
+        rlkit("envs")
+
+
 def test_help_has_the_algorithms_own_flags(rlkit):
     text = rlkit("train ppo --help").out
     assert "--clip X" in text and "--no-normalize-observations" in text and "--max-kl" not in text

@@ -84,7 +84,7 @@ def test_a_config_reads_like_a_clean_one(config, content):
         ("clip = 1", "setting of ppo, not of trpo"),
         ("seed = 1.5", "seed must be a whole number"),
         ("seed = true", "seed must be a whole number"),
-        ("gamma = nan", "gamma must be a finite number"),
+        ("gamma = nan", "gamma must be finite"),
         ("gamma = 0,9", "line 1.*'gamma = 0,9'"),
         ("grid = {gamma = [1]}", "rlkit sweep"),
         ("network_options = 3", "must be a table"),

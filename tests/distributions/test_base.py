@@ -81,6 +81,7 @@ def test_kl_is_zero_to_itself_never_negative_and_the_mean_log_ratio(make, x, y):
     assert abs(kl - log_ratios.mean()) < 5 * log_ratios.std() / np.sqrt(2000) + 0.03
 
 
+@pytest.mark.slow
 @each_family
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_shapes_and_precision_in_strict_mode(make, dtype):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from rlkit import envs
-from rlkit.envs.classic import State
 from rlkit.envs.registry import BUILT_IN
+from rlkit.envs.tasks.classic import State
 from rlkit.errors import MissingExtraError
 
 # States from which both walls, the speed limits and the endings are reached.

@@ -15,7 +15,7 @@ def gymnax():
 
 
 def test_every_task_has_a_sound_structure():
-    from rlkit.envs.gymnax_suite import tasks
+    from rlkit.envs.suites.gymnax import tasks
 
     assert len(tasks()) > 20
     for task in tasks():

@@ -28,7 +28,7 @@ def test_a_termination_resets_at_once():
     ]
 
 
-def test_a_truncation_keeps_the_final_observation_and_takes_a_filler():
+def test_a_truncation_keeps_the_final_observation_and_takes_a_padding_step():
     assert play(envs.make(Counter, length=2, cut=True), 4) == [
         [[0, 1], 1, False, False, False],
         [[0, 2], 2, False, True, False],
@@ -119,7 +119,7 @@ def through_a_file(snapshot):
 )
 def test_a_pool_restored_again_and_again_equals_an_unbroken_one(name, limit):
     env = envs.make(name, max_episode_steps=limit)
-    actions, pending_fillers = random_actions(env, 80, 2), 0
+    actions, pending_padding_steps = random_actions(env, 80, 2), 0
     with env.open(2, 1) as whole:
         whole.reset()
         snapshot = whole.snapshot()
@@ -130,8 +130,8 @@ def test_a_pool_restored_again_and_again_equals_an_unbroken_one(name, limit):
             for time in range(start, stop):
                 np.testing.assert_equal(pool.step(actions[time]), expected[time])
             snapshot = pool.snapshot()
-        pending_fillers += expected[stop - 1].truncated.sum()
-    assert pending_fillers or name in ("Blackjack-v1", "FrozenLake-v1")
+        pending_padding_steps += expected[stop - 1].truncated.sum()
+    assert pending_padding_steps or name in ("Blackjack-v1", "FrozenLake-v1")
 
 
 def test_a_snapshot_that_does_not_replay_is_refused_and_the_pool_still_starts():

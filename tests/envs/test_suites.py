@@ -15,7 +15,7 @@ FRAMES = spaces.Box(0, 255, (84, 84, 4), np.uint8)
 
 
 @pytest.mark.filterwarnings("ignore:.*precision lowered")
-def test_envpool_steps_as_itself_with_fillers_marked():
+def test_envpool_steps_as_itself_with_padding_steps_marked():
     envpool = require("envpool")
     env = envs.make("envpool:CartPole-v1", max_episode_steps=15)
     env = cloudpickle.loads(cloudpickle.dumps(envs.from_description(envs.describe(env))))
@@ -112,7 +112,7 @@ def test_playground_starts_afresh_and_is_cut_with_its_final_observation():
 
 def test_playground_downloads_nothing(monkeypatch, tmp_path):
     registry = require("mujoco_playground").registry
-    monkeypatch.setattr("rlkit.envs.playground_suite.MENAGERIE_PATH", tmp_path / "absent")
+    monkeypatch.setattr("rlkit.envs.suites.playground.MENAGERIE_PATH", tmp_path / "absent")
     monkeypatch.setattr(registry, "load", lambda *_: pytest.fail("loading would download"))
     with pytest.raises(ValueError, match="downloads nothing"):
         envs.make("playground:Go1JoystickFlatTerrain")

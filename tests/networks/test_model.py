@@ -58,6 +58,7 @@ def test_any_pair_of_spaces_gives_actions_of_the_right_form(seen, allowed):
     assert action.dtype == jax.dtypes.canonicalize_dtype(allowed.dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("allowed", "network"), list(zip(ACTIONS, ["cnn_lstm", "mlp", "gru", "mlp"], strict=True))
 )

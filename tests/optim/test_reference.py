@@ -72,6 +72,7 @@ def stages(case, params, vector, full_step):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", STEPS, ids=lambda c: f"{c['head']}-{c['body']}-{c['max_kl']}")
 def test_every_stage_of_the_policy_step(case):
     params, vector, full_step = (

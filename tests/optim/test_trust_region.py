@@ -96,6 +96,7 @@ def test_vmap_and_grad_follow_the_closed_form():
     assert_allclose(gradient[1], 0.6 / np.sqrt(0.25), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "options"),
     [(np.float64, {}), (np.float32, {"batch": np.ones((3, 5)), "block_size": 2, "axis": 1})],

@@ -48,7 +48,7 @@ def npy(descr, shape, data=b""):
 def test_arrays_come_back_with_their_dtypes_and_numpy_reads_them_too(path):
     arrays, header = storage.read_archive(path)
     assert_whole(arrays)
-    assert (header["note"], header["format"]) == ("é", 1)
+    assert (header["note"], header["format"]) == ("é", storage.FORMAT)
     with np.load(path, allow_pickle=False) as file:
         np.testing.assert_array_equal(file["state/weights"], [[0, 3], [1, 4], [2, 5]])
 
@@ -79,7 +79,7 @@ def test_a_changed_byte_anywhere_is_found_or_changes_nothing(path):
         ([npy("<f4", (10**6, 10**6))], "4,000,000,000,000 bytes"),
         ([npy("|O", (1,), bytes(8))], "not a number"),
         ([npy("<f4", (1,), bytes(4)), {"dtypes": {"x": "U1"}}], "has the dtype U1"),
-        ([npy("<f4", (1,), bytes(4)), {"format": 2}], "newer format 2"),
+        ([npy("<f4", (1,), bytes(4)), {"format": 99}], "newer format 99"),
         ([npy("<f4", (1,), bytes(4)), {"format": "1"}], "no format version"),
         ([npy("|u1", (10**6,), bytes(10**6)), {}, zipfile.ZIP_DEFLATED], "compressed"),
     ],

@@ -87,7 +87,7 @@ def test_names_stay_text_in_the_csv_and_numbers_keep_every_bit(tmp_path):
     third = np.array([-1 / 3, np.nan], np.float32)
     history = {"step": np.array([1, 2**40]), **dict.fromkeys(names, third)}
     log = storage.MetricsLog(tmp_path, {name: x[:1] for name, x in history.items()})
-    log.append(history, 1)
+    log.append(history)
     with open(tmp_path / "metrics.csv", encoding="utf-8", newline="") as file:
         header, *rows = csv.reader(file)
     assert header == ["step", "'=1+1", "'@a", "' -b", 'c,"d"\ne', "größe"]

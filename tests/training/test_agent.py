@@ -83,7 +83,7 @@ def test_a_loop_for_a_batch_learns_cartpole():
     assert np.mean(returns[-20:]) > 66
 
 
-def test_the_trajectory_has_a_filler_after_a_cut_and_none_after_a_termination():
+def test_the_trajectory_has_a_padding_step_after_a_cut_and_none_after_a_termination():
     agent, trajectories, _ = recording_agent(rollout_length=5)
     steps = [(1, 2, 0, 0), (2, 3, 0, 1), (10, 11, 1, 0), (20, 21, 0, 0), (21, 22, 0, 0)]
     buffer, sent, infos = np.zeros(4), [], []
@@ -119,6 +119,7 @@ def test_memory_and_running_returns_cross_updates_and_reset_at_endings():
     assert len(set(keys)) == 3
 
 
+@pytest.mark.slow
 def test_evaluation_in_mid_episode_changes_no_bit_of_a_recurrent_agents_training():
     def evaluate(step):
         if step % 7 == 3:
@@ -190,6 +191,7 @@ def test_a_reward_that_is_not_finite_is_named_and_the_agent_goes_on():
     assert {"value_mean", "entropy", "explained_variance"} <= agent.statistics().keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("observation_space", "action_space"),
     [

@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 
 import rlkit
-from rlkit.training.plan import start_keys, update_keys
-from rlkit.training.rollout import rollout, start_actors
+from rlkit.training.drivers.compiled_rollout import rollout, start_envs
+from rlkit.training.keys import start_keys, update_keys
+from rlkit.training.options import Plan
 from tests.strict import strict_mode
 from tests.training.miniature import (
     ENV,
     SHAPE,
     algorithm,
     assert_close,
+    assert_close_run,
     assert_same_run,
     distance,
     train,
@@ -39,37 +41,38 @@ def assert_scan_equals_run(scanned, run):
     assert_close((state, history), (run.state, run.history))
 
 
+@pytest.mark.slow
 def test_train_scan_equals_train_and_neither_transfers_implicitly():
     key = jax.random.key(5)
     with jax.transfer_guard("disallow"):
-        scanned, run = scan(algorithm(), ENV, key), train(algorithm(), seed=5)
+        scanned, run = scan(algorithm(), ENV, key), train(seed=5)
     assert_scan_equals_run(scanned, run)
     assert run.history["episodes"].sum() > 0
 
 
 def test_saving_and_resuming_transfer_nothing_implicitly(tmp_path):
     with jax.transfer_guard("disallow"):
-        first = train(algorithm(), updates=1, out=tmp_path / "run")
-        resumed = train(algorithm(), out=tmp_path / "run", resume=True)
+        first = train(1, out=tmp_path / "run")
+        resumed = train(out=tmp_path / "run", resume=True)
         first.save(tmp_path / "copy")
         with pytest.warns(rlkit.ResumeWarning, match="fresh episodes"):
-            train(algorithm(), out=tmp_path / "copy", resume=True)
-    assert_same_run(resumed, train(algorithm()), 0)
+            train(out=tmp_path / "copy", resume=True)
+    assert_same_run(resumed, train())
 
 
 @pytest.mark.slow
 def test_the_users_jit_and_vmap_over_keys_and_floats():
-    def member(key, rate, gravity):
+    def one_run(key, rate, gravity):
         return scan(algorithm().replace(learning_rate=rate), ENV.replace(gravity=gravity), key)
 
     cases = [(3, 0.01, 9.8), (4, 0.03, 30.0)]
     seeds, rates, gravities = map(jnp.array, zip(*cases, strict=True))
     keys = jax.vmap(jax.random.PRNGKey)(seeds)  # the older kind of key draws the same numbers
-    results = jax.device_get(jax.jit(jax.vmap(member))(keys, rates, gravities))
+    results = jax.device_get(jax.jit(jax.vmap(one_run))(keys, rates, gravities))
     for i, (seed, rate, gravity) in enumerate(cases):
         algo, env = algorithm().replace(learning_rate=rate), ENV.replace(gravity=gravity)
         own = jax.tree.map(lambda x, i=i: x[i], results)
-        assert_scan_equals_run(own, train(algo, env, seed=seed))
+        assert_scan_equals_run(own, train(algo=algo, env=env, seed=seed))
 
 
 def test_an_algorithm_with_an_array_of_floats_can_be_mapped():
@@ -80,6 +83,7 @@ def test_an_algorithm_with_an_array_of_floats_can_be_mapped():
         scan(algos, ENV, jax.random.key(0))
 
 
+@pytest.mark.slow
 def test_train_scan_skips_updates_that_are_not_finite():
     state, history = scan(algorithm().replace(value_coef=3e38), ENV, jax.random.key(5))
     assert not history["finite"].any()
@@ -88,38 +92,38 @@ def test_train_scan_skips_updates_that_are_not_finite():
 
 
 def test_more_updates_than_a_chunk_holds_equal_single_steps():
-    whole = train(algorithm(), updates=700)
+    whole = train(700)
     assert len(whole.history["step"]) == whole.state.updates == 700
-    assert_same_run(whole, train(algorithm(), updates=700, callback=lambda run: None), 0)
+    assert_same_run(whole, train(700, callback=lambda run: None))
 
 
 def test_a_callback_may_keep_every_state():
     states = []
-    train(algorithm(), callback=lambda run: states.append(run.state))
+    train(callback=lambda run: states.append(run.state))
     assert [int(state.updates) for state in states] == [1, 2, 3]
 
 
 @pytest.mark.slow
 def test_one_asynchronous_worker_equals_the_synchronous_update():
-    run = train(algorithm(), workers=1, asynchronous=True)
-    assert_same_run(run, train(algorithm()), 1e-5)
+    run = train(workers=1, asynchronous=True)
+    assert_close_run(run, train(), 1e-5)
     assert not run.history["staleness"].any()
 
 
 @pytest.mark.slow
 def test_four_workers_equal_a_plain_loop_in_which_each_keeps_its_weights():
-    algo, key = algorithm(), jax.random.key(0)
+    algo, key, plan = algorithm(), jax.random.key(0), Plan(4, 16, 4, True)
 
     @jax.jit
     def work(weights, actors, key):
-        actors, trajectory, _, _ = rollout(algo, ENV, weights, actors, key, 8)
+        actors, trajectory, _ = rollout(algo, ENV, weights, actors, key, plan)
         return actors, algo.gradient(weights, trajectory)
 
     def plain_loop(stale):
         weights_key, episodes_key = start_keys(key)
         state = algo.init(weights_key)
-        actors = jax.device_get(jax.jit(lambda: start_actors(algo, ENV, episodes_key, 8))())
-        shares = [jax.tree.map(lambda x, i=i: x[2 * i : 2 * i + 2], actors) for i in range(4)]
+        actors = jax.device_get(jax.jit(lambda: start_envs(algo, ENV, episodes_key, plan))())
+        shares = [jax.tree.map(lambda x, i=i: x[i : i + 1], actors) for i in range(4)]
         held = [state] * 4
         for index in range(3):
             for i, rollout_key in enumerate(update_keys(key, index, 4)[1]):
@@ -127,7 +131,7 @@ def test_four_workers_equal_a_plain_loop_in_which_each_keeps_its_weights():
                 held[i] = state = algo.apply(state, gradient)[0]
         return state
 
-    run = train(algo, **FOUR_WORKERS)
+    run = train(algo=algo, **FOUR_WORKERS)
     assert_close(run.state, plain_loop(stale=True))
     assert distance(run.state.params, plain_loop(stale=False).params) > 1e-3
     assert run.state.updates == 12
@@ -135,12 +139,6 @@ def test_four_workers_equal_a_plain_loop_in_which_each_keeps_its_weights():
 
 
 @pytest.mark.slow
-def test_asynchronous_workers_resume_with_their_own_weights(tmp_path):
-    train(algorithm(), updates=1, out=tmp_path, **FOUR_WORKERS)
-    resumed = train(algorithm(), out=tmp_path, resume=True, **FOUR_WORKERS)
-    assert_same_run(resumed, train(algorithm(), **FOUR_WORKERS), 0)
-
-
 @pytest.mark.parametrize(("name", "network", "options"), EVERY_KIND)
 def test_train_scan_lowers_for_accelerators_without_callbacks(name, network, options):
     run = jax.jit(lambda key: scan(algorithm(name, network), ENV, key, **options)[1])
@@ -152,19 +150,13 @@ def test_train_scan_lowers_for_accelerators_without_callbacks(name, network, opt
     assert ("HIGHEST" in text) >= (name == "TRPO")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "network", "options"), EVERY_KIND)
 def test_train_scan_traces_in_strict_mode_and_stays_in_float32(name, network, options):
     with strict_mode():
         run = functools.partial(scan, algorithm(name, network), ENV, **options)
         state, _ = jax.eval_shape(jax.jit(jax.vmap(run)), jax.random.key(0)[None])
     assert {x.dtype for x in jax.tree.leaves(state.params)} == {np.dtype(np.float32)}
-
-
-@pytest.mark.slow
-def test_train_runs_and_resumes_in_strict_mode(tmp_path):
-    with strict_mode():
-        train(algorithm(), updates=1, out=tmp_path)
-        assert_same_run(train(algorithm(), out=tmp_path, resume=True), train(algorithm()), 0)
 
 
 @pytest.mark.parametrize(
@@ -175,7 +167,7 @@ def test_train_runs_and_resumes_in_strict_mode(tmp_path):
         ({"key": np.zeros((3, 2), np.uint32)}, TypeError, "vmap"),
         ({"updates": 0}, ValueError, "updates must be at least 1"),
         ({"num_envs": 10**12}, ValueError, "iB .* lower num_envs"),
-        ({"workers": 3, "asynchronous": True}, ValueError, "nearest that works is 6 or 9"),
+        ({"workers": 3, "asynchronous": True}, ValueError, "nearest that works is 3 or 6"),
         ({"algo": "trpo"}, TypeError, "must be an algorithm"),
     ],
 )

@@ -13,9 +13,14 @@ import numpy as np
 import pytest
 
 import rlkit
-from rlkit.training import members
-from rlkit.training.devices import resolve_devices
-from tests.training.miniature import algorithm, assert_close, assert_same_run, sweep, train
+from rlkit.training.runtime.devices import resolve_devices
+from tests.training.miniature import (
+    algorithm,
+    assert_close,
+    assert_close_run,
+    sweep,
+    train,
+)
 
 GYMNASIUM = "gymnasium:CartPole-v1"
 PATIENCE = 600  # seconds, so that a deadlock fails
@@ -43,9 +48,9 @@ def with_four_devices():
 
 
 def loops():
-    """The text of each training loop that is compiled by now, as one device runs it."""
+    """The text of each program with a loop that is compiled by now, as one device runs it."""
     modules = (x.hlo_modules()[0] for x in jax.devices()[0].client.live_executables())
-    return {module.to_string() for module in modules if "advance_one_run" in module.name}
+    return {module.to_string() for module in modules if " while(" in module.to_string()}
 
 
 def layer_sizes(program):
@@ -57,17 +62,18 @@ def layer_sizes(program):
 def four_equal_one(name, network, options):
     algo, before = algorithm(name, network), loops()
     with jax.transfer_guard("allow" if "env" in options else "disallow"):
-        four = train(algo, updates=2, devices=4, **options)
-    assert_same_run(four, train(algo, updates=2, **options))
+        four = train(2, algo=algo, devices=4, **options)
+    assert_close_run(four, train(2, algo=algo, **options))
     assert four.state.updates >= 2
     assert np.all(four.history.get("step_size", 1) > 0)
     if name in ("TRPO", "PPO"):  # no other check has compiled these
-        alone, shared = sorted(loops() - before, key=lambda program: "all-reduce" in program)
+        trained = (program for program in loops() - before if layer_sizes(program))
+        alone, shared = sorted(trained, key=lambda program: "all-reduce" in program)
         assert {4 * size for size in layer_sizes(shared)} >= layer_sizes(alone)
         assert 4 * max(layer_sizes(shared)) <= 1.1 * max(layer_sizes(alone))
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "network", "options"),
     [
@@ -87,49 +93,41 @@ def test_four_devices_share_the_work_and_equal_one(with_four_devices, name, netw
 
 
 def resume_elsewhere(folder):
-    whole = train(algorithm())
+    whole = train()
     for before, after in ((4, None), (None, 4)):
         out = folder / str(before)
-        train(algorithm(), updates=1, devices=before, out=out)
-        resumed = train(algorithm(), devices=after, out=out, resume=True)
-        assert_same_run(resumed, whole)
+        train(1, devices=before, out=out)
+        resumed = train(devices=after, out=out, resume=True)
+        assert_close_run(resumed, whole)
     assert_close(rlkit.load(out).state, resumed.state, 0)
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_checkpoint_resumes_on_another_number_of_devices(with_four_devices, tmp_path):
     with_four_devices(resume_elsewhere, tmp_path)
 
 
 def sweep_over_devices():
-    advance, used = members._advance, set()
-
-    def spy(*arguments):
-        result = advance(*arguments)
-        used.update(result[0].updates.devices())
-        return result
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(members, "_advance", spy)
-        result = sweep(algorithm(), {}, seeds=4, devices=jax.devices()[2:])
+    used, options = set(), {"seeds": 4, "devices": jax.devices()[2:]}
+    result = sweep({}, callback=lambda run: used.update(run.state.updates.devices()), **options)
     assert used == set(jax.devices()[2:])
     for seed in range(4):
-        assert_same_run(result.run(0, seed), train(algorithm(), seed=seed))
+        assert_close_run(result.run(0, seed), train(seed=seed))
 
 
-@pytest.mark.integration
-def test_a_sweep_spreads_its_members_over_the_devices(with_four_devices):
+@pytest.mark.slow
+def test_a_sweep_spreads_its_runs_over_the_devices(with_four_devices):
     with_four_devices(sweep_over_devices)
 
 
 def refusals():
     with pytest.raises(ValueError, match=r"4 devices do not divide.* 8 or 12"):
-        train(algorithm(), num_envs=10, devices="all")
+        train(num_envs=10, devices="all")
     with pytest.raises(ValueError, match="leave devices out"):
-        train(algorithm(), GYMNASIUM, devices=4, workers=2, asynchronous=True)
+        train(env=GYMNASIUM, devices=4, workers=2, asynchronous=True)
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_what_devices_cannot_share_is_refused(with_four_devices):
     with_four_devices(refusals)
 
@@ -155,32 +153,32 @@ def machine(number, port, folder):
     rlkit.storage.RunFolder.save = spy
     theirs = [device for device in jax.devices() if device.process_index != number]
     with pytest.raises(ValueError, match="a device of every process"):
-        train(algorithm(), devices=theirs)
+        train(devices=theirs)
     with pytest.raises(ValueError, match="one machine's devices"):
-        sweep(algorithm(), {}, devices="all")
+        sweep({}, devices="all")
     # One process asks to stop, and both must.
     options = {"devices": "all", "out": folder}
-    assert train(algorithm(), **options, callback=lambda run: number == 1).stopped == "callback"
-    runs = train(algorithm(), **options, resume=True), train(algorithm(), GYMNASIUM, devices="all")
+    assert train(**options, callback=lambda run: number == 1).stopped == "callback"
+    runs = train(**options, resume=True), train(env=GYMNASIUM, devices="all")
     results = jax.device_get([(run.state, run.history) for run in runs])
     jax.distributed.shutdown()
     return results, written
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_two_processes_equal_one_and_the_first_writes_the_files(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     with process(2) as first, process(2) as second:
         futures = [x.submit(machine, i, port, tmp_path) for i, x in enumerate((first, second))]
-        alone = train(algorithm()), train(algorithm(), GYMNASIUM, workers=2)
+        alone = train(), train(env=GYMNASIUM, workers=2)
         for future in loky.as_completed(futures, PATIENCE):
             future.result()
     (ours, written), (theirs, not_written) = (future.result() for future in futures)
     assert (written, not_written) == ([1, 3], [])
     assert_close(ours, theirs, 0)
     assert_close(ours, [(run.state, run.history) for run in alone])
-    assert_same_run(rlkit.load(tmp_path), alone[0])
+    assert_close_run(rlkit.load(tmp_path), alone[0])
 
 
 def test_devices_may_be_given_in_any_usual_form():
@@ -204,9 +202,9 @@ def test_devices_may_be_given_in_any_usual_form():
 )
 def test_bad_devices_are_refused(devices, error, message):
     with pytest.raises(error, match=message):
-        train(algorithm(), devices=devices)
+        train(devices=devices)
 
 
 def test_a_device_named_twice_is_refused():
     with pytest.raises(ValueError, match="twice"):
-        train(algorithm(), devices=jax.devices()[:1] * 2)
+        train(devices=jax.devices()[:1] * 2)

@@ -9,7 +9,7 @@ from gymnasium import spaces
 import rlkit
 from rlkit.distributions import Categorical, Gaussian
 from rlkit.networks import Recurrent, Sequential
-from tests.training.samples import UPDATE, assert_same, assert_same_run, train
+from tests.training.miniature import UPDATE, Scripted, assert_same, assert_same_run, train
 
 BOX = spaces.Box(-100, 100, (1,))
 RULES = {  # (start, time, action) -> (reward, ended)
@@ -159,10 +159,16 @@ def test_periodic_evaluation_changes_no_update_and_keeps_the_best_policy(tmp_pat
         plain.evaluate(best=True)
 
 
-def test_a_later_worse_policy_does_not_replace_the_best(monkeypatch):
-    scores = iter([1.0, 3.0, np.nan, 2.0])
-    monkeypatch.setattr(rlkit.Run, "evaluate", lambda *_, **__: np.array([next(scores)]))
-    assert train(4, evaluate_every=UPDATE).best_state.updates == 2
+def test_a_later_worse_policy_does_not_replace_the_best():
+    pay = [1.0, 3.0, np.nan, 2.0]
+
+    def judge():
+        return Scripted(lambda step: {"reward": pay[0]})
+
+    options = {"evaluate_env": judge, "evaluate_episodes": 1, "callback": lambda run: pay.pop(0)}
+    run = train(4, evaluate_every=UPDATE, **options)
+    np.testing.assert_array_equal(run.history["evaluation_return"], [5, 15, np.nan, 10])
+    assert run.best_state.updates == 2
 
 
 def test_bad_input_is_named(adder):

@@ -3,15 +3,15 @@ import numpy as np
 import pytest
 
 import rlkit
-from rlkit.training import grid as grids
-from rlkit.training import memory
+from rlkit.training import Options
+from rlkit.training.sweeps import grid as grids
 from tests.training.miniature import ENV, SHAPE, algorithm, sweep
 
-OPTIONS = SHAPE | {"workers": 1, "asynchronous": False}
+OPTIONS = Options(steps=1, **SHAPE)
 
 
 def test_the_last_key_varies_fastest():
-    configs, seeds = grids.expand({"a": [1, 2], "b": ("x", "y")}, 3)
+    configs, seeds = grids.expand_grid({"a": [1, 2], "b": ("x", "y")}, 3)
     assert [tuple(config.values()) for config in configs] == [
         (1, "x"),
         (1, "y"),
@@ -25,14 +25,14 @@ def test_the_last_key_varies_fastest():
     "form", [list, tuple, np.array, jax.numpy.array, iter, lambda _: range(7, 1, -5)]
 )
 def test_axes_and_seeds_may_be_any_ordered_collection(form):
-    configs, seeds = grids.expand({"a": form([7, 2])}, form([7, 2]))
+    configs, seeds = grids.expand_grid({"a": form([7, 2])}, form([7, 2]))
     assert (configs, seeds) == ([{"a": 7}, {"a": 2}], [7, 2])
     assert {type(x) for x in (*seeds, configs[0]["a"])} == {int}
 
 
 def test_a_list_of_configurations_is_kept_and_no_axis_means_the_defaults():
-    assert grids.expand([{"a": 1}, {}, {"b": 2}], [4]) == ([{"a": 1}, {}, {"b": 2}], [4])
-    assert grids.expand({}, np.array(2)) == ([{}], [0, 1])
+    assert grids.expand_grid([{"a": 1}, {}, {"b": 2}], [4]) == ([{"a": 1}, {}, {"b": 2}], [4])
+    assert grids.expand_grid({}, np.array(2)) == ([{}], [0, 1])
 
 
 def test_each_kind_of_key_reaches_its_owner():
@@ -43,7 +43,7 @@ def test_each_kind_of_key_reaches_its_owner():
     assert first.env == ENV.replace(gravity=3.0)
     assert first.algo.model.recipe == algorithm().model.recipe | {"hidden": (5, 3)}
     assert first.algo.model == second.algo.model
-    assert (first.plan[:2], second.plan[:2]) == ((2, 8), (2, 3))
+    assert (first.options.plan[:2], second.options.plan[:2]) == ((2, 16), (2, 3))
     assert plain[:2] == (algorithm(), ENV)
 
 
@@ -54,27 +54,20 @@ def test_the_model_follows_an_option_that_changes_the_spaces():
     assert [v.algo.model.observation_space.shape for v in variants] == [(4, 4, 1), (5, 5, 1)]
 
 
-def test_thousands_of_float_configurations_trace_no_more_than_a_few(monkeypatch):
-    class Stop(Exception):
-        pass
+def test_thousands_of_float_configurations_trace_no_more_than_a_few():
+    calls = []
 
-    def stop(*arguments):
-        raise Stop
+    def features(observation):
+        calls.append(1)  # every trace of the model passes here
+        return observation
 
     def traces(count):
         grid = {"gamma": np.linspace(0.5, 1, count), "env.gravity": np.linspace(1, 9, count)}
         calls.clear()
-        with pytest.raises(Stop):
-            sweep(algorithm(), grid | {"model.activation": ["relu"]})
+        with pytest.raises(ValueError, match="must be a folder"):  # the last of the checks
+            sweep(grid | {"model.features": [lambda x: features(x)]}, out=__file__)
         return len(calls)
 
-    def counted(function):
-        return lambda *arguments, **options: calls.append(1) or function(*arguments, **options)
-
-    calls = []
-    monkeypatch.setattr("rlkit.training.members.run_batches", stop)
-    monkeypatch.setattr(jax, "eval_shape", counted(jax.eval_shape))
-    monkeypatch.setattr(memory, "state_shapes", counted(memory.state_shapes))
     assert 0 < traces(2) >= traces(45)
 
 
@@ -103,9 +96,9 @@ def test_thousands_of_float_configurations_trace_no_more_than_a_few(monkeypatch)
         ([{"gamma": 0.9}, {"lamda": 1}], {}, "did you mean 'lam'"),
         ([], {}, "grid is empty"),
         ("gamma", {}, "a dict of lists or a list of dicts"),
-        ({"gamma": range(10**12)}, {}, "1,000,000,000,000 members"),
-        ({}, {"seeds": range(10**12)}, "1,000,000,000,000 members"),
-        ({}, {"seeds": 10**30}, "members, and the limit is 1,000,000"),
+        ({"gamma": range(10**12)}, {}, "1,000,000,000,000 runs"),
+        ({}, {"seeds": range(10**12)}, "1,000,000,000,000 runs"),
+        ({}, {"seeds": 10**30}, "runs, and the limit is 1,000,000"),
         ({}, {"seeds": 0}, "seeds must be at least 1"),
         ({}, {"seeds": []}, "seeds is empty"),
         ({}, {"seeds": [1, 1]}, "seeds must differ"),
@@ -127,5 +120,5 @@ def test_thousands_of_float_configurations_trace_no_more_than_a_few(monkeypatch)
 def test_bad_input_is_refused_before_anything_compiles(grid, options, message, compilations):
     algo = algorithm()
     with compilations() as built, pytest.raises((ValueError, TypeError), match=message):
-        sweep(algo, grid, **options)
+        sweep(grid, algo=algo, **options)
     assert not built

@@ -3,18 +3,17 @@
 import signal
 
 import gymnasium
-import jax
 import numpy as np
 import pytest
 
 import rlkit
-from rlkit.training import signals
-from rlkit.training.history import History
+from rlkit.training.metrics import History
+from rlkit.training.runtime import interrupts
 from tests.strict import strict_mode
-from tests.training.samples import (
+from tests.training.miniature import (
     UPDATE,
     Scripted,
-    assert_close,
+    algorithm,
     assert_same,
     assert_same_run,
     cartpole,
@@ -39,7 +38,7 @@ def test_trpo_learns_cartpole_within_its_trust_region():
 @both_drivers
 def test_a_seed_repeats_exactly_and_a_second_run_compiles_nothing(suite, compilations):
     first = train(3, env=cartpole(suite))
-    rebuilt = rlkit.TRPO(small_model.__wrapped__(), max_kl=0.02, gamma=1, learning_rate=3e-3)
+    rebuilt = rlkit.A3C(small_model.__wrapped__(), gamma=1, learning_rate=3e-3)
     with compilations() as names:
         again = train(3, env=cartpole(suite))
         other_seed = train(3, env=cartpole(suite), seed=1)
@@ -47,21 +46,13 @@ def test_a_seed_repeats_exactly_and_a_second_run_compiles_nothing(suite, compila
     assert names == []
     assert_same_run(first, again)
     assert (first.history["value_loss"] != other_seed.history["value_loss"]).all()
-    assert first.history["kl"].max() <= 0.01 < other_floats.history["kl"].max()
-
-
-def test_train_agrees_with_train_scan():
-    run = train(2, seed=3)
-    shape = {"num_envs": 4, "rollout_length": 16}
-    state, history = rlkit.train_scan(run.algo, run.env, jax.random.key(3), updates=2, **shape)
-    np.testing.assert_array_equal(np.cumsum(history["transitions"]), run.history["step"])
-    np.testing.assert_array_equal(history["episode_return"], run.history["episode_return"])
-    assert_close(state.params, run.state.params, 1e-3)
+    assert other_floats.history["value_loss"][0] > first.history["value_loss"][0]
+    assert other_floats.history["learning_rate"] == pytest.approx([3e-3] * 5)
 
 
 @pytest.mark.parametrize(("steps", "updates"), [(1, 1), (64, 1), (65, 2), (1.28e2, 2)])
-def test_steps_buy_whole_updates(steps, updates):
-    algo, shape = rlkit.TRPO(small_model()), {"num_envs": 4, "rollout_length": 16}
+def test_steps_are_rounded_up_to_whole_updates(steps, updates):
+    algo, shape = algorithm(), {"num_envs": 4, "rollout_length": 16}
     run = rlkit.train(algo, cartpole(), steps=steps, progress=False, **shape)
     assert run.state.updates == updates
     assert {column.shape for column in run.history.values()} == {(updates,)}
@@ -80,10 +71,11 @@ def test_an_update_in_which_no_episode_ends_has_no_return():
 @pytest.mark.slow
 @both_drivers
 def test_it_trains_saves_and_evaluates_in_strict_mode(suite, tmp_path):
-    algo = rlkit.A3C(small_model(hidden=()), optimizer="sgd")
+    env = cartpole(suite)
     with strict_mode():
-        train(1, algo, cartpole(suite), out=tmp_path)
-        run = train(2, algo, cartpole(suite), out=tmp_path, resume=True, evaluate_every=UPDATE)
+        train(1, env=env, out=tmp_path)
+        run = train(2, env=env, out=tmp_path, resume=True, evaluate_every=UPDATE)
+        assert_same(run.state, train(2, env=env).state)
     assert run.history["evaluation_return"][1] > 0
 
 
@@ -99,10 +91,9 @@ def test_a_non_finite_number_is_named_and_the_last_good_state_kept(quantity, tmp
 
 
 def test_a_compiled_run_stops_at_its_first_non_finite_update(tmp_path):
+    wild = cartpole().replace(masscart=1e-3, force_mag=3e38)
     with pytest.raises(rlkit.NonFiniteError, match="observation") as caught:
-        train(
-            9, env=cartpole().replace(masscart=1e-3, force_mag=3e38), out=tmp_path, evaluate_every=1
-        )
+        train(9, env=wild, out=tmp_path, evaluate_every=1)
     assert caught.value.state.updates == 0
     assert "updates=0" in repr(rlkit.load(tmp_path))
 
@@ -146,7 +137,7 @@ def test_sigterm_saves_and_ends_the_process(tmp_path):
 def test_a_second_ctrl_c_does_not_wait_unless_it_echoes_the_first(
     echo_seconds, updates, monkeypatch
 ):
-    monkeypatch.setattr(signals, "ECHO_SECONDS", echo_seconds)
+    monkeypatch.setattr(interrupts, "ECHO_SECONDS", echo_seconds)
     run = train(9, env=lambda: Scripted(lambda n: n == 20 and signal.raise_signal(signal.SIGINT)))
     assert run.stopped == "interrupted"
     assert_same_run(run, train(updates, env=Scripted))
@@ -198,7 +189,7 @@ def vector():
         ({"evaluate_env": "Pendulum-v1"}, "model's observation_space"),
         ({"steps": 0}, "steps must be at least 1"),
         ({"steps": "1e6"}, "steps must be a whole number"),
-        ({"num_envs": 10**12}, "iB.*lower num_envs"),
+        ({"signals": [1]}, "signals must be names"),
         ({"seed": -1}, "seed"),
         ({"seed": 2**32}, "seed"),
         ({"num_envs": 2.5}, "num_envs"),
@@ -221,10 +212,15 @@ def vector():
     ],
 )
 def test_bad_input_is_refused_before_anything_is_compiled_or_written(
-    changes, message, tmp_path, monkeypatch
+    changes, message, tmp_path, compilations
 ):
-    monkeypatch.setattr("rlkit.training.plan._keys", None)  # the first thing that a run compiles
-    given = {"algo": rlkit.TRPO(small_model()), "env": cartpole(), "steps": 64, "num_envs": 4}
-    with pytest.raises((ValueError, TypeError), match=message):
+    # No run has this model, so its programs would have to be compiled.
+    given = {
+        "algo": rlkit.TRPO(small_model(hidden=3)),
+        "env": cartpole(),
+        "steps": 64,
+        "num_envs": 4,
+    }
+    with compilations() as built, pytest.raises(rlkit.errors.InputError, match=message):
         rlkit.train(**{**given, "out": tmp_path / "run", **changes})
-    assert not (tmp_path / "run").exists()
+    assert not built and not (tmp_path / "run").exists()

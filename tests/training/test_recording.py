@@ -53,13 +53,13 @@ def learner():
 
 
 @pytest.mark.parametrize("env", [Counter(), HostCounter], ids=["compiled", "host"])
-def test_every_step_is_filmed_to_the_last(learner, env, monkeypatch):
+def test_every_step_is_recorded_to_the_last(learner, env, monkeypatch):
     monkeypatch.setattr(report, "write_video", lambda frames, *_: [x[0, 0, 0] for x in frames])
     assert record(*learner, env, "a.gif", episodes=50) == [0, 1, 2, 3] * 50
     assert record(*learner, env, "a.gif", episodes=2, max_steps=2) == [0, 1, 2] * 2
 
 
-def test_a_terminating_step_is_filmed(learner, monkeypatch):
+def test_a_terminating_step_is_recorded(learner, monkeypatch):
     monkeypatch.setattr(report, "write_video", lambda frames, *_: [x[0, 0, 0] for x in frames])
     env = rlkit.envs.make(HostCounter, endings=(True, False))
     assert record(*learner, env, "a.gif", episodes=2) == [0, 1, 2, 3] * 2

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import rlkit
-from tests.training.samples import (
+from tests.training.miniature import (
     UPDATE,
     Scripted,
+    algorithm,
     assert_same,
     assert_same_run,
     cartpole,
@@ -33,17 +34,18 @@ def recurrent_ppo():
 
 
 CASES = {
-    "trpo": dict,
-    "trpo on the host": lambda: {"env": cartpole("gymnasium:")},
+    "a2c": dict,
+    "a2c on the host": lambda: {"env": cartpole("gymnasium:")},
+    "trpo": lambda: {"algo": algorithm("TRPO")},
     "a2c on hopper": hopper,
     "asynchronous a3c": lambda: {
-        "algo": rlkit.A3C(small_model()),
-        "workers": 2,
+        "workers": 4,
         "asynchronous": True,
     },
     "recurrent ppo": lambda: {"algo": recurrent_ppo()},
     "recurrent ppo on the host": lambda: {"algo": recurrent_ppo(), "env": cartpole("gymnasium:")},
-    "replay": lambda: {"algo": rlkit.ReplayA3C(small_model(), capacity=100, batch_size=8)},
+    "replay": lambda: {"algo": algorithm("ReplayA3C")},
+    "replay on the host": lambda: {"algo": algorithm("ReplayA3C"), "env": cartpole("gymnasium:")},
 }
 
 
@@ -97,7 +99,7 @@ def test_a_full_disk_ends_the_run_but_loses_neither_it_nor_a_checkpoint(tmp_path
 
 
 def test_checkpoints_come_by_the_clock_without_a_period(tmp_path, monkeypatch):
-    monkeypatch.setattr("rlkit.training.supervisor.CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr("rlkit.training.tracker.CHECKPOINT_SECONDS", -1)
     saved = []
     train(3, out=tmp_path, callback=lambda _: saved.append(len(list(tmp_path.rglob("*.npz")))))
     assert saved == [0, 1, 2]
@@ -138,10 +140,12 @@ def test_the_step_count_goes_on_past_two_to_the_31(tmp_path):
         (lambda: {"seed": 1}, "seed is 0, and here it is 1"),
         (lambda: {"num_envs": 8}, "num_envs is 4"),
         (lambda: {"env": cartpole().replace(gravity=5)}, "gravity"),
-        (lambda: {"algo": rlkit.TRPO(small_model(), max_kl=0.5)}, "max_kl is 0.01"),
-        (lambda: {"algo": rlkit.TRPO(small_model(hidden=20))}, r"params.*\(8,\).*\(20,\)"),
+        (lambda: {"algo": algorithm().replace(gamma=0.5)}, "gamma is 0.99"),
+        (lambda: {"signals": "cost", "env": cartpole()}, "signals is"),
+        (lambda: {"algo": rlkit.A3C(small_model(hidden=20))}, r"params.*\(8,\).*\(20,\)"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the environment has not reported")
 def test_another_run_cannot_take_over_a_folder(changes, message, tmp_path):
     def contents():
         return {p: p.read_bytes() for p in tmp_path.rglob("*.*") if p.name != ".lock"}

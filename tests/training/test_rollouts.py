@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rlkit
 from rlkit.algorithms import prepare_batch
-from tests.training.samples import small_model
+from tests.training.miniature import small_model
 
 GAMMA, LIMIT, UPDATES, WIDTH, LENGTH = 0.9, 5, 6, 3, 7
 SEEN = []
@@ -170,13 +170,14 @@ def test_no_random_key_is_used_twice(walked):
         assert 0.3 < np.mean(np.diff(action, axis=axis) != 0) < 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [2, 9])
 def test_every_reset_mode_gives_the_same_returns_and_advantages(limit):
-    def build():  # always left, so that the fillers' random numbers do not matter
+    def build():  # always left, so that the padding steps' random numbers do not matter
         env = gymnasium.make("CartPole-v1", max_episode_steps=limit)
         return gymnasium.wrappers.TransformAction(env, lambda _: 0, env.action_space)
 
-    results, algo = [], Spy(small_model(), gamma=GAMMA)
+    results, algo = [], Spy(small_model(head_scale=0.01), gamma=GAMMA)
     for mode in [None, *AutoresetMode]:
         with contextlib.closing(SyncVectorEnv([build] * 4, autoreset_mode=mode or "NextStep")) as v:
             run, (data,), (advantage,), _ = spy_on(algo, v if mode else build, 1, 4, 21)

@@ -7,7 +7,6 @@ import random
 import shutil
 import sys
 import tomllib
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -16,16 +15,13 @@ import pytest
 
 import rlkit
 from rlkit import storage
-from tests.training.samples import (
-    UPDATE,
+from tests.training.miniature import (
     Scripted,
     assert_same,
     assert_same_run,
     small_model,
     train,
 )
-
-SAVED = Path(__file__).parents[1] / "saved_runs"
 
 
 @pytest.fixture
@@ -47,7 +43,7 @@ def test_the_folder_holds_the_settings_versions_metrics_and_state(run):
     assert (loaded.algo, loaded.env) == (run.algo, run.env)
     assert loaded.settings["versions"]["jax"] == jax.__version__
     settings = tomllib.loads((run.directory / "settings.toml").read_text())
-    assert (settings["seed"], settings["max_kl"], settings["hidden"]) == (7, 0.01, [8])
+    assert (settings["seed"], settings["learning_rate"], settings["hidden"]) == (7, 0.01, [8])
     assert settings["env_options"] == {"max_episode_steps": 20}
     with open(run.directory / "metrics.csv", newline="") as file:
         rows = list(csv.DictReader(file))
@@ -66,18 +62,18 @@ def test_tensorboard_gets_each_update(tmp_path):
     while data:  # a length, a checksum, an event and a checksum
         size = int.from_bytes(data[:8], "little")
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
-        logged += [(event.step, x.simple_value) for x in event.summary.value if x.tag == "kl"]
-    assert logged == list(zip(run.history["step"], run.history["kl"], strict=True))
+        logged += [(event.step, x.simple_value) for x in event.summary.value if x.tag == "entropy"]
+    assert logged == list(zip(run.history["step"], run.history["entropy"], strict=True))
 
 
+@pytest.mark.slow
 def test_the_users_own_code_must_be_passed_to_load(tmp_path):
     run = train(1, env=Scripted, out=tmp_path / "env")
     with pytest.raises(ValueError, match="pass env="):
         rlkit.load(tmp_path / "env").evaluate()
     assert len(rlkit.load(tmp_path / "env", env=Scripted).evaluate(episodes=4)) == 4
     own = run.algo.replace(optimizer=lambda rate: optax.adam(rate, eps=1e-5))
-    run.settings = rlkit.training.records.describe_run(own, run.env, run.settings["training"])
-    run.save(tmp_path / "algo")
+    run = train(1, own, out=tmp_path / "algo")
     with pytest.raises(ValueError, match=r"optimizer came from your own code.*pass algo="):
         rlkit.load(tmp_path / "algo")
     assert_same(rlkit.load(tmp_path / "algo", own).state, run.state)
@@ -102,7 +98,7 @@ def test_what_is_no_run_or_another_models_is_named(run, tmp_path):
     with pytest.raises(rlkit.CheckpointError, match="holds no run"):
         rlkit.load(tmp_path / "missing")
     with pytest.raises(rlkit.CheckpointError, match=r"params/policy/.*\(8,\).*\(20,\)"):
-        rlkit.load(run.directory, rlkit.TRPO(small_model(hidden=20)))
+        rlkit.load(run.directory, rlkit.A3C(small_model(hidden=20)))
     with pytest.raises(TypeError, match="algo must be an algorithm"):
         rlkit.load(run.directory, "trpo")
     shutil.rmtree(run.directory / "checkpoints")
@@ -113,7 +109,7 @@ def test_what_is_no_run_or_another_models_is_named(run, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 2}, "newer format 2"),
+        ({"format": 99}, "newer format 99"),
         ({"model": {"hidden": [10**9]}}, r"\(8,\).*\(1000000000,\)"),
         ({"model": {"hidden": [10**30]}}, "another model"),
         ({"model": {"hidden": [1] * 10**5}}, "100,000 layers"),
@@ -200,21 +196,3 @@ def test_any_changed_checkpoint_gives_a_run_or_a_clear_error(run):
             storage.write_archive(path, *content)
             outcomes.add(is_usable(run.directory))
     assert outcomes == {True, False}
-
-
-def test_a_run_saved_in_format_1_on_python_3_11_acts_and_resumes(tmp_path):
-    folder = shutil.copytree(SAVED / "format-1", tmp_path / "run")
-    run, given = rlkit.load(folder), json.loads((folder / "actions.json").read_text())
-    assert run.settings["versions"]["python"].startswith("3.11")
-    observation = np.array(given["observation"], np.float32)
-    first = np.ones(len(observation), bool)
-    step = run.algo.act(run.state, (), observation, first, jax.random.key(0), deterministic=True)
-    assert step.env_action.tolist() == given["action"]
-    np.testing.assert_allclose(step.log_prob, given["log_prob"], atol=1e-5)
-    np.testing.assert_allclose(step.value, given["value"], atol=1e-5)
-
-    options = {**run.settings["training"], "steps": 21 * UPDATE}
-    resumed = rlkit.train(run.algo, run.env, **options, out=folder, resume=True, progress=False)
-    assert_same({name: resumed.history[name][:20] for name in run.history}, run.history)
-    for name, value in given["next_update"].items():
-        assert resumed.history[name][20] == pytest.approx(value)

@@ -52,6 +52,7 @@ def train(env, **options):
     return rlkit.train(algo, env, steps=256, num_envs=4, progress=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("observations", "actions"), PAIRS, ids=lambda x: type(x).__name__)
 def test_it_trains_and_every_action_is_in_its_space(observations, actions, tmp_path):
     sent = []
@@ -64,6 +65,7 @@ def test_it_trains_and_every_action_is_in_its_space(observations, actions, tmp_p
     assert rlkit.load(tmp_path).algo.model == run.algo.model
 
 
+@pytest.mark.slow
 def test_taxi_sends_no_illegal_move():
     legal = []
 
@@ -78,6 +80,7 @@ def test_taxi_sends_no_illegal_move():
     assert all(legal)
 
 
+@pytest.mark.slow
 def test_a_nan_observation_is_reported_before_any_nan_action_is_sent():
     class Broken(Strict):
         def step(self, action):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rlkit.training.sweep_result import Sweep
+from rlkit.training.sweeps.result import Sweep
 
 
-def member(score, updates=10, stopped=None):
+def entry(score, updates=10, stopped=None):
     history = {
         "step": np.arange(1, updates + 1) * 2**31,
         "episode_return": np.linspace(score, 0, updates, dtype=np.float32)[::-1],
@@ -19,12 +19,12 @@ def member(score, updates=10, stopped=None):
 
 
 def sweep_of(configs, rows):
-    runs = [[member(x) if isinstance(x, int) else x for x in row] for row in rows]
+    runs = [[entry(x) if isinstance(x, int) else x for x in row] for row in rows]
     return Sweep(configs, list(range(len(rows[0]))), runs)
 
 
-def test_short_and_missing_members_are_padded_and_marked():
-    rows = [[1, member(5, 4, "diverged")], [member(0, 0, "diverged"), None]]
+def test_short_and_missing_runs_are_padded_and_marked():
+    rows = [[1, entry(5, 4, "diverged")], [entry(0, 0, "diverged"), None]]
     sweep = sweep_of([{"a": 1}, {"a": 2}], rows)
     assert np.isfinite(sweep.history["episode_return"]).sum(-1).tolist() == [[10, 4], [0, 0]]
     assert sweep.history["step"][0, 0, -1] == 10 * 2**31
@@ -33,7 +33,7 @@ def test_short_and_missing_members_are_padded_and_marked():
     np.testing.assert_equal(sweep.scores(), [[1, 5], [np.nan, np.nan]])
     assert sweep.run(0, 1) is rows[0][1]
     assert "1 unfinished" in repr(sweep)
-    with pytest.raises(ValueError, match="was not run"):
+    with pytest.raises(ValueError, match="has no result"):
         sweep.run(1, 1)
     with pytest.raises(IndexError, match="seed_index"):
         sweep.run(0, 2)
@@ -53,7 +53,7 @@ def test_the_table_matches_scipy():
 
 
 def test_best_goes_by_all_seeds():
-    rows = [[100, 0, 0], [40, 40, 40], [90, 90, member(90, 5, "diverged")], [99, None, None]]
+    rows = [[100, 0, 0], [40, 40, 40], [90, 90, entry(90, 5, "diverged")], [99, None, None]]
     sweep = sweep_of([{"a": i} for i in range(4)], rows)
     assert sweep.best() == {"a": 1}
     assert sweep.best(minimize=True) == {"a": 0}
@@ -72,7 +72,7 @@ def test_labels_stay_text_and_tell_values_apart(tmp_path):
 
 def test_two_axes_give_curves_with_bands_and_a_heat_map(tmp_path):
     configs = [{"a": a, "$b^$": b, "same": 0} for a in (1, 2) for b in ("x", "$_$")]
-    rows = [[1, 3], [4, 6], [7, member(1, 3, "diverged")], [member(0, 0, "diverged")] * 2]
+    rows = [[1, 3], [4, 6], [7, entry(1, 3, "diverged")], [entry(0, 0, "diverged")] * 2]
     curves, heat, _ = sweep_of(configs, rows).plot(path=tmp_path / "a.png").axes
     labels = [text.get_text() for text in curves.get_legend().texts]
     assert labels[::2] == ["a=1, $b^$=x", "a=2, $b^$=x (1 diverged)"]

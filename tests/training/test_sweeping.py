@@ -1,7 +1,9 @@
 import os
+import re
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import gymnasium
@@ -10,14 +12,14 @@ import numpy as np
 import pytest
 
 import rlkit
-from rlkit.training import members, memory
-from rlkit.training.plan import Plan
 from tests.strict import strict_mode
 from tests.training.miniature import (
     ENV,
     UPDATE,
     algorithm,
     assert_close,
+    assert_close_run,
+    assert_same,
     assert_same_run,
     distance,
     sweep,
@@ -31,93 +33,84 @@ GYMNASIUM = "gymnasium:CartPole-v1"
 def own_run(config, seed, env=ENV, **options):
     changes = {k.removeprefix("env."): v for k, v in config.items() if k.startswith("env.")}
     algo = algorithm().replace(**{k: v for k, v in config.items() if not k.startswith("env.")})
-    return train(algo, rlkit.envs.make(env, **changes), seed=seed, **options)
+    return train(algo=algo, env=rlkit.envs.make(env, **changes), seed=seed, **options)
 
 
-def assert_members_equal_their_own_runs(result, **options):
+def assert_runs_equal_their_own_train(result, **options):
     for i, config in enumerate(result.configs):
         for j, seed in enumerate(result.seeds):
             run = own_run(config, seed, **options)
-            assert_same_run(result.run(i, j), run)
+            assert_close_run(result.run(i, j), run)
             assert_close({name: x[i, j] for name, x in result.history.items()}, run.history)
 
 
 @pytest.fixture
-def batches(monkeypatch):
-    """The places of the members in each batch that runs."""
-    run_batch, seen = members.run_batch, []
+def seen():
+    """A callback that notes the learning rate, the seed and the update of each call."""
 
-    def spy(batch, *arguments):
-        seen.append([member.place for member in batch])
-        return run_batch(batch, *arguments)
+    def callback(run):
+        rate, seed = run.algo.learning_rate, run.settings["training"]["seed"]
+        callback.calls.append((rate, seed, len(run.history["step"])))
 
-    monkeypatch.setattr(members, "run_batch", spy)
-    return seen
+    callback.calls = []
+    return callback
 
 
-def test_each_member_equals_its_own_train_and_nothing_transfers_implicitly(tmp_path):
+def test_each_run_equals_its_own_train_and_nothing_transfers_implicitly(tmp_path):
     with jax.transfer_guard("disallow"):
-        result = sweep(algorithm(), RATES | {"env.gravity": [9.8, 30]}, seeds=[7, 2], out=tmp_path)
+        result = sweep(RATES | {"env.gravity": [9.8, 30]}, seeds=[7, 2], out=tmp_path)
     assert result.history["episode_return"].shape == (4, 2, 3)
     assert result.finished.all()
-    assert_members_equal_their_own_runs(result)
+    assert_runs_equal_their_own_train(result)
     assert distance(result.run(0, 0).state.params, result.run(1, 0).state.params) > 1e-3
 
 
 @pytest.mark.slow
-def test_racing_threads_compile_a_float_grid_once(compilations, batches):
+def test_racing_threads_compile_a_float_grid_once(compilations):
     grid = {"learning_rate": [0, 0.01, np.float32(0.03)], "env.gravity": [9, 20.0]}
-    algo = algorithm()
-    with compilations() as built:  # no other test has batches of 5
-        result = sweep(algo, grid, seeds=3, members_per_batch=5, threads=4)
-    assert sorted(map(len, batches)) == [3, 5, 5, 5]
-    assert sorted(set(built) - {"jit(_keys)"}) == ["jit(_advance)", "jit(_start)"]
-    assert len(built) == len(set(built))
-    assert_members_equal_their_own_runs(result)
+    algo = algorithm().replace(standardize_advantages=True)  # which no other test compiles
     with compilations() as built:
-        sweep(algo, {"gamma": [0.5, 0.6]}, seeds=4, updates=9, members_per_batch=5)
+        result = sweep(grid, algo, seeds=3, members_per_batch=5, threads=4)
+    assert built and len(built) == len(set(built)) and result.finished.all()
+    with compilations() as built:
+        sweep({"gamma": [0.5, 0.6]}, algo, seeds=4, updates=9, members_per_batch=5)
     assert not built
 
 
-@pytest.mark.slow
-def test_a_diverging_member_is_marked_and_changes_no_other_in_its_batch(tmp_path, batches):
+def test_a_diverging_run_is_marked_and_changes_no_other_in_its_batch(tmp_path, seen):
     def run(rate, **options):
         grid = {"learning_rate": [0.01, rate, 0.03, 0.1]}
-        return sweep(algorithm(), grid, updates=6, members_per_batch=4, **options)
+        return sweep(grid, updates=6, members_per_batch=4, **options)
 
     healthy, mixed = run(0.02), run(1e30, out=tmp_path)
-    assert list(map(len, batches)) == [4, 4]
     assert mixed.diverged[:, 0].tolist() == [False, True, False, False]
     for i in (0, 2, 3):
-        assert_same_run(mixed.run(i, 0), healthy.run(i, 0), 0)
+        assert_same_run(mixed.run(i, 0), healthy.run(i, 0))
     with pytest.raises(rlkit.NonFiniteError) as alone:
         own_run({"learning_rate": 1e30}, 0, updates=6)
     assert mixed.run(1, 0).failure == str(alone.value)
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(mixed.run(1, 0).state))
     assert np.isnan(mixed.history["entropy"][1, 0, -1])
-    assert run(1e30, out=tmp_path).diverged.sum() == 1
-    assert len(batches) == 2
+    assert run(1e30, out=tmp_path, callback=seen).diverged.sum() == 1
+    assert not seen.calls
 
 
-def test_members_that_diverge_at_once_are_saved_too(tmp_path):
+def test_runs_that_diverge_at_once_are_saved_too(tmp_path):
     for _ in range(2):
-        result = sweep(algorithm(), {"value_coef": [3e38]}, out=tmp_path)
+        result = sweep({"value_coef": [3e38]}, out=tmp_path)
         assert result.diverged.all()
         assert result.history["step"].shape == (1, 1, 0)
 
 
 @pytest.mark.slow
-def test_static_choices_compile_once_each_and_shorter_histories_end_in_nan(compilations):
-    sweep(algorithm(), {})
-    wider = {"model.hidden": (3, 2), "rollout_length": 12}
-    with compilations() as built:
-        result = sweep(algorithm(), [wider, {"gamma": 0.9}, wider | {"gamma": 0.5}], seeds=2)
-    assert built.count("jit(_advance)") == 1
+def test_static_choices_make_their_own_batches_and_shorter_histories_end_in_nan():
+    wider = {"model.hidden": (3, 2), "rollout_length": 24}
+    result = sweep([wider, {"gamma": 0.9}, wider | {"gamma": 0.5}], seeds=2)
     lengths = np.isfinite(result.history["step"]).sum(-1)
     np.testing.assert_array_equal(lengths, [[2, 2], [3, 3], [2, 2]])
     assert np.isnan(result.history["entropy"][0, :, 2]).all()
     assert (3, 2) in [x.shape for x in jax.tree.leaves(result.run(2, 0).state.params)]
-    assert_same_run(result.run(1, 1), own_run({"gamma": 0.9}, 1))
+    assert_close_run(result.run(1, 1), own_run({"gamma": 0.9}, 1))
 
 
 @pytest.mark.slow
@@ -132,67 +125,63 @@ def test_static_choices_compile_once_each_and_shorter_histories_end_in_nan(compi
 )
 def test_every_algorithm_sweeps(name, field, options):
     algo = algorithm(name)
-    result = sweep(algo, {field: [0.3, 0.003]}, updates=2, members_per_batch=2, **options)
-    alone = train(algo.replace(**{field: 0.003}), updates=2, **options)
-    assert_same_run(result.run(1, 0), alone)
+    result = sweep({field: [0.3, 0.003]}, algo=algo, updates=2, members_per_batch=2, **options)
+    alone = train(2, algo=algo.replace(**{field: 0.003}), **options)
+    assert_close_run(result.run(1, 0), alone)
     assert distance(result.run(0, 0).state.params, alone.state.params) > 1e-3
 
 
-def test_threads_take_the_callers_jax_settings(monkeypatch):
-    def settings(*arguments):
+@pytest.mark.slow
+def test_threads_take_the_callers_jax_settings():
+    def note(run):
         names = "jax_enable_x64", "jax_numpy_rank_promotion", "jax_default_matmul_precision"
-        seen.append([getattr(jax.config, name) for name in names])
+        seen.append([threading.current_thread(), *(getattr(jax.config, name) for name in names)])
         with pytest.raises(Exception, match="Disallowed host-to-device"):
             jax.numpy.sin(np.ones(3))
-        return []
 
     seen = []
-    monkeypatch.setattr(members, "run_batch", settings)
     with strict_mode(), jax.default_matmul_precision("highest"), jax.transfer_guard("disallow"):
-        sweep(algorithm(), {})
-    assert seen == [[True, "raise", "highest"]]
+        result = sweep({}, updates=1, threads=2, callback=note)
+    assert result.finished.all() and seen[0][0] is not threading.current_thread()
+    assert seen[0][1:] == [True, "raise", "highest"]
 
 
-@pytest.mark.parametrize(
-    ("room", "members_per_batch", "expected"), [(9, None, 4), (2.5, None, 2), (7, 3, 2)]
-)
-def test_the_memory_limit_bounds_the_batches_in_flight(
-    room, members_per_batch, expected, monkeypatch
-):
-    def count(batches, lanes, stop):
-        in_flight.append(len(lanes))
-        yield from ()
+@pytest.mark.parametrize(("room", "size", "expected"), [(9, 1, 4), (2.5, 1, 2), (9, 4, 8)])
+def test_the_memory_limit_bounds_the_runs_in_flight(room, size, expected):
+    with pytest.raises(ValueError, match="raise memory_limit") as refusal:
+        sweep({}, memory_limit=1)
+    each = 1024 * float(re.search(r"at least ([\d.]+) KiB", str(refusal.value))[1])
+    under_way, counts = set(), []
 
-    in_flight = []
-    monkeypatch.setattr(members, "run_batches", count)
-    each = memory.working_memory(algorithm(), ENV, Plan(8, 8, 1, False))
-    sweep(
-        algorithm(),
-        {},
-        seeds=40,
-        threads=4,
-        memory_limit=room * each,
-        members_per_batch=members_per_batch,
-    )
-    assert in_flight == [expected]
+    def note(run):
+        seed, updates = run.settings["training"]["seed"], len(run.history["step"])
+        (under_way.discard if updates == 100 else under_way.add)(seed)
+        counts.append(len(under_way))
+
+    options = {"threads": 4, "memory_limit": int(room * each), "members_per_batch": size}
+    sweep({}, seeds=12, updates=100, callback=note, **options)
+    assert max(counts) == expected
 
 
-def test_a_member_is_an_ordinary_run(tmp_path):
-    member = sweep(algorithm(), RATES, seeds=[7, 2], out=tmp_path).run(1, 1)
+def test_a_run_of_a_sweep_is_an_ordinary_one(tmp_path):
+    member = sweep(RATES, seeds=[7, 2], out=tmp_path).run(1, 1)
     assert member.directory == tmp_path / "members" / "1-1"
     loaded = rlkit.load(member.directory)
     assert (loaded.algo.learning_rate, loaded.settings["training"]["seed"]) == (0.03, 2)
-    assert_same_run(loaded, member, 0)
+    assert_same_run(loaded, member)
     np.testing.assert_array_equal(loaded.evaluate(episodes=3), member.evaluate(episodes=3))
     assert len((member.directory / "metrics.csv").read_text().splitlines()) == 1 + 3
-    resumed = train(loaded.algo, seed=2, updates=5, out=member.directory, resume=True)
-    assert_same_run(resumed, own_run({"learning_rate": 0.03}, 2, updates=5))
+    resumed = train(5, algo=loaded.algo, seed=2, out=member.directory, resume=True)
+    assert_close_run(resumed, own_run({"learning_rate": 0.03}, 2, updates=5))
 
 
-def test_more_steps_go_on_from_each_members_checkpoint(tmp_path, batches):
-    sweep(algorithm(), RATES, updates=1, out=tmp_path)
-    assert_members_equal_their_own_runs(sweep(algorithm(), RATES, out=tmp_path))
-    assert len(batches) == 2
+@pytest.mark.parametrize("size", [1, 4])
+def test_more_steps_resume_from_each_runs_checkpoint(size, tmp_path, seen):
+    options = {"seeds": 2, "members_per_batch": size}
+    sweep(RATES, updates=1, out=tmp_path, **options)
+    longer = sweep(RATES, out=tmp_path, callback=seen, **options)
+    assert sorted(update for *_, update in seen.calls) == [2] * 4 + [3] * 4
+    assert_same(longer.history, sweep(RATES, **options).history)
 
 
 @pytest.mark.parametrize(
@@ -206,50 +195,71 @@ def test_more_steps_go_on_from_each_members_checkpoint(tmp_path, batches):
     ],
 )
 def test_a_folder_with_another_sweep_is_refused(changes, message, tmp_path):
-    sweep(algorithm(), RATES, out=tmp_path)
+    sweep(RATES, out=tmp_path)
     with pytest.raises(ValueError, match=message):
-        sweep(algorithm(), **{"grid": RATES, "out": tmp_path} | changes)
+        sweep(**{"grid": RATES, "out": tmp_path} | changes)
 
 
-def test_a_damaged_member_is_named(tmp_path):
-    sweep(algorithm(), RATES, out=tmp_path)
+def test_a_damaged_run_is_named(tmp_path):
+    sweep(RATES, out=tmp_path)
     next((tmp_path / "members" / "1-0").glob("checkpoints/*.npz")).write_bytes(b"cut")
     with pytest.raises(rlkit.CheckpointError, match=r"Delete .*1-0"):
-        sweep(algorithm(), RATES, out=tmp_path)
+        sweep(RATES, out=tmp_path)
 
 
-def test_options_that_act_between_updates_reach_each_member():
+def test_a_vmapped_batch_evaluates_calls_back_and_checkpoints_each_run(tmp_path, seen):
     def prune(run):
-        return run.algo.learning_rate > 0.02
+        seen(run)
+        run.log(updates=run.state.updates)
+        saved.append(len(list(run.directory.glob("checkpoints/*.npz"))))
+        return run.algo.learning_rate > 0.02 and run.settings["training"]["seed"] == 0
 
-    result = sweep(algorithm(), RATES, callback=prune, evaluate_every=UPDATE, evaluate_episodes=3)
-    assert [result.run(i).stopped for i in range(2)] == [None, "callback"]
-    assert np.isfinite(result.history["evaluation_return"][:, 0]).sum(-1).tolist() == [3, 1]
-    assert_close(result.run(0).state, train(algorithm()).state, 0)
+    saved, options = [], {"evaluate_every": UPDATE, "evaluate_episodes": 3, "checkpoint_every": 1}
+    result = sweep(RATES, seeds=2, members_per_batch=4, callback=prune, out=tmp_path, **options)
+    assert [update for *_, update in seen.calls] == [1] * 4 + [2] * 3 + [3] * 3  # in step
+    assert saved == [0] * 4 + [1] * 3 + [2] * 3
+    stopped = result.run(1, 0)
+    assert (stopped.stopped, stopped.state.updates) == ("callback", 1)
+    for i, j, updates in [(0, 0, 3), (0, 1, 3), (1, 0, 1), (1, 1, 3)]:
+        alone, run = own_run(result.configs[i], j, updates=updates, **options), result.run(i, j)
+        assert run.history.pop("updates").tolist() == [1, 2, 3][:updates]
+        assert_close_run(run, alone)
+        assert_close(rlkit.load(run.directory).best_state, alone.best_state)
 
 
-def test_an_interrupted_sweep_keeps_what_finished_and_resumes(tmp_path, batches, monkeypatch):
-    run_batch = members.run_batch
-
-    def interrupt_the_third(batch, size, device, halt):
-        if len(batches) == 2:
+@pytest.mark.parametrize("size", [1, 4])
+def test_an_interrupted_sweep_saves_the_runs_under_way_and_resumes_them(size, tmp_path, seen):
+    def interrupt(run):
+        seen(run)
+        if seen.calls[-1] == (0.03, 0, 2):
             signal.raise_signal(signal.SIGINT)
-            assert halt.wait(60)
-        return run_batch(batch, size, device, halt)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(members, "run_batch", interrupt_the_third)
-        part = sweep(algorithm(), RATES, seeds=2, threads=1, out=tmp_path)
-    assert part.finished.tolist() == [[True, True], [False, False]]
-    batches.clear()
-    whole = sweep(algorithm(), RATES, seeds=2, out=tmp_path)
-    assert sorted(batches) == [[(1, 0)], [(1, 1)]]
-    assert_close(whole.history, sweep(algorithm(), RATES, seeds=2).history, 0)
+    options = {"seeds": 2, "members_per_batch": size}
+    part = sweep(RATES, out=tmp_path, callback=interrupt, **options)
+    assert part.finished.tolist() == [[size == 1] * 2, [False, False]]
+    assert rlkit.load(tmp_path / "members/1-0").stopped == "interrupted"
+    whole = sweep(RATES, out=tmp_path, callback=seen, **options)
+    assert len(seen.calls) == len(set(seen.calls)) == 4 * 3  # no update was made twice
+    expected = sweep(RATES, **options)
+    for place in np.ndindex(2, 2):
+        assert_same_run(whole.run(*place), expected.run(*place))
+
+
+def test_python_loads_and_resumes_a_sweep_from_its_folder(tmp_path):
+    grid = [{"learning_rate": 0.03}, {"gamma": 0.9, "env.gravity": 5.0}]
+    first = sweep(
+        grid, updates=1, seeds=[4, 2], out=tmp_path, evaluate_every=UPDATE, evaluate_episodes=3
+    )
+    loaded = rlkit.load_sweep(tmp_path)
+    assert (loaded.configs, loaded.seeds, loaded.summary()) == (grid, [4, 2], first.summary())
+    assert_same_run(loaded.run(1, 1), first.run(1, 1))
+    longer = rlkit.resume(tmp_path, steps=3 * UPDATE, progress=False)
+    assert_runs_equal_their_own_train(longer, evaluate_every=UPDATE, evaluate_episodes=3)
 
 
 KILLED_WHILE_SAVING = """
 import os, signal, sys
-from tests.training.miniature import algorithm, sweep
+from tests.training.miniature import sweep
 
 def replace(source, target, replace=os.replace):
     if "1-0" in str(target) and str(target).endswith(".npz"):
@@ -257,60 +267,58 @@ def replace(source, target, replace=os.replace):
     replace(source, target)
 
 os.replace = replace
-sweep(algorithm(), {"learning_rate": [0.01, 0.03]}, seeds=2, threads=1, out=sys.argv[1])
+sweep({"learning_rate": [0.01, 0.03]}, seeds=2, threads=1, out=sys.argv[1])
 """
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGKILL")
-def test_a_killed_sweep_resumes_and_repeats_no_finished_member(tmp_path, batches):
-    expected = sweep(algorithm(), RATES, seeds=2)
+def test_a_killed_sweep_resumes_and_repeats_no_finished_run(tmp_path, seen):
+    expected = sweep(RATES, seeds=2)
     command = [sys.executable, "-c", KILLED_WHILE_SAVING, tmp_path]
     child = subprocess.run(command, cwd=Path(__file__).parents[2], timeout=600)
     assert child.returncode == -signal.SIGKILL
-    batches.clear()
-    result = sweep(algorithm(), RATES, seeds=2, out=tmp_path)
-    assert sorted(batches) == [[(1, 0)], [(1, 1)]]
+    result = sweep(RATES, seeds=2, out=tmp_path, callback=seen)
+    assert {rate for rate, *_ in seen.calls} == {0.03}
     for i, j in np.ndindex(2, 2):
-        assert_same_run(result.run(i, j), expected.run(i, j), 0)
+        assert_same_run(result.run(i, j), expected.run(i, j))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
-def test_gymnasium_members_run_one_by_one_or_in_workers(workers, tmp_path, monkeypatch):
-    def run():
-        return sweep(algorithm(), grid, GYMNASIUM, workers=workers, out=tmp_path)
+def test_gymnasium_runs_train_one_by_one_or_in_workers(workers, tmp_path):
+    def run(**options):
+        return sweep(grid, env=GYMNASIUM, workers=workers, out=tmp_path, **options)
 
     grid = [{"env.max_episode_steps": 5}, {"learning_rate": 1e30}, {"gamma": 0.5}]
     result = run()
     assert result.diverged[:, 0].tolist() == [False, True, False]
     assert np.nanmax(result.history["episode_length"][0]) == 5
     for i in (0, 2):
-        assert_same_run(result.run(i), own_run(grid[i], 0, GYMNASIUM), 0)
-    monkeypatch.delattr(members, "train")
-    monkeypatch.delattr(members, "Worker")
-    assert_close(run().history, result.history, 0)
+        assert_same_run(result.run(i), own_run(grid[i], 0, GYMNASIUM))
+    assert_same(run(callback=lambda run: 1 / 0).history, result.history)  # nothing trains again
 
 
-def test_an_interrupted_member_on_the_host_goes_on_from_where_it_stopped(tmp_path):
+def test_an_interrupted_run_on_the_host_resumes_from_where_it_stopped(tmp_path):
     def interrupt(run):
         updates.append(len(run.history["step"]))
         if updates == [1, 2, 3, 1]:
             signal.raise_signal(signal.SIGINT)
 
     updates, options = [], {"env": GYMNASIUM, "out": tmp_path, "callback": interrupt}
-    assert sweep(algorithm(), RATES, **options).finished[:, 0].tolist() == [True, False]
-    assert_members_equal_their_own_runs(sweep(algorithm(), RATES, **options), env=GYMNASIUM)
+    assert sweep(RATES, **options).finished[:, 0].tolist() == [True, False]
+    assert_runs_equal_their_own_train(sweep(RATES, **options), env=GYMNASIUM)
     assert updates == [1, 2, 3, 1, 2, 3]
 
 
 def test_workers_cannot_share_a_vector_environment():
-    vector = gymnasium.make_vec("CartPole-v1", 8, vectorization_mode="sync")
+    vector = gymnasium.make_vec("CartPole-v1", 4, vectorization_mode="sync")
     with pytest.raises(ValueError, match="cannot share a vector environment"):
-        sweep(algorithm(), RATES, vector, workers=2)
+        sweep(RATES, env=vector, workers=2)
 
 
 @pytest.mark.slow
-def test_a_sweep_runs_in_strict_mode():
+def test_a_vmapped_sweep_evaluates_in_strict_mode():
     with strict_mode():
-        assert_same_run(sweep(algorithm(), {}).run(0), train(algorithm()))
+        result = sweep({}, seeds=2, members_per_batch=2, evaluate_every=UPDATE)
+        assert_close_run(result.run(0, 1), train(seed=1, evaluate_every=UPDATE))

@@ -7,13 +7,14 @@ import subprocess
 import sys
 import time
 
+import jax
 import numpy as np
 import psutil
 import pytest
 
 import rlkit
-from rlkit.training.workers import Worker
-from tests.training.samples import (
+from rlkit.training.runtime.workers import Worker
+from tests.training.miniature import (
     Scripted,
     assert_close,
     assert_same,
@@ -23,7 +24,7 @@ from tests.training.samples import (
     train,
 )
 
-pytestmark = pytest.mark.integration
+pytestmark = pytest.mark.slow
 
 
 def workers():
@@ -38,7 +39,7 @@ def no_process_is_left():
 
 
 def a3c():
-    return rlkit.A3C(small_model(), learning_rate=0.02)
+    return rlkit.A3C(small_model(head_scale=0.01), learning_rate=0.02)
 
 
 def is_first(claim):
@@ -130,6 +131,17 @@ def test_a_killed_worker_ends_the_run_with_the_last_good_state(asynchronous, tmp
     assert_same(rlkit.load(tmp_path).state, caught.value.state)
 
 
+def test_a_worker_takes_its_parents_settings_of_jax():
+    with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("raise"):
+        worker = Worker(0)
+    try:
+        names = "jax_default_matmul_precision", "jax_numpy_rank_promotion"
+        seen = worker.run(lambda: [getattr(jax.config, name) for name in names])
+        assert worker.result(seen) == ["highest", "raise"]
+    finally:
+        worker.kill()
+
+
 def test_a_worker_uses_the_cpu_and_keeps_its_object_however_much_memory_it_takes():
     worker = Worker(0)
     try:
@@ -149,7 +161,7 @@ def test_a_worker_uses_the_cpu_and_keeps_its_object_however_much_memory_it_takes
 SCRIPT = """
 import gymnasium, rlkit
 from gymnasium.envs.classic_control import CartPoleEnv
-from tests.training.samples import train
+from tests.training.miniature import train
 
 class Mine(CartPoleEnv):
     pass
@@ -165,7 +177,7 @@ print(train(10**6, env="Mine-v0", workers=2, out="run", callback=announce).stopp
 """
 ORPHAN = """
 import os, time
-from rlkit.training.workers import Worker
+from rlkit.training.runtime.workers import Worker
 
 worker = Worker(0)
 worker.result(worker.run(os.getpid))

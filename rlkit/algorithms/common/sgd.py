@@ -1,0 +1,136 @@
+"""First-order steps: shuffled minibatches, the critic's fit, and each network's learning rate."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from rlkit.algorithms.base import Algorithm, LearnerState
+from rlkit.algorithms.common.batch import Batch, Steps
+from rlkit.hyperparameters import setting
+from rlkit.masking import select
+
+
+def minimize(
+    loss: Callable[[Any, Steps], tuple[Array, Any]],
+    params: Any,
+    optimizer: optax.GradientTransformation,
+    opt_state: Any,
+    batch: Batch,
+    key: Array,
+    *,
+    epochs: int,
+    minibatch_size: int,
+) -> tuple[Any, Any, Any]:
+    """Descend `loss` in shuffled minibatches. A last, short one is padded and masked.
+
+    Args:
+        loss: (params, steps) -> (loss, metrics), all of them means over the valid steps.
+        params: What `loss` is differentiated in.
+        optimizer: Any Optax transformation.
+        opt_state: Its state.
+        batch: From `prepare_batch`.
+        key: For the shuffles.
+        epochs: Passes over the batch.
+        minibatch_size: In sequence chunks, each of `batch.cut.length` steps.
+
+    Returns:
+        The parameters, the optimiser's state, and the metrics' means over every step used.
+    """
+
+    def descend(current: tuple[Any, Any], chunks: Array) -> tuple[Any, Any]:
+        params, opt_state = current
+        gradient, metrics = batch.mean(lambda s: jax.grad(loss, has_aux=True)(params, s), chunks)
+        updates, opt_state = optimizer.update(gradient, opt_state, params)
+        count = batch.blocks(chunks)["mask"].sum()
+        # Momentum would move the weights even on a minibatch of padding steps alone.
+        stepped = select(count > 0, (optax.apply_updates(params, updates), opt_state), current)
+        return stepped, (count, metrics)
+
+    total = batch.cut.count
+    order = batch.cut.groups(_shuffles(key, epochs, total), min(minibatch_size, total))
+    (params, opt_state), (counts, metrics) = jax.lax.scan(descend, (params, opt_state), order)
+    weights = (counts / jnp.maximum(counts.sum(), 1)).astype(jnp.float32)
+    return params, opt_state, jax.tree.map(lambda x: jnp.sum(weights * x), metrics)
+
+
+def _shuffles(key: Array, epochs: int, count: int) -> Array:
+    """A permutation of `range(count)` for each epoch, `[epochs, count]`."""
+    numbers = jnp.broadcast_to(jnp.arange(count, dtype=jnp.uint32), (epochs, count))
+    if count > 2**14:
+        return jax.random.permutation(key, numbers, axis=1, independent=True).astype(jnp.int32)
+    # Sorting one array, with each number in the low bits of its own random key, is several times
+    # as fast on a CPU. With 17 or more random bits left, ties are too rare to matter.
+    low = jnp.uint32(2 ** count.bit_length() - 1)
+    keys = jax.random.bits(key, numbers.shape, jnp.uint32) & ~low | numbers
+    return (jnp.sort(keys, stable=False) & low).astype(jnp.int32)
+
+
+def fit_critic(
+    algo: Algorithm,
+    state: LearnerState,
+    batch: Batch,
+    key: Array,
+    *,
+    epochs: int = 3,
+    minibatch_size: int = 64,
+) -> tuple[Any, Any, Array]:
+    """Regress a separate critic on the batch's targets, in minibatches of about that many steps.
+
+    Returns:
+        The critic's parameters, the optimiser's state, and the mean squared error on the way.
+    """
+
+    def squared_error(critic: Any, steps: Steps) -> tuple[Array, Array]:
+        error = steps.mean(jnp.square(steps.critic({"value": critic}) - steps.target))
+        return error, error
+
+    return minimize(
+        squared_error,
+        state.params["value"],
+        algo.optimizer_at(state.updates),
+        state.opt_state,
+        batch,
+        key,
+        epochs=epochs,
+        minibatch_size=max(minibatch_size // batch.cut.length, 1),
+    )
+
+
+class GradientAlgorithm(Algorithm):
+    """An algorithm that moves all its networks by a first-order optimiser."""
+
+    value_learning_rate: float | None = setting(
+        default=None, at_least=0, help="learning rate of the critic; none for learning_rate"
+    )
+    entropy_coef: float = setting(default=0.01, at_least=0, help="weight of the entropy bonus")
+    max_grad_norm: float | None = setting(default=0.5, above=0, help="largest norm of the gradient")
+
+    def init_optimizer(self, params: Any) -> Any:
+        return self.joint_optimizer(jnp.int32(0)).init(params)
+
+    def joint_optimizer(self, updates: Array) -> optax.GradientTransformation:
+        """Clipping, then the optimiser, at `value_learning_rate` for "value" if that is set."""
+        optimizer = self.optimizer_at(updates)
+        if self.value_learning_rate is not None:
+            critic = self.optimizer_at(updates, self.value_learning_rate)
+            optimizer = optax.partition(
+                {"actor": optimizer, "critic": critic},
+                lambda params: {name: "critic" if name == "value" else "actor" for name in params},
+            )
+        return self.clipped(optimizer)
+
+    def clipped(self, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+        """`optimizer` on gradients clipped to `max_grad_norm`."""
+        if (bound := self.max_grad_norm) is None:
+            return optimizer
+
+        def clip(gradient: Any, _: Any) -> Any:
+            # Optax's own clipping fails when a swept bound is of a wider type than the weights.
+            scale = jnp.minimum(bound / optax.tree.norm(gradient), 1)
+            return jax.tree.map(lambda x: x * scale.astype(x.dtype), gradient)
+
+        return optax.chain(optax.stateless(clip), optimizer)

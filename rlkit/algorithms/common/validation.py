@@ -1,0 +1,91 @@
+"""What an update checks of its inputs: shapes while tracing, and values as a code."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jax import Array
+
+from rlkit.algorithms.base import Algorithm, LearnerState
+from rlkit.algorithms.common.commit import NonFinite, first_fault
+from rlkit.errors import InputError, InputTypeError
+from rlkit.networks import ActorCritic, Model
+from rlkit.trajectory import Trajectory
+
+
+def require_actor_critic(algo: Algorithm) -> None:
+    """Raise unless the model has what a policy gradient needs: a critic, and a density."""
+    if not isinstance(algo.model, ActorCritic):
+        raise InputTypeError(f"model must come from rlkit.actor_critic, got {algo.model!r}")
+    if not algo.model.distribution_type.has_density:
+        raise InputError(
+            f"{type(algo).__name__} needs a policy with a density, and a Deterministic one "
+            "has none; return a Gaussian and act with deterministic=True"
+        )
+
+
+def check_trajectory(algo: Algorithm, state: LearnerState, trajectory: Trajectory) -> Trajectory:
+    """Raise unless the three fit together. Returns the trajectory in float32, with its carry."""
+    _check_learner(algo, state)
+    if not isinstance(trajectory, Trajectory):
+        raise TypeError(f"trajectory must be an rlkit.Trajectory, got {type(trajectory).__name__}")
+    model, (steps, width) = algo.model, trajectory.check()
+    model.encoder.check(trajectory.observation, (steps + 1, width), "trajectory.observation")
+    if (shape := jnp.shape(trajectory.action)) != (wanted := (steps, width, *model.action_shape)):
+        raise ValueError(f"trajectory.action must have shape {wanted}, got {shape}")
+    for name in (name for name in algo.required_signals if name not in trajectory.signals):
+        raise ValueError(
+            f"{type(algo).__name__} needs trajectory.signals[{name!r}], and it has only "
+            f"{sorted(trajectory.signals)}"
+        )
+    carry = model.initial_carry(width) if trajectory.carry is None else trajectory.carry
+    model.check_carry(carry, width)
+    names = "reward", "log_prob", "signals", *["action"] * model.is_continuous
+    floats = jax.tree.map(
+        lambda x: jnp.asarray(x, jnp.float32),
+        {name: getattr(trajectory, name) for name in names},
+        is_leaf=lambda x: isinstance(x, list),
+    )
+    return jax.tree.map(jnp.asarray, trajectory.replace(carry=carry, **floats))
+
+
+def first_nonfinite(
+    model: Model, trajectory: Trajectory, observations_finite: Array, target: Array
+) -> Array:
+    """The `NonFinite` code of a trajectory's valid steps, and of the critic's targets there."""
+    valid = trajectory.valid
+
+    def where_valid(holds: Array) -> Array:
+        return (holds.reshape(*valid.shape, -1).all(-1) | ~valid).all()
+
+    return first_fault(
+        {
+            NonFinite.OBSERVATION: observations_finite,
+            NonFinite.REWARD: where_valid(jnp.isfinite(trajectory.reward)),
+            NonFinite.ACTION: where_valid(_is_raw_action(model, trajectory.action)),
+            NonFinite.LOG_PROB: where_valid(jnp.isfinite(trajectory.log_prob)),
+            NonFinite.VALUE: where_valid(jnp.isfinite(target)),
+        }
+    )
+
+
+def _is_raw_action(model: Model, action: Array) -> Array:
+    """Finite, or one of the choices. Any other would get the ratio 0 and drop out in silence."""
+    space = model.action_space
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return (action >= 0) & (action < np.reshape(sizes, (1, 1, *model.action_shape)))
+    return jnp.isfinite(action) if model.is_continuous else (action == 0) | (action == 1)
+
+
+def _check_learner(algo: Algorithm, state: LearnerState) -> None:
+    if not isinstance(state, LearnerState):
+        raise TypeError(f"state must come from the algorithm's init, got {type(state).__name__}")
+    if algo.scale_rewards != (state.return_normalizer is not None):
+        raise ValueError(f"state was not made with scale_rewards={algo.scale_rewards}; call init")
+    for path, value in jax.tree.leaves_with_path(algo):
+        if np.ndim(value):
+            raise ValueError(
+                f"{jax.tree_util.keystr(path, simple=True)} must be a scalar in an update, got "
+                f"shape {np.shape(value)}; use jax.vmap or rlkit.sweep to try several values"
+            )

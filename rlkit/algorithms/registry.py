@@ -1,0 +1,23 @@
+"""The algorithms by name. A name gives a class its flags, and lets its saved runs load."""
+
+from rlkit.algorithms.a3c import A3C
+from rlkit.algorithms.base import Algorithm
+from rlkit.algorithms.ppo import PPO
+from rlkit.algorithms.replay_a3c import ReplayA3C
+from rlkit.algorithms.trpo import TRPO
+from rlkit.values import CUSTOM
+
+# Where a class has two names, the first is that of its asynchronous runs.
+ALGORITHMS: dict[str, type[Algorithm]] = {
+    "trpo": TRPO,
+    "a3c": A3C,
+    "a2c": A3C,
+    "ppo": PPO,
+    "replay-a3c": ReplayA3C,
+}
+
+
+def name_of(algo: Algorithm, asynchronous: bool) -> str:
+    """The name that a run of `algo` is saved under; `CUSTOM` for a class of the user's."""
+    names = [name for name, kind in ALGORITHMS.items() if kind is type(algo)] or [CUSTOM]
+    return names[0 if asynchronous else -1]

@@ -1,0 +1,75 @@
+"""EnvPool's tasks, which step in C++ threads, as `HostEnv`."""
+
+import functools
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import envpool
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorWrapper
+
+from rlkit.envs.host import HostEnv, Pool
+from rlkit.envs.vector_pool import VectorPool
+from rlkit.errors import InputError, InputTypeError, suggest
+from rlkit.hyperparameters import check_count
+
+_SET_BY_THE_POOL = {"num_envs", "batch_size", "seed", "env_seed", "max_num_players"}
+
+
+def tasks() -> list[str]:
+    """Every task's name."""
+    return envpool.list_all_envs()
+
+
+class _ChannelsLast(VectorWrapper):
+    """Moves Atari's stacked frames to the last axis, where a convolution expects them."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        channels, *size = env.single_observation_space.shape
+        self.single_observation_space = spaces.Box(0, 255, (*size, channels), np.uint8)
+
+    @staticmethod
+    def _moved(frames: np.ndarray) -> np.ndarray:
+        # Plane by plane is several times as fast as copying a transposed view.
+        return np.stack(list(frames.swapaxes(0, 1)), axis=-1)
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        frames, info = self.env.reset(**arguments)
+        return self._moved(frames), info
+
+    def step(self, actions: Any) -> Any:
+        frames, *rest = self.env.step(actions)
+        return self._moved(frames), *rest
+
+
+def _open(task: str, options: Mapping[str, Any], num_envs: int, seed: int, render: bool) -> Pool:
+    seeds = [(seed + index) % 2**31 for index in range(num_envs)]
+    options = {**options, "render_mode": "rgb_array"} if render else options
+    with warnings.catch_warnings():
+        # EnvPool declares float32 spaces with float64 bounds, which no user can change.
+        warnings.filterwarnings("ignore", ".*precision lowered")
+        env = envpool.make_gymnasium(task, num_envs=num_envs, env_seed=seeds, **options)
+        is_atari = {"stack_num", "noop_max"} <= env.config.keys()
+        return VectorPool(_ChannelsLast(env) if is_atari else env, seed, owned=True)
+
+
+def make(task: str, /, **options: Any) -> HostEnv:
+    """The task `envpool:task`. `options` are EnvPool's own."""
+    if task not in tasks():
+        raise InputError(f"unknown EnvPool environment {task!r}{suggest(task, tasks())}")
+    known = set(envpool.make_spec(task).config._fields) - _SET_BY_THE_POOL
+    for name in options.keys() - known:
+        hint = "; rlkit sets it" if name in _SET_BY_THE_POOL else suggest(name, known)
+        raise InputTypeError(f"envpool:{task} has no option {name!r}{hint}")
+    if "max_episode_steps" in options:  # it may be a whole float, such as 1e3
+        options["max_episode_steps"] = check_count(
+            "max_episode_steps", options["max_episode_steps"]
+        )
+    opener = functools.partial(_open, task, options)
+    probe: Any = opener(1, 0, False)
+    with probe:
+        single = probe.env.single_observation_space, probe.env.single_action_space
+    return HostEnv(*single, opener, functools.partial(make, task), f"envpool:{task}", options)

@@ -1,0 +1,145 @@
+"""gymnax's tasks as compiled environments, with their parameters as leaves."""
+
+import dataclasses
+import functools
+import inspect
+from typing import Any
+
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from gymnax.environments import spaces as gymnax_spaces
+from jax import Array
+
+from rlkit.envs.compiled import SuiteEnv, as_compiled, cast_options, strongly_typed
+from rlkit.errors import InputError, suggest
+
+_DOWNLOADS = {"MNISTBandit-bsuite"}
+
+
+def tasks() -> list[str]:
+    """Every task's name."""
+    return [task for task in gymnax.registered_envs if task not in _DOWNLOADS]
+
+
+@functools.lru_cache(maxsize=64)
+def _load(task: str, arguments: tuple[tuple[str, Any], ...]) -> tuple[Any, Any]:
+    """The task and its default parameters. They outlive any trace that asks for them first."""
+    with jax.ensure_compile_time_eval():
+        return gymnax.make(task, **dict(arguments))
+
+
+def _fields(params: Any) -> dict[str, Any]:
+    return {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+
+
+def _convert(space: Any, example: Any = None) -> spaces.Space:
+    """A gymnax space as Gymnasium's. `example` wins, since some tasks declare a wrong shape."""
+    if isinstance(space, gymnax_spaces.Dict):
+        parts = space.spaces.items()
+        return spaces.Dict(
+            {name: _convert(part, example and example[name]) for name, part in parts}
+        )
+    if isinstance(space, gymnax_spaces.Tuple):
+        parts = enumerate(space.spaces)
+        return spaces.Tuple([_convert(part, example and example[index]) for index, part in parts])
+    if isinstance(space, gymnax_spaces.Discrete):
+        return spaces.Discrete(int(space.n))
+    like = space if example is None else example
+    shape, dtype = tuple(np.atleast_1d(like.shape).astype(int).tolist()), np.dtype(like.dtype)
+    low, high = (np.asarray(bound).astype(dtype) for bound in (space.low, space.high))
+    if low.size not in (1, np.prod(shape)) or high.size not in (1, np.prod(shape)):
+        low, high = low.min(), high.max()
+    return spaces.Box(np.resize(low, shape), np.resize(high, shape), shape, dtype.type)
+
+
+@jax.tree_util.register_pytree_node_class
+class GymnaxEnv(SuiteEnv):
+    """Calls `reset_env` and `step_env`, which neither reset by themselves nor hide an ending."""
+
+    def __init__(self, task: str, arguments: tuple[tuple[str, Any], ...], params: Any) -> None:
+        self.task, self.arguments, self.params = task, arguments, params
+        self._env, self._defaults = _load(task, arguments)
+
+    def tree_flatten(self) -> tuple[tuple[Any], tuple[Any, ...]]:
+        return (self.params,), (self.task, self.arguments)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[Any, ...], children: Any) -> "GymnaxEnv":
+        return cls(static[0], static[1], children[0])
+
+    @property
+    def id(self) -> str:
+        return f"gymnax:{self.task}"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The constructor's arguments, and the parameters that differ from their defaults."""
+        defaults = _fields(self._defaults)
+        changed = {
+            name: value
+            for name, value in _fields(self.params).items()
+            if value is not defaults[name]
+            and (isinstance(value, jax.core.Tracer) or not np.array_equal(value, defaults[name]))
+        }
+        return {**dict(self.arguments), **changed}
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "params":  # Copying asks before `params` is set.
+            raise AttributeError(name)
+        return getattr(self.params, name)
+
+    def replace(self, **changes: Any) -> "GymnaxEnv":
+        return _build(self.task, {**self.options, **changes})
+
+    def _concrete_params(self) -> Any:
+        """A space cannot depend on a traced parameter, so the default stands in for one."""
+        fields = _fields(self.params).items()
+        known = {name: value for name, value in fields if not isinstance(value, jax.core.Tracer)}
+        return dataclasses.replace(self._defaults, **known)
+
+    @property
+    def observation_space(self) -> spaces.Space:
+        example = jax.eval_shape(lambda: self.reset(jax.random.key(0))[1])
+        with jax.ensure_compile_time_eval():
+            return _convert(self._env.observation_space(self._concrete_params()), example)
+
+    @property
+    def action_space(self) -> spaces.Space:
+        with jax.ensure_compile_time_eval():
+            return _convert(self._env.action_space(self._concrete_params()))
+
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        observation, state = self._env.reset_env(key, self.params)
+        return strongly_typed((state, observation))
+
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, ...]:
+        observation, state, reward, terminated, info = self._env.step_env(
+            key, state, action, self.params
+        )
+        reward = jnp.asarray(reward, jnp.float32).reshape(())
+        endings = terminated, self._env.is_truncated(state, self.params)
+        flags = (jnp.asarray(ending, bool).reshape(()) for ending in endings)
+        logged = {name: jnp.asarray(x) for name, x in info.items() if jnp.isscalar(x)}
+        return *strongly_typed((state, observation)), reward, *flags, logged
+
+
+def _build(task: str, options: dict[str, Any]) -> GymnaxEnv:
+    plain, defaults = _load(task, ())
+    parameters = _fields(defaults)
+    constructor = dict.fromkeys(inspect.signature(type(plain)).parameters)
+    options = cast_options(f"gymnax:{task}", {**constructor, **parameters}, options)
+    changes = {name: options.pop(name) for name in parameters if name in options}
+    arguments = tuple(sorted(options.items()))
+    return GymnaxEnv(task, arguments, dataclasses.replace(_load(task, arguments)[1], **changes))
+
+
+def make(task: str, /, **options: Any) -> Any:
+    """The task `gymnax:task`. `options` are fields of its parameters or constructor arguments."""
+    if task in _DOWNLOADS:
+        raise InputError(f"gymnax:{task} downloads a data set, and rlkit downloads nothing")
+    if task not in tasks():
+        raise InputError(f"unknown gymnax environment {task!r}{suggest(task, tasks())}")
+    return as_compiled(_build(task, options), {})

@@ -1,0 +1,115 @@
+"""MuJoCo Playground's tasks as compiled environments."""
+
+import functools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jax import Array
+from mujoco_playground import dm_control_suite, registry
+from mujoco_playground._src.mjx_env import MENAGERIE_PATH
+
+from rlkit.envs.compiled import SuiteEnv, as_compiled, cast_options, strongly_typed
+from rlkit.errors import InputError, suggest
+from rlkit.hyperparameters import check_count
+
+
+def tasks() -> list[str]:
+    """The tasks that load without a download."""
+    return list(registry.ALL_ENVS if MENAGERIE_PATH.exists() else dm_control_suite.ALL_ENVS)
+
+
+class PlaygroundState(NamedTuple):
+    simulation: Any
+    time: Array
+
+
+class PlaygroundEnv(SuiteEnv):
+    """The unwrapped task: Playground's wrappers reuse one start and lose the final observation."""
+
+    def __init__(self, task: str, options: dict[str, Any]) -> None:
+        self.task, self._options = task, options
+        config = registry.get_default_config(task)
+        overrides = {"impl": "jax", **options}
+        self._limit, self._repeat = (
+            check_count(name, overrides.get(name, config[name]))
+            for name in ("episode_length", "action_repeat")
+        )
+        with jax.ensure_compile_time_eval():  # The model outlives any trace that builds it.
+            self._env = registry.load(task, config, overrides)
+        example = jax.eval_shape(lambda: self.reset(jax.random.key(0))[1])
+        boxes = jax.tree.map(lambda x: spaces.Box(-np.inf, np.inf, x.shape, np.float32), example)
+        self.observation_space = spaces.Dict(boxes) if isinstance(boxes, dict) else boxes
+        self.action_space = spaces.Box(-1, 1, (self._env.action_size,), np.float32)
+
+    @property
+    def id(self) -> str:
+        return f"playground:{self.task}"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self._options
+
+    def replace(self, **changes: Any) -> "PlaygroundEnv":
+        return _build(self.task, {**self.options, **changes})
+
+    def reset(self, key: Array) -> tuple[PlaygroundState, Any]:
+        # The task keeps this key in its state, where a plain array is easier to select and save.
+        simulation = strongly_typed(self._env.reset(jax.random.key_data(key)))
+        return PlaygroundState(simulation, jnp.zeros((), jnp.int32)), simulation.obs
+
+    def step(self, state: PlaygroundState, action: Array, key: Array) -> tuple[Any, ...]:
+        def repeat(simulation: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
+            simulation = strongly_typed(self._env.step(simulation, action))
+            return simulation, (simulation.reward, simulation.done > 0)
+
+        # The scan also hands the task fresh dicts, which it writes to in place.
+        simulation, (rewards, done) = jax.lax.scan(repeat, state.simulation, length=self._repeat)
+        reward = jnp.where(jnp.cumsum(done) - done > 0, 0, rewards).sum(dtype=jnp.float32)
+        state = PlaygroundState(simulation, state.time + self._repeat)
+        logged = {name: x for name, x in simulation.metrics.items() if jnp.ndim(x) == 0}
+        return state, simulation.obs, reward, done.any(), state.time >= self._limit, logged
+
+    def render(self, state: PlaygroundState) -> np.ndarray:
+        """A picture of `state`, uint8 `[H, W, 3]`."""
+        return self._env.render([state.simulation])[0]
+
+
+def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+@functools.lru_cache(maxsize=16)
+def _load(task: str, options: str) -> PlaygroundEnv:
+    """One object per task and options, so that a second `make` compiles nothing."""
+    return PlaygroundEnv(task, json.loads(options))
+
+
+def _build(task: str, options: dict[str, Any]) -> PlaygroundEnv:
+    defaults = dict(_flattened(registry.get_default_config(task).to_dict()))
+    options = cast_options(f"playground:{task}", defaults, options)
+    return _load(
+        task, json.dumps(options, sort_keys=True, default=lambda x: np.asarray(x).tolist())
+    )
+
+
+def make(task: str, /, **options: Any) -> Any:
+    """The task `playground:task`. `options` override its config, with dots for nested names."""
+    if task not in registry.ALL_ENVS:
+        raise InputError(
+            f"unknown Playground environment {task!r}{suggest(task, registry.ALL_ENVS)}"
+        )
+    if task not in tasks():
+        raise InputError(
+            f"playground:{task} needs the MuJoCo Menagerie models, and rlkit downloads nothing; "
+            f"fetch them once by calling mujoco_playground.registry.load({task!r})"
+        )
+    return as_compiled(_build(task, options), {})

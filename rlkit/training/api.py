@@ -1,0 +1,163 @@
+"""`train` and `train_scan`: check the arguments, and hand one run to the loop or to a scan."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rlkit import envs, report
+from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.errors import InputError, InputTypeError
+from rlkit.hyperparameters import check_count, check_flag
+from rlkit.training.drivers import compiled
+from rlkit.training.job import Job
+from rlkit.training.loop import train_batch
+from rlkit.training.options import Options, Plan, signal_names
+from rlkit.training.run import PathLike, Run
+from rlkit.training.runtime.devices import Devices, Placement, resolve_devices
+from rlkit.training.runtime.interrupts import StopRequest
+from rlkit.training.runtime.ram import check_ram, least_ram, total_ram
+from rlkit.training.saving.record import describe_run
+from rlkit.values import is_key
+
+
+def train(
+    algo: Algorithm,
+    env: Any,
+    *,
+    steps: int,
+    seed: int = 0,
+    num_envs: int = 16,
+    rollout_length: int | None = None,
+    workers: int = 1,
+    asynchronous: bool = False,
+    devices: Devices = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    progress: bool | str = True,
+    callback: Callable[[Run], Any] | None = None,
+    checkpoint_every: int | None = None,
+    evaluate_every: int | None = None,
+    evaluate_episodes: int = 10,
+    evaluate_env: Any = None,
+    tensorboard: bool = False,
+    signals: Sequence[str] = (),
+) -> Run:
+    """Train `algo` on `env`. Ctrl-C saves the run and returns it as far as it got.
+
+    Args:
+        algo: Such as `rlkit.TRPO(model)`.
+        env: Anything that `rlkit.envs.make` takes.
+        steps: The number of updates is ceil(steps / (num_envs * rollout_length)), counting those
+            of a run that is resumed.
+        seed: Decides the weights, the episodes and the actions.
+        num_envs: The total over all workers and devices.
+        rollout_length: Steps of each environment per update; None for the algorithm's default.
+        workers: Processes for a host environment. A compiled one needs none, and there
+            this counts only the modelled workers of an asynchronous run.
+        asynchronous: Apply each worker's gradient as it arrives (A3C).
+        devices: A count, "all" or a list of JAX devices, to share the environments and the batch.
+        out: A folder for the settings, checkpoints and `metrics.csv`. It never replaces a run.
+        resume: Start from the newest checkpoint in `out`, if there is one.
+        progress: True for a bar, "plot" for a live curve in a notebook too, False for nothing.
+        callback: Called with the run after every update. Returning True stops the run. It may
+            call `run.log`, and replace `run.algo` or `run.env` by a copy with other floats.
+        checkpoint_every: In steps. By default there is one a minute; there is always a last one.
+        evaluate_every: In steps. It fills `history["evaluation_return"]` and `run.best_state`.
+        evaluate_episodes: In each of those evaluations.
+        evaluate_env: Where they are made, if not on `env`.
+        tensorboard: Also log to `out/tensorboard`.
+        signals: Keys of the environment's `info` to collect, for the trajectory and the history.
+
+    Raises:
+        NonFiniteError: If an update meets NaN or infinity. Its `run` has the last good state.
+        WorkerError: If a worker raises or dies. So has its `run`.
+    """
+    options = Options(
+        steps=steps,
+        seed=seed,
+        num_envs=num_envs,
+        rollout_length=rollout_length,
+        workers=workers,
+        asynchronous=asynchronous,
+        signals=signal_names(signals),
+        checkpoint_every=checkpoint_every,
+        evaluate_every=evaluate_every,
+        evaluate_episodes=evaluate_episodes,
+        tensorboard=tensorboard,
+    )
+    env, evaluate_env = envs.make(env), None if evaluate_env is None else envs.make(evaluate_env)
+    options, resume = options.fitted(algo, env), check_flag("resume", resume)
+    job = Job(
+        algo, env, options, describe_run(algo, env, options), out, resume, callback, evaluate_env
+    )
+    job.check()
+    report.check_progress(progress)
+    place = Placement(chosen := resolve_devices(devices))
+    needs = least_ram(algo, options.plan, 0)  # a huge `steps` may mean "until I stop it"
+    check_ram(needs, total_ram(chosen) * place.processes, "this run")
+    job.check_schedule()
+    with StopRequest() as stop:
+        (tracker,) = train_batch([job], place, stop, progress)
+        if tracker.error:
+            raise tracker.error
+    return tracker.run
+
+
+def train_scan(
+    algo: Algorithm,
+    env: Any,
+    key: Array,
+    *,
+    updates: int,
+    num_envs: int = 16,
+    rollout_length: int | None = None,
+    workers: int = 1,
+    asynchronous: bool = False,
+    signals: Sequence[str] = (),
+) -> tuple[LearnerState, dict[str, Array]]:
+    """Train on a compiled environment as one pure function, to `jit` and `vmap` as you like.
+
+    It draws the same random numbers as `train(seed=s)` when `key` is `jax.random.key(s)`. An
+    update that is not finite is skipped, and shows in `history["finite"]`.
+
+    Returns:
+        The final state, and the history: name -> `[updates]`, with the "transitions" of each
+        update in place of "step".
+    """
+    env = envs.make(env)
+    if not envs.is_compiled(env):
+        raise InputError(f"train_scan needs a compiled environment, got {env}; use rlkit.train")
+    shape = Plan(num_envs, rollout_length, workers, asynchronous, signal_names(signals))  # type: ignore[arg-type]
+    plan = Options(steps=1, **shape._asdict()).fitted(algo, env).plan
+    updates = check_count("updates", updates)
+    _check_key(key)
+    needs = least_ram(algo, plan, updates)
+    needs["updates"] = needs.pop("steps")
+    check_ram(needs, total_ram(), "this run")
+    return _scan(*jax.device_put((algo, env)), key, updates, plan)
+
+
+def _check_key(key: Any) -> None:
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise InputTypeError(f"key must be a random key, such as jax.random.key(seed), got {key!r}")
+    if key.ndim != (0 if is_key(key) else 1):
+        raise InputTypeError(
+            f"key must be one key, such as jax.random.key(seed), got {key.dtype} of shape "
+            f"{key.shape}; for several, vmap train_scan"
+        )
+
+
+@functools.partial(jax.jit, static_argnames=("updates", "plan"))
+def _scan(algo: Algorithm, env: Any, key: Array, updates: int, plan: Plan) -> tuple[Any, Any]:
+    def step(current: tuple[LearnerState, compiled.Actors], index: Array) -> tuple[Any, Any]:
+        state, actors, row = compiled.iterate(algo, env, key, *current, index, plan)
+        return (state, actors), row
+
+    indices = jnp.arange(updates, dtype=jnp.uint32)
+    (state, _), history = jax.lax.scan(step, compiled.start(algo, env, key, plan), indices)
+    return state, history

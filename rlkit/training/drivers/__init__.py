@@ -1,0 +1,1 @@
+"""What steps the environments and applies the updates. A driver knows nothing of files."""

@@ -1,0 +1,59 @@
+"""What the loop asks of a driver."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.training.metrics import Rows
+
+
+class Saved(Protocol):
+    """A run to resume: its state, its history, and the arrays of its driver's `snapshot`."""
+
+    @property
+    def state(self) -> LearnerState: ...
+
+    @property
+    def history(self) -> Mapping[str, np.ndarray]: ...
+
+    def snapshot(self, part: str = "") -> dict[str, np.ndarray]:
+        """The arrays of the snapshot, or of one part of it; none if it was not saved."""
+
+    def fill(self, template: Any, part: str = "") -> Any:
+        """That part as a pytree, which must have the shapes and dtypes of `template`."""
+
+
+class Task(NamedTuple):
+    """One run of a batch. The runs of a batch differ only in floats and seeds."""
+
+    algo: Algorithm
+    env: Any
+    seed: int
+
+
+class Driver(Protocol):
+    """Holds the learner states and the environments of a batch of runs, each in its slot."""
+
+    def start(self, saved: Sequence[Saved | None]) -> list[bool]:
+        """Begin or resume each run. False for one that has to resume from fresh episodes."""
+
+    def advance(self, updates: Mapping[int, int], count: int) -> dict[int, Rows]:
+        """Make at least one update and at most `count`, and return each run's new rows.
+
+        `updates` says how many each slot has made. What a slot that it omits holds is lost.
+        It returns as soon as an update is not finite. If it raises, the states are as they were.
+        """
+
+    def state(self, slot: int, buffer: bool = True) -> LearnerState:
+        """A run's learner state. Its replay buffer is valid until the next `advance`."""
+
+    def replace(self, slot: int, task: Task, state: LearnerState | None) -> None:
+        """Give a run other floats, and perhaps another state, from its next update on."""
+
+    def snapshot(self, slot: int) -> Any:
+        """A pytree that `start` can resume a run's episodes from, or None."""
+
+    def close(self) -> None:
+        """Close the environments and end the workers."""

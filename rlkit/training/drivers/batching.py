@@ -1,0 +1,35 @@
+"""A batch of runs as one pytree. A batch of one has no run axis, and needs no `vmap`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from rlkit.values import is_key
+
+
+def stack_runs(trees: Sequence[Any]) -> Any:
+    """Like pytrees as one batch."""
+    return trees[0] if len(trees) == 1 else jax.tree.map(_stack, *trees)
+
+
+def _stack(*leaves: Any) -> Any:
+    if is_key(leaves[0]):  # which NumPy cannot hold
+        return jax.numpy.stack(leaves)
+    return np.array(jax.device_get(leaves), np.float32 if isinstance(leaves[0], float) else None)
+
+
+def take_run(batch: Any, slot: int, size: int) -> Any:
+    """One run's part of a batch on a device."""
+    return batch if size == 1 else _take(batch, jax.device_put(np.int32(slot)))
+
+
+@jax.jit
+def _take(batch: Any, slot: jax.Array) -> Any:
+    return jax.tree.map(lambda x: x[slot], batch)
+
+
+def over_runs(f: Callable[..., Any], key: jax.Array) -> Callable[..., Any]:
+    """`f`, a function of one run, for the batch whose random keys are `key`."""
+    return jax.vmap(f) if key.ndim and is_key(key) else f

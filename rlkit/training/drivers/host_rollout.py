@@ -1,0 +1,77 @@
+"""Rollouts of environments that run on the host."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.envs import HostEnv
+from rlkit.training.drivers.acting import actor
+from rlkit.training.drivers.rollout import Runner, assemble, stack
+from rlkit.training.episodes import Totals
+from rlkit.training.options import Plan
+
+
+class Order(NamedTuple):
+    """What a rollout is made with. The algorithm's floats may change from one to the next."""
+
+    floats: list[Any]
+    state: LearnerState
+    key_data: np.ndarray
+
+
+class Delivery(NamedTuple):
+    """A rollout's trajectory or its gradient, its totals, and the keys of `info` seen so far."""
+
+    content: Any
+    totals: Totals
+    reported: frozenset[str]
+
+
+class Collector:
+    """A pool of environments with its runner state: one worker's share of a run."""
+
+    def __init__(self, algo: Algorithm, env: HostEnv, num_envs: int, plan: Plan, seed: int) -> None:
+        self._algo: Any = algo
+        self._length, self._pool = plan.rollout_length, env.open(num_envs, seed)
+        self._pool.signals = plan.signals
+
+    def start(self, saved: tuple[Mapping[str, np.ndarray], Runner] | None) -> bool:
+        """Resume from the two parts of a snapshot. False if it begins fresh episodes instead."""
+        if saved and self._pool.restore(saved[0]):
+            self._runner = saved[1]
+            return True
+        self._runner = Runner.start(self._algo, self._pool.reset(), self._pool.signals)
+        return False
+
+    def collect(self, order: Order) -> Delivery:
+        """One rollout's trajectory."""
+        self._algo = algo = jax.tree.unflatten(jax.tree.structure(self._algo), order.floats)
+        act, pool, runner = actor(algo, order.state, order.key_data), self._pool, self._runner
+        rows = []
+        for index in np.arange(self._length, dtype=np.uint32):
+            chosen = act(runner.carry, runner.observation, runner.first, index)
+            runner, row = runner.take(chosen, pool.step(chosen.env_action))
+            rows.append(row)
+        steps = stack(rows)
+        steps["signals"] = (
+            dict.fromkeys(pool.signals, np.zeros_like(steps["reward"])) | steps["signals"]
+        )
+        self._runner, trajectory, totals = assemble(steps, self._runner, runner, algo.gamma)
+        return Delivery._make([*jax.device_get((trajectory, totals)), pool.reported])
+
+    def gradient(self, order: Order) -> Delivery:
+        """One rollout's gradient, at the weights that collected it."""
+        delivery = self.collect(order)
+        gradient = self._algo.gradient(order.state, delivery.content)
+        return delivery._replace(content=jax.device_get(gradient))
+
+    def snapshot(self) -> dict[str, Any] | None:
+        """What `start` needs; None if the environments cannot be restored."""
+        pool = self._pool.snapshot()
+        return None if pool is None else {"pool": pool, "runner": jax.device_get(self._runner)}
+
+    def close(self) -> None:
+        self._pool.close()

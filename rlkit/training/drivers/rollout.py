@@ -1,0 +1,97 @@
+"""From the steps of a rollout to its trajectory, for every driver and for `Agent`."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rlkit.algorithms import Algorithm
+from rlkit.envs import Step
+from rlkit.packing import STEP_FIELDS, Episode, pack
+from rlkit.training.episodes import EpisodeStatistics, Totals, count_episodes
+from rlkit.trajectory import Trajectory
+
+Row = dict[str, Any]  # one step of `B` environments; with a first axis of time, a rollout
+
+
+class Runner(NamedTuple):
+    """The runner state: what each environment carries from one step to the next, `[B, ...]`."""
+
+    observation: Any
+    first: Any
+    carry: Any
+    episodes: EpisodeStatistics
+
+    @classmethod
+    def start(cls, algo: Algorithm, observation: Any, signals: Iterable[str]) -> "Runner":
+        """At the first observation of an episode."""
+        leaf = jax.tree.leaves(observation)[0]
+        arrays, width = _arrays_like(leaf), len(leaf)
+        episodes = EpisodeStatistics.create(width, signals, arrays.zeros)
+        return cls(observation, arrays.ones(width, bool), algo.initial_carry(width), episodes)
+
+    def take(self, chosen: Any, step: Step) -> tuple["Runner", Row]:
+        """The runner after the `chosen` action led to `step`, and that step's row."""
+        row = step._asdict()
+        row.update(
+            observation=self.observation,
+            first=self.first,
+            action=chosen.action,
+            log_prob=chosen.log_prob,
+        )
+        return Runner(step.observation, step.first, chosen.carry, self.episodes), row
+
+
+def stack(trees: Sequence[Any]) -> Any:
+    """Like pytrees as one on the host, with a new first axis."""
+    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
+
+
+def assemble(
+    rows: Row, start: Runner, end: Runner, gamma: Any
+) -> tuple[Runner, Trajectory, Totals]:
+    """The rollout from `start` to `end`: the next runner, the trajectory and its totals.
+
+    Rows with a `final_observation` are all real steps, and get their padding steps here.
+    """
+    before = {"carry": start.carry, "running_return": start.episodes.running_return}
+    if rows["final_observation"] is None:
+        observation, first = jax.tree.map(
+            lambda x, last: _arrays_like(x).concatenate([x, last[None]]),
+            (rows["observation"], rows["first"]),
+            (end.observation, end.first),
+        )
+        steps = {name: rows[name] for name in STEP_FIELDS}
+        trajectory = Trajectory(observation, first, **steps, **before)
+        valid = trajectory.valid
+    else:
+        envs = (jax.tree.map(lambda x, i=i: x[:, i], rows) for i in range(len(end.first)))
+        trajectory = Trajectory(**pack([_episodes(env) for env in envs]), **before)
+        valid = np.ones_like(rows["first"])
+    ended = rows["terminated"] | rows["truncated"]
+    episodes, totals = count_episodes(
+        start.episodes, rows["reward"], rows["signals"], valid, ended, gamma
+    )
+    return end._replace(episodes=episodes), trajectory, totals
+
+
+def _episodes(rows: Row) -> list[Episode]:
+    """One environment's real steps, `[T, ...]`, split where episodes end."""
+    ends = np.flatnonzero((rows["terminated"] | rows["truncated"])[:-1]) + 1
+    episodes = []
+    for start, end in zip([0, *ends], [*ends, len(rows["first"])], strict=True):
+        part = jax.tree.map(lambda x, start=start, end=end: x[start:end], rows)
+        observation = jax.tree.map(
+            lambda x, final: np.concatenate([x, final[-1:]]),
+            part["observation"],
+            part["final_observation"],
+        )
+        steps = {name: part[name] for name in STEP_FIELDS}
+        episodes.append(Episode(observation, first=part["first"][0], **steps))
+    return episodes
+
+
+def _arrays_like(x: Any) -> Any:
+    return jnp if isinstance(x, jax.Array) else np

@@ -1,0 +1,56 @@
+"""One run to train: everything that the loop needs to know of it."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from rlkit import envs
+from rlkit.algorithms import Algorithm
+from rlkit.errors import InputError, InputTypeError, import_extra
+from rlkit.training.options import Options, check_fit
+from rlkit.training.run import PathLike, Run
+from rlkit.training.saving import record as records
+
+
+class Job(NamedTuple):
+    """One run to train. Its options are `fitted`, and `record` describes it."""
+
+    algo: Algorithm
+    env: Any
+    options: Options
+    record: records.Record
+    out: PathLike | None = None
+    resume: bool = False
+    callback: Callable[[Run], Any] | None = None
+    evaluate_env: Any = None
+
+    def check(self) -> None:
+        """Raise for what `Options.fitted` cannot see."""
+        algo, options = self.algo, self.options
+        for name, wanted in (("resume", self.resume), ("tensorboard", options.tensorboard)):
+            if wanted and self.out is None:
+                raise InputError(f"{name} needs out, the run's folder")
+        if options.tensorboard:
+            import_extra("tensorboardX", "tensorboard")
+        if self.callback is not None and not callable(self.callback):
+            raise InputTypeError(f"callback must be a function of the run, got {self.callback!r}")
+        if self.evaluate_env is not None:
+            check_fit(algo, self.evaluate_env, acting=True)
+            envs.check_structure(self.evaluate_env)
+        is_vector = isinstance(self.env, envs.HostEnv) and self.env.num_envs is not None
+        if options.evaluate_every and is_vector and (self.evaluate_env or self.env) is self.env:
+            raise InputError(
+                "evaluating on your vector environment would end its training episodes; "
+                "pass another as evaluate_env"
+            )
+
+    def check_schedule(self) -> None:
+        """Warn if the learning rate reaches 0 before the run's end."""
+        algo, plan = self.algo, self.options.plan
+        updates = plan.updates_for(self.options.steps) * (plan.workers if plan.asynchronous else 1)
+        if algo.schedule in ("linear", "cosine") and updates > (algo.schedule_updates or 0) + 1:
+            warnings.warn(
+                f"the learning rate is 0 after schedule_updates={algo.schedule_updates:,.0f}, but "
+                f"the run makes {updates:,} updates: raise schedule_updates to keep learning",
+                stacklevel=3,
+            )

@@ -1,0 +1,117 @@
+"""A run's metrics: the row that an update gives, and the history that the rows make."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rlkit.algorithms import NonFinite
+from rlkit.errors import NonFiniteError
+from rlkit.training.episodes import Totals
+
+EVALUATION = "evaluation_return"
+_LEADING = ("step", "episode_return", "episode_length", "episodes")
+_OUTCOME = ("finite", "nonfinite")
+
+Rows = dict[str, np.ndarray]
+
+
+def info_fields(info: Any) -> Mapping[str, Any]:
+    """An update's info, a named tuple or a dict, by name."""
+    return info if isinstance(info, Mapping) else info._asdict()
+
+
+def history_row(totals: Totals, info: Any, learning_rate: Any) -> dict[str, Array]:
+    """One update's row, from its info and the totals of one rollout or of several."""
+    for name, value in info_fields(info).items():
+        if jnp.ndim(value):
+            raise ValueError(f"an update's info must hold scalars, but {name} is {value.shape}")
+    episodes = totals.episodes.sum(dtype=jnp.int32)
+
+    def mean(total: Array) -> Array:
+        return jnp.where(episodes > 0, total.sum() / jnp.maximum(episodes, 1), jnp.nan)
+
+    row = {"transitions": totals.transitions.sum(dtype=jnp.int32), "episodes": episodes}
+    row |= {name: mean(getattr(totals, name)) for name in ("episode_return", "episode_length")}
+    signals = {f"episode_{name}": mean(total) for name, total in totals.signals.items()}
+    signals |= {f"final_{name}": mean(total) for name, total in totals.finals.items()}
+    # A name that is taken gets its source's prefix, so that a new column displaces none.
+    sources = {
+        "info_": info_fields(info),
+        "env_": jax.tree.map(jnp.mean, totals.logs),
+        "signal_": signals,
+        "algo_": {"learning_rate": jnp.asarray(learning_rate, jnp.float32)},
+    }
+    for prefix, source in sources.items():
+        reserved = ("step", EVALUATION) if prefix == "info_" else ("step", EVALUATION, *_OUTCOME)
+        for name, value in source.items():
+            row[prefix + name if name in row or name in reserved else name] = jnp.asarray(value)
+    return row
+
+
+def round_info(infos: Any) -> dict[str, Array]:
+    """The infos `[workers]` of an asynchronous round as one: means, and the worst outcome."""
+    merge = {"finite": jnp.all, "nonfinite": jnp.max}
+    return {name: merge.get(name, jnp.mean)(x) for name, x in info_fields(infos).items()}
+
+
+def nonfinite_error(fields: Mapping[str, Any], step: int) -> NonFiniteError | None:
+    """The error for an update's info or row, or None if the update was finite."""
+    if fields.get("finite", True):
+        return None
+    code = NonFinite(int(fields.get("nonfinite", NonFinite.STATE)))
+    return NonFiniteError(code.name.lower(), int(step))
+
+
+class History:
+    """Columns that double when full, so that appending and reading cost no copy of the whole."""
+
+    def __init__(self, columns: Mapping[str, np.ndarray] | None = None) -> None:
+        if not columns:
+            columns = {"step": np.zeros(0, np.int64), "episode_return": np.zeros(0, np.float32)}
+        self._columns = {name: x.copy() for name, x in columns.items()}
+        self.length = len(self._columns["step"])
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: column[: self.length] for name, column in self._columns.items()}
+
+    @property
+    def step(self) -> int:
+        return int(self._columns["step"][self.length - 1]) if self.length else 0
+
+    def extend(self, rows: Mapping[str, np.ndarray]) -> NonFiniteError | None:
+        """Add a driver's rows. A last one that is not finite is left out; its error is returned."""
+        rows = dict(rows)
+        rows["step"] = self.step + np.cumsum(rows.pop("transitions"), dtype=np.int64)
+        last = {name: column[-1] for name, column in rows.items()}
+        failure = nonfinite_error(last, last["step"])
+        start, self.length = self.length, self.length + len(rows["step"]) - bool(failure)
+        for name in dict.fromkeys([*_LEADING, *self._columns, *sorted(rows)]):
+            new = rows.get(name, np.full(self.length - start, np.nan, np.float32))
+            self._grown(name, new.dtype, start)[start : self.length] = new[: self.length - start]
+        return failure
+
+    def set_last(self, name: str, value: np.floating) -> None:
+        """Set one entry of the newest row. A new column is NaN before it."""
+        self._grown(name, value.dtype, self.length)[self.length - 1] = value
+
+    def _grown(self, name: str, dtype: np.dtype, filled: int) -> np.ndarray:
+        if name not in self._columns:
+            before = (
+                np.full(filled, np.nan, np.result_type(dtype, np.float32))
+                if filled
+                else np.zeros(0, dtype)
+            )
+            self._columns[name] = before
+        column = self._columns[name]
+        if dtype.kind == "f" and column.dtype.kind != "f":  # to hold NaN
+            column = column.astype(np.float64)
+        if len(column) < self.length:
+            spare = np.zeros(max(self.length - len(column), len(column)), column.dtype)
+            column = np.concatenate([column, spare])
+        self._columns[name] = column
+        return column

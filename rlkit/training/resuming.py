@@ -1,0 +1,58 @@
+"""`resume`: take up a saved run or sweep from its folder alone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rlkit import storage
+from rlkit.errors import InputError
+from rlkit.training.api import train
+from rlkit.training.options import Options
+from rlkit.training.run import PathLike, Run
+from rlkit.training.saving import record as records
+from rlkit.training.saving.sweep import read_sweep, sweep_folder
+from rlkit.training.sweeps.api import run_sweep
+from rlkit.training.sweeps.grid import Variant
+from rlkit.training.sweeps.result import Sweep
+from rlkit.training.sweeps.saved import is_sweep, saved_env
+
+
+def resume(
+    directory: PathLike,
+    *,
+    steps: int | None = None,
+    schedule_updates: float | None = None,
+    env: Any = None,
+    env_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Run | Sweep:
+    """Resume a run or a sweep with its saved settings. It runs no code that a file names.
+
+    For an algorithm or a network of your own, repeat the call that began it, with `resume=True`.
+
+    Args:
+        directory: The `out` of `train` or `sweep`.
+        steps: A new total for each run; by default the saved one.
+        schedule_updates: A new span for a run's schedule.
+        env: Needed if the environment was your own. Naming the saved id keeps its options.
+        env_options: Options of the environment that a file is not trusted with, such as paths.
+        **options: What `train` or `sweep` takes and does not save, such as `devices`, `callback`
+            or a sweep's `workers`.
+    """
+    longer = {} if steps is None else {"steps": steps}
+    if not is_sweep(directory):
+        folder = storage.RunFolder(directory)
+        record = records.read_record(folder)
+        algo = records.build_algorithm(record, folder.record_path)
+        if schedule_updates is not None:
+            algo = algo.replace(schedule_updates=schedule_updates)
+        env = records.build_env(record["env"], env, env_options)
+        return train(algo, env, **record["training"] | longer | options, out=directory, resume=True)
+    if schedule_updates is not None:
+        raise InputError("schedule_updates is for a run; a sweep keeps the schedules of its runs")
+    saved, variants = read_sweep(folder := sweep_folder(directory)), []
+    for index, record in enumerate(saved.runs):
+        algo = records.build_algorithm(record, folder.record_path)
+        own_env = saved_env(saved, index, env, dict(env_options or {}))
+        own = Options(**record["training"] | longer).fitted(algo, own_env)
+        variants.append(Variant(algo, own_env, own))
+    return run_sweep(variants, saved.configs, saved.seeds, out=directory, **options)

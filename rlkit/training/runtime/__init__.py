@@ -1,0 +1,1 @@
+"""The machine: devices, processes, interrupts, RAM, and every workaround for XLA."""

@@ -1,0 +1,125 @@
+"""Worker processes that each hold one object, and that never outlive their parent.
+
+loky starts them without a fork and without running `__main__` again, and sends what a notebook
+defined by cloudpickle.
+"""
+
+import concurrent.futures
+import contextlib
+import multiprocessing
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Any
+
+from rlkit.errors import WorkerError
+from rlkit.training.runtime import interrupts
+from rlkit.training.runtime.settings import current_settings, in_process
+
+# A worker must not take the learner's accelerator, nor spin threads on its siblings' cores.
+_ENVIRONMENT = {
+    "JAX_PLATFORMS": "cpu",
+    "JAX_NUM_CPU_DEVICES": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+_held: Any = None
+
+
+def _begin(lifeline: Any, settings: dict[str, Any]) -> None:
+    interrupts.leave_signals_to_parent()
+    in_process(settings)
+    # loky would replace a process that has grown by 300 MB, and the held object would be lost.
+    vars(sys.modules["loky.process_executor"])["_MAX_MEMORY_LEAK_SIZE"] = sys.maxsize
+    threading.Thread(target=_follow_parent, args=(lifeline,), daemon=True).start()
+
+
+def _follow_parent(lifeline: Any) -> None:
+    with contextlib.suppress(EOFError, OSError):
+        while True:  # until the parent's end closes
+            interrupts.relay(lifeline.recv())
+    os._exit(1)
+
+
+def _reporting(number: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except BaseException as error:  # sent as text, since the parent may fail to unpickle it
+        summary = f"worker {number} raised {type(error).__name__}: {error}"
+        raise WorkerError(f"{summary}\n{traceback.format_exc()}".rstrip()) from None
+
+
+def _hold(build: Callable[..., Any], *arguments: Any) -> None:
+    global _held
+    _held = build(*arguments)
+
+
+def _call(method: str, *arguments: Any) -> Any:
+    return getattr(_held, method)(*arguments)
+
+
+class Worker:
+    """One process. Its calls run in order, and each returns a future at once."""
+
+    def __init__(self, number: int) -> None:
+        import loky
+
+        self.number = number
+        self._lifeline = multiprocessing.Pipe(duplex=False)
+        self._executor = loky.ProcessPoolExecutor(
+            1,
+            initializer=_begin,
+            initargs=(self._lifeline[0], current_settings()),
+            env=_ENVIRONMENT,
+        )
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Future:
+        """Call a function in the process."""
+        try:
+            return self._executor.submit(_reporting, self.number, function, *arguments)
+        except concurrent.futures.BrokenExecutor as error:
+            raise self._died(error) from error
+
+    def hold(self, build: Callable[..., Any], *arguments: Any) -> Future:
+        """Build the object that `call` speaks to."""
+        return self.run(_hold, build, *arguments)
+
+    def call(self, method: str, *arguments: Any) -> Future:
+        """Call a method of the held object."""
+        return self.run(_call, method, *arguments)
+
+    def result(self, future: Future) -> Any:
+        """The result of a call, or a `WorkerError` with the worker's message and traceback."""
+        try:
+            return future.result()
+        except concurrent.futures.BrokenExecutor as error:
+            raise self._died(error) from error
+        except WorkerError as error:
+            raise error from None  # its cause is the same traceback again
+        except Exception as error:
+            summary = f"the call to worker {self.number} failed: {type(error).__name__}: {error}"
+            raise WorkerError(f"{summary}\n{error.__cause__ or ''}".rstrip()) from error
+
+    def interrupt(self, stop: interrupts.StopRequest) -> None:
+        """Pass a request to stop on to the run that this worker trains."""
+        self._lifeline[1].send(stop.signal or interrupts.CTRL_C)
+
+    def kill(self) -> None:
+        """End the process, whatever it is doing."""
+        self._executor.shutdown(wait=True, kill_workers=True)
+        for end in self._lifeline:
+            end.close()
+
+    def _died(self, error: BaseException) -> WorkerError:
+        return WorkerError(f"worker {self.number} died: {error}\n{error.__cause__ or ''}".rstrip())
+
+
+def results(calls: Iterable[tuple[Worker, Future]]) -> list[Any]:
+    """Every call's result, in order. A failure is raised without waiting for the others."""
+    workers = {future: worker for worker, future in calls}
+    for future in concurrent.futures.as_completed(workers):
+        workers[future].result(future)
+    return [future.result() for future in workers]

@@ -1,0 +1,36 @@
+"""The floats of an algorithm or an environment that a callback has changed, by name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from rlkit import storage
+from rlkit.errors import InputError
+
+
+def changed_floats(old: Any, new: Any, name: str) -> dict[str, np.ndarray]:
+    """The leaves in which `new` differs from `old`; raises if it differs in anything else."""
+    if jax.tree.structure(old) == jax.tree.structure(new):  # type: ignore[operator]
+        before, after = storage.flatten(old, name), storage.flatten(new, name)
+        if all(x.dtype.kind in "biufV" and x.shape == before[k].shape for k, x in after.items()):
+            return {k: x for k, x in after.items() if x.tobytes() != before[k].tobytes()}
+    raise InputError(
+        f"a callback may replace run.{name} only by a copy with other floats, such as "
+        f"run.{name}.replace(...) gives for an algorithm or a compiled environment. Anything "
+        "else would be another run"
+    )
+
+
+def with_changes(tree: Any, changes: Mapping[str, np.ndarray], name: str) -> Any:
+    """`tree` with its changed leaves, each of the type that it had, so that nothing compiles."""
+    if not storage.subtree(changes, name):
+        return tree
+
+    def change(path: Any, leaf: Any) -> Any:
+        if (value := changes.get(storage.leaf_name(name, path))) is None:
+            return leaf
+        return float(value) if type(leaf) is float else value.astype(leaf.dtype)
+
+    return jax.tree.map_with_path(change, tree)

@@ -1,0 +1,74 @@
+"""Older formats as today's, on reading. No file is ever rewritten for it.
+
+An array in a checkpoint is named by its path in a pytree. To rename a field, raise
+`storage.FORMAT` and add the old name to `_RENAMED`; to add one, give it a value in a step here.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rlkit.storage import FORMAT
+
+Record = dict[str, Any]
+
+# By the format that they lead from: a pattern for the start of a name, and what replaces it.
+_RENAMED: dict[int, dict[str, str]] = {
+    1: {
+        r"driver/actors/env_state": r"driver/envs/state",
+        r"driver/actors/paused": r"driver/envs/paused",
+        r"driver/actors": r"driver/envs/runner",
+        r"driver/copies": r"driver/workers",
+        r"driver/(\d+)/now": r"driver/\1/runner",
+        r"driver/(\w+)/runner/ledger": r"driver/\1/runner/episodes",
+    },
+}
+
+
+def _record_from_1(record: Record) -> Record:
+    """Format 1 had no signals and no scaled actions, and a sweep's runs lacked some options."""
+    added = {"checkpoint_every": None, "evaluate_every": None, "evaluate_episodes": 10}
+    training = {**added, "tensorboard": False, "signals": [], **record["training"]}
+    model = record["model"]
+    model = {**model, "scale_actions": False} if isinstance(model, dict) else model
+    return {**record, "training": training, "model": model}
+
+
+def _sweep_from_1(content: Record) -> Record:
+    """Format 1 kept only the identity of each configuration's first run."""
+    shaping = ("seed", "num_envs", "rollout_length", "workers", "asynchronous")
+    runs = []
+    for index in range(len(content["configs"])):
+        run = dict(content["runs"][str(index)])
+        training = {"steps": content["steps"], **{name: run.pop(name) for name in shaping}}
+        runs.append(_record_from_1({**run, "training": training}))
+    return {"seeds": content["seeds"], "configs": content["configs"], "runs": runs}
+
+
+def migrate_arrays(arrays: Mapping[str, np.ndarray], version: int) -> dict[str, np.ndarray]:
+    """A checkpoint's arrays under today's names."""
+    renamed = dict(arrays)
+    for step in range(version, FORMAT):
+        for old, new in _RENAMED.get(step, {}).items():
+            renamed = {re.sub(rf"^{old}(?=/|$)", new, name): x for name, x in renamed.items()}
+    return renamed
+
+
+def migrate_record(record: Record, version: int) -> Record:
+    """The content of a `run.json` as today's."""
+    return _through({1: _record_from_1}, record, version)
+
+
+def migrate_sweep(content: Record, version: int) -> Record:
+    """The content of a `sweep.json` as today's."""
+    return _through({1: _sweep_from_1}, content, version)
+
+
+def _through(
+    steps: Mapping[int, Callable[[Record], Record]], content: Record, version: int
+) -> Record:
+    for step in range(version, FORMAT):
+        content = steps.get(step, dict)(content)
+    return content

@@ -1,0 +1,243 @@
+"""What a run is, as plain data: `run.json` for loading, and `settings.toml` as a config."""
+
+import contextlib
+import functools
+import importlib.metadata
+import math
+import platform
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from rlkit import envs, storage
+from rlkit.algorithms import ALGORITHMS, Algorithm
+from rlkit.algorithms.base import OPTIMIZERS
+from rlkit.algorithms.registry import name_of
+from rlkit.envs.descriptions import outline
+from rlkit.errors import CheckpointError, InputError
+from rlkit.hyperparameters import describe_settings, settings_of
+from rlkit.networks import actor_critic
+from rlkit.networks.builder import MODEL_SETTINGS
+from rlkit.networks.torsos import ACTIVATIONS
+from rlkit.spaces import build_space, describe_space
+from rlkit.training.options import Options, Plan, check_algorithm
+from rlkit.training.runtime.ram import state_shapes
+from rlkit.training.saving.migrations import migrate_record
+from rlkit.values import CUSTOM, plain
+
+Record = dict[str, Any]
+
+_SHAPING = ("seed", *Plan._fields)
+_STRETCHABLE = "hyperparameters.schedule_updates"  # a run that goes further may need more
+# Tracing a model takes time for each layer and part, and building a space takes RAM.
+_LIMITS = {"layers": 100, "parts": 1_000, "numbers": 2**24}
+
+
+def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings as JSON holds them, with the built-in optimisers and activations by name."""
+    return {name: plain(value, OPTIMIZERS | ACTIVATIONS) for name, value in settings.items()}
+
+
+def describe_env(env: Any) -> dict[str, Any]:
+    """An environment's id and options; for the user's own, what can be compared of it."""
+    description = envs.describe(env)
+    return description if description["id"] else {**description, "outline": outline(env)}
+
+
+def describe_run(algo: Algorithm, env: Any, options: Options) -> Record:
+    """The content of `run.json`."""
+    model, settings = algo.model, settings_of(algo)
+    del settings["model"]
+    return {
+        "algorithm": name_of(algo, options.asynchronous),
+        "hyperparameters": plain_settings(settings),
+        "model": plain_settings(model.recipe) if model.recipe else CUSTOM,
+        "observation_space": describe_space(model.observation_space),
+        "action_space": describe_space(model.action_space),
+        "env": describe_env(env),
+        "training": plain_settings(settings_of(options)),
+    }
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    """Of everything that decides a run's numbers."""
+    libraries = ("rlkit-jax", "jax", "jaxlib", "flax", "optax", "numpy", "gymnasium")
+    found = {"python": platform.python_version()}
+    for name in libraries:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name.removesuffix("-jax")] = importlib.metadata.version(name)
+    return found
+
+
+def settings_toml(record: Mapping[str, Any]) -> str:
+    """A config that trains the same run again. TOML has no None, so that is "none"."""
+    model = {} if record["model"] == CUSTOM else record["model"]
+    flat = {
+        "algorithm": record["algorithm"],
+        "env": record["env"]["id"] or CUSTOM,
+        **record["training"],
+        **record["hyperparameters"],
+        **{k: v for k, v in (model or {"network": CUSTOM}).items() if k in MODEL_SETTINGS},
+    }
+    for name in ("features", "networks"):  # code, which a config cannot hold
+        if flat.get(name) is None:
+            flat.pop(name, None)
+    tables = {
+        "network_options": {k: v for k, v in model.items() if k not in MODEL_SETTINGS},
+        "env_options": record["env"]["options"],
+    }
+    return tomli_w.dumps(_without_none(flat | {name: t for name, t in tables.items() if t}))
+
+
+def _without_none(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_none(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_none, value))
+    return "none" if value is None else value
+
+
+def write_record(folder: storage.RunFolder, record: Mapping[str, Any]) -> None:
+    """Write `run.json` and `settings.toml`."""
+    folder.write_record({**record, "versions": versions()})
+    storage.write_text(folder.path / "settings.toml", settings_toml(record))
+
+
+def read_record(folder: storage.RunFolder) -> Record:
+    """A folder's `run.json` in today's format, with every part that a run needs."""
+    record = folder.read_record()
+    with damage_named(folder.record_path):
+        record = migrate_record(record, record.pop("format"))
+        check_record(record)
+    return record
+
+
+def check_record(record: Record) -> Options:
+    """Raise if a part of `record` is missing or of the wrong kind. Returns its options."""
+    list(_leaves(identity(record)))
+    if not (
+        isinstance(record["env"]["id"], str | None) and isinstance(record["env"]["options"], dict)
+    ):
+        raise TypeError("env must hold an id and options")
+    settings_toml(record)
+    return Options(**record["training"])
+
+
+@contextlib.contextmanager
+def damage_named(path: Path) -> Iterator[None]:
+    """Turn whatever a file's odd content raises into a `CheckpointError` that names it."""
+    try:
+        yield
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise CheckpointError(f"{path} is damaged: {error!r}") from error
+
+
+def build_env(description: Mapping[str, Any], env: Any = None, options: Any = None) -> Any:
+    """`envs.from_description`, for a description that a file held."""
+    try:
+        return envs.from_description(description, env, options)
+    except (ImportError, InputError):
+        raise
+    except Exception as error:  # a suite's constructor, given whatever options the file holds
+        raise CheckpointError(
+            f"cannot build the saved environment {description} ({error!r})", "env"
+        ) from error
+
+
+def build_algorithm(record: Mapping[str, Any], path: Path) -> Algorithm:
+    """The algorithm that `describe_run` described, unless part of it was the user's own code."""
+    parts = {name: record[name] for name in ("algorithm", "model", "hyperparameters")}
+    if custom := [name for name, value in _leaves(parts) if value == CUSTOM]:
+        raise InputError(
+            f"this run's {custom[0]} came from your own code, which is never saved", "algo"
+        )
+    try:
+        recipe: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in record["model"].items()
+        }
+        spaces = record["observation_space"], record["action_space"]
+        _check_size(recipe, spaces)
+        model = actor_critic(*map(build_space, spaces), **recipe)
+        algo = ALGORITHMS[record["algorithm"]](model, **record["hyperparameters"])
+        check_algorithm(algo)
+        state_shapes(algo)
+    except Exception as error:  # the file may hold anything
+        raise CheckpointError(
+            f"cannot build the algorithm in {path} ({type(error).__name__}: {error}). If it "
+            "names a network of yours, register that first",
+            "algo",
+        ) from error
+    return algo
+
+
+def _check_size(recipe: Mapping[str, Any], spaces: Any) -> None:
+    """Refuse what would take long to build. Widths cost nothing: only their shapes are made."""
+    layers = sum(np.size(recipe.get(name) or ()) for name in ("hidden", "channels"))
+    sizes = {"layers": layers + int(recipe.get("depth", 0)), "parts": 0, "numbers": 0.0}
+    waiting = list(spaces)
+    while waiting:
+        space = waiting.pop()
+        inner = space.get("spaces", ())
+        waiting += inner.values() if isinstance(inner, Mapping) else inner
+        sizes["parts"] += np.size(space.get("n"))
+        sizes["numbers"] += abs(math.prod(map(float, space.get("shape", ()))))
+    for name, size in sizes.items():
+        if not size <= _LIMITS[name]:
+            raise ValueError(f"it claims {size:,.0f} {name}, and the limit is {_LIMITS[name]:,}")
+
+
+def resumed_record(
+    saved: Record, given: Record, algo: Algorithm, what: str, also: Any = ()
+) -> Record:
+    """The record of the `saved` run once `given` has resumed it; raises if they are two runs.
+
+    `also` is the identity that the run has by now, if a callback has changed its floats.
+    """
+    saved = with_defaults(saved, algo)
+    check_same(identity(saved), identity(given), what, also)
+    record = {name: saved[name] for name in given} | {"training": given["training"]}
+    record["hyperparameters"]["schedule_updates"] = given["hyperparameters"]["schedule_updates"]
+    if (first := saved.get("first_versions", saved.get("versions"))) != versions():
+        record["first_versions"] = first
+    return record
+
+
+def with_defaults(saved: Record, algo: Algorithm) -> Record:
+    """A setting that the saving release lacked had its default, in the class of `algo`."""
+    defaults = {name: x.default for name, x in describe_settings(type(algo)).items()}
+    del defaults["model"]
+    filled = {"hyperparameters": plain_settings(defaults), "model": plain_settings(MODEL_SETTINGS)}
+    return saved | {k: x | saved[k] for k, x in filled.items() if isinstance(saved.get(k), dict)}
+
+
+def identity(record: Mapping[str, Any]) -> Record:
+    """The part of a record that a resumed run must share."""
+    kept = ("algorithm", "hyperparameters", "model", "observation_space", "action_space", "env")
+    return {name: record[name] for name in kept} | {n: record["training"][n] for n in _SHAPING}
+
+
+def check_same(
+    saved: Mapping[str, Any], given: Mapping[str, Any], what: str, also: Any = ()
+) -> None:
+    """Raise, naming a setting, unless each one that is `given` is as `saved`, or as `also`."""
+    old, new, other = (dict(_leaves(tree)) for tree in (saved, given, also or saved))
+    for name in sorted(old.keys() | new.keys()):
+        if new.get(name) not in (old.get(name), other.get(name)) and not name.endswith(
+            _STRETCHABLE
+        ):
+            raise InputError(
+                f"cannot resume {what}: its {name} is {old.get(name)!r}, and here it is "
+                f"{new.get(name)!r}. Pass the same settings, or choose another folder"
+            )
+
+
+def _leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(tree, Mapping):
+        for name, part in tree.items():
+            yield from _leaves(part, f"{prefix}.{name}".lstrip("."))
+    else:
+        yield prefix, tree

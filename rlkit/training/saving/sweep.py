@@ -1,0 +1,69 @@
+"""`sweep.json`: a sweep's seeds, its configurations, and the record of each one's first run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rlkit import storage
+from rlkit.algorithms import Algorithm
+from rlkit.training.keys import check_seed
+from rlkit.training.saving import record as records
+from rlkit.training.saving.migrations import migrate_sweep
+from rlkit.training.saving.record import Record
+
+
+class SweepRecord(NamedTuple):
+    """The content of `sweep.json`."""
+
+    seeds: list[int]
+    configs: list[dict[str, Any]]
+    runs: list[Record]
+
+    @property
+    def steps(self) -> int:
+        return self.runs[0]["training"]["steps"]
+
+
+def sweep_folder(directory: Any) -> storage.RunFolder:
+    """The folder of a sweep."""
+    return storage.RunFolder(directory, "sweep.json")
+
+
+def run_directory(folder: storage.RunFolder, config: int, seed: int) -> Path:
+    """Where a sweep keeps a run, by its places in the configurations and the seeds."""
+    return folder.path / "members" / f"{config}-{seed}"
+
+
+def read_sweep(folder: storage.RunFolder) -> SweepRecord:
+    """A folder's `sweep.json` in today's format, with every part that a sweep needs."""
+    content = folder.read_record()
+    with records.damage_named(folder.record_path):
+        content = migrate_sweep(content, content["format"])
+        seeds, configs = (
+            list(map(check_seed, content["seeds"])),
+            list(map(dict, content["configs"])),
+        )
+        if not seeds or not configs or len(configs) != len(content["runs"]):
+            raise ValueError("it needs seeds, configurations, and a run for each of these")
+        for run in content["runs"]:
+            records.check_record(run).plan.updates_for(1)
+    return SweepRecord(seeds, configs, content["runs"])
+
+
+def open_sweep(
+    folder: storage.RunFolder, given: SweepRecord, algos: Sequence[Algorithm], resume: bool
+) -> None:
+    """Write `sweep.json`, unless the folder holds anything but this sweep, or a shorter one."""
+    if resume and folder.record_path.exists():
+        saved = read_sweep(folder)
+        filled = list(map(records.with_defaults, saved.runs, algos))
+        old = _identity(saved._replace(runs=filled), max(saved.steps, given.steps))
+        records.check_same(old, _identity(given, given.steps), str(folder.path))
+    else:
+        folder.check_unused()
+    folder.write_record(given._asdict())
+
+
+def _identity(sweep: SweepRecord, steps: int) -> Record:
+    runs = {str(index): records.identity(run) for index, run in enumerate(sweep.runs)}
+    return {**sweep._asdict(), "runs": runs, "steps": steps}

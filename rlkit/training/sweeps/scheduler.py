@@ -1,0 +1,175 @@
+"""Where a sweep's batches run: in this thread, on several threads, or in worker processes."""
+
+import collections
+import concurrent.futures
+import os
+import queue
+import time
+from collections.abc import Generator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from rlkit.errors import InputError, WorkerError
+from rlkit.hyperparameters import check_count
+from rlkit.training.job import Job
+from rlkit.training.loop import train_batch
+from rlkit.training.run import Run
+from rlkit.training.runtime.devices import Placement
+from rlkit.training.runtime.interrupts import StopRequest
+from rlkit.training.runtime.ram import check_ram, total_ram, working_ram
+from rlkit.training.runtime.settings import current_settings, in_thread
+from rlkit.training.runtime.workers import Worker
+from rlkit.training.saving.changes import with_changes
+
+_CPU_BATCH = 1  # threads are faster there than a wide vmap
+_POLL_SECONDS = 0.2
+_SAVING_SECONDS = 30  # for a worker to save its run, once a request to stop is urgent
+
+Place = tuple[int, int]  # in the configurations and in the seeds
+
+
+class Batch(NamedTuple):
+    """Jobs for one `vmap`. A slot whose place is None only keeps the batch at its size."""
+
+    jobs: list[Job]
+    places: list[Place | None]
+
+
+class Outcome(NamedTuple):
+    """How a run of the sweep ended."""
+
+    place: Place
+    run: Run
+    error: BaseException | None
+
+
+def thread_devices(devices: list[Any] | None, threads: int | None, most: int | None) -> list[Any]:
+    """A device for each thread. By default a CPU has one for each core, or `most`."""
+    devices = devices or jax.local_devices()
+    if any(device not in jax.local_devices() for device in devices):
+        raise InputError("a sweep uses one machine's devices; give each machine seeds of its own")
+    if threads is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        threads = max(len(devices), (most or cores or 1) * (devices[0].platform == "cpu"))
+    return [devices[i % len(devices)] for i in range(check_count("threads", threads))]
+
+
+def batch_size(
+    job: Job, count: int, devices: list[Any], size: int | None, limit: int | None
+) -> tuple[int, int]:
+    """For `count` runs like `job`: the runs in a batch, and how many batches fit in RAM at once."""
+    each, room = working_ram(job.algo, job.env, job.options.plan), limit or total_ram(devices) // 2
+    if size is None:
+        most = _CPU_BATCH if devices[0].platform == "cpu" else count
+        most = max(min(most, room // each // len(devices)), 1)
+        rounds = -(-count // (most * len(devices)))
+        size = -(-count // (rounds * len(devices)))  # even batches, with little padding
+    size = min(size, count)
+    if limit or size > 1:  # the estimate is too generous to refuse a lone run unasked
+        setting = "members_per_batch" if size > 1 else "num_envs or rollout_length"
+        check_ram(
+            {f"{setting}, or raise memory_limit": each * size},
+            limit or total_ram(devices),
+            "one batch",
+        )
+    return size, max(room // (each * size), 1)
+
+
+def run_batch(batch: Batch, device: Any, stop: StopRequest) -> list[Outcome]:
+    """Train a batch on the one loop, unless the sweep is stopping. The states end on the host."""
+    if stop:
+        return []
+    idle = {slot for slot, place in enumerate(batch.places) if place is None}
+    trackers = train_batch(batch.jobs, Placement(device and [device]), stop, idle=idle)
+    for run in (tracker.run for tracker in trackers):
+        run.state, run.best_state = jax.device_get((run.state, run.best_state))
+        run.history = {name: column.copy() for name, column in run.history.items()}
+    places = (place for place in batch.places if place)
+    return [Outcome(place, x.run, x.error) for place, x in zip(places, trackers, strict=True)]
+
+
+def run_in_turn(
+    batches: Sequence[Batch], devices: list[Any], stop: StopRequest
+) -> Generator[Outcome]:
+    """Run each batch in this thread, on the devices in turn."""
+    for index, batch in enumerate(batches):
+        yield from run_batch(batch, devices[index % len(devices)], stop)
+
+
+def run_on_threads(
+    batches: Sequence[Batch], devices: list[Any], stop: StopRequest
+) -> Generator[Outcome]:
+    """Run each batch on a free thread, with that thread's device. Compiled code frees the GIL."""
+    free: queue.SimpleQueue = queue.SimpleQueue()
+    for device in devices:
+        free.put(device)
+    settings = current_settings()
+
+    def work(batch: Batch) -> list[Outcome]:
+        device = free.get()
+        try:
+            with in_thread(settings):
+                return run_batch(batch, device, stop)
+        finally:
+            free.put(device)
+
+    with concurrent.futures.ThreadPoolExecutor(len(devices)) as threads:
+        try:
+            for future in concurrent.futures.as_completed(
+                [threads.submit(work, x) for x in batches]
+            ):
+                yield from future.result()
+        except BaseException:
+            stop.request()  # the other threads save their runs and end
+            raise
+
+
+def run_in_workers(batches: Sequence[Batch], count: int, stop: StopRequest) -> Generator[Outcome]:
+    """Give each free process the next batch. A request to stop is passed on, and waited for."""
+    waiting = collections.deque(batches)
+    workers = [Worker(number) for number in range(min(count, len(batches)))]
+    busy: dict[concurrent.futures.Future, tuple[Worker, Batch]] = {}
+    idle, told, deadline = list(workers), None, float("inf")
+    try:
+        while (busy or (waiting and not stop)) and time.monotonic() < deadline:
+            while waiting and idle and not stop:
+                worker, batch = idle.pop(), waiting.popleft()
+                busy[worker.run(_work, batch)] = worker, batch
+            if stop and told != (told := stop.urgent):
+                for worker, _ in busy.values():
+                    worker.interrupt(stop)
+                deadline = time.monotonic() + _SAVING_SECONDS if told else deadline
+            for future in concurrent.futures.wait(busy, _POLL_SECONDS, "FIRST_COMPLETED").done:
+                worker, batch = busy.pop(future)
+                idle.append(worker)
+                try:
+                    results = worker.result(future)
+                except WorkerError:
+                    if not stop:
+                        raise
+                    continue  # SIGTERM ends a worker's call once its run is saved
+                yield from (_received(batch.jobs[0], outcome) for outcome in results)
+    finally:
+        for worker in workers:
+            worker.kill()
+
+
+def _work(batch: Batch) -> list[Outcome]:
+    """In a worker. The parent has the algorithm and the environment already."""
+    with StopRequest() as stop:
+        outcomes = run_batch(batch, None, stop)
+        for outcome in outcomes:
+            if outcome.error and outcome.run.stopped != "diverged":
+                raise outcome.error
+            outcome.run.algo = outcome.run.env = None  # type: ignore[assignment]
+    return [outcome._replace(error=None) for outcome in outcomes]
+
+
+def _received(job: Job, outcome: Outcome) -> Outcome:
+    run = outcome.run
+    run.algo, run.env = (
+        with_changes(job.algo, run.changes, "algo"),
+        with_changes(job.env, run.changes, "env"),
+    )
+    return outcome

@@ -1,0 +1,255 @@
+"""One run's side of the loop: its folder, its history, its callback and its ending."""
+
+import contextlib
+import functools
+import time
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from rlkit import envs, storage
+from rlkit.algorithms import LearnerState
+from rlkit.errors import (
+    InputError,
+    ResumeWarning,
+    TrainingError,
+)
+from rlkit.training.drivers.base import Driver, Task
+from rlkit.training.evaluation import Player
+from rlkit.training.job import Job
+from rlkit.training.metrics import EVALUATION, History, Rows
+from rlkit.training.options import check_fit
+from rlkit.training.run import Run, save_checkpoint, saved_run
+from rlkit.training.runtime.interrupts import interruptible
+from rlkit.training.saving import record as records
+from rlkit.training.saving.changes import changed_floats, with_changes
+from rlkit.training.saving.checkpoints import Checkpoint, read_checkpoint
+
+CHECKPOINT_SECONDS = 60.0
+
+
+class Tracker:
+    """Follows the run in one slot of a driver.
+
+    Attributes:
+        run: From `begin` on.
+        running: It has updates left to make.
+        error: What ended it, if anything did but a request to stop.
+    """
+
+    run: Run
+
+    def __init__(self, job: Job, slot: int, writes: bool) -> None:
+        self.job, self.slot, self.plan = job, slot, job.options.plan
+        self.total = self.plan.updates_for(job.options.steps)
+        self.running, self.asked_to_stop = False, False
+        self.error: BaseException | None = None
+        self.task = Task(job.algo, job.env, job.options.seed)
+        self._folder = None if job.out is None else storage.RunFolder(job.out)
+        self._writer = self._folder if writes else None  # on several machines, one writes
+        self._log: storage.MetricsLog | None = None
+        self._began = self._saved_at = time.monotonic()
+
+    def lock(self) -> contextlib.AbstractContextManager[None]:
+        """Be the folder's only writer. It can be nested."""
+        return self._writer.lock() if self._writer else contextlib.nullcontext()
+
+    def open(self) -> Checkpoint | None:
+        """Read the checkpoint to resume from, if there is one. Nothing is written yet."""
+        job, folder, saved = self.job, self._folder, None
+        record, directory = job.record, folder.path if folder else None
+        with self.lock():
+            if folder and job.resume and folder.record_path.exists():
+                before, saved = records.read_record(folder), read_checkpoint(folder, job.algo)
+                # This comes first, since it can say which weights another model lacks.
+                now = saved and saved.state and saved.identity
+                record = records.resumed_record(before, record, job.algo, str(directory), now)
+            elif folder:
+                folder.check_unused()
+        if saved:
+            self.run = saved_run(saved, job.env, record, directory)
+            self.run.stopped = self.run.failure = None
+            self._began -= saved.seconds
+        else:
+            on_demand: Any = self._state
+            self.run = Run(job.algo, job.env, on_demand, History().columns, record, directory)
+        self.history = History(self.run.history)
+        self._saved = self.history.length if saved else None
+        self.task = Task(self.run.algo, self.run.env, job.options.seed)
+        return saved
+
+    def begin(self, driver: Driver, is_exact: bool, stack: contextlib.ExitStack) -> None:
+        """Write the run's settings and its log, which `stack` closes."""
+        self._driver = driver
+        if self.updates and not is_exact:
+            warnings.warn(
+                "the environments cannot be restored in mid-episode (asynchronous workers, a run "
+                "that ended in an error, or an environment that does not replay), so the run "
+                "resumes from fresh episodes",
+                ResumeWarning,
+                stacklevel=4,
+            )
+        if self._writer:
+            with self.lock():
+                records.write_record(self._writer, self.run.settings)
+                self._log = storage.MetricsLog(
+                    self._writer.path, self.run.history, self.job.options.tensorboard
+                )
+            stack.callback(self._log.close)
+        self.running, self._columns = True, {"step", EVALUATION}
+        self._show()
+
+    @property
+    def updates(self) -> int:
+        return self.history.length
+
+    def updates_to_next_event(self) -> int:
+        """How far the driver may go before this run needs the host."""
+        periods = self.job.options.evaluate_every, self.job.options.checkpoint_every
+        ends = [self.total, *(self._next(period, self.updates) for period in periods if period)]
+        return 1 if self.job.callback else min(ends) - self.updates
+
+    def record(self, rows: Rows) -> None:
+        """Take the driver's new rows. A non-finite update ends the run."""
+        failure, self._columns = self.history.extend(rows), self._columns | rows.keys()
+        if self.job.options.evaluate_every and self.updates and not failure:
+            self.history.set_last(EVALUATION, np.float32(np.nan))
+        self._show()
+        if failure:
+            self.run.stopped, self.run.failure = "diverged", str(failure)
+            raise failure
+
+    def player(self) -> Player | None:
+        """What to evaluate, if an evaluation is due."""
+        if not self._is_due(self.job.options.evaluate_every):
+            return None
+        algo, env, seed = self.task
+        env = env if self.job.evaluate_env is None else self.job.evaluate_env
+        return Player(algo, self._driver.state(self.slot, buffer=False).for_acting(), env, seed)
+
+    def score(self, player: Player, results: Mapping[str, np.ndarray]) -> None:
+        """Take an evaluation, and keep its weights if they are the best so far."""
+        if not results["ended"].all():
+            warnings.warn(
+                "an episode of the periodic evaluation did not end, and counts with the return "
+                "that it had reached: give the environment a time limit",
+                stacklevel=5,
+            )
+        score = np.float32(results["return"].mean())
+        if score >= np.nanmax(self.history.columns[EVALUATION], initial=-np.inf):
+            self.run.best_state = player.state
+        self.history.set_last(EVALUATION, score)
+
+    def call_back(self) -> None:
+        """Log the new rows, call the callback, and take over what it changed."""
+        run = self.run
+        if self._log:
+            self._log.append(self.history.columns)
+        if self.job.callback is None:
+            return
+        shown, run._log = vars(run)["state"], self._add_to_row  # type: ignore[assignment]
+        try:
+            with interruptible():
+                answer = self.job.callback(run)
+        finally:
+            run._log, state = None, vars(run)["state"]
+            (algo, env), (run.algo, run.env) = (run.algo, run.env), self.task[:2]
+        is_flag = isinstance(answer, bool | np.bool_ | np.ndarray | jax.Array)
+        self.asked_to_stop = (
+            is_flag and getattr(answer, "dtype", bool) == np.dtype(bool) and bool(answer)
+        )
+        if algo is not run.algo or env is not run.env or state is not shown:
+            self._replace(algo, env, None if state is shown else state)
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether the clock asks for a checkpoint."""
+        by_clock = self.job.options.checkpoint_every is None
+        return by_clock and time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+
+    def proceed(self, interrupted: bool, asked: bool, overdue: bool) -> None:
+        """After an update: end the run, or save it if that is due."""
+        if self.updates >= self.total:
+            self.end()
+        elif interrupted or asked:
+            self.end("interrupted" if interrupted else "callback")
+        elif overdue or self._is_due(self.job.options.checkpoint_every):
+            self._save()
+
+    def end(
+        self, stopped: str | None = None, error: BaseException | None = None, save: bool = True
+    ) -> None:
+        """Leave the last good state in the run, and on disk."""
+        self.running, self.error = False, error
+        self.run.stopped = stopped or self.run.stopped
+        self._show()
+        self.run.state = self.run.state  # its slot does not keep it
+        try:
+            if save:
+                self._save()
+        except Exception as failure:  # such as a full disk
+            self.error = error or failure  # the first error says more
+        if isinstance(self.error, TrainingError | OSError):
+            vars(self.error)["run"] = self.run
+
+    def _state(self) -> LearnerState:
+        return self._driver.state(self.slot)
+
+    def _show(self) -> None:
+        """Bring `run` up to date."""
+        on_demand: Any = functools.cache(self._state)
+        self.run.state, self.run.history = on_demand, self.history.columns
+        self.run.seconds = time.monotonic() - self._began
+
+    def _add_to_row(self, values: Mapping[str, Any]) -> None:
+        numbers = {name: np.asarray(value) for name, value in values.items()}
+        for name, value in numbers.items():
+            if name in self._columns:
+                raise InputError(
+                    f"run.log cannot set {name}, which is one of the run's own columns"
+                )
+            if value.dtype.kind not in "biuf" or value.size != 1:
+                raise InputError(f"run.log takes one number for {name}, got {values[name]!r}")
+        for name, value in numbers.items():
+            self.history.set_last(name, np.float64(value.item()))
+        self.run.history = self.history.columns
+        if self._log:
+            self._log.amend(self.run.history, numbers)
+
+    def _replace(self, algo: Any, env: Any, state: LearnerState | None) -> None:
+        run, changes = self.run, dict[str, np.ndarray]()
+        if algo is not run.algo:
+            changes |= changed_floats(run.algo, algo, "algo")
+        if env is not run.env:
+            env = envs.make(env) if envs.is_compiled(env) else env
+            changes |= changed_floats(run.env, env, "env")
+            check_fit(run.algo, env)
+        run.algo, run.env = (
+            with_changes(run.algo, changes, "algo"),
+            with_changes(run.env, changes, "env"),
+        )
+        run.changes, self.task = run.changes | changes, Task(run.algo, run.env, self.task.seed)
+        self._driver.replace(self.slot, self.task, state)
+
+    def _save(self) -> None:
+        self._saved_at, diverged = time.monotonic(), self.run.stopped == "diverged"
+        if self._folder is None or (self._saved == self.updates and not diverged):
+            return
+        # A diverged run's environments are ahead of its state. Every process takes part in this.
+        snapshot = None if diverged else self._driver.snapshot(self.slot)
+        self.run.history = self.history.columns  # a callback may have added to it
+        if self._writer and self._log:
+            with self.lock():
+                save_checkpoint(self._writer, self.run, snapshot)
+                self._log.append(self.run.history)
+        self._saved = self.updates
+
+    def _next(self, period: int, update: int) -> int:
+        """The first update after `update` that reaches a multiple of a period in steps."""
+        return self.plan.updates_for((update * self.plan.steps_per_update // period + 1) * period)
+
+    def _is_due(self, period: int | None) -> bool:
+        return period is not None and self._next(period, self.updates - 1) == self.updates

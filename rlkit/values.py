@@ -1,0 +1,101 @@
+"""Any Python value as plain data, or as a fingerprint that tells when two are the same."""
+
+import dataclasses
+import functools
+import sys
+import types
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from gymnasium import spaces
+
+CUSTOM = "<custom>"  # stands for the user's own code, which no file can hold
+
+
+def unboxed(value: Any) -> Any:
+    """A NumPy or JAX scalar as a Python number; anything else as it is."""
+    is_scalar = isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0
+    return value.item() if is_scalar and not isinstance(value, jax.core.Tracer) else value
+
+
+def plain(value: Any, names: Mapping[str, Any] | None = None) -> Any:
+    """`value` as JSON holds it. Code becomes its key in `names`, or else `CUSTOM`."""
+    if isinstance(value, np.generic | np.ndarray | jax.Array):
+        value = value.tolist()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        return [plain(part, names) for part in value]
+    return next((name for name, known in (names or {}).items() if known is value), CUSTOM)
+
+
+def is_key(value: Any) -> bool:
+    """Whether `value` is a typed random key, or an array or a shape of them."""
+    return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def is_record(value: Any) -> bool:
+    """Whether `value` is an instance of a dataclass."""
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+
+
+def fingerprint(root: Any, opened: Callable[[Any], bool] = is_record) -> Hashable:
+    """A value that is equal for things that were built alike, and so compile alike.
+
+    Containers, arrays, spaces, Flax modules and the objects that `opened` accepts go by their
+    content as it is now. Anything else compares as it does itself, so a function that a notebook
+    redefines is new.
+    """
+    seen: dict[int, tuple[int, Any]] = {}  # holding an object keeps its id from being reused
+
+    def visit(x: Any, parents: tuple[int, ...]) -> Hashable:
+        if id(x) in parents:
+            return "cycle", parents.index(id(x))
+        if (parts := _parts(x, opened)) is None:
+            return _atom(x)
+        kind: Any = tuple if type(x) is list else type(x)
+        if isinstance(x, nn.Module):
+            # One module in two places shares its weights, and two equal modules do not.
+            kind = kind, seen.setdefault(id(x), (len(seen), x))[0]
+        return kind, tuple(visit(part, (*parents, id(x))) for part in parts)
+
+    return visit(root, ())
+
+
+def _parts(x: Any, opened: Callable[[Any], bool]) -> Any:
+    """What `x` is made of, or None if it has no parts to look at."""
+    if isinstance(x, list | tuple):
+        return x
+    if isinstance(x, Mapping):
+        return list(x.items())
+    if isinstance(x, nn.Module):
+        return [getattr(x, field.name) for field in dataclasses.fields(x) if field.name != "parent"]
+    if isinstance(x, functools.partial):
+        return x.func, x.args, x.keywords
+    if isinstance(x, jax.tree_util.PyTreeDef):
+        return x.node_data(), *x.children()
+    if isinstance(x, spaces.Space):
+        return [item for item in vars(x).items() if item[0] != "_np_random"]
+    if isinstance(x, types.FunctionType) and str(x.__module__).startswith("jax._src.nn.init"):
+        return x.__qualname__, [cell.cell_contents for cell in x.__closure__ or ()], x.__defaults__
+    if opened(x) and hasattr(x, "__dict__"):
+        return list(vars(x).items())
+    return [getattr(x, field.name) for field in dataclasses.fields(x)] if is_record(x) else None
+
+
+def _atom(x: Any) -> Any:
+    if isinstance(x, np.ndarray | jax.Array) and not isinstance(x, jax.core.Tracer):
+        data = jax.device_get(jax.random.key_data(x) if is_key(x) else x)
+        return x.shape, str(x.dtype), data.tobytes()
+    # A name, unlike a jitted function, is still equal after pickling.
+    home, name = str(getattr(x, "__module__", "")), str(getattr(x, "__name__", ""))
+    if home.startswith("jax.") and getattr(sys.modules.get(home), name, None) is x:
+        return home, name
+    try:
+        hash(x)
+    except TypeError:
+        return object()  # it may change, so it equals nothing
+    return type(x), x

@@ -1,0 +1,105 @@
+"""What a release saved opens, acts the same and resumes. No fixture is ever saved again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import rlkit
+from rlkit import storage
+from tests.saved_runs import save_fixtures as fixtures
+
+SAVED = Path(fixtures.__file__).parent
+RUNS = ("gymnasium", "lstm", "cnn", "replay-a3c", "asynchronous-a3c")
+
+
+def copied(name, tmp_path):
+    folder = shutil.copytree(SAVED / f"format-1-{name}", tmp_path / name)
+    return folder, json.loads((folder / "expected.json").read_text())
+
+
+def assert_acts(algo, state, expected, tolerance=1e-5):
+    for name, values in fixtures.actions(algo, state).items():
+        np.testing.assert_allclose(values, expected[name], tolerance, tolerance, err_msg=name)
+
+
+def assert_is(run, expected, tolerance=1e-5):
+    for name, column in expected["history"].items():
+        np.testing.assert_allclose(run.history[name], column, tolerance, tolerance, err_msg=name)
+    assert_acts(run.algo, run.state, expected["actions"], tolerance)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_loads_and_acts_the_same(name, tmp_path):
+    folder, expected = copied(name, tmp_path)
+    run = rlkit.load(folder)
+    assert_is(run, expected["saved"])
+    assert (run.best_state is not None) == ("best" in expected) == (name == "gymnasium")
+    if run.best_state is not None:
+        assert_acts(run.algo, run.best_state, expected["best"])
+    run.save(tmp_path / "again")
+    assert json.loads((tmp_path / "again/run.json").read_text())["format"] == storage.FORMAT
+    assert_is(rlkit.load(tmp_path / "again"), expected["saved"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_resumes_in_mid_episode_as_its_release_would(name, tmp_path):
+    folder, expected = copied(name, tmp_path)
+    algo, env, options = fixtures.cases()[name]
+    options |= fixtures.SHAPE | {"seed": 3, "out": folder, "resume": True}
+    rlkit.train(algo, env, steps=5 * fixtures.UPDATE, **options)
+    run = rlkit.resume(folder, steps=6 * fixtures.UPDATE, progress=False)
+    assert_is(run, expected["resumed"], 1e-3)
+    assert np.isnan(run.history["learning_rate"]).tolist() == [True] * 4 + [False] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [1, 4])
+def test_an_unfinished_sweep_loads_and_resumes(size, tmp_path):
+    folder, expected = copied("sweep", tmp_path)
+    loaded = rlkit.load_sweep(folder)
+    assert loaded.finished.tolist() == [[True, False], [False, False]]
+    for name, saved in expected["saved"].items():
+        assert_is(loaded.run(*map(int, name.split("-"))), saved)
+    options = fixtures.SHAPE | {"seeds": [5, 6], "steps": 4 * fixtures.UPDATE, "out": folder}
+    first = loaded.run(0, 0)
+    if size == 1:
+        whole = rlkit.resume(folder, progress=False)
+    else:  # runs at four different updates share one vmap
+        whole = rlkit.sweep(first.algo, first.env, fixtures.GRID, members_per_batch=4, **options)
+    assert whole.finished.all()
+    for name, resumed in expected["resumed"].items():
+        assert_is(whole.run(*map(int, name.split("-"))), resumed, 1e-3)
+
+
+def test_an_agent_loads_acts_the_same_and_learns_on(tmp_path):
+    (folder, expected), agent = copied("agent", tmp_path), fixtures.new_agent()
+    agent.load(folder)
+    assert agent.steps == expected["saved"]["steps"]
+    assert_acts(agent.algo, agent.state, expected["saved"]["actions"])
+    assert fixtures.drive(agent, 32) == expected["resumed"]["sent"]
+    assert_acts(agent.algo, agent.state, expected["resumed"]["actions"], 1e-3)
+
+
+@pytest.mark.slow
+def test_a_run_saved_on_python_3_11_acts_and_resumes(tmp_path):
+    folder = shutil.copytree(SAVED / "format-1", tmp_path / "run")
+    run, given = rlkit.load(folder), json.loads((folder / "actions.json").read_text())
+    assert run.settings["versions"]["python"].startswith("3.11")
+    observation = np.array(given["observation"], np.float32)
+    first = np.ones(len(observation), bool)
+    step = run.algo.act(run.state, (), observation, first, jax.random.key(0), deterministic=True)
+    assert step.env_action.tolist() == given["action"]
+    np.testing.assert_allclose(step.log_prob, given["log_prob"], atol=1e-5)
+    np.testing.assert_allclose(step.value, given["value"], atol=1e-5)
+
+    options = {**run.settings["training"], "steps": 21 * fixtures.UPDATE}
+    resumed = rlkit.train(run.algo, run.env, **options, out=folder, resume=True, progress=False)
+    for name, column in run.history.items():
+        np.testing.assert_array_equal(resumed.history[name][:20], column, strict=True)
+    for name, value in given["next_update"].items():
+        assert resumed.history[name][20] == pytest.approx(value)

@@ -1,0 +1,77 @@
+import functools
+
+import jax
+import psutil
+import pytest
+
+import rlkit
+from rlkit.training.options import Plan
+from rlkit.training.runtime import ram
+from tests.training.miniature import ENV, algorithm, sweep, train
+
+
+def wide():
+    spaces = ENV.observation_space, ENV.action_space
+    return rlkit.A3C(rlkit.actor_critic(*spaces, hidden=(10**6, 10**6)))
+
+
+@pytest.mark.parametrize("driver", [train, lambda **options: sweep({}, **options)])
+@pytest.mark.parametrize(
+    ("algo", "options", "setting"),
+    [
+        (algorithm, {"num_envs": 10**11}, "num_envs"),
+        (algorithm, {"rollout_length": 10**11}, "rollout_length"),
+        (wide, {}, "hidden"),
+        (lambda: algorithm("ReplayA3C").replace(capacity=10**12), {}, "capacity"),
+    ],
+)
+def test_what_cannot_fit_is_refused_with_the_size_and_the_setting(
+    driver, algo, options, setting, compilations
+):
+    algo = algo()
+    message = rf"needs at least [\d,.]+ [GTP]iB .* limit is [\d,.]+ .iB: lower .*{setting}"
+    with compilations() as built, pytest.raises(ValueError, match=message):
+        driver(algo=algo, **options)
+    assert not built
+
+
+def test_a_sweep_whose_results_cannot_be_kept_is_refused(tmp_path):
+    algo = algorithm("ReplayA3C").replace(capacity=10**6)
+    with pytest.raises(ValueError, match=r"keeping this sweep's results .* the grid or seeds"):
+        sweep({}, algo=algo, seeds=500_000, out=tmp_path / "sweep")
+    assert not (tmp_path / "sweep").exists()
+
+
+def test_the_message_gives_both_sizes_and_the_largest_need():
+    ram.check_ram({"a": 1000, "b": 24}, 1024, "this")
+    with pytest.raises(ValueError, match=r"3\.0 GiB of RAM, and the limit is 1\.5 MiB: lower b"):
+        ram.check_ram({"a": 2**30, "b": 2**31}, 3 * 2**19, "this")
+
+
+@pytest.mark.parametrize(("content", "expected"), [("4096\n", 4096), ("max\n", None), (None, None)])
+def test_a_containers_limit_counts(content, expected, tmp_path, monkeypatch):
+    if content:
+        (tmp_path / "memory.max").write_text(content)
+    monkeypatch.setattr(ram, "_CONTAINER_LIMIT", tmp_path / "memory.max")
+    assert ram.host_ram() == (expected or psutil.virtual_memory().total)
+
+
+@pytest.mark.slow
+def test_the_two_estimates_lie_either_side_of_what_the_compiler_allots():
+    algo = rlkit.A3C(rlkit.actor_critic(ENV.observation_space, ENV.action_space))
+    plan, key = Plan(256, 64, 1, False), jax.random.key(0)
+    run = functools.partial(rlkit.train_scan, updates=2, num_envs=256, rollout_length=64)
+    program = jax.jit(run).lower(algo, ENV, key).compile()
+    sizes = program.memory_analysis()
+    allotted = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
+    least, most = (
+        sum(ram.least_ram(algo, plan, 0).values()),
+        ram.working_ram(algo, ENV, plan),
+    )
+    assert least < allotted < most < 10 * allotted
+
+
+def test_an_endless_history_is_refused_in_a_sweep_but_train_runs_until_it_is_stopped():
+    with pytest.raises(ValueError, match=r"needs at least .* lower steps"):
+        sweep({}, updates=10**14)
+    assert train(10**14, callback=lambda run: True).stopped == "callback"
