@@ -1,4 +1,4 @@
-# Each target makes the environment that it needs. Only Python 3.11 or 3.12 and make are assumed.
+# Each target makes the environment that it needs. Only Python 3.11 or later and make are assumed.
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
@@ -43,7 +43,7 @@ notebooks: $(VENV)/.has-notebooks
 
 # gymnax pins an older JAX, so it has an environment of its own.
 suites: | $(BIN)/uv
-	$(call fresh,.venv-suites,3.12) -e ".[atari,envpool,playground,box2d]" pytest
+	$(call fresh,.venv-suites,3.12) -e ".[atari,envpool,playground,box2d]" pytest minigrid highway-env "shimmy[dm-control]"
 	RLKIT_REQUIRE_SUITES=1 .venv-suites/bin/python -m pytest -q -m suite tests/envs/test_suites.py
 	$(call fresh,.venv-gymnax,3.11) -e ".[gymnax]" pytest
 	RLKIT_REQUIRE_SUITES=1 .venv-gymnax/bin/python -m pytest -q tests/envs/test_gymnax.py
@@ -54,7 +54,7 @@ lowest: | $(BIN)/uv
 	.venv-lowest/bin/python $(PYTEST) -m "not suite and not slow"
 
 package: | $(BIN)/uv
-	UV=$(abspath $(BIN)/uv) bash scripts/check_package.sh $(call python_of,3.11) $(call python_of,3.12)
+	UV=$(abspath $(BIN)/uv) bash scripts/check_package.sh $(foreach version,3.11 3.12 3.13 3.14,$(call python_of,$(version)))
 
 speed: $(VENV)/.has-plot $(VENV)/.has-mujoco
 	$(BIN)/python -m benchmarks.speed

@@ -1,10 +1,12 @@
 """The errors that rlkit raises, and the wording that they share."""
 
 import difflib
+import functools
 import importlib
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 __all__ = [
     "CheckpointError",
@@ -17,6 +19,8 @@ __all__ = [
     "WorkerError",
     "suggest",
 ]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class InputError(ValueError):
@@ -55,13 +59,15 @@ class TrainingError(RuntimeError):
 
 
 class NonFiniteError(TrainingError):
-    """An update met NaN or infinity in `quantity`, in the rollout that ended at `step`."""
+    """NaN or infinity in `quantity`: in the rollout that ended at `step`, or in an evaluation."""
 
-    def __init__(self, quantity: str, step: int) -> None:
+    def __init__(self, quantity: str, step: int, evaluating: bool = False) -> None:
         super().__init__(quantity, step)
-        self.quantity, self.step = quantity, step
+        self.quantity, self.step, self.evaluating = quantity, step, evaluating
 
     def __str__(self) -> str:
+        if self.evaluating:
+            return f"non-finite {self.quantity} at step {self.step} of an evaluation's episode"
         return (
             f"non-finite {self.quantity} in the update at step {self.step}; "
             "that update was skipped and the last good state is kept"
@@ -84,13 +90,67 @@ class ResumeWarning(UserWarning):
     """A run was opened or resumed, but not exactly where it stopped."""
 
 
+# What other libraries call rlkit's settings.
+_OTHERS_CALL = {
+    theirs: ours.split()
+    for ours, names in {
+        "learning_rate": "lr",
+        "lam": "gae_lambda lambd lambda",
+        "gamma": "discount discounting",
+        "rollout_length": "n_steps nsteps num_steps t_max unroll_length",
+        "num_envs": "n_envs",
+        "steps": "total_timesteps timesteps num_timesteps",
+        "hidden": "net_arch hidden_sizes",
+        "entropy_coef": "ent_coef",
+        "value_coef": "vf_coef",
+        "clip": "clip_range cliprange clip_eps clip_coef",
+        "value_clip": "clip_range_vf",
+        "epochs": "n_epochs noptepochs update_epochs num_epochs",
+        "minibatches value_minibatch_size": "batch_size nminibatches num_minibatches",
+        "max_kl": "target_kl",
+        "damping": "cg_damping",
+        "cg_iterations": "cg_iters cg_max_steps",
+        "value_epochs": "vf_iters n_critic_updates",
+        "standardize_advantages": "normalize_advantage norm_adv",
+        "capacity": "buffer_size",
+    }.items()
+    for theirs in names.split()
+}
+_ELSEWHERE = {
+    **dict.fromkeys(("rollout_length", "num_envs", "steps"), "train"),
+    "hidden": "actor_critic",
+}
+_ELSEWHERE |= dict.fromkeys(("learning_rate", "lam", "gamma", "entropy_coef"), "the algorithm")
+
+
 def suggest(name: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: near names, or else a short list of all."""
-    names = {other.lower(): other for other in sorted(known)}
-    near = difflib.get_close_matches(str(name).lower(), names, n=3)
+    names = {str(other).lower(): other for other in sorted(known, key=str)}
+    for ours in _OTHERS_CALL.get(str(name).lstrip("-").replace("-", "_"), ()):
+        for spelling in (ours, f"--{ours.replace('_', '-')}", f"model.{ours}"):
+            if spelling in names:
+                return f"; did you mean {spelling!r}?"
+        if ours in _ELSEWHERE:
+            return f"; did you mean {ours!r}, an argument of {_ELSEWHERE[ours]}?"
+    near = difflib.get_close_matches(str(name).lower()[:200], names, n=3)
     if near:
         return "; did you mean " + " or ".join(repr(names[other]) for other in near) + "?"
-    return f"; choose from {', '.join(names.values())}" if 0 < len(names) <= 30 else ""
+    return f"; choose from {', '.join(map(str, names.values()))}" if 0 < len(names) <= 30 else ""
+
+
+def naming_arguments(function: _Function) -> _Function:
+    """Make a function answer an unknown keyword with `suggest`."""
+    known = inspect.signature(function).parameters
+
+    @functools.wraps(function)
+    def checked(*arguments: Any, **named: Any) -> Any:
+        for name in named.keys() - known.keys():
+            raise InputTypeError(
+                f"{function.__name__} has no argument {name!r}{suggest(name, known)}"
+            )
+        return function(*arguments, **named)
+
+    return cast(_Function, checked)
 
 
 def missing_extra(what: str, extra: str) -> MissingExtraError:

@@ -15,9 +15,10 @@ import jax
 import numpy as np
 
 from rlkit.errors import InputError, InputTypeError, suggest
+from rlkit.limits import LIMITS
 from rlkit.values import CUSTOM, unboxed
 
-__all__ = ["CUSTOM", "Configurable", "Setting", "describe_settings", "setting"]
+__all__ = ["CUSTOM", "LIMITS", "Configurable", "Setting", "describe_settings", "setting"]
 
 _BOUNDS: dict[str, Callable[[Any, Any], Any]] = {
     "above": operator.gt,
@@ -108,10 +109,10 @@ def _describe(field: dataclasses.Field, module: str, inherited: Setting | None) 
     )
 
 
-def check_count(name: str, value: Any, at_least: int = 1) -> int:
+def check_count(name: str, value: Any, at_least: int = 1, **bounds: float) -> int:
     """`value` as an int. A whole float such as 1e6 passes; anything else raises."""
     count = _as_int(name, value)
-    _check_bounds(name, count, {"at_least": at_least})
+    _check_bounds(name, count, {"at_least": at_least, **bounds})
     return count
 
 
@@ -153,7 +154,9 @@ def _as_float(name: str, value: Any) -> float | np.ndarray:
 
 def _check_bounds(name: str, value: Any, bounds: Mapping[str, float]) -> None:
     if not all(np.all(_BOUNDS[side](value, limit)) for side, limit in bounds.items()):
-        wanted = " and ".join(f"{side.replace('_', ' ')} {limit}" for side, limit in bounds.items())
+        wanted = " and ".join(
+            f"{side.replace('_', ' ')} {limit:,}" for side, limit in bounds.items()
+        )
         raise InputError(f"{name} must be {wanted}, got {value}")
 
 

@@ -1,7 +1,13 @@
 """Tuned settings per task, by the names of the command line's flags."""
 
+import contextlib
+import importlib
+import re
 from typing import Any
 
+import gymnasium
+
+from rlkit.envs.suites import atari
 from rlkit.errors import InputError, suggest
 
 __all__ = ["preset"]
@@ -106,7 +112,7 @@ _SHARED = {"value_network": "shared", "scale_rewards": False}
 _ATARI: Table = {
     "trpo": {**_FRAMES, "max_kl": 0.001, "learning_rate": 1e-4},
     "ppo": {**_FRAMES, **_SHARED, "learning_rate": 2.5e-4, "clip": 0.1},
-    **_both(**_FRAMES, **_SHARED, learning_rate=7e-4, optimizer="rmsprop", rollout_length=5),
+    **_both(**_FRAMES, **_SHARED, learning_rate=7e-4, optimizer="rmsprop_tf", rollout_length=5),
     "replay-a3c": {**_FRAMES, **_SHARED, "value_learning_rate": 3e-4},
 }
 
@@ -132,8 +138,9 @@ def preset(algorithm: str, env_id: str) -> dict[str, Any]:
     if algorithm not in _GENERAL:
         raise InputError(f"unknown algorithm {algorithm!r}{suggest(algorithm, _GENERAL)}")
     task = env_id.rpartition(":")[2]
-    name = task.rpartition("-v")[0]
-    tables = [_GENERAL, CLASSIC_CONTROL.get(task, {}), _OURS.get(env_id, {})]
+    name = re.sub(r"-v\d+$", "", task)
+    classic = next((x for key, x in CLASSIC_CONTROL.items() if task in (key, key[:-3])), {})
+    tables = [_GENERAL, classic, _OURS.get(env_id, {})]
     if name in _MUJOCO_TASKS:
         tables += [_MUJOCO, {"trpo": _MUJOCO_TASKS[name]}]
     elif env_id.startswith("playground:"):
@@ -148,4 +155,11 @@ def preset(algorithm: str, env_id: str) -> dict[str, Any]:
 def _is_atari(env_id: str) -> bool:
     # EnvPool names its games -v5, as it does its newest MuJoCo tasks, which were matched before.
     in_envpool = env_id.startswith("envpool:") and env_id.endswith("-v5")
-    return in_envpool or "ALE/" in env_id or "NoFrameskip-" in env_id
+    if in_envpool or atari.looks_like_id(task := env_id.rpartition(":")[2]):
+        return True
+    if task not in gymnasium.registry and ":" not in env_id.removeprefix("ale_py:"):
+        with contextlib.suppress(ImportError):  # it also registers ids such as Pong-v4
+            importlib.import_module("ale_py")
+    return any(
+        atari.is_game(spec) for spec in gymnasium.registry.values() if task in (spec.id, spec.name)
+    )

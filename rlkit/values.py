@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import sys
 import types
 from collections.abc import Callable, Hashable, Mapping
@@ -30,6 +31,51 @@ def plain(value: Any, names: Mapping[str, Any] | None = None) -> Any:
     if isinstance(value, list | tuple):
         return [plain(part, names) for part in value]
     return next((name for name, known in (names or {}).items() if known is value), CUSTOM)
+
+
+def encoded(value: Any) -> Any:
+    """Data as JSON holds it, marked so that `decoded` gives it back; `TypeError` for code."""
+    value = unboxed(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufSU":
+        items = value.astype(str) if value.dtype.kind == "S" else value
+        return {"__array__": [encoded(items.tolist()), value.dtype.str]}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"__float__": str(value)}
+    if type(value) in (list, tuple):
+        parts = list(map(encoded, value))
+        return parts if isinstance(value, list) else {"__tuple__": parts}
+    if isinstance(value, dict):
+        if all(isinstance(key, str) and key not in _MARKS for key in value):
+            return {key: encoded(part) for key, part in value.items()}
+        return {"__dict__": [list(map(encoded, item)) for item in value.items()]}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise TypeError(f"{value!r} is not data")
+
+
+def decoded(value: Any) -> Any:
+    """The data that `encoded` marked: tuples, arrays, infinities and dicts with other keys."""
+    if isinstance(value, list):
+        return list(map(decoded, value))
+    if not isinstance(value, dict):
+        return value
+    parts = {key: decoded(part) for key, part in value.items()}
+    mark = next(iter(parts), None)
+    return _MARKS[mark](parts[mark]) if len(parts) == 1 and mark in _MARKS else parts
+
+
+def _array(content: Any) -> np.ndarray:
+    if (dtype := np.dtype(content[1])).kind not in "biufSU" or dtype.itemsize > 2**12:
+        raise ValueError(f"an array of {dtype} is not data")
+    return np.array(content[0], dtype)
+
+
+_MARKS: dict[Any, Callable[[Any], Any]] = {
+    "__array__": _array,
+    "__dict__": dict,
+    "__float__": float,
+    "__tuple__": tuple,
+}
 
 
 def is_key(value: Any) -> bool:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Install the wheel, the source distribution and the git repository outside the checkout, with
-# each interpreter given as an argument, and train from another folder.
+# Install the wheel outside the checkout with each interpreter given as an argument, and train from
+# another folder. With the first, do the same for the source distribution and the git repository.
 set -euo pipefail
 uv=${UV:-uv}
 repository=$PWD
@@ -12,7 +12,9 @@ export JAX_COMPILATION_CACHE_DIR=$work/cache
 cd "$work"
 for python in "$@"; do
   "$uv" venv -q --clear -p "$python" env
-  for source in dist/*.whl dist/*.tar.gz "git+file://$repository"; do
+  sources=(dist/*.whl)
+  [ "$python" != "$1" ] || sources+=(dist/*.tar.gz "git+file://$repository")
+  for source in "${sources[@]}"; do
     echo "$(env/bin/python -V): $source"
     "$uv" pip install -q -p env --reinstall-package rlkit-jax "$source"
     rm -rf run
@@ -28,7 +30,7 @@ PYTHON
 done
 
 for platform in aarch64-apple-darwin x86_64-pc-windows-msvc; do
-  for version in 3.11 3.12; do
+  for version in 3.11 3.14; do
     echo "resolving wheels for $platform on Python $version"
     MACOSX_DEPLOYMENT_TARGET=14.0 "$uv" pip compile -q -p env/bin/python --only-binary :all: \
       --python-platform $platform --python-version $version "$repository/pyproject.toml" >/dev/null

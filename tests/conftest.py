@@ -23,6 +23,16 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def references_at_full_precision(request):
+    """The recorded values are float32's, which an accelerator's default products do not reach."""
+    import jax
+
+    is_reference = any("reference" in name for name in request.keywords)
+    with jax.default_matmul_precision("highest") if is_reference else contextlib.nullcontext():
+        yield
+
+
 @pytest.fixture
 def compilations():
     """`with compilations() as names:` lists the programs that JAX had to build inside the block."""

@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
 
+from rlkit import presets
 from rlkit.algorithms import ALGORITHMS
+from rlkit.algorithms.base import OPTIMIZERS
 from rlkit.cli import options
 from rlkit.presets import CLASSIC_CONTROL, preset
 
@@ -29,3 +32,13 @@ def test_a_task_is_recognised_in_any_suite():
 def test_an_unknown_algorithm_suggests_the_near_one():
     with pytest.raises(ValueError, match="did you mean 'trpo'"):
         preset("trp", "CartPole-v1")
+
+
+@pytest.mark.parametrize("algorithm", ["a2c", "a3c"])
+def test_the_atari_presets_step_as_baselines_rmsprop_does(algorithm):
+    optimizer = OPTIMIZERS[presets.preset(algorithm, "ALE/Pong-v5")["optimizer"]](7e-4)
+    gradient = np.float32([0.01, 3])
+    step, _ = optimizer.update(gradient, optimizer.init(gradient))
+    np.testing.assert_allclose(
+        step, -7e-4 * gradient / np.sqrt(0.99 + 0.01 * gradient**2 + 1e-5), rtol=1e-5
+    )

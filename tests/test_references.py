@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -13,3 +14,7 @@ def test_relative_error_spans_the_tree_and_reads_lists_as_arrays():
 def test_relative_error_refuses_to_broadcast():
     with pytest.raises(AssertionError, match="shape"):
         relative_error(np.ones((2, 1)), [1.0, 1.0])
+
+
+def test_the_reference_tests_run_at_the_highest_precision():
+    assert "HIGHEST" in jax.jit(jax.numpy.dot).lower(*[jax.numpy.ones(2)] * 2).as_text()

@@ -21,6 +21,8 @@ OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
     "adam": optax.adam,
     "adamw": optax.adamw,
     "rmsprop": optax.rmsprop,
+    # As in OpenAI Baselines. Optax's accumulator starts at 0, so its first steps are far larger.
+    "rmsprop_tf": functools.partial(optax.rmsprop, decay=0.99, eps=1e-5, initial_scale=1.0),
     "sgd": optax.sgd,
 }
 SCHEDULES: dict[str, Callable[[Array], Any]] = {

@@ -13,6 +13,7 @@ from rlkit.algorithms.common.commit import commit, make_info
 from rlkit.algorithms.common.sgd import GradientAlgorithm, minimize
 from rlkit.algorithms.common.validation import require_actor_critic
 from rlkit.hyperparameters import setting
+from rlkit.limits import LIMITS
 from rlkit.trajectory import Trajectory
 
 
@@ -70,8 +71,12 @@ class PPO(GradientAlgorithm):
     value_coef: float = setting(
         default=0.5, at_least=0, help="weight of the critic's squared error"
     )
-    epochs: int = setting(default=4, at_least=1, help="passes over each batch")
-    minibatches: int = setting(default=4, at_least=1, help="minibatches in each epoch")
+    epochs: int = setting(
+        default=4, at_least=1, at_most=LIMITS["iterations"], help="passes over each batch"
+    )
+    minibatches: int = setting(
+        default=4, at_least=1, at_most=LIMITS["batch"], help="minibatches in each epoch"
+    )
     standardize_advantages: bool = setting(
         default=True, help="standardise the advantages of each batch"
     )

@@ -18,6 +18,7 @@ from rlkit.algorithms.common.sgd import GradientAlgorithm
 from rlkit.algorithms.common.validation import require_actor_critic
 from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
+from rlkit.limits import LIMITS
 from rlkit.masking import select
 from rlkit.networks import Prediction
 from rlkit.returns import explained_variance
@@ -159,8 +160,12 @@ class ReplayA3C(GradientAlgorithm):
     """
 
     capacity: int = setting(default=4096, at_least=1, help="steps that the replay buffer holds")
-    batch_size: int = setting(default=128, at_least=1, help="steps in a replayed minibatch")
-    gradient_steps: int = setting(default=2, at_least=1, help="minibatches in each update")
+    batch_size: int = setting(
+        default=128, at_least=1, at_most=LIMITS["batch"], help="steps in a replayed minibatch"
+    )
+    gradient_steps: int = setting(
+        default=2, at_least=1, at_most=LIMITS["iterations"], help="minibatches in each update"
+    )
     importance_weighting: bool = setting(
         default=True, help="weight replayed actions by their probability ratio"
     )

@@ -14,6 +14,7 @@ from rlkit.algorithms.common.validation import require_actor_critic
 from rlkit.distributions import Distribution
 from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
+from rlkit.limits import LIMITS
 from rlkit.optim import trust_region_step
 from rlkit.trajectory import Trajectory
 
@@ -100,11 +101,24 @@ class TRPO(Algorithm):
     )
     entropy_coef: float = setting(default=0.01, at_least=0, help="weight of the entropy bonus")
     damping: float = setting(default=0.01, at_least=0, help="damping of the Fisher matrix")
-    cg_iterations: int = setting(default=10, at_least=1, help="iterations of conjugate gradient")
-    max_backtracks: int = setting(
-        default=10, at_least=0, help="most halvings of a step in the line search"
+    cg_iterations: int = setting(
+        default=10,
+        at_least=1,
+        at_most=LIMITS["iterations"],
+        help="iterations of conjugate gradient",
     )
-    value_epochs: int = setting(default=3, at_least=0, help="passes of the critic over each batch")
+    max_backtracks: int = setting(
+        default=10,
+        at_least=0,
+        at_most=LIMITS["iterations"],
+        help="most halvings of a step in the line search",
+    )
+    value_epochs: int = setting(
+        default=3,
+        at_least=0,
+        at_most=LIMITS["iterations"],
+        help="passes of the critic over each batch",
+    )
     value_minibatch_size: int = setting(
         default=64, at_least=1, help="steps in a minibatch of the critic"
     )

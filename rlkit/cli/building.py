@@ -46,6 +46,9 @@ def build(settings: Settings) -> tuple[Algorithm, Any, Any, dict[str, Any]]:
         env = envs.make(settings.env, **values["env_options"])
     for name in values["network_options"].keys() & options.MODEL.keys():
         raise InputError(f"{name} is a setting of its own, not one of the network's options")
+    is_flat = len(env.observation_space.shape or ()) == 1  # as a game's RAM is
+    if is_flat and values["network"] == "cnn" and "network" not in settings.chosen:
+        values["network"] = "mlp"
     recipe = {name: values[name] for name in options.MODEL} | values["network_options"]
     model = actor_critic(env.observation_space, env.action_space, **recipe)
     fields = {name: values[name] for name in options.hyperparameters(settings.algorithm)}

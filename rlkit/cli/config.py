@@ -11,7 +11,11 @@ from rlkit.cli.values import key_name, restored, shown
 from rlkit.errors import InputError
 
 MAX_BYTES = 2**20
+MAX_KEY_PARTS = 32
 TABLES = ("env_options", "network_options")
+
+_PART = r"""(?:(?<![\w-])[\w-]++|"(?:[^"\\\n]|\\.){0,999}+"|'[^'\n]{0,999}+')"""
+_DEEP_KEY = re.compile(rf"(?:{_PART}\s*+\.\s*+){{{MAX_KEY_PARTS}}}")
 
 
 def read_config(path: str) -> dict[str, Any]:
@@ -38,6 +42,8 @@ def _decoded(content: bytes) -> str:
 
 
 def _parsed(text: str) -> dict[str, Any]:
+    if _DEEP_KEY.search(text):  # tomllib's time and RAM grow with the square of its parts
+        raise InputError(f"a dotted key has more than {MAX_KEY_PARTS} parts, which is the limit")
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:

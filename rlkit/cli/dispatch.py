@@ -72,7 +72,8 @@ def _run(arguments: list[str]) -> None:
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
         # Whatever an environment prints must not end up among the results.
         asks_help = not {"-h", "--help"}.isdisjoint(arguments)
-        with contextlib.redirect_stdout(results if asks_help else sys.stderr):
+        mending = importlib.import_module("rlkit.training").mending_cache()
+        with mending, contextlib.redirect_stdout(results if asks_help else sys.stderr):
             _print(getattr(module, name)(arguments[1:]), results)
 
 

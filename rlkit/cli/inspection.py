@@ -1,5 +1,6 @@
 """The commands that only read: `evaluate`, `record`, `plot` and `envs`."""
 
+import functools
 import json
 import math
 from collections.abc import Iterator, Mapping
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.cli.building import building_env
+from rlkit.cli.outputs import write_output
 from rlkit.cli.parsing import Parser
 from rlkit.cli.values import option_table, split
 from rlkit.envs import available, from_description
@@ -29,11 +31,12 @@ def evaluate(arguments: list[str]) -> Iterator[str]:
     own = {
         "episodes": Setting("int", "number of episodes", 20),
         "max_steps": Setting("int", "most steps of an episode; a longer one is an error", 100_000),
+        "num_envs": Setting("int", "most instances of a host environment to open; by default 20"),
         "json": Setting("bool", "print one JSON object", False),
     }
     given = _player("evaluate", "Play episodes with a saved policy.", own, arguments)
     run, env = _open(given)
-    returns = run.evaluate(env, **_playing(given))
+    returns = run.evaluate(env, num_envs=given["num_envs"], **_playing(given))
     if not given["json"]:
         yield f"evaluation return: {describe_returns(returns)}"
         return
@@ -51,7 +54,7 @@ def record(arguments: list[str]) -> Iterator[str]:
         "out": Setting("path", "a .mp4 or .gif, never replaced; by default DIR/video.mp4"),
         "episodes": Setting("int", "number of episodes", 1),
         "max_steps": Setting("int", "most steps of an episode to record", 10_000),
-        "fps": Setting("float", "frames per second", 30),
+        "fps": Setting("float", "frames per second; by default the task's own speed"),
     }
     given = _player(
         "record", "Record a video of a saved policy, and print the file's path.", own, arguments
@@ -75,13 +78,17 @@ def plot(arguments: list[str]) -> Iterator[str]:
     given = parser.read(arguments, defaults=True)
     directories, metrics = given["directories"], split(given["metric"])
     alone = len(directories) == 1
-    path = Path(given["out"] or Path(directories[0] if alone else "", "plot.png")).expanduser()
     if not any(map(is_sweep, directories)):
-        plot_histories({name: load_history(name) for name in directories}, metrics, path=path)
+        histories = {name: load_history(name) for name in directories}
+        draw = functools.partial(plot_histories, histories, metrics)
     elif alone and len(metrics) == 1:
-        load_sweep(directories[0]).plot(metrics[0], path=path)
+        draw = functools.partial(load_sweep(directories[0]).plot, metrics[0])
     else:
         raise InputError("a sweep is drawn alone and with one metric; its runs are in members/")
+    if given["out"]:
+        draw(path=(path := Path(given["out"]).expanduser()))
+    else:
+        path = write_output(Path(directories[0] if alone else "", "plot.png").expanduser(), draw)
     yield str(path)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from rlkit import actor_critic, sweep, train
 from rlkit.algorithms import ALGORITHMS
-from rlkit.hyperparameters import Setting, describe_settings
+from rlkit.hyperparameters import LIMITS, Setting, describe_settings
 from rlkit.training import Options
 
 
@@ -41,7 +41,10 @@ OUTPUT = {
 }
 FINAL = {
     "episodes": Setting(
-        "int", "episodes of the final evaluation; 0 for none", 20, bounds={"at_least": 0}
+        "int",
+        "episodes of the final evaluation; 0 for none",
+        20,
+        bounds={"at_least": 0, "at_most": LIMITS["episodes"]},
     )
 }
 MODEL = _arguments(

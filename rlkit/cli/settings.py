@@ -10,7 +10,7 @@ from rlkit.cli import options
 from rlkit.cli.config import TABLES, read_config
 from rlkit.cli.parsing import Parser, flag
 from rlkit.cli.values import assignments, convert, literal, option_table, restored, shown, split
-from rlkit.envs import names_module
+from rlkit.envs import decoded, names_module
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import CUSTOM, Setting
 
@@ -63,7 +63,7 @@ def read_settings(command: str, arguments: Sequence[str]) -> Settings:
     values = {name: option.default for name, option in known.items()}
     values |= {name: value for layer in layers for name, value in layer.items()}
     for table in TABLES:
-        values[table] = {k: v for layer in layers for k, v in layer.get(table, {}).items()}
+        values[table] = {k: decoded(v) for layer in layers for k, v in layer.get(table, {}).items()}
     return Settings(algorithm, env, values, frozenset(from_file | flags), grid)
 
 

@@ -15,12 +15,13 @@ from rlkit import envs, training
 from rlkit.cli import options
 from rlkit.cli.building import build, building_env
 from rlkit.cli.inspection import add_env_flags, describe_returns
+from rlkit.cli.outputs import write_output
 from rlkit.cli.parsing import Parser
 from rlkit.cli.settings import Settings, read_settings
 from rlkit.cli.values import option_table
 from rlkit.errors import InputError, TrainingError
 from rlkit.hyperparameters import Setting
-from rlkit.report import describe_value
+from rlkit.report import describe_value, shown_path
 
 CURVE = "learning_curve.png"
 
@@ -72,9 +73,13 @@ def resume(arguments: list[str]) -> Iterator[str]:
     yield from _report(result, given)
 
 
-def _finished(result: training.Run | training.Sweep) -> Any:
+def _finished(result: Any) -> Any:
     is_run = isinstance(result, training.Run)
-    if result.stopped == "interrupted" if is_run else not (result.finished | result.diverged).all():  # type: ignore[union-attr]
+    if (
+        result.stopped == "interrupted"
+        if is_run
+        else not (result.finished | result.diverged | result.failed).all()
+    ):
         raise KeyboardInterrupt
     return result
 
@@ -84,11 +89,14 @@ def _report(result: training.Run | training.Sweep, values: Mapping[str, Any]) ->
 
 
 def _report_run(run: Any, values: Mapping[str, Any]) -> Iterator[str]:
-    yield f"saved in: {run.directory}"
+    yield f"saved in: {shown_path(run.directory)}"
     yield from _curve(run, values)
     if episodes := values["episodes"]:
         try:
-            yield f"evaluation return: {describe_returns(run.evaluate(episodes=episodes))}"
+            options = run.settings["training"]
+            most = options["num_envs"] if options["evaluate_exclusive"] else None
+            returns = run.evaluate(episodes=episodes, num_envs=most)
+            yield f"evaluation return: {describe_returns(returns)}"
         except InputError as error:  # an endless episode; the run itself succeeded
             warnings.warn(f"no evaluation: {error}", stacklevel=1)
 
@@ -98,17 +106,19 @@ def _report_sweep(result: Any, values: Mapping[str, Any]) -> Iterator[str]:
     with contextlib.suppress(InputError):  # no episode has ended, as the table shows
         best = (f"{name}={describe_value(x)}" for name, x in result.best().items())
         yield f"best: {', '.join(best) or 'the only configuration'}"
-    yield f"saved in: {result.directory}"
-    yield f"table: {result.to_csv(result.directory / 'table.csv')}"
+    yield f"saved in: {shown_path(result.directory)}"
+    yield f"table: {write_output(result.directory / 'table.csv', result.to_csv)}"
     yield from _curve(result, values)
+    if result.errors:
+        names = ", ".join(f"{i}-{j}" for i, j in itertools.islice(result.errors, 10))
+        raise TrainingError(f"{len(result.errors)} runs failed; resuming tries them again: {names}")
     if result.diverged.all():
         raise TrainingError(f"every run diverged; the first met {result.run(0, 0).failure}")
 
 
 def _curve(result: Any, values: Mapping[str, Any]) -> Iterator[str]:
     if values["plot"] and importlib.util.find_spec("matplotlib"):
-        result.plot(path=result.directory / CURVE)
-        yield f"learning curve: {result.directory / CURVE}"
+        yield f"learning curve: {write_output(result.directory / CURVE, result.plot)}"
 
 
 @contextlib.contextmanager

@@ -58,9 +58,29 @@ def _names(name: str, value: Any) -> tuple[str, ...]:
 
 def _ints(name: str, value: Any) -> tuple[int, ...]:
     if isinstance(value, str):
+        _check_commas(value)
         value = re.findall(r"[^\s,x]+", value.strip().strip("[]()"))
     parts = value if isinstance(value, list | tuple) else [value]
     return tuple(convert(f"each of {name}", part, _WHOLE) for part in parts)
+
+
+def _widths(name: str, value: Any) -> tuple[int, ...]:
+    if isinstance(value, str) and re.fullmatch(r"[12],\d{3}", value.strip()):  # such as 1,500
+        raise _ambiguous(value)
+    return _ints(name, value)
+
+
+def _ambiguous(text: str) -> InputError:
+    return InputError(
+        f"{shown(text)} could be one number or several: write a number without commas, as in 1024 "
+        "or 0.01, and a list with spaces after them"
+    )
+
+
+def _check_commas(text: str) -> None:
+    """No number of a list begins with 0 and a digit, as the rest of 1,024 or of 0,01 does."""
+    if re.search(r"(?<![^\s,(\[x-])\d+,0\d", text):
+        raise _ambiguous(text)
 
 
 def _seeds(name: str, value: Any) -> int | list[int]:
@@ -79,7 +99,7 @@ _READERS = {
     "bool": _flag,
     "path": _text,
     "names": _names,
-    "ints": _ints,
+    "ints": _widths,
     "seeds": _seeds,
     "devices": _devices,
 }
@@ -111,6 +131,7 @@ def restored(value: Any) -> Any:
 
 def split(text: str) -> list[str]:
     """The parts between the commas that no bracket encloses."""
+    _check_commas(text)
     parts, depth, start = [], 0, 0
     for index, mark in enumerate(f"{text},"):
         depth += (mark in "[({") - (mark in "])}")

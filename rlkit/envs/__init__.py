@@ -5,6 +5,7 @@ from rlkit.envs.compiled import CompiledEnv, is_compiled
 from rlkit.envs.descriptions import describe, from_description, may_name_code
 from rlkit.envs.host import HostEnv, Pool, Step
 from rlkit.envs.registry import available, make, names_module
+from rlkit.values import decoded
 
 __all__ = [
     "CompiledEnv",
@@ -14,6 +15,7 @@ __all__ = [
     "available",
     "check",
     "check_structure",
+    "decoded",
     "describe",
     "from_description",
     "is_compiled",

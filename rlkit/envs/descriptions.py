@@ -1,8 +1,8 @@
 """An environment as JSON, for a saved run, and back without running anything that it names."""
 
+import contextlib
 import dataclasses
 import hashlib
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,22 +14,19 @@ from rlkit.envs.host import HostEnv
 from rlkit.envs.registry import BUILT_IN, make, names_module
 from rlkit.errors import InputError
 from rlkit.hyperparameters import settings_of
-from rlkit.values import unboxed
+from rlkit.values import decoded, encoded, unboxed
 
 
 def describe(env: Any) -> dict[str, Any]:
     """`{"id": ..., "options": {...}}`, as `make` takes them.
 
-    The id is None for a user's own code, and where an option cannot be written as JSON.
+    The id is None for a user's own code, and where an option is code. Tuples and the like, which
+    JSON would change, are marked for `decoded`.
     """
     name, options = _source(make(env))
-    try:
-        plain = {key: unboxed(value) for key, value in options.items()}
-        # A tuple or an int key would come back as something else.
-        if name is not None and json.loads(json.dumps(plain, allow_nan=False)) == plain:
-            return {"id": name, "options": plain}
-    except (TypeError, ValueError):
-        pass
+    with contextlib.suppress(TypeError, RecursionError):
+        if name is not None:
+            return {"id": name, "options": {key: encoded(value) for key, value in options.items()}}
     return {"id": None, "options": {}}
 
 
@@ -92,6 +89,7 @@ def from_description(
             "env",
             name,
         )
+    saved = {key: decoded(value) for key, value in saved.items()}
     check_options(name, {key: value for key, value in saved.items() if key not in options})
     return make(name, **{**saved, **options})
 
@@ -115,6 +113,9 @@ def may_name_code(value: Any) -> bool:
     """
     if isinstance(value, Mapping):
         return any(map(may_name_code, [*value, *value.values()]))
+    value = (
+        value.astype(str).tolist() if getattr(value, "dtype", np.dtype(int)).kind in "SU" else value
+    )
     if isinstance(value, list | tuple):
         return any(map(may_name_code, value))
     return isinstance(value, str) and any(mark in value for mark in ":/\\.")

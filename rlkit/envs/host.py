@@ -10,7 +10,13 @@ from gymnasium import spaces
 
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import check_count
-from rlkit.spaces import describe_space, map_space
+from rlkit.limits import LIMITS
+from rlkit.spaces import describe_space
+
+NO_PICTURE = (
+    "this environment cannot be recorded: it has no rgb_array mode, or was built without "
+    "render_mode='rgb_array'"
+)
 
 
 class Step(NamedTuple):
@@ -24,6 +30,8 @@ class Step(NamedTuple):
         first: `[B]`: `observation` begins an episode.
         final_observation: None if the pool pauses. Else each step's true successor, `[B, ...]`.
         signals: float32 `[B]` for each name that the pool watches.
+        recorded_return: `[B]`: at an ending, the return that a wrapper such as
+            `RecordEpisodeStatistics` reported; else NaN. None stands for all NaN.
     """
 
     observation: Any
@@ -33,6 +41,7 @@ class Step(NamedTuple):
     first: np.ndarray
     final_observation: Any = None
     signals: Mapping[str, Any] = {}
+    recorded_return: Any = None
 
 
 class Pool(abc.ABC):
@@ -93,6 +102,9 @@ class HostEnv:
         id: The string that `make` takes, or None for a user's own code.
         options: What `make` was given.
         num_envs: The size of a user's vector environment, which is fixed; else None.
+        cautions: What training or evaluating on it should warn of.
+        render_fps: Steps in a second of the task's own time, if it says.
+        unmasked: It without the `MultiDiscrete` mask of its `info`, for a model that has none.
     """
 
     observation_space: spaces.Space
@@ -102,6 +114,9 @@ class HostEnv:
     id: str | None = None
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     num_envs: int | None = None
+    cautions: tuple[str, ...] = ()
+    render_fps: float | None = None
+    unmasked: "HostEnv | None" = None
 
     def __post_init__(self) -> None:
         describe_space(self.observation_space)
@@ -119,6 +134,7 @@ class HostEnv:
 
     def check_size(self, num_envs: int) -> None:
         """Raise unless `num_envs` instances can be opened."""
+        check_count("num_envs of a host environment", num_envs, at_most=LIMITS["host environments"])
         if self.num_envs not in (None, num_envs):
             raise InputError(
                 f"num_envs is {num_envs}, but the vector environment has {self.num_envs} "
@@ -128,22 +144,6 @@ class HostEnv:
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.options.items())
         return f"HostEnv({self.id or 'custom'!r}{options})"
-
-
-def stored_dtype(space: spaces.Space) -> np.dtype:
-    """The dtype in which a pool returns observations of a leaf space."""
-    dtype = np.dtype(space.dtype)
-    return np.dtype(np.float32) if dtype.kind == "f" else dtype
-
-
-def empty_observations(space: spaces.Space, size: int) -> Any:
-    """Arrays for a batch of observations, `[size, ...]`."""
-    return map_space(lambda leaf: np.empty((size, *leaf.shape), stored_dtype(leaf)), space)
-
-
-def copy_observation(space: spaces.Space, observation: Any) -> Any:
-    """A copy of an observation or a batch of them, in the dtypes that a pool returns."""
-    return map_space(lambda leaf, x: np.array(x, stored_dtype(leaf), order="C"), space, observation)
 
 
 def action_caster(space: Any, num_envs: int) -> Callable[[np.ndarray], np.ndarray]:
@@ -164,17 +164,8 @@ def action_caster(space: Any, num_envs: int) -> Callable[[np.ndarray], np.ndarra
     return cast
 
 
-def as_signal(name: str, value: Any, size: int = 1) -> np.ndarray:
-    """What `size` environments reported under `name`, as float32 `[size]`."""
-    array = np.asarray(value)
-    array = np.array(array.tolist()) if array.dtype == object else array
-    if array.dtype.kind not in "biuf" or array.size != size:
-        raise InputError(f"the signal {name!r} must be one number or flag a step, got {value!r}")
-    return array.astype(np.float32).reshape(size)
-
-
 def as_frame(image: Any) -> np.ndarray:
     """What an environment's `render` returned, as an image of our own."""
     if np.ndim(image) != 3:
-        raise InputError("the environment gave no picture; it needs render_mode='rgb_array'")
+        raise InputError(NO_PICTURE)
     return np.array(image, np.uint8)

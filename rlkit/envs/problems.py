@@ -87,7 +87,7 @@ class Problems:
         scalars = True
         outcome = {"reward": reward, "terminated": terminated, "truncated": truncated}
         for name, value in outcome.items():
-            if not is_numeric(value) or shape_of(value):
+            if not is_numeric(value) or shape_of(value) not in ((), () if self.strict else (1,)):
                 self.add(f"{name} must be a scalar", f"got {kind_of(value)} {shape_of(value)}")
                 scalars = False
             elif self.strict and name != "reward" and kind_of(value) != "bool":

@@ -61,6 +61,7 @@ def make(env: Any, /, **options: Any) -> Any:
             "got one gymnasium.Env, but rlkit builds several instances: pass a function that "
             "returns a new one, such as lambda: gymnasium.make(...)"
         )
+    gymnasium_suite.refuse_old_gym(env)
     if is_compiled(env):
         return as_compiled(env, options)
     if callable(env):
@@ -83,8 +84,13 @@ def _from_id(name: str, options: dict[str, Any]) -> Any:
         raise InputError(f"unknown environment {name!r}{suggest(name, BUILT_IN)}")
     if colon and prefix in SUITES:
         return _suite(prefix).make(task, **options)
-    name = name.removeprefix("gymnasium:")
-    spec = gymnasium_suite.find_spec(name, list(BUILT_IN))
+    is_bare, name = (
+        not colon,
+        gymnasium_suite.full_id(name.removeprefix("gymnasium:"), list(BUILT_IN)),
+    )
+    if is_bare and name in BUILT_IN:
+        return BUILT_IN[name](**options)
+    spec = gymnasium.registry[name.rpartition(":")[2]]
     if name.startswith("ale_py:ALE/"):
         name = spec.id
     recorded = f"gymnasium:{name}" if name in BUILT_IN else name

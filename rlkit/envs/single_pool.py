@@ -9,33 +9,19 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.envs.host import (
-    Pool,
-    Step,
-    action_caster,
-    as_frame,
-    as_signal,
-    empty_observations,
-    stored_dtype,
-)
+from rlkit.envs.boundary import Observations, as_numbers, reset_env, single_step
+from rlkit.envs.cautions import record_key
+from rlkit.envs.host import NO_PICTURE, Pool, Step, action_caster, as_frame
 from rlkit.errors import InputError
-from rlkit.spaces import map_space
 
 # The action log is a ring: an episode that outlasts it cannot be restored.
 _LOG_BYTES, _FEWEST_LOGGED_STEPS, _MOST_LOGGED_STEPS = 2**25, 1_000, 100_000
 
 
-class _NestedBatch:
-    """Arrays for a `Dict` or `Tuple` space, filled row by row like one array."""
-
-    def __init__(self, space: spaces.Space, size: int) -> None:
-        self.space = space
-        self.arrays = empty_observations(space, size)
-
-    def __setitem__(self, row: int, observation: Any) -> None:
-        map_space(
-            lambda _, array, x: array.__setitem__(row, x), self.space, self.arrays, observation
-        )
+def _generator_state_of(core: Any) -> Any:
+    """Empty for a generator that is not NumPy's usual one, such as a `RandomState`."""
+    generator = getattr(core.np_random, "bit_generator", None)
+    return generator.state if isinstance(generator, np.random.PCG64) else {}
 
 
 def _generator_words(state: Mapping[str, Any]) -> list[int]:
@@ -77,13 +63,16 @@ class SinglePool(Pool):
             self._cores = [env.unwrapped for env in self.envs]
             if len(set(map(id, self._cores))) < num_envs:
                 raise InputError("the function must build a new environment at every call")
+            if render and self.envs[0].render_mode != "rgb_array":
+                raise InputError(NO_PICTURE)
             self._closing = stack.pop_all()
-        self._size, self._recorded, self._restorable = num_envs, render, restorable and not render
+        self._size, self._rendered, self._restorable = num_envs, render, restorable and not render
         self._steps = [env.step for env in self.envs]
-        self._space, actions = self.envs[0].observation_space, self.envs[0].action_space
-        self._nested = isinstance(self._space, spaces.Dict | spaces.Tuple)
-        if not self._nested:
-            self._shape, self._dtype = (num_envs, *self._space.shape), stored_dtype(self._space)
+        self._batch, actions = (
+            Observations(self.envs[0].observation_space),
+            self.envs[0].action_space,
+        )
+        self._record_key = record_key(self.envs[0])
         self._cast = action_caster(actions, num_envs)
         # Python ints can be dict keys, and a Box of shape () wants arrays, not NumPy scalars.
         self._split: Callable[[np.ndarray], Any] = iter
@@ -94,37 +83,30 @@ class SinglePool(Pool):
         row = np.empty((num_envs, *actions.shape), actions.dtype)
         length = int(np.clip(_LOG_BYTES // row.nbytes, _FEWEST_LOGGED_STEPS, _MOST_LOGGED_STEPS))
         self._log = np.empty((length, *row.shape), row.dtype)
-        self._seed, self._time = seed, 0
+        self._seed, self._time, self._unrecorded = seed, 0, np.full(num_envs, np.nan, np.float32)
         self._observation: Any = None
         self._paused = [False] * num_envs
         self._began = [0] * num_envs
         # None stands for the first episode, which began from the seed.
         self._origins: list[Any] = [None] * num_envs
 
-    def _empty(self) -> Any:
-        if self._nested:
-            return _NestedBatch(self._space, self._size)
-        return np.empty(self._shape, self._dtype)
-
     def _restart(self, index: int) -> Any:
-        self._origins[index] = self._cores[index].np_random.bit_generator.state
+        self._origins[index] = _generator_state_of(self._cores[index])
         self._began[index], self._paused[index] = self._time, False
-        return self.envs[index].reset()[0]
+        return reset_env(self.envs[index])[0]
 
     def _start_from_seed(self, index: int, seed: int) -> Any:
         self._origins[index], self._began[index], self._paused[index] = None, self._time, False
-        return self.envs[index].reset(seed=seed + index)[0]
+        return reset_env(self.envs[index], seed=seed + index)[0]
 
     def reset(self) -> Any:
-        batch, fresh = self._empty(), self._observation is None
+        fresh = self._observation is None
+        self._batch.begin(self._size)
         for index in range(self._size):
-            observation = (
-                self._start_from_seed(index, self._seed) if fresh else self._restart(index)
+            self._batch.put(
+                index, self._start_from_seed(index, self._seed) if fresh else self._restart(index)
             )
-            # Writing into a row would broadcast a wrong shape in silence.
-            map_space(_check_shape, self._space, observation)
-            batch[index] = observation
-        self._observation = batch.arrays if self._nested else batch
+        self._observation = self._batch.finish()
         return self._observation
 
     def step(self, actions: np.ndarray) -> Step:
@@ -133,30 +115,37 @@ class SinglePool(Pool):
         actions = self._cast(actions)
         self._log[self._time % len(self._log)] = actions
         self._time += 1
-        batch, paused, steps = self._empty(), self._paused, self._steps
-        rewards = np.zeros(self._size, np.float32)
-        terminations, truncations = np.zeros(self._size, bool), np.zeros(self._size, bool)
-        first = np.zeros(self._size, bool)
+        self._batch.begin(self._size)
+        put, paused, steps = self._batch.put, self._paused, self._steps
+        rewards, recorded = np.zeros(self._size, np.float32), self._unrecorded.copy()
+        terminations, truncations, first = np.zeros((3, self._size), bool)
         signals = {name: np.zeros(self._size, np.float32) for name in self.signals}
         for index, action in enumerate(self._split(actions)):
             if paused[index]:
-                batch[index], first[index] = self._restart(index), True
+                put(index, self._restart(index))
+                first[index] = True
                 continue
-            observation, rewards[index], terminated, truncated, info = steps[index](action)
+            observation, rewards[index], terminated, truncated, info = single_step(
+                steps[index](action)
+            )
             if signals:
                 self.reported = self.reported.union(info)
                 for name in signals.keys() & info.keys():
-                    signals[name][index] = as_signal(name, info[name])[0]
-            if terminated and self._recorded:  # so that the last frame can be drawn
-                terminations[index] = paused[index] = True
-            elif terminated:
-                observation = self._restart(index)
-                terminations[index] = first[index] = True
-            elif truncated:
-                truncations[index] = paused[index] = True
-            batch[index] = observation
-        self._observation = batch.arrays if self._nested else batch
-        return Step(self._observation, rewards, terminations, truncations, first, None, signals)
+                    signals[name][index] = as_numbers(f"the signal {name!r}", info[name])[0]
+            if terminated or truncated:
+                record = info.get(self._record_key)
+                if isinstance(record, Mapping) and "r" in record:
+                    recorded[index] = as_numbers("the recorded return", record["r"])[0]
+                (terminations if terminated else truncations)[index] = True
+                if terminated and not self._rendered:  # else the last frame is yet to be drawn
+                    observation, first[index] = self._restart(index), True
+                else:
+                    paused[index] = True
+            put(index, observation)
+        self._observation = self._batch.finish()
+        return Step(
+            self._observation, rewards, terminations, truncations, first, None, signals, recorded
+        )
 
     def render(self) -> np.ndarray:
         return as_frame(self.envs[0].render())
@@ -168,9 +157,9 @@ class SinglePool(Pool):
         lengths = self._time - np.array(self._began, np.int64)
         if not self._restorable or self._observation is None or lengths.max() > len(self._log):
             return None
-        present = [core.np_random.bit_generator.state for core in self._cores]
-        origins = [origin or now for origin, now in zip(self._origins, present, strict=True)]
-        if any(state["bit_generator"] != "PCG64" for state in present + origins):
+        present = list(map(_generator_state_of, self._cores))
+        origins = [now if x is None else x for x, now in zip(self._origins, present, strict=True)]
+        if not all(present + origins):
             return None
         episodes = [
             self._log[np.arange(began, self._time) % len(self._log), index]
@@ -221,13 +210,13 @@ class SinglePool(Pool):
         episodes = np.split(
             saved["actions"].astype(self._log.dtype), saved["lengths"].cumsum()[:-1]
         )
-        batch = self._empty()
+        self._batch.begin(self._size)
         for index, actions in enumerate(episodes):
             observation = self._start_from_seed(index, self._seed)
             if not saved["from_seed"][index]:
-                generator = self._cores[index].np_random.bit_generator
-                if not isinstance(generator, np.random.PCG64):
+                if not _generator_state_of(self._cores[index]):
                     return False
+                generator = self._cores[index].np_random.bit_generator
                 generator.state = _generator_state(saved["generator_before"][index])
                 observation = self._restart(index)
             self._began[index] = self._time - len(actions)
@@ -235,18 +224,10 @@ class SinglePool(Pool):
             for action in self._split(actions):
                 if self._paused[index]:
                     return False
-                observation, _, terminated, truncated, _ = self._steps[index](action)
+                observation, _, terminated, truncated, _ = single_step(self._steps[index](action))
                 if terminated:
                     return False
                 self._paused[index] = bool(truncated)
-            batch[index] = observation
-        self._observation = batch.arrays if self._nested else batch
+            self._batch.put(index, observation)
+        self._observation = self._batch.finish()
         return True
-
-
-def _check_shape(space: spaces.Space, observation: Any) -> None:
-    if np.shape(observation) != space.shape:
-        raise InputError(
-            f"reset gave an observation of shape {np.shape(observation)}, but its space {space} "
-            f"has shape {space.shape}"
-        )

@@ -1,13 +1,16 @@
 """A pool over a Gymnasium vector environment, in any of its three autoreset modes."""
 
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from rlkit.envs.host import Pool, Step, action_caster, as_frame, as_signal, copy_observation
+from rlkit.envs.boundary import Observations, as_numbers, reset_env, step_result
+from rlkit.envs.cautions import record_key
+from rlkit.envs.host import Pool, Step, action_caster, as_frame
 from rlkit.errors import InputError
-from rlkit.spaces import map_space
 
 
 def autoreset_mode(env: Any) -> AutoresetMode:
@@ -27,40 +30,76 @@ class VectorPool(Pool):
         self._mode, self._space = autoreset_mode(env), env.single_observation_space
         self.pauses = self._mode == AutoresetMode.NEXT_STEP
         self._cast = action_caster(env.single_action_space, env.num_envs)
-        self._ended = np.zeros(env.num_envs, bool)
+        self._size, self._ended = env.num_envs, np.zeros(env.num_envs, bool)
+        self._batch, self._record_key = Observations(self._space), record_key(env)
 
     def reset(self) -> Any:
-        observation, _ = self.env.reset(seed=self._seed)
+        observation, info = reset_env(self.env, seed=self._seed)
         self._seed, self._ended = None, np.zeros_like(self._ended)
-        return copy_observation(self._space, observation)
+        if "action_mask" in info and not (
+            isinstance(observation, Mapping) and "action_mask" in observation
+        ):
+            warnings.warn(
+                "a vector environment's info['action_mask'] is not obeyed: pass a function that "
+                "returns one environment, or put the mask in a Dict observation",
+                stacklevel=2,
+            )
+        return self._batch.copy(observation, self._size)
 
     def step(self, actions: np.ndarray) -> Step:
-        raw, reward, terminated, truncated, info = self.env.step(self._cast(actions))
-        observation, reward = copy_observation(self._space, raw), np.array(reward, np.float32)
-        terminated = np.array(terminated, bool)
-        truncated = np.array(truncated, bool) & ~terminated
+        raw, reward, terminated, truncated, info = step_result(self.env.step(self._cast(actions)))
+        observation, reward = (
+            self._batch.copy(raw, self._size),
+            as_numbers("the reward", reward, self._size),
+        )
+        terminated = as_numbers("terminated", terminated, self._size, bool)
+        truncated = as_numbers("truncated", truncated, self._size, bool) & ~terminated
         ended = terminated | truncated
+        recorded = self._recorded(info, ended)
         if self.pauses:
             # A reward wrapper may have paid for the padding step.
             first, self._ended = self._ended, ended & ~self._ended
             reward[first], terminated[first], truncated[first] = 0, False, False
             return Step(
-                observation, reward, terminated, truncated, first, None, self._read(info, ~first)
+                observation,
+                reward,
+                terminated,
+                truncated,
+                first,
+                None,
+                self._read(info, ~first),
+                recorded,
             )
-        final = copy_observation(self._space, observation)
-        is_reset = ended & (self._mode == AutoresetMode.SAME_STEP)
+        is_reset, final = ended & (self._mode == AutoresetMode.SAME_STEP), observation
         signals = self._read(info, ~is_reset)  # there `info` is the reset's
         if is_reset.any():
-            last = self._read(info.get("final_info", {}), is_reset)
-            signals = {name: x + last[name] for name, x in signals.items()}
             if "final_obs" not in info:
                 raise InputError("a same-step vector environment must give info['final_obs']")
-            for index in np.flatnonzero(ended):
-                self._write(final, index, _row(info["final_obs"], index))
+            last = self._read(info.get("final_info", {}), is_reset)
+            signals = {name: x + last[name] for name, x in signals.items()}
+            final = self._with_rows(observation, info["final_obs"], ended)
         elif ended.any():
-            fresh, _ = self.env.reset(options={"reset_mask": ended.copy()})
-            self._write(observation, ended, _row(fresh, ended))
-        return Step(observation, reward, terminated, truncated, ended, final, signals)
+            fresh, _ = reset_env(self.env, options={"reset_mask": ended.copy()})
+            observation = self._with_rows(observation, fresh, ended)
+        return Step(observation, reward, terminated, truncated, ended, final, signals, recorded)
+
+    def _with_rows(self, batch: Any, other: Any, rows: np.ndarray) -> Any:
+        """A copy of `batch` with some rows of `other`."""
+        self._batch.copy(batch, self._size)
+        for index in np.flatnonzero(rows):
+            self._batch.put(index, _row(other, index))
+        return self._batch.finish()
+
+    def _recorded(self, info: Any, ended: np.ndarray) -> np.ndarray:
+        """The returns that a wrapper has recorded. One around each instance is the innermost."""
+        returns = np.full(self._size, np.nan, np.float32)
+        for source in (info, info.get("final_info", {})) if ended.any() else ():
+            if isinstance(record := source.get(self._record_key), Mapping) and "r" in record:
+                given = ended & source.get(f"_{self._record_key}", True)
+                returns[given] = as_numbers(
+                    "the recorded return", _row(record["r"], given), given.sum()
+                )
+        return returns
 
     def _read(self, info: Any, rows: np.ndarray) -> dict[str, np.ndarray]:
         """The signals of some instances, and 0 for the rest. `info["_name"]` says who has one."""
@@ -70,11 +109,10 @@ class VectorPool(Pool):
             if given.any() and not (str(name).startswith("_") and name[1:] in info):
                 self.reported |= {name}
                 if name in signals:
-                    signals[name][given] = as_signal(name, _row(info[name], given), given.sum())
+                    signals[name][given] = as_numbers(
+                        f"the signal {name!r}", _row(info[name], given), given.sum()
+                    )
         return signals
-
-    def _write(self, batch: Any, rows: Any, values: Any) -> None:
-        map_space(lambda _, array, x: array.__setitem__(rows, x), self._space, batch, values)
 
     def render(self) -> np.ndarray:
         frames = self.env.render()

@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from gymnasium import spaces
 
 from rlkit.errors import InputError, InputTypeError, suggest
-from rlkit.hyperparameters import check_count, check_flag, check_number
+from rlkit.hyperparameters import check_flag, check_number
 from rlkit.networks import actions
 from rlkit.networks.containers import Recurrent, Sequential, is_cell
 from rlkit.networks.critic import ActorCritic
@@ -18,7 +17,9 @@ from rlkit.networks.heads import GaussianHead, named_head
 from rlkit.networks.layers import Linear, join
 from rlkit.networks.model import Network, input_keys
 from rlkit.networks.nnx_adapter import as_linen
-from rlkit.networks.torsos import Activation, named_torso, options_of
+from rlkit.networks.torsos import Activation, layer_sizes, named_torso, options_of
+
+PRIVILEGED = "privileged_state"  # MuJoCo Playground's key for what only a simulator knows
 
 
 def actor_critic(
@@ -58,7 +59,8 @@ def actor_critic(
         features: A pure function of one observation, applied first.
         normalize_observations: Standardise numbers by running statistics, clipped to [-5, 5].
         estimate_q: Fit a value per discrete action.
-        policy_inputs: The keys of a `Dict` observation that the policy reads; None for all.
+        policy_inputs: The keys of a `Dict` observation that the policy reads; None for all but
+            "privileged_state".
         value_inputs: Those that the critic reads; None for all.
         scale_actions: Map the policy's [-1, 1] onto a bounded `Box`. None is off, with a warning
             where the bounds are far from [-1, 1].
@@ -72,8 +74,12 @@ def actor_critic(
     """
     recipe = {name: value for name, value in locals().items() if name in MODEL_SETTINGS}
     actions.raw_shape(action_space)
-    widths: Any = hidden if np.ndim(hidden) else [hidden]
-    recipe["hidden"] = hidden = tuple(check_count("each width in hidden", n) for n in widths)
+    recipe["hidden"] = hidden = layer_sizes("hidden", hidden)
+    keys = set(observation_space) if isinstance(observation_space, spaces.Dict) else set()
+    if policy_inputs is None and features is None and keys > {PRIVILEGED}:
+        recipe["policy_inputs"] = policy_inputs = list(keys - {PRIVILEGED})
+        if value_network == "shared" and value_inputs is None:
+            recipe["value_inputs"] = value_inputs = policy_inputs
     for name in ("head_scale", "initial_log_std"):
         recipe[name] = float(check_number(name, recipe[name]))
     for name in ("normalize_observations", "estimate_q"):

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlkit.hyperparameters import check_count
+from rlkit.limits import LIMITS
 from rlkit.networks.carries import check_carry, reset_carry
 from rlkit.networks.nnx_adapter import as_linen
 
@@ -74,7 +75,7 @@ class Recurrent(nn.Module):
                 "Recurrent needs a cell with initialize_carry, such as nn.GRUCell(64), "
                 f"got {self.cell}"
             )
-        if (depth := check_count("depth", self.depth)) > 1:
+        if (depth := check_count("depth", self.depth, at_most=LIMITS["layers"])) > 1:
             # A shallow clone would share the weights of the modules that a cell holds.
             cells = tuple(cell.clone(_deep_clone=True) for cell in cells * depth)
         object.__setattr__(self, "cell", cells if is_stack or depth > 1 else cells[0])

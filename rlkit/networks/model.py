@@ -101,7 +101,9 @@ class Model:
             raise InputError(f"the {name} network takes an action, so it cannot be recurrent")
         built = {name: (part.module, self.networks[name][1:]) for name, part in self._parts.items()}
         self._identity: Any = (
-            json.dumps([describe_space(observation_space), describe_space(action_space)]),
+            json.dumps(
+                [describe_space(observation_space), describe_space(action_space)], sort_keys=True
+            ),
             fingerprint([built, features, bool(normalize_observations), self.scale_actions]),
         )
 

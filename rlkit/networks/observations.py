@@ -10,9 +10,10 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from rlkit.errors import InputError
 from rlkit.networks.actions import choice_count, encode_action
 from rlkit.normalization import Normalizer
-from rlkit.spaces import describe_space, map_space
+from rlkit.spaces import describe_space, map_space, space_leaves
 
 MASK = "action_mask"
 
@@ -31,6 +32,8 @@ class Encoder:
         self, space: spaces.Space, features: Callable[[Any], Any] | None, normalize: bool
     ) -> None:
         describe_space(space)  # refuses the kinds that have no encoding
+        if not any(math.prod(leaf.shape) for _, leaf in space_leaves(space)):
+            raise InputError(f"the observation space {space} holds no numbers")
         if features is not None and not callable(features):
             raise TypeError(f"features must be a function, got {features!r}")
         self.space, self.features, self.normalize = space, features, normalize

@@ -8,10 +8,12 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import numpy as np
 from jax import Array
 
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count
+from rlkit.limits import LIMITS
 from rlkit.networks.containers import Recurrent, Sequential
 from rlkit.networks.layers import Conv, GRUCore, Linear, LSTMCore, join
 
@@ -54,7 +56,8 @@ class CNN(nn.Module):
     Images of at least 36 x 36 get the three layers of Mnih et al. (2015), and smaller ones a
     single 3 x 3 layer of 16 channels. `channels`, `kernels` and `strides`, with an entry per
     layer, override that. Stacked frames count as channels: the first of an image's four axes, or
-    of three if it is the shortest.
+    of three if it is the shortest. Stacked frames have their own channels first if that axis is the
+    shortest of their three, unless `stacked_channels_first` is False.
     """
 
     hidden: Sequence[int] = (64, 64)
@@ -62,6 +65,7 @@ class CNN(nn.Module):
     channels: Sequence[int] | None = None
     kernels: Sequence[int] | None = None
     strides: Sequence[int] | None = None
+    stacked_channels_first: bool = True
 
     @nn.compact
     def __call__(self, *inputs: Any) -> Array:
@@ -73,6 +77,12 @@ class CNN(nn.Module):
 
     @nn.nowrap
     def _convolve(self, image: Array) -> Array:
+        if (
+            image.ndim == 6
+            and self.stacked_channels_first
+            and image.shape[3] < min(image.shape[4:])
+        ):
+            image = jax.numpy.moveaxis(image, 3, -1)
         if image.ndim > 5 or (image.ndim == 5 and image.shape[2] < min(image.shape[3:])):
             image = jax.numpy.moveaxis(image, 2, -1)
         x = image.reshape(-1, *image.shape[2:4], math.prod(image.shape[4:]))
@@ -84,9 +94,16 @@ class CNN(nn.Module):
         layers = (default[0], self.kernels or default[1], self.strides or default[2])
         if len(set(map(len, layers))) != 1:
             raise InputError(f"channels, kernels and strides must be equally long, got {layers}")
-        for layer in zip(*layers, strict=True):
+        for layer in zip(layer_sizes("channels", layers[0]), *layers[1:], strict=True):
             x = self.activation(Conv(*layer)(x))
         return x.reshape(*image.shape[:2], -1)
+
+
+def layer_sizes(name: str, sizes: Any) -> tuple[int, ...]:
+    """One size for each layer, within the limits. One size may stand alone."""
+    sizes = sizes if np.ndim(sizes) else [sizes]
+    check_count(f"the number of layers in {name}", len(sizes), 0, at_most=LIMITS["layers"])
+    return tuple(check_count(f"each width in {name}", n, at_most=LIMITS["width"]) for n in sizes)
 
 
 def _recurrent(encoder: MLP | CNN, core: type[LSTMCore | GRUCore], depth: int) -> Sequential:
@@ -95,9 +112,22 @@ def _recurrent(encoder: MLP | CNN, core: type[LSTMCore | GRUCore], depth: int) -
         raise InputError("hidden needs at least one width, that of the recurrent layer")
     gates, width = 4 if core is LSTMCore else 3, encoder.hidden[-1]
     layers: list[nn.Module] = [encoder.clone(hidden=encoder.hidden[:-1])]
-    for _ in range(check_count("depth", depth)):
+    for _ in range(check_count("depth", depth, at_most=LIMITS["layers"])):
         layers += [Linear(gates * width, 1.0), Recurrent(core(width))]
     return Sequential(layers)
+
+
+def _cnn_lstm(
+    hidden: Sequence[int],
+    activation: Activation,
+    depth: int = 1,
+    channels: Sequence[int] | None = None,
+    kernels: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    stacked_channels_first: bool = True,
+) -> Sequential:
+    encoder = CNN(hidden, activation, channels, kernels, strides, stacked_channels_first)
+    return _recurrent(encoder, LSTMCore, depth)
 
 
 _NETWORKS: dict[str, Callable[..., Any]] = {
@@ -107,9 +137,7 @@ _NETWORKS: dict[str, Callable[..., Any]] = {
         MLP(hidden, activation), LSTMCore, depth
     ),
     "gru": lambda hidden, activation, depth=1: _recurrent(MLP(hidden, activation), GRUCore, depth),
-    "cnn_lstm": lambda hidden, activation, depth=1, channels=None, kernels=None, strides=None: (
-        _recurrent(CNN(hidden, activation, channels, kernels, strides), LSTMCore, depth)
-    ),
+    "cnn_lstm": _cnn_lstm,
 }
 _BUILT_IN = frozenset(_NETWORKS) | {"copy", "shared"}
 

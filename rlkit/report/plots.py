@@ -9,7 +9,7 @@ import numpy as np
 from rlkit.errors import InputError, import_extra
 from rlkit.report.notebook import in_notebook
 from rlkit.report.series import History, binned, check_metric, smoothed
-from rlkit.report.statistics import bootstrap_interval
+from rlkit.report.statistics import mean_interval
 
 _POINTS = 1000
 _BAND_POINTS = 100
@@ -89,7 +89,7 @@ def plot_sweep(
     ax: Any = None,
     path: Target = None,
 ) -> Any:
-    """Draw each group's mean over seeds with its 95% bootstrap interval, and return the figure.
+    """Draw each group's mean over seeds with its 95% t interval, and return the figure.
 
     Args:
         groups: A label and a history per seed, best first. Those after the tenth are grey.
@@ -108,13 +108,13 @@ def plot_sweep(
             continue
         lines += axes[0].plot(steps, mean, marker="o" if len(steps) == 1 else None, label=label)
         if curves.size and curves.shape[1] > 1:
-            band = bootstrap_interval(curves, resamples=1999)
+            band = mean_interval(curves)
             axes[0].fill_between(steps, *band, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
     labels = [label for label, _ in groups[:_COLOURS]]
     if len(groups) > _COLOURS:
         labels.append(f"{len(groups) - _COLOURS} more")
     _legend(axes[0], lines[: len(labels)], labels)
-    axes[0].set_title("mean over seeds, with a 95% interval", fontsize="medium")
+    axes[0].set_title("mean over seeds, with a 95% t interval", fontsize="medium")
     _finish_panel(axes[0], metric)
     if heat_map is not None and panels == 2:
         _draw_heat_map(axes[1], heat_map, metric)

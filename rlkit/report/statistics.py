@@ -23,6 +23,22 @@ def interquartile_mean(scores: ArrayLike, axis: int = -1) -> Any:
     return stats.trim_mean(_checked(scores), 0.25, axis=axis)
 
 
+def mean_interval(scores: ArrayLike) -> tuple[Any, Any]:
+    """Student's 95% interval of the mean of `scores`, `[..., seeds]`; NaN for one seed.
+
+    Example:
+        >>> [round(float(end), 2) for end in mean_interval([1, 2, 3])]
+        [-0.48, 4.48]
+    """
+    from scipy import special
+
+    scores = _checked(scores)
+    mean, count = scores.mean(-1), scores.shape[-1]
+    error = scores.std(-1, ddof=1) / np.sqrt(count) if count > 1 else np.nan
+    reach = special.stdtrit(count - 1, 0.975) * error
+    return mean - reach, mean + reach
+
+
 def bootstrap_interval(
     scores: ArrayLike,
     statistic: Callable[..., Any] = np.mean,
@@ -33,7 +49,8 @@ def bootstrap_interval(
 ) -> tuple[Any, Any]:
     """The percentile bootstrap interval of a statistic, as `(low, high)`, each `[...]`.
 
-    One score says nothing of the spread, so its interval is NaN.
+    With few scores it covers less than `confidence` says: about 75% at three for 95%, and 92% at
+    ten. One score says nothing of the spread, so its interval is NaN.
 
     Args:
         scores: Finite, `[..., seeds]`.

@@ -12,12 +12,15 @@ from pathlib import Path
 import numpy as np
 
 from rlkit.errors import InputError, import_extra
+from rlkit.files import free_name
 
 _ENCODINGS = {
     # Players want yuv420p, which wants even sides.
     ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -pix_fmt yuv420p -f mp4",
     # One palette for the whole video would hold every frame in RAM.
-    ".gif": "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1 -f gif",
+    # Viewers slow a GIF down if its frames are under a fiftieth of a second apart.
+    ".gif": "-fpsmax 50 -vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1 "
+    "-f gif",
 }
 
 
@@ -39,7 +42,7 @@ def write_video(frames: Iterable[np.ndarray], path: str | os.PathLike[str], fps:
     checked = _checked(frames)
     if (first := next(checked, None)) is None:
         raise InputError("a video needs at least one frame")
-    path = _claim(path)
+    path = free_name(path)
     command = [
         *(program, "-y", "-loglevel", "error", "-f", "rawvideo", "-pix_fmt", "rgb24"),
         *("-s", f"{first.shape[1]}x{first.shape[0]}", "-r", str(float(fps)), "-i", "pipe:0"),
@@ -64,19 +67,6 @@ def _checked(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
                 f"{frame.dtype} {list(frame.shape)}"
             )
         yield frame
-
-
-def _claim(path: Path) -> Path:
-    """Create the first free name, in a way that two processes cannot both succeed in."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    candidate, number = path, 0
-    while True:
-        try:
-            candidate.touch(exist_ok=False)
-            return candidate
-        except FileExistsError:
-            number += 1
-            candidate = path.with_stem(f"{path.stem}-{number}")
 
 
 def _encode(command: list[str], frames: Iterator[np.ndarray], path: Path) -> None:

@@ -1,7 +1,7 @@
 """Checkpoints and logs on disk. Every write is atomic, and reading runs no code."""
 
+from rlkit.files import as_text, free_name, read_json, write_text
 from rlkit.storage.archive import FORMAT, read_archive, write_archive
-from rlkit.storage.files import as_text, read_json, write_text
 from rlkit.storage.folder import RunFolder
 from rlkit.storage.metrics import MetricsLog
 from rlkit.storage.trees import flatten, leaf_name, restore, subtree
@@ -12,6 +12,7 @@ __all__ = [
     "RunFolder",
     "as_text",
     "flatten",
+    "free_name",
     "leaf_name",
     "read_archive",
     "read_json",

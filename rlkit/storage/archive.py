@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rlkit.errors import CheckpointError
-from rlkit.storage.files import replacing
+from rlkit.files import replacing
 
 FORMAT = 2
 _HEADER = "header.json"

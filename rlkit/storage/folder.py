@@ -4,16 +4,16 @@ import contextlib
 import json
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
 from rlkit.errors import CheckpointError, InputError, InputTypeError, ResumeWarning
+from rlkit.files import free_name, read_json, write_text
 from rlkit.storage.archive import FORMAT, DamagedError, check_format, read_archive, write_archive
-from rlkit.storage.files import read_json, write_text
+from rlkit.storage.writer import Writer
 
 _OURS = ("run.json", "sweep.json", "settings.toml", "metrics.csv", "checkpoints", "members")
 
@@ -24,26 +24,24 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str], record: str = "run.json") -> None:
         if not isinstance(path, str | os.PathLike):
             raise InputTypeError(f"a run's folder must be a path, got {path!r}")
-        self.path = Path(path).expanduser()
+        self.path = Path(path).expanduser().absolute()  # the working directory may change
         self.record_path = self.path / record
+        self.writer = Writer(self.path)
         self._last_good: Path | None = None
-        self._lock: Any = None
 
-    @contextlib.contextmanager
-    def lock(self) -> Iterator[None]:
+    def lock(self, hold: bool = True) -> contextlib.AbstractContextManager[None]:
         """Create the folder and be its only writer. The system frees the lock of a dead process."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"out must be a folder, but {self.path} is a file")
+        root = self.path.resolve()
+        for name in ("checkpoints", "tensorboard", "members", "members/*"):
+            for link in (x for x in self.path.glob(name) if not x.resolve().is_relative_to(root)):
+                raise InputError(
+                    f"{link} is a link to {link.resolve()}, and rlkit writes nothing outside a "
+                    "run's folder: move that inside, or link the whole folder instead"
+                )
         self.path.mkdir(parents=True, exist_ok=True)
-        self._lock = lock = self._lock or filelock.FileLock(self.path / ".lock")  # it can nest
-        try:
-            lock.acquire(timeout=0)
-        except filelock.Timeout:
-            raise InputError(f"{self.path} is locked: another process is writing to it") from None
-        try:
-            yield
-        finally:
-            lock.release()
+        return self.writer.claim(hold)
 
     def check_unused(self) -> None:
         """Raise if writing here could replace anything."""
@@ -53,8 +51,21 @@ class RunFolder:
                 "choose another folder, or resume it"
             )
 
+    def keep_rows(self) -> None:
+        """Before a run starts again for want of a checkpoint: set its logged rows aside."""
+        log = self.path / "metrics.csv"
+        if log.is_file() and log.read_bytes().strip().count(b"\n"):
+            os.replace(log, kept := free_name(log))
+            warnings.warn(
+                f"{self.path} has no checkpoint, so the run starts again; the rows that it had "
+                f"logged are kept in {kept.name}",
+                ResumeWarning,
+                stacklevel=2,
+            )
+
     def write_record(self, record: Mapping[str, Any]) -> None:
         """Save what the run is."""
+        self.writer.check()
         content = {"format": FORMAT, **record} | {"format": FORMAT}  # a loaded record has its own
         write_text(self.record_path, json.dumps(content, indent=1) + "\n")
 
@@ -74,11 +85,13 @@ class RunFolder:
         self, update: int, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]
     ) -> None:
         """Write a checkpoint, and only then delete all but the good one before it."""
+        self.writer.check()
         path = self.path / "checkpoints" / f"{update:012d}.npz"
         path.parent.mkdir(exist_ok=True)
         for partial in path.parent.glob(".*.npz.partial"):  # left by a process that was killed
             partial.unlink()
         write_archive(path, arrays, header)
+        self.writer.check()
         if path != self._last_good:
             for other in self.checkpoints():
                 if other not in (path, self._last_good):

@@ -1,15 +1,16 @@
 """`metrics.csv` and TensorBoard, written as a run goes."""
 
+import contextlib
 import csv
 import io
-import os
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from rlkit.errors import import_extra
-from rlkit.storage.files import as_text, write_text
+from rlkit.files import as_text, write_text
 
 
 class MetricsLog:
@@ -19,34 +20,51 @@ class MetricsLog:
         self, folder: Path, history: Mapping[str, np.ndarray], tensorboard: bool = False
     ) -> None:
         self._path, self._board = folder / "metrics.csv", None
-        self._rewrite(history)
+        self._names: list[str] | None = None  # None while the file is not known to be whole
+        self._rows, self._last_row_bytes, self._warned = len(history["step"]), 0, False
+        self._write(history, 0)
         if tensorboard:
-            after = int(history["step"][-1]) + 1 if len(history.get("step", ())) else 0
+            after = int(history["step"][-1]) + 1 if self._rows else 0
             writer = import_extra("tensorboardX", "tensorboard").SummaryWriter
-            self._board = writer(str(folder / "tensorboard"), purge_step=after)
+            with self._optional():
+                self._board = writer(str(folder / "tensorboard"), purge_step=after)
 
     def append(self, history: Mapping[str, np.ndarray]) -> None:
         """Add the rows of `history` that are new."""
-        start = self._rows
+        start, self._rows = self._rows, len(history["step"])
         self._write(history, start)
         self._to_board(history, history, start)
 
     def amend(self, history: Mapping[str, np.ndarray], names: Iterable[str]) -> None:
         """Write the last row again, now that it has values under `names`."""
-        os.truncate(self._path, max(self._path.stat().st_size - self._last_row_bytes, 0))
-        self._write(history, self._rows - 1)
+        self._write(history, self._rows - 1, self._last_row_bytes)
         self._to_board(history, names, self._rows - 1)
 
     def close(self) -> None:
         if self._board:
-            self._board.close()
+            with self._optional():
+                self._board.close()
 
-    def _write(self, history: Mapping[str, np.ndarray], start: int) -> None:
-        if list(history) != self._names:
-            self._rewrite(history)
-        elif len(history["step"]) > start:
-            with open(self._path, "a", encoding="utf-8", newline="") as file:
-                file.write(self._text(history, start))
+    @contextlib.contextmanager
+    def _optional(self) -> Iterator[None]:
+        """A log is no reason to end a run, whose checkpoints hold the history too."""
+        try:
+            yield
+        except OSError as error:
+            self._names, warned, self._warned = None, self._warned, True
+            if not warned:
+                warnings.warn(
+                    f"a log cannot be written, and will be once it can: {error}", stacklevel=2
+                )
+
+    def _write(self, history: Mapping[str, np.ndarray], start: int, drop_bytes: int = 0) -> None:
+        with self._optional():
+            if list(history) != self._names or not self._path.is_file():
+                self._rewrite(history)
+            elif self._rows > start:
+                with open(self._path, "a", encoding="utf-8", newline="") as file:
+                    file.truncate(max(file.tell() - drop_bytes, 0))
+                    file.write(self._text(history, start))
 
     def _rewrite(self, history: Mapping[str, np.ndarray]) -> None:
         self._names, header = list(history), io.StringIO()
@@ -60,7 +78,7 @@ class MetricsLog:
         lines = [
             ",".join(row) + "\n" for row in zip(*(x.astype(str) for x in columns), strict=True)
         ]
-        self._rows, self._last_row_bytes = start + len(lines), len("".join(lines[-1:]))
+        self._last_row_bytes = len("".join(lines[-1:]))
         return "".join(lines)
 
     def _to_board(

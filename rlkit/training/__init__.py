@@ -6,6 +6,7 @@ from rlkit.training.evaluation import evaluate
 from rlkit.training.options import Options
 from rlkit.training.resuming import resume
 from rlkit.training.run import Run, load, load_history
+from rlkit.training.runtime.cache import mending_cache
 from rlkit.training.sweeps.api import sweep
 from rlkit.training.sweeps.grid import expand_grid
 from rlkit.training.sweeps.result import Sweep
@@ -22,6 +23,7 @@ __all__ = [
     "load",
     "load_history",
     "load_sweep",
+    "mending_cache",
     "resume",
     "sweep",
     "train",

@@ -12,8 +12,9 @@ import numpy as np
 
 from rlkit import storage
 from rlkit.algorithms import Algorithm
-from rlkit.envs.host import Step, action_caster, copy_observation, empty_observations
-from rlkit.errors import CheckpointError
+from rlkit.envs.boundary import Observations, as_numbers
+from rlkit.envs.host import Step, action_caster
+from rlkit.errors import CheckpointError, InputError, InputTypeError
 from rlkit.hyperparameters import check_count
 from rlkit.training.drivers.acting import Choice, actor
 from rlkit.training.drivers.rollout import Row, Runner, assemble, stack
@@ -21,6 +22,7 @@ from rlkit.training.keys import check_seed, seed_key, start_keys, update_keys
 from rlkit.training.metrics import info_fields, nonfinite_error
 from rlkit.training.options import acting_space, check_algorithm, check_signals
 from rlkit.training.run import PathLike
+from rlkit.training.runtime.interrupts import uninterrupted
 from rlkit.training.saving.checkpoints import read_tree
 
 _OUTCOME = ("finite", "nonfinite")  # alike for every update that counts
@@ -72,6 +74,7 @@ class Agent:
         self._rows: list[Row] = []
         self._signals: set[str] = set()  # every name that `observe` has been given
         self._unchecked = algo.required_signals
+        self._observations = Observations(algo.model.observation_space)
         self._actor: tuple[Any, Any] = None, None
 
     def act(self, observation: Any) -> Any:
@@ -160,7 +163,8 @@ class Agent:
         """Write `agent.npz` in `directory`: the learner, without a rollout in progress."""
         path = Path(directory, "agent.npz").expanduser()
         path.parent.mkdir(parents=True, exist_ok=True)
-        storage.write_archive(path, storage.flatten(self._saved(), "agent"), {})
+        with uninterrupted():
+            storage.write_archive(path, storage.flatten(self._saved(), "agent"), {})
 
     def load(self, directory: PathLike) -> None:
         """Take the learner that `save` wrote. The next `act` begins new episodes."""
@@ -210,30 +214,25 @@ class Agent:
 
     def _batched(self, observation: Any, width: int | None = None) -> tuple[Any, bool]:
         """A copy of the observation with a batch axis, and whether it came without one."""
-        model = self.algo.model
-        space = acting_space(model, observation) if self._evaluating else model.observation_space
-        try:
-            observation = copy_observation(space, observation)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"observation does not fit {model.observation_space}: {error!r}"
-            ) from error
-        leaf, like = (jax.tree.leaves(x)[0] for x in (observation, empty_observations(space, 0)))
-        if single := leaf.ndim < like.ndim:
-            observation = jax.tree.map(lambda x: x[None], observation)
-        leading = (width or (1 if single else len(leaf) or 1),)
-        whole = (
-            observation
-            if space is model.observation_space
-            else model.completed(observation, leading)[0]
-        )
-        model.encoder.check(whole, leading, "observation")
-        return observation, single
+        model, reader = self.algo.model, self._observations
+        if (
+            self._evaluating
+            and (space := acting_space(model, observation)) is not model.observation_space
+        ):
+            reader = Observations(space)
+        if (size := reader.size_of(observation)) is not None:
+            return reader.copy(observation, width or size or 1), False
+        if width not in (None, 1):
+            raise InputError(f"the agent has {width} environments, and got one observation")
+        reader.begin(1)
+        reader.put(0, observation)
+        return reader.finish(), True
 
 
 def _per_environment(name: str, value: Any, width: int, dtype: Any) -> np.ndarray:
+    """One value may stand for every environment."""
     if np.asarray(value).dtype.kind not in "biuf":
-        raise TypeError(f"{name} must be a number or a flag for each environment, got {value!r}")
-    if np.shape(value) not in ((), (width,)):
-        raise ValueError(f"{name} must be a scalar or have shape ({width},), got {np.shape(value)}")
-    return np.full(width, value, dtype)
+        raise InputTypeError(
+            f"{name} must be a number or a flag for each environment, got {value!r}"
+        )
+    return as_numbers(name, value if np.ndim(value) else [value] * width, width, dtype)

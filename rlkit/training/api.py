@@ -11,12 +11,13 @@ from jax import Array
 
 from rlkit import envs, report
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.errors import InputError, InputTypeError
+from rlkit.errors import InputError, InputTypeError, naming_arguments
 from rlkit.hyperparameters import check_count, check_flag
 from rlkit.training.drivers import compiled
 from rlkit.training.job import Job
 from rlkit.training.loop import train_batch
-from rlkit.training.options import Options, Plan, signal_names
+from rlkit.training.metrics import CHECK
+from rlkit.training.options import Options, Plan, make_env, signal_names
 from rlkit.training.run import PathLike, Run
 from rlkit.training.runtime.devices import Devices, Placement, resolve_devices
 from rlkit.training.runtime.interrupts import StopRequest
@@ -25,6 +26,7 @@ from rlkit.training.saving.record import describe_run
 from rlkit.values import is_key
 
 
+@naming_arguments
 def train(
     algo: Algorithm,
     env: Any,
@@ -46,6 +48,7 @@ def train(
     evaluate_env: Any = None,
     tensorboard: bool = False,
     signals: Sequence[str] = (),
+    evaluate_exclusive: bool = False,
 ) -> Run:
     """Train `algo` on `env`. Ctrl-C saves the run and returns it as far as it got.
 
@@ -72,6 +75,8 @@ def train(
         evaluate_env: Where they are made, if not on `env`.
         tensorboard: Also log to `out/tensorboard`.
         signals: Keys of the environment's `info` to collect, for the trajectory and the history.
+        evaluate_exclusive: For a simulator that allows few instances: close the training
+            environments during an evaluation, and open no more than `num_envs` for it.
 
     Raises:
         NonFiniteError: If an update meets NaN or infinity. Its `run` has the last good state.
@@ -88,12 +93,21 @@ def train(
         checkpoint_every=checkpoint_every,
         evaluate_every=evaluate_every,
         evaluate_episodes=evaluate_episodes,
+        evaluate_exclusive=evaluate_exclusive,
         tensorboard=tensorboard,
     )
-    env, evaluate_env = envs.make(env), None if evaluate_env is None else envs.make(evaluate_env)
+    is_same, env = evaluate_env is None or evaluate_env is env, make_env(algo, env)
+    evaluate_env = None if is_same else make_env(algo, evaluate_env)
     options, resume = options.fitted(algo, env), check_flag("resume", resume)
     job = Job(
-        algo, env, options, describe_run(algo, env, options), out, resume, callback, evaluate_env
+        algo,
+        env,
+        options,
+        describe_run(algo, env, options, evaluate_env),
+        out,
+        resume,
+        callback,
+        evaluate_env,
     )
     job.check()
     report.check_progress(progress)
@@ -108,6 +122,7 @@ def train(
     return tracker.run
 
 
+@naming_arguments
 def train_scan(
     algo: Algorithm,
     env: Any,
@@ -160,4 +175,4 @@ def _scan(algo: Algorithm, env: Any, key: Array, updates: int, plan: Plan) -> tu
 
     indices = jnp.arange(updates, dtype=jnp.uint32)
     (state, _), history = jax.lax.scan(step, compiled.start(algo, env, key, plan), indices)
-    return state, history
+    return state, {name: x for name, x in history.items() if not name.startswith(CHECK)}

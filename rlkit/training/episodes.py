@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+LARGEST_REWARD = "reward"  # the other checks are named by a part of the observation
+
 
 class EpisodeStatistics(NamedTuple):
     """Each environment's episode so far, `[B]`. `running_return` is discounted."""
@@ -29,6 +31,7 @@ class Totals(NamedTuple):
         signals: Of each signal over those episodes.
         finals: Of each signal at their last steps.
         logs: Not sums, but the means of a compiled environment's logs over the real steps.
+        checks: Numbers for the loop to judge, which the history does not keep.
     """
 
     transitions: Array
@@ -37,6 +40,7 @@ class Totals(NamedTuple):
     episode_length: Array
     signals: dict[str, Array]
     finals: dict[str, Array]
+    checks: dict[str, Array]
     logs: Mapping[str, Array] = {}
 
 
@@ -47,9 +51,10 @@ def count_episodes(
     signals: Mapping[str, Array],
     valid: Array,
     ended: Array,
+    recorded: Array | None,
     gamma: Any,
 ) -> tuple[EpisodeStatistics, Totals]:
-    """Take in a rollout, `[T, B]`, with its raw rewards."""
+    """Take in a rollout, `[T, B]`, with its raw rewards. A `recorded` return replaces their sum."""
     names = list(before.signals)
     discount = jnp.array([1, 1, gamma, *[1] * len(names)], jnp.float32)[:, None]
 
@@ -61,8 +66,18 @@ def count_episodes(
     rows = jnp.stack([jnp.where(valid, x.astype(jnp.float32), 0) for x in terms], axis=1)
     start = jnp.stack([*before[:3], *before.signals.values()])
     sums, so_far = jax.lax.scan(add, start, (rows, ended))
+    if recorded is not None:
+        so_far = so_far.at[:, 0].set(jnp.where(jnp.isnan(recorded), so_far[:, 0], recorded))
     whole, last = (jnp.where(ended[:, None], x, 0).sum((0, 2)) for x in (so_far, rows))
     running, totals, finals = (dict(zip(names, x[3:], strict=True)) for x in (sums, whole, last))
     transitions, episodes = (x.sum(dtype=jnp.int32) for x in (valid, ended))
     after = EpisodeStatistics(sums[0], sums[1], sums[2], running)
-    return after, Totals(transitions, episodes, whole[0], whole[1], totals, finals)
+    return after, Totals(
+        transitions,
+        episodes,
+        whole[0],
+        whole[1],
+        totals,
+        finals,
+        {LARGEST_REWARD: jnp.abs(rows[:, 0]).max()},
+    )

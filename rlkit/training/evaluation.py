@@ -1,5 +1,7 @@
 """Whole episodes of a fixed policy: their returns, lengths and signals."""
 
+import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,15 +11,24 @@ import numpy as np
 from jax import Array
 
 from rlkit import envs
-from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.algorithms import Algorithm, LearnerState, NonFinite
+from rlkit.envs.boundary import check_misfits
 from rlkit.envs.check_compiled import logged_names
-from rlkit.errors import InputError, InputTypeError
+from rlkit.errors import InputError, InputTypeError, NonFiniteError
 from rlkit.hyperparameters import Configurable, setting
+from rlkit.limits import LIMITS
+from rlkit.masking import select
 from rlkit.training.drivers.acting import actor
 from rlkit.training.drivers.batching import over_runs, stack_runs
 from rlkit.training.drivers.compiled_rollout import reset_envs, step_envs
 from rlkit.training.keys import check_seed, host_seed, seed_key
-from rlkit.training.options import check_fit, check_signals, signal_names
+from rlkit.training.options import (
+    check_fit,
+    check_signals,
+    make_env,
+    signal_names,
+    warn_of_cautions,
+)
 from rlkit.training.runtime.xla import outer_jit
 
 _MAX_POOL = 20
@@ -28,10 +39,11 @@ Results = dict[str, np.ndarray]  # name -> `[episodes]`
 class Rules(Configurable):
     """How episodes are played."""
 
-    episodes: int = setting(at_least=1)
+    episodes: int = setting(at_least=1, at_most=LIMITS["episodes"])
     max_steps: int = setting(default=100_000, at_least=1)
     deterministic: bool = True
     signals: tuple[str, ...] = ()
+    num_envs: int | None = setting(default=None, at_least=1)
 
 
 class Player(NamedTuple):
@@ -45,13 +57,14 @@ class Player(NamedTuple):
     @classmethod
     def checked(cls, algo: Algorithm, state: LearnerState, env: Any, seed: int) -> "Player":
         """From a user's arguments."""
-        env = envs.make(env)
+        env = make_env(algo, env)
         check_fit(algo, env, acting=True)
         if not isinstance(state, LearnerState):
             raise InputTypeError(
                 f"state must be a learner state such as run.state, got {type(state)}"
             )
         envs.check_structure(env)
+        warn_of_cautions(env)
         return cls(algo, state.for_acting(), env, check_seed(seed))
 
 
@@ -64,22 +77,30 @@ def evaluate(
     deterministic: bool = True,
     seed: int = 0,
     max_steps: int = 100_000,
+    num_envs: int | None = None,
 ) -> np.ndarray:
     """The raw returns of `episodes` whole episodes, `[episodes]`.
 
     Which episodes count is settled before they start, so short ones get no extra weight. The
-    carries are the evaluation's own, and the normaliser does not move.
+    carries are the evaluation's own, and the normaliser does not move. `num_envs` is the most
+    instances of a host environment to open; by default 20.
 
     Raises:
         ValueError: If an episode has not ended after `max_steps` steps.
+        NonFiniteError: If an observation or a reward is NaN or infinite.
     """
-    rules = Rules(episodes=episodes, max_steps=max_steps, deterministic=bool(deterministic))
+    rules = Rules(
+        episodes=episodes, max_steps=max_steps, deterministic=bool(deterministic), num_envs=num_envs
+    )
     return play(Player.checked(algo, state, env, seed), rules)["return"]
 
 
 def play(player: Player, rules: Rules) -> Results:
     """Each episode's "return" and "length", and each signal's sum and last value."""
     (results,) = play_batch([player], rules.replace(signals=signal_names(rules.signals)))
+    if error := first_nonfinite(results):
+        raise error
+    del results["nonfinite"]
     if not results.pop("ended").all():
         raise InputError(
             f"an episode had not ended after {rules.max_steps:,} steps: give the environment a "
@@ -88,10 +109,18 @@ def play(player: Player, rules: Rules) -> Results:
     return results
 
 
+def first_nonfinite(results: Results) -> NonFiniteError | None:
+    """The error for the first episode that met NaN or infinity, which ended it."""
+    for index in np.flatnonzero(results["nonfinite"]):
+        quantity = NonFinite(results["nonfinite"][index]).name.lower()
+        return NonFiniteError(quantity, int(results["length"][index]), evaluating=True)
+    return None
+
+
 def play_batch(players: Sequence[Player], rules: Rules) -> list[Results]:
     """`play` for players that differ only in floats and seeds, under one `vmap` if it can be.
 
-    The results also say whether each episode "ended".
+    The results also say whether each episode "ended", and hold its "nonfinite" code.
     """
     if not envs.is_compiled(players[0].env):
         return [_play_on_host(player, rules) for player in players]
@@ -102,8 +131,11 @@ def play_batch(players: Sequence[Player], rules: Rules) -> list[Results]:
         np.int32(min(rules.max_steps, 2**31 - 1)),
     )
     key = seed_key(stack_runs([player.seed for player in players]))
-    batch = _play_compiled(*jax.device_put(inputs), key, rules.replace(max_steps=1))
-    batch = {name: x.reshape(len(players), -1) for name, x in jax.device_get(batch).items()}
+    batch, misfits = jax.device_get(
+        _play_compiled(*jax.device_put(inputs), key, rules.replace(max_steps=1, num_envs=None))
+    )
+    check_misfits(players[0].env.observation_space, misfits)
+    batch = {name: x.reshape(len(players), -1) for name, x in batch.items()}
     return [_widened({name: x[i] for name, x in batch.items()}, rules) for i in range(len(players))]
 
 
@@ -117,6 +149,7 @@ def _no_results(rules: Rules) -> Results:
         "length": np.int64,
         **dict.fromkeys(names, np.float64),
         "ended": bool,
+        "nonfinite": np.int64,
     }
     return {name: np.zeros(rules.episodes, kind) for name, kind in kinds.items()}
 
@@ -125,12 +158,26 @@ def _widened(results: Results, rules: Rules) -> Results:
     return {name: results[name].astype(x.dtype) for name, x in _no_results(rules).items()}
 
 
-def _counted(results: Any, step: envs.Step) -> Any:
-    """The results of episodes under way, after one more step of each."""
+def _counted(results: Any, observation: Any, step: envs.Step) -> Any:
+    """The results of episodes under way, after the step that each took from `observation`."""
+    arrays = jnp if isinstance(step.reward, jax.Array) else np
     new = {"return": results["return"] + step.reward, "length": results["length"] + 1}
+    if step.recorded_return is not None:
+        new["return"] = np.where(
+            np.isnan(step.recorded_return), new["return"], step.recorded_return
+        )
     for name, x in step.signals.items():
         new |= {f"episode_{name}": results[f"episode_{name}"] + x, f"final_{name}": x}
-    return {**new, "ended": step.terminated | step.truncated}
+    code = arrays.where(arrays.isfinite(step.reward), 0, int(NonFinite.REWARD))
+    for x in (x for x in jax.tree.leaves(observation) if x.dtype.kind == "f"):
+        code = arrays.where(
+            arrays.isfinite(x).all(tuple(range(1, x.ndim))), code, int(NonFinite.OBSERVATION)
+        )
+    return {
+        **new,
+        "ended": step.terminated | step.truncated | (code > 0),
+        "nonfinite": code.astype(results["nonfinite"].dtype),
+    }
 
 
 @outer_jit
@@ -139,26 +186,23 @@ def _play_compiled(players: Any, max_steps: Array, key: Array, rules: Rules) -> 
         start_key, key = jax.random.split(key)
 
         def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-            index, results, carry, env_state, observation = loop
+            index, results, carry, env_state, observation, misfits = loop
             keys = jax.random.split(jax.random.fold_in(key, index), 1 + rules.episodes)
             first = jnp.full(rules.episodes, index == 0)
             chosen = algo.act(state, carry, observation, first, keys[0], rules.deterministic)
-            env_state, step, _ = step_envs(
+            env_state, step, more, _ = step_envs(
                 env, env_state, chosen.env_action, keys[1:], rules.signals
             )
-            new = _counted(results, step)
-            results = {
-                name: jnp.where(results["ended"], x, new[name]) for name, x in results.items()
-            }
-            return index + 1, results, chosen.carry, env_state, step.observation
+            results = select(results["ended"], results, _counted(results, observation, step))
+            misfits = select(results["ended"], misfits, jax.tree.map(jnp.fmax, misfits, more))
+            return index + 1, results, chosen.carry, env_state, step.observation, misfits
 
         kinds: Any = {"f": jnp.float32, "i": jnp.int32, "b": bool}
         results = {name: x.astype(kinds[x.dtype.kind]) for name, x in _no_results(rules).items()}
         starts = reset_envs(env, jax.random.split(start_key, rules.episodes))
         loop: Any = jnp.int32(0), results, algo.initial_carry(rules.episodes), *starts
-        return jax.lax.while_loop(lambda x: ~x[1]["ended"].all() & (x[0] < max_steps), step, loop)[
-            1
-        ]
+        loop = jax.lax.while_loop(lambda x: ~x[1]["ended"].all() & (x[0] < max_steps), step, loop)
+        return loop[1], loop[-1]
 
     return over_runs(one, key)(*players, key)
 
@@ -177,25 +221,25 @@ def play_pool(player: Player, pool: Any, deterministic: bool) -> Iterator[envs.S
 
 
 def _play_on_host(player: Player, rules: Rules) -> Results:
-    width, results = player.env.num_envs or min(rules.episodes, _MAX_POOL), _no_results(rules)
+    width = player.env.num_envs or min(rules.episodes, rules.num_envs or _MAX_POOL)
     # Instance i plays the episodes i, i + width, ... A step after an ending may be padding.
-    playing, is_real = np.arange(width), np.zeros(width, bool)
+    results, playing, is_real = _no_results(rules), np.arange(width), np.ones(width, bool)
     with player.env.open(width, host_seed(1, player.seed)) as pool:
         pool.signals = rules.signals
-        for step in play_pool(player, pool, rules.deterministic):
+        for before, step in itertools.pairwise(play_pool(player, pool, rules.deterministic)):
             rows = np.flatnonzero(is_real & (playing < rules.episodes))
             own = {name: x[playing[rows]] for name, x in results.items()}
-            for name, x in _counted(own, _at(step, rows)).items():
+            taken = before.observation, step._replace(observation=None, final_observation=None)
+            for name, x in _counted(own, *jax.tree.map(operator.itemgetter(rows), taken)).items():
                 results[name][playing[rows]] = x
             ended = step.terminated | step.truncated
             playing, is_real = playing + width * ended, step.first | ~ended
             under_way = results["length"][playing[playing < rules.episodes]]
-            if not len(under_way) or under_way.max() >= rules.max_steps:
+            if (
+                not len(under_way)
+                or under_way.max() >= rules.max_steps
+                or results["nonfinite"].any()
+            ):
                 break
         check_signals(rules.signals, pool.reported)
     return results
-
-
-def _at(step: envs.Step, rows: np.ndarray) -> envs.Step:
-    outcome = step._replace(observation=None, final_observation=None)
-    return jax.tree.map(lambda x: x[rows], outcome)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rlkit import envs
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError, InputTypeError, import_extra
-from rlkit.training.options import Options, check_fit
+from rlkit.training.options import Options, check_fit, warn_of_cautions
 from rlkit.training.run import PathLike, Run
 from rlkit.training.saving import record as records
 
@@ -37,8 +37,14 @@ class Job(NamedTuple):
         if self.evaluate_env is not None:
             check_fit(algo, self.evaluate_env, acting=True)
             envs.check_structure(self.evaluate_env)
+        warn_of_cautions(self.env, self.evaluate_env)
         is_vector = isinstance(self.env, envs.HostEnv) and self.env.num_envs is not None
-        if options.evaluate_every and is_vector and (self.evaluate_env or self.env) is self.env:
+        if (
+            options.evaluate_every
+            and is_vector
+            and not options.evaluate_exclusive
+            and (self.evaluate_env or self.env) is self.env
+        ):
             raise InputError(
                 "evaluating on your vector environment would end its training episodes; "
                 "pass another as evaluate_env"
@@ -47,7 +53,7 @@ class Job(NamedTuple):
     def check_schedule(self) -> None:
         """Warn if the learning rate reaches 0 before the run's end."""
         algo, plan = self.algo, self.options.plan
-        updates = plan.updates_for(self.options.steps) * (plan.workers if plan.asynchronous else 1)
+        updates = self.options.updates * (plan.workers if plan.asynchronous else 1)
         if algo.schedule in ("linear", "cosine") and updates > (algo.schedule_updates or 0) + 1:
             warnings.warn(
                 f"the learning rate is 0 after schedule_updates={algo.schedule_updates:,.0f}, but "

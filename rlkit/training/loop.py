@@ -45,8 +45,8 @@ def train_batch(
     slots = [Tracker(job, slot, writes=place.process == 0) for slot, job in enumerate(jobs)]
     trackers = [tracker for tracker in slots if tracker.slot not in idle]
     with contextlib.ExitStack() as stack:
-        if len(jobs) == 1:  # a wide batch would run out of open files, so it locks only to write
-            stack.enter_context(slots[0].lock())
+        for tracker in trackers:  # a wide batch would run out of open files if it held each lock
+            stack.enter_context(tracker.lock(hold=len(jobs) == 1))
         saved = [None if tracker.slot in idle else tracker.open() for tracker in slots]
         _check_all_read_alike(place, trackers[0].updates)
         driver: Driver = open_driver([tracker.task for tracker in slots], plan, place)
@@ -86,7 +86,7 @@ def _advance(
         for tracker in live:
             with _ending([tracker], place, stop):
                 tracker.record(rows[tracker.slot])
-        _evaluate(list(each()), trackers[-1].slot + 1)
+        _evaluate(list(each()), driver, trackers[-1].slot + 1)
         bar.update(first.updates * first.plan.steps_per_update, lambda: first.history.columns)
         for tracker in each():
             with _ending([tracker], place, stop):
@@ -102,13 +102,19 @@ def _advance(
                 tracker.proceed(interrupted, asked, overdue)
 
 
-def _evaluate(trackers: list[Tracker], size: int) -> None:
+def _evaluate(trackers: list[Tracker], driver: Driver, size: int) -> None:
     """Make the evaluations that are due, padded to `size` so that one program serves them all."""
     if due := [(tracker, player) for tracker in trackers if (player := tracker.player())]:
         players = [player for _, player in due]
         players += players[-1:] * (size - len(due)) * envs.is_compiled(players[0].env)
-        with interruptible():
-            results = play_batch(players, Rules(episodes=trackers[0].job.options.evaluate_episodes))
+        options, update = due[0][0].job.options, due[0][0].updates
+        rules = Rules(
+            episodes=options.evaluate_episodes,
+            num_envs=options.num_envs if options.evaluate_exclusive else None,
+        )
+        room = driver.suspended(update) if options.evaluate_exclusive else contextlib.nullcontext()
+        with interruptible(), room:
+            results = play_batch(players, rules)
         for (tracker, player), own in zip(due, results, strict=False):
             tracker.score(player, own)
 

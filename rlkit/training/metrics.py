@@ -13,6 +13,7 @@ from rlkit.errors import NonFiniteError
 from rlkit.training.episodes import Totals
 
 EVALUATION = "evaluation_return"
+CHECK = "<check> "  # begins the names of a row's numbers that are no columns
 _LEADING = ("step", "episode_return", "episode_length", "episodes")
 _OUTCOME = ("finite", "nonfinite")
 
@@ -49,7 +50,7 @@ def history_row(totals: Totals, info: Any, learning_rate: Any) -> dict[str, Arra
         reserved = ("step", EVALUATION) if prefix == "info_" else ("step", EVALUATION, *_OUTCOME)
         for name, value in source.items():
             row[prefix + name if name in row or name in reserved else name] = jnp.asarray(value)
-    return row
+    return row | {CHECK + name: jnp.nanmax(x) for name, x in totals.checks.items()}
 
 
 def round_info(infos: Any) -> dict[str, Array]:

@@ -13,6 +13,7 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs.check_compiled import logged_names
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import Configurable, setting, settings_of
+from rlkit.limits import LIMITS
 from rlkit.networks import Model
 from rlkit.spaces import describe_space
 from rlkit.training.keys import SEED
@@ -48,7 +49,7 @@ class Plan(NamedTuple):
 class Options(Configurable):
     """The arguments of `train` that are plain data. A saved run keeps them."""
 
-    steps: int = setting(at_least=1, help="environment steps, such as 1e6")
+    steps: int = setting(at_least=1, at_most=LIMITS["steps"], help="environment steps, such as 1e6")
     seed: int = setting(default=0, at_least=0, below=SEED.bounds["below"], help=SEED.help)
     num_envs: int = setting(
         default=16, at_least=1, help="environments, over all workers and devices"
@@ -58,7 +59,9 @@ class Options(Configurable):
         at_least=1,
         help="steps of each environment per update; none for the algorithm's",
     )
-    workers: int = setting(default=1, at_least=1, help="processes for a host environment")
+    workers: int = setting(
+        default=1, at_least=1, at_most=LIMITS["workers"], help="processes for a host environment"
+    )
     asynchronous: bool = setting(default=False, help="apply each worker's gradient as it arrives")
     signals: tuple[str, ...] = setting(default=(), help="keys of the environment's info to collect")
     checkpoint_every: int | None = setting(
@@ -68,7 +71,11 @@ class Options(Configurable):
         default=None, at_least=1, help="steps between evaluations, which also keep the best policy"
     )
     evaluate_episodes: int = setting(
-        default=10, at_least=1, help="episodes in each such evaluation"
+        default=10, at_least=1, at_most=LIMITS["episodes"], help="episodes in each such evaluation"
+    )
+    evaluate_exclusive: bool = setting(
+        default=False,
+        help="close the training environments to evaluate, and open no more than those",
     )
     tensorboard: bool = setting(default=False, help="also log to TensorBoard")
 
@@ -79,6 +86,11 @@ class Options(Configurable):
     def plan(self) -> Plan:
         """What is static, once the options are `fitted`."""
         return Plan(*(getattr(self, name) for name in Plan._fields))
+
+    @property
+    def updates(self) -> int:
+        """How many the run makes in all, once the options are `fitted`."""
+        return self.plan.updates_for(self.steps)
 
     def fitted(self, algo: Algorithm, env: Any) -> Self:
         """These options with what the algorithm and the environment decide; raises at a misfit."""
@@ -159,6 +171,21 @@ def check_algorithm(algo: Algorithm) -> None:
             )
 
 
+def make_env(algo: Algorithm, env: Any) -> Any:
+    """`envs.make(env)`, without the mask from its `info` if it may be and the model has none."""
+    check_algorithm(algo)
+    env = envs.make(env)
+    has_choice = isinstance(env, envs.HostEnv) and not algo.model.encoder.has_mask
+    return (has_choice and env.unmasked) or env
+
+
+def warn_of_cautions(*used: Any) -> None:
+    """Say what makes the returns of these environments other than their tasks' own."""
+    hosted = (env for env in used if isinstance(env, envs.HostEnv))
+    for caution in dict.fromkeys(caution for env in hosted for caution in env.cautions):
+        warnings.warn(caution, stacklevel=3)
+
+
 def check_fit(algo: Algorithm, env: Any, acting: bool = False) -> None:
     """Raise unless `algo` is one algorithm whose model fits the environment's spaces.
 
@@ -169,8 +196,8 @@ def check_fit(algo: Algorithm, env: Any, acting: bool = False) -> None:
         ours, theirs = getattr(algo.model, name), getattr(env, name)
         if acting and name == "observation_space":
             ours = acting_space(algo.model, theirs)
-        outline = _without_bounds if name == "observation_space" else dict
-        if outline(describe_space(ours)) != outline(describe_space(theirs)):
+        is_read = name == "observation_space"
+        if _outline(describe_space(ours), is_read) != _outline(describe_space(theirs), is_read):
             raise InputError(f"the model's {name} is {ours}, but the environment's is {theirs}")
 
 
@@ -185,12 +212,12 @@ def acting_space(model: Model, given: Any) -> spaces.Space:
     )
 
 
-def _without_bounds(description: Any) -> Any:
-    """A policy can read observations with other bounds, or of another float type."""
-    if isinstance(description, list):
-        return list(map(_without_bounds, description))
-    if not isinstance(description, dict):
-        return description
-    if description.get("kind") == "Box":
+def _outline(description: dict[str, Any], is_read: bool) -> Any:
+    """What must agree. A policy can read a `Box` with other bounds, or of another float type."""
+    if isinstance(parts := description.get("spaces"), list):
+        return [_outline(part, is_read) for part in parts]
+    if parts is not None:
+        return {key: _outline(part, is_read) for key, part in parts.items()}
+    if description["kind"] == "Box" and is_read:
         return description["shape"], description["dtype"] == "uint8"
-    return {name: _without_bounds(part) for name, part in description.items()}
+    return description | {"listed": None}

@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Generator
+import sys
+import traceback
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ def record(
     episodes: int = 1,
     deterministic: bool = True,
     seed: int = 0,
-    fps: float = 30,
+    fps: float | None = None,
     max_steps: int = 10_000,
 ) -> Path:
     """Record whole episodes, one after another, and return the file's path.
@@ -41,18 +43,50 @@ def record(
         episodes: How many.
         deterministic: Take each distribution's mode.
         seed: Decides the episodes.
-        fps: Frames per second. There is a frame for each start and each step, except a step
-            after which a vector environment resets at once.
+        fps: Frames per second; by default the task's own speed, or else 30. There is a frame for
+            each start and each step, except a step after which a vector environment resets at once.
         max_steps: An episode that is longer ends here.
     """
     player = Player.checked(algo, state, env, seed)
     rules = Rules(episodes=episodes, max_steps=max_steps, deterministic=bool(deterministic))
-    if envs.is_compiled(player.env):
-        pool: envs.Pool = _CompiledPool(player.env, player.seed)
-    else:
-        pool = player.env.open(player.env.num_envs or 1, host_seed(1, player.seed), render=True)
-    with pool, contextlib.closing(_frames(player, pool, rules)) as frames:
+    if fps is None:
+        fps = float(np.clip(getattr(player.env, "render_fps", None) or 30, 0.1, 1000))
+    with (
+        _headless(),
+        _open(player) as pool,
+        contextlib.closing(_frames(player, pool, rules)) as frames,
+    ):
         return report.write_video(frames, path, fps)
+
+
+@contextlib.contextmanager
+def _headless() -> Iterator[None]:
+    """Without a screen, MuJoCo draws through EGL. Gymnasium reads the choice at the first frame."""
+    has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    ours = not has_screen and "MUJOCO_GL" not in os.environ and "mujoco" in sys.modules
+    try:
+        os.environ.update({"MUJOCO_GL": "egl"} if ours else {})
+        yield
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        if not any(
+            frame.filename.endswith(("mujoco_rendering.py", "renderer.py")) for frame in frames
+        ):
+            raise
+        raise InputError(
+            f"MuJoCo cannot draw with MUJOCO_GL={os.environ.get('MUJOCO_GL', '')} ({error!r}). "
+            "Without a screen, install EGL or OSMesa, and set MUJOCO_GL to egl or osmesa before "
+            "Python starts"
+        ) from error
+    finally:
+        if ours:
+            del os.environ["MUJOCO_GL"]
+
+
+def _open(player: Player) -> envs.Pool:
+    if envs.is_compiled(player.env):
+        return _CompiledPool(player.env, player.seed)
+    return player.env.open(player.env.num_envs or 1, host_seed(1, player.seed), render=True)
 
 
 def _frames(player: Player, pool: envs.Pool, rules: Rules) -> Generator[np.ndarray]:
@@ -72,16 +106,17 @@ class _CompiledPool(envs.Pool):
     def __init__(self, env: Any, seed: int) -> None:
         if not callable(getattr(env, "render", None)):
             raise InputError(
-                "this environment cannot be recorded: give it render(state) -> uint8 [H, W, 3]"
+                "this environment cannot be recorded: it has no rgb_array mode. Give it "
+                "render(state) -> uint8 [H, W, 3]"
             )
         self._env, self._key = env, seed_key(seed)
 
     def reset(self) -> Any:
-        self._state, observation = _reset(self._env, self._keys())
+        self._state, observation, _ = _reset(self._env, self._keys())
         return jax.device_get(observation)
 
     def step(self, actions: np.ndarray) -> envs.Step:
-        self._state, step, _ = _step(self._env, self._state, actions, self._keys())
+        self._state, step, *_ = _step(self._env, self._state, actions, self._keys())
         return jax.device_get(step)
 
     def render(self) -> np.ndarray:

@@ -46,6 +46,7 @@ def resume(
         if schedule_updates is not None:
             algo = algo.replace(schedule_updates=schedule_updates)
         env = records.build_env(record["env"], env, env_options)
+        options["evaluate_env"] = _evaluate_env(record, options.get("evaluate_env"))
         return train(algo, env, **record["training"] | longer | options, out=directory, resume=True)
     if schedule_updates is not None:
         raise InputError("schedule_updates is for a run; a sweep keeps the schedules of its runs")
@@ -55,4 +56,17 @@ def resume(
         own_env = saved_env(saved, index, env, dict(env_options or {}))
         own = Options(**record["training"] | longer).fitted(algo, own_env)
         variants.append(Variant(algo, own_env, own))
+    options["evaluate_env"] = _evaluate_env(saved.runs[0], options.get("evaluate_env"))
     return run_sweep(variants, saved.configs, saved.seeds, out=directory, **options)
+
+
+def _evaluate_env(record: records.Record, given: Any) -> Any:
+    """The environment of the periodic evaluations, if it is not the one that is trained on."""
+    if not (description := record.get("evaluate_env")):
+        return given
+    try:
+        return records.build_env(description, given)
+    except InputError as error:
+        raise InputError(
+            f"for its evaluations, {error.reason}: call rlkit.resume(DIR, evaluate_env=...)"
+        ) from error

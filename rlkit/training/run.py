@@ -12,9 +12,11 @@ import numpy as np
 from rlkit import envs, report, storage
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.errors import InputError
+from rlkit.files import shown_path
 from rlkit.training import evaluation
-from rlkit.training.options import Options, check_algorithm, check_fit, signal_names
+from rlkit.training.options import Options, check_algorithm, check_fit, make_env, signal_names
 from rlkit.training.recording import record
+from rlkit.training.runtime.interrupts import uninterrupted
 from rlkit.training.saving import record as records
 from rlkit.training.saving.changes import with_changes
 from rlkit.training.saving.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
@@ -34,8 +36,9 @@ class Run:
         settings: As `run.json` holds them, with the floats that the run began with.
         directory: Where the run is saved, or None.
         best_state: The weights and statistics of the best periodic evaluation, or None.
-        stopped: None, or why the run ended early: "callback", "interrupted" or "diverged".
-        failure: For a diverged run, which quantity was not finite and when.
+        stopped: None, or why it ended early: "callback", "interrupted", "diverged" or "failed".
+        failure: For a diverged run, which quantity was not finite and when. For one that failed,
+            the traceback.
         seconds: The wall time of its training, over all the times that it was resumed.
         changes: The floats that a callback has changed, by names such as "algo/entropy_coef".
     """
@@ -71,10 +74,14 @@ class Run:
         seed: int = 0,
         best: bool = False,
         max_steps: int = 100_000,
+        num_envs: int | None = None,
     ) -> np.ndarray:
         """The returns `[episodes]` of the final policy, or the `best` one; see `rlkit.evaluate`."""
         rules = evaluation.Rules(
-            episodes=episodes, max_steps=max_steps, deterministic=bool(deterministic)
+            episodes=episodes,
+            max_steps=max_steps,
+            deterministic=bool(deterministic),
+            num_envs=num_envs,
         )
         return evaluation.play(self._player(env, seed, best), rules)["return"]
 
@@ -88,6 +95,7 @@ class Run:
         seed: int = 0,
         best: bool = False,
         max_steps: int = 100_000,
+        num_envs: int | None = None,
     ) -> dict[str, np.ndarray]:
         """Like `evaluate`, but name -> `[episodes]`.
 
@@ -99,6 +107,7 @@ class Run:
             episodes=episodes,
             max_steps=max_steps,
             deterministic=bool(deterministic),
+            num_envs=num_envs,
             signals=signals,
         )
         return evaluation.play(self._player(env, seed, best), rules)
@@ -119,7 +128,7 @@ class Run:
     def save(self, directory: PathLike) -> None:
         """Write this run to a new folder, for `rlkit.load`. It resumes from fresh episodes."""
         folder = storage.RunFolder(directory)
-        with folder.lock():
+        with uninterrupted(), folder.lock():
             folder.check_unused()
             records.write_record(folder, self.settings)
             storage.MetricsLog(folder.path, self.history).close()
@@ -147,8 +156,8 @@ class Run:
             "updates": len(steps),
             "seed": self.settings["training"]["seed"],
             "recent_return": round(float(recent.mean()), 2) if len(recent) else None,
-            "stopped": self.failure or self.stopped,
-            "directory": self.directory,
+            "stopped": self.failure if self.stopped == "diverged" else self.stopped,
+            "directory": self.directory and shown_path(self.directory),
         }
         return {name: value for name, value in facts.items() if value is not None}
 
@@ -164,7 +173,7 @@ class Run:
         if not best:
             return self.state
         if self.best_state is None:
-            raise ValueError("this run has no best policy: train it with evaluate_every")
+            raise InputError("this run has no best policy: train it with evaluate_every")
         return self.best_state
 
 
@@ -191,7 +200,13 @@ def save_checkpoint(folder: storage.RunFolder, run: Run, snapshot: Any = None) -
     trees = {"state": run.state, "best": run.best_state, "driver": snapshot, "changes": run.changes}
     ending = {"stopped": run.stopped, "failure": run.failure}
     write_checkpoint(
-        folder, trees, run.history, run.seconds, identity=records.identity(now), **ending
+        folder,
+        trees,
+        run.history,
+        run.seconds,
+        id=run.settings.get("id"),
+        identity=records.identity(now),
+        **ending,
     )
 
 
@@ -222,12 +237,12 @@ def load(directory: PathLike, algo: Algorithm | None = None, env: Any = None) ->
         algo = records.build_algorithm(settings, folder.record_path)
     check_algorithm(algo)
     if env is not None:
-        env = _named_env(settings, env)
+        env = make_env(algo, _named_env(settings, env))
         check_fit(algo, env, acting=True)
     else:
         with contextlib.suppress(ImportError, InputError):  # `Run` gives the reason when needed
-            env = records.build_env(settings["env"])
-    run = saved_run(require_checkpoint(folder, algo), env, settings, folder.path)
+            env = make_env(algo, records.build_env(settings["env"]))
+    run = saved_run(require_checkpoint(folder, settings, algo), env, settings, folder.path)
     if env is not None and records.describe_env(env) != settings["env"]:
         run.env = env  # another environment than the one whose floats were changed
     return run
@@ -236,5 +251,4 @@ def load(directory: PathLike, algo: Algorithm | None = None, env: Any = None) ->
 def load_history(directory: PathLike) -> dict[str, np.ndarray]:
     """A saved run's history as of its last checkpoint, which needs none of the user's code."""
     folder = storage.RunFolder(directory)
-    folder.read_record()
-    return require_checkpoint(folder).history
+    return require_checkpoint(folder, records.read_record(folder)).history

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import time
+import traceback
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -12,15 +13,17 @@ import numpy as np
 
 from rlkit import envs, storage
 from rlkit.algorithms import LearnerState
+from rlkit.envs.boundary import check_misfits
 from rlkit.errors import (
     InputError,
     ResumeWarning,
     TrainingError,
 )
 from rlkit.training.drivers.base import Driver, Task
-from rlkit.training.evaluation import Player
+from rlkit.training.episodes import LARGEST_REWARD
+from rlkit.training.evaluation import Player, Results, first_nonfinite
 from rlkit.training.job import Job
-from rlkit.training.metrics import EVALUATION, History, Rows
+from rlkit.training.metrics import CHECK, EVALUATION, History, Rows
 from rlkit.training.options import check_fit
 from rlkit.training.run import Run, save_checkpoint, saved_run
 from rlkit.training.runtime.interrupts import interruptible
@@ -29,6 +32,7 @@ from rlkit.training.saving.changes import changed_floats, with_changes
 from rlkit.training.saving.checkpoints import Checkpoint, read_checkpoint
 
 CHECKPOINT_SECONDS = 60.0
+TINY_REWARD = 1e-4
 
 
 class Tracker:
@@ -44,31 +48,37 @@ class Tracker:
 
     def __init__(self, job: Job, slot: int, writes: bool) -> None:
         self.job, self.slot, self.plan = job, slot, job.options.plan
-        self.total = self.plan.updates_for(job.options.steps)
+        self.total = job.options.updates
         self.running, self.asked_to_stop = False, False
         self.error: BaseException | None = None
         self.task = Task(job.algo, job.env, job.options.seed)
         self._folder = None if job.out is None else storage.RunFolder(job.out)
         self._writer = self._folder if writes else None  # on several machines, one writes
         self._log: storage.MetricsLog | None = None
+        self._is_behind = False  # the environments have moved on from the last good update
+        self._largest_reward = 0.0
         self._began = self._saved_at = time.monotonic()
 
-    def lock(self) -> contextlib.AbstractContextManager[None]:
-        """Be the folder's only writer. It can be nested."""
-        return self._writer.lock() if self._writer else contextlib.nullcontext()
+    def lock(self, hold: bool) -> contextlib.AbstractContextManager[None]:
+        """Be the folder's only writer."""
+        return self._writer.lock(hold) if self._writer else contextlib.nullcontext()
 
     def open(self) -> Checkpoint | None:
-        """Read the checkpoint to resume from, if there is one. Nothing is written yet."""
+        """Read the checkpoint to resume from, if there is one."""
         job, folder, saved = self.job, self._folder, None
-        record, directory = job.record, folder.path if folder else None
-        with self.lock():
-            if folder and job.resume and folder.record_path.exists():
-                before, saved = records.read_record(folder), read_checkpoint(folder, job.algo)
-                # This comes first, since it can say which weights another model lacks.
-                now = saved and saved.state and saved.identity
-                record = records.resumed_record(before, record, job.algo, str(directory), now)
-            elif folder:
-                folder.check_unused()
+        record, directory = records.new_record(job.record), folder.path if folder else None
+        if folder and job.resume and folder.record_path.exists():
+            before = records.read_record(folder)
+            saved = read_checkpoint(folder, before, job.algo)
+            # Reading the state comes first, since it can say which weights another model lacks.
+            now = saved and saved.state and saved.identity
+            record = records.resumed_record(before, job.record, job.algo, str(directory), now)
+            if saved and len(saved.history["step"]) > self.total:
+                record["training"] = record["training"] | {"steps": before["training"]["steps"]}
+            if not saved and self._writer:
+                folder.keep_rows()
+        elif folder:
+            folder.check_unused()
         if saved:
             self.run = saved_run(saved, job.env, record, directory)
             self.run.stopped = self.run.failure = None
@@ -93,11 +103,10 @@ class Tracker:
                 stacklevel=4,
             )
         if self._writer:
-            with self.lock():
-                records.write_record(self._writer, self.run.settings)
-                self._log = storage.MetricsLog(
-                    self._writer.path, self.run.history, self.job.options.tensorboard
-                )
+            records.write_record(self._writer, self.run.settings)
+            self._log = storage.MetricsLog(
+                self._writer.path, self.run.history, self.job.options.tensorboard
+            )
             stack.callback(self._log.close)
         self.running, self._columns = True, {"step", EVALUATION}
         self._show()
@@ -114,13 +123,34 @@ class Tracker:
 
     def record(self, rows: Rows) -> None:
         """Take the driver's new rows. A non-finite update ends the run."""
+        checks = {
+            name.removeprefix(CHECK): rows.pop(name)
+            for name in list(rows)
+            if name.startswith(CHECK)
+        }
         failure, self._columns = self.history.extend(rows), self._columns | rows.keys()
         if self.job.options.evaluate_every and self.updates and not failure:
             self.history.set_last(EVALUATION, np.float32(np.nan))
         self._show()
+        self._is_behind = bool(failure)
+        check_misfits(self.task.env.observation_space, checks)
         if failure:
             self.run.stopped, self.run.failure = "diverged", str(failure)
             raise failure
+        self._judge_rewards(checks[LARGEST_REWARD].max())
+
+    def _judge_rewards(self, largest: float) -> None:
+        """Warn once if all of a run's first rewards are too small for a new critic to notice."""
+        if self._largest_reward < TINY_REWARD and not self.task.algo.scale_rewards:
+            self._largest_reward = largest = max(self._largest_reward, largest)
+            has_seen_enough = self.history.step >= 2_000 or self.updates >= self.total
+            if 0 < largest < TINY_REWARD and has_seen_enough:
+                self._largest_reward = np.inf
+                warnings.warn(
+                    f"no reward so far is larger than {largest:.1g}, which the critic's own errors "
+                    "drown: pass scale_rewards=True, or multiply the rewards",
+                    stacklevel=2,
+                )
 
     def player(self) -> Player | None:
         """What to evaluate, if an evaluation is due."""
@@ -130,8 +160,11 @@ class Tracker:
         env = env if self.job.evaluate_env is None else self.job.evaluate_env
         return Player(algo, self._driver.state(self.slot, buffer=False).for_acting(), env, seed)
 
-    def score(self, player: Player, results: Mapping[str, np.ndarray]) -> None:
+    def score(self, player: Player, results: Results) -> None:
         """Take an evaluation, and keep its weights if they are the best so far."""
+        if error := first_nonfinite(results):
+            warnings.warn(f"the periodic evaluation has no score: {error}", stacklevel=5)
+            return
         if not results["ended"].all():
             warnings.warn(
                 "an episode of the periodic evaluation did not end, and counts with the return "
@@ -146,7 +179,8 @@ class Tracker:
     def call_back(self) -> None:
         """Log the new rows, call the callback, and take over what it changed."""
         run = self.run
-        if self._log:
+        if self._writer and self._log:
+            self._writer.writer.check()
             self._log.append(self.history.columns)
         if self.job.callback is None:
             return
@@ -185,6 +219,11 @@ class Tracker:
         """Leave the last good state in the run, and on disk."""
         self.running, self.error = False, error
         self.run.stopped = stopped or self.run.stopped
+        if isinstance(error, Exception) and not self.run.stopped:
+            self.run.stopped, self.run.failure = (
+                "failed",
+                "".join(traceback.format_exception(error)),
+            )
         self._show()
         self.run.state = self.run.state  # its slot does not keep it
         try:
@@ -216,7 +255,8 @@ class Tracker:
         for name, value in numbers.items():
             self.history.set_last(name, np.float64(value.item()))
         self.run.history = self.history.columns
-        if self._log:
+        if self._writer and self._log:
+            self._writer.writer.check()
             self._log.amend(self.run.history, numbers)
 
     def _replace(self, algo: Any, env: Any, state: LearnerState | None) -> None:
@@ -238,13 +278,11 @@ class Tracker:
         self._saved_at, diverged = time.monotonic(), self.run.stopped == "diverged"
         if self._folder is None or (self._saved == self.updates and not diverged):
             return
-        # A diverged run's environments are ahead of its state. Every process takes part in this.
-        snapshot = None if diverged else self._driver.snapshot(self.slot)
+        snapshot = None if self._is_behind else self._driver.snapshot(self.slot)  # in every process
         self.run.history = self.history.columns  # a callback may have added to it
         if self._writer and self._log:
-            with self.lock():
-                save_checkpoint(self._writer, self.run, snapshot)
-                self._log.append(self.run.history)
+            save_checkpoint(self._writer, self.run, snapshot)
+            self._log.append(self.run.history)
         self._saved = self.updates
 
     def _next(self, period: int, update: int) -> int:

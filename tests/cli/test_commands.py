@@ -1,6 +1,8 @@
 import errno
 import json
+import shlex
 import signal
+import sys
 from pathlib import Path
 
 import jax
@@ -85,6 +87,58 @@ def test_a_sweep_is_interrupted_resumed_and_drawn(rlkit, monkeypatch):
     assert Path("cut/table.csv").read_text() == Path("whole/table.csv").read_text()
     assert Path(rlkit("plot cut").out.strip()).exists()
     assert "name one of its runs" in rlkit("evaluate cut", status=2).err
+
+
+def test_a_file_of_the_users_is_kept_and_one_of_ours_is_replaced(rlkit):
+    Path("out").mkdir()
+    for name in ("table.csv", "learning_curve.png"):
+        Path("out", name).write_text("mine")
+    for steps in (256, 320):
+        assert str(Path("out/table-1.csv")) in rlkit(f"{SWEEP} --out out --steps {steps}").out
+    assert [Path("out", name).read_text() for name in ("table.csv", "learning_curve.png")] == [
+        "mine"
+    ] * 2
+    assert len(list(Path("out").glob("table*"))) == 2
+
+
+MINE = """
+import gymnasium
+from tests.training.miniature import Scripted
+
+def build(wage=1, table=None):
+    return Scripted(lambda step: {"reward": float(wage)})
+
+gymnasium.register("Paid-v0", build)
+"""
+
+
+def test_every_command_that_is_advised_works_as_printed(rlkit, monkeypatch):
+    def follow(command, flag):
+        refusal = rlkit(command, status=2).err
+        advice = refusal.strip().rpartition("; pass ")[2]
+        assert advice.startswith(flag), refusal
+        return f"{command} {' '.join(shlex.split(advice))}"
+
+    Path("paid_tasks.py").write_text(MINE)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with monkeypatch.context() as patch:
+        press_ctrl_c(patch)
+        line = f"train a2c paid_tasks:Paid-v0 {TINY} --env-option wage=5 --env-option table=a.csv"
+        stopped = rlkit(f"{line} --out a", status=130)
+    advised = shlex.split(stopped.err.strip().rpartition("run: rlkit ")[2])
+    assert "evaluation return: 25.00" in rlkit("", *advised).out
+    assert "25.00" in rlkit(follow(follow("evaluate a", "--env "), "--env-option ")).out
+    assert (
+        "no rgb_array mode"
+        in rlkit(follow(follow("record a", "--env "), "--env-option "), status=2).err
+    )
+
+
+def test_a_list_of_configurations_resumes(rlkit):
+    Path("c.toml").write_text("[[grid]]\nlearning_rate = 0.01\n[[grid]]\ngamma = 0.9")
+    rlkit(f"{SWEEP} --config c.toml --out a --no-plot")
+    rlkit("resume a --steps 320 --no-plot")
+    assert len(load("a/members/1-1").history["step"]) == 5
 
 
 def test_failures_have_status_1(rlkit, monkeypatch):

@@ -31,6 +31,17 @@ from rlkit.cli import inspection, process
         ("sweep trpo CartPole-v1 --grid maxkl=1", "did you mean 'max_kl'"),
         ("sweep trpo CartPole-v1 --grid max_kl=", "max_kl is empty"),
         ("sweep trpo CartPole-v1 --grid gamma=0.9,2", "gamma must be"),
+        ("train trpo CartPole-v1 --lr 1", "did you mean '--learning-rate'"),
+        ("train trpo CartPole-v1 --hidden 1,024", "one number or several"),
+        ("train trpo CartPole-v1 --hidden 1,500", "one number or several"),
+        ("sweep trpo CartPole-v1 --grid max_kl=0,01", "one number or several"),
+        ("train trpo CartPole-v1 --hidden 1e7", "at most 65,536"),
+        ("train ppo CartPole-v1 --epochs 1e9", "at most 10,000"),
+        ("train trpo CartPole-v1 --episodes 1e9", "at most 100,000"),
+        ("sweep trpo CartPole-v1 --threads 1e9", "at most 1,024"),
+        ("train trpo CartPole-v1 --steps 1e30", "steps must be at least 1 and at most"),
+        ("train trpo CartPole-v1 --network gru --network-option depth=1000000", "at most 100"),
+        ("train trpo FrozenLake-v1 --num-envs 1e6", "at most 16,384"),
         ("evaluate", "required: DIR"),
         ("evaluate absent", "holds no run"),
         ("resume absent", "holds no run"),
@@ -97,7 +108,7 @@ def test_help_and_version_import_no_jax(flag, text):
 
 
 @pytest.mark.slow
-def test_a_second_command_finds_its_programs_in_the_cache(tmp_path):
+def test_a_second_command_finds_its_programs_in_the_cache_and_replaces_a_cut_one(tmp_path):
     variables = {k: v for k, v in os.environ.items() if not k.startswith("JAX_COMPILATION")}
     variables |= {name: str(tmp_path) for name in ("XDG_CACHE_HOME", "HOME", "LOCALAPPDATA")}
     line = "-m rlkit train a2c CartPole-v1 --steps 64 --hidden 4 --no-plot --episodes 0 --seed"
@@ -106,5 +117,9 @@ def test_a_second_command_finds_its_programs_in_the_cache(tmp_path):
         command = [sys.executable, *line.split(), seed, "--no-progress"]
         done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
-        entries.append(set(tmp_path.glob("**/rlkit/jax/*-cache")))
-    assert entries[0] and entries[0] == entries[1]
+        entries.append({x: x.stat().st_mtime_ns for x in tmp_path.glob("**/rlkit/jax/*-cache")})
+        sizes = {path: path.stat().st_size for path in entries[-1]}
+        if seed == "0":
+            os.truncate(cut := sorted(sizes, key=sizes.get)[-2], 100)
+    assert entries[0].keys() == entries[1].keys() and sizes[cut] > 100
+    assert [path for path in sizes if entries[0][path] != entries[1][path]] == [cut]

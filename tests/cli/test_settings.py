@@ -90,6 +90,8 @@ def test_a_config_reads_like_a_clean_one(config, content):
         ("network_options = 3", "must be a table"),
         ('network = "<custom>"', "your own code"),
         pytest.param("a = " + "[" * 5000, "c.toml", id="deep"),
+        pytest.param("a." * 10**5 + "a = 1", "more than 32 parts", id="dotted"),
+        pytest.param('"a b" . ' * 10**4 + "a = 1", "more than 32 parts", id="quoted"),
         pytest.param("#" * 2**20, "no config needs", id="long"),
     ],
 )

@@ -38,7 +38,7 @@ def test_sound_environments_pass(env):
     [
         (lambda t: {"observation": jnp.ones(3)}, r"shape \(3,\), but its space has \(2,\)"),
         (lambda t: {"observation": {"x": t}}, "observation must be an array"),
-        (lambda t: {"reward": jnp.ones(1)}, "reward must be a scalar"),
+        (lambda t: {"reward": jnp.ones(2)}, "reward must be a scalar"),
         (lambda t: {"state": {"time": t, "more": t}}, "structure changes"),
         (lambda t: {"state": {"time": t * 0.5}}, r"state\['time'\] changes dtype"),
         (lambda t: {"state": {"time": t[None]}}, r"state\['time'\] changes shape"),

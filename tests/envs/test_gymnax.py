@@ -3,6 +3,7 @@ import jax
 import numpy as np
 import pytest
 
+import rlkit
 from rlkit import envs
 from tests.envs.tasks import check_trains, require
 
@@ -74,3 +75,20 @@ def test_mistakes_are_named_and_nothing_is_downloaded(gymnax, monkeypatch):
 
 def test_minatar_goes_through_train():
     check_trains("gymnax:Breakout-MinAtar", network="cnn", hidden=(8,))
+
+
+def test_a_parameter_that_changes_nothing_or_not_enough_is_named():
+    with pytest.warns(UserWarning, match="masscart .* does not change total_mass"):
+        envs.make("gymnax:CartPole-v1", masscart=5)
+    envs.make("gymnax:CartPole-v1", masscart=5, total_mass=5.1)
+    with pytest.warns(UserWarning, match="link_length_2 .* has no effect"):
+        envs.make("gymnax:Acrobot-v1", link_length_2=5)
+
+
+def test_a_key_of_info_is_a_signal():
+    env = envs.make("gymnax:CartPole-v1")
+    algo = rlkit.A3C(rlkit.actor_critic(env.observation_space, env.action_space, hidden=()))
+    history = rlkit.train(
+        algo, env, steps=2048, rollout_length=128, signals="discount", progress=False
+    ).history
+    assert history["episode_discount"] == pytest.approx(history["episode_length"] - 1)

@@ -1,3 +1,4 @@
+import collections
 import json
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from rlkit.errors import MissingExtraError
 from tests.envs.tasks import Counter
 
 
-def test_only_the_twins_and_our_own_ids_are_compiled():
+def test_only_the_ports_and_our_own_ids_are_compiled():
     assert envs.is_compiled(envs.make("CartPole-v1"))
     for name in ("gymnasium:CartPole-v1", "FrozenLake-v1", "gymnasium.envs:CartPole-v1"):
         env = envs.make(name)
@@ -35,7 +36,7 @@ def test_options_add_up_on_a_host_environment():
     ("env", "options", "error", "message"),
     [
         ("Cartpole-v1", {}, ValueError, "did you mean 'CartPole-v1'"),
-        ("Hopper", {}, ValueError, "Hopper-v5"),
+        ("Hoper", {}, ValueError, "Hopper-v5"),
         ("Recall", {}, ValueError, "did you mean 'rlkit:Recall'"),
         ("rlkit:Recal", {}, ValueError, "did you mean 'rlkit:Recall'"),
         ("envpol:CartPole-v1", {}, ValueError, "did you mean 'envpool'"),
@@ -79,7 +80,7 @@ def test_a_missing_suite_names_its_extra(name, package, extra, monkeypatch):
         envs.make(name)
 
 
-def test_the_listing_leaves_out_missing_suites_and_marks_gymnasiums_twins(monkeypatch):
+def test_the_listing_leaves_out_missing_suites_and_marks_gymnasiums_ports(monkeypatch):
     for package in ("envpool", "gymnax", "mujoco_playground", "ale_py"):
         monkeypatch.setitem(sys.modules, package, None)
     ids = envs.available()
@@ -110,8 +111,11 @@ def test_a_users_code_and_objects_have_no_id():
     class Heavier(type(envs.make("CartPole-v1"))):
         pass
 
-    swept = envs.make("CartPole-v1", gravity=np.ones(2))
-    for env in (Counter, Heavier(), swept, envs.make("FrozenLake-v1", desc=("SF", "FG"))):
+    for env in (
+        Counter,
+        Heavier(),
+        envs.make("FrozenLake-v1", desc=collections.deque(["SF", "FG"])),
+    ):
         assert envs.describe(env)["id"] is None
         with pytest.raises(ValueError, match="pass env="):
             envs.from_description(envs.describe(env))

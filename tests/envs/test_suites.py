@@ -1,10 +1,15 @@
+import contextlib
+import re
+
 import cloudpickle
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
 
+import rlkit
 from rlkit import envs
 from tests.envs.tasks import check_trains, random_actions, require
 
@@ -134,3 +139,141 @@ def test_playground_downloads_nothing(monkeypatch, tmp_path):
 def test_a_suite_goes_through_train(name, package, network):
     require(package)
     check_trains(name, network=network, hidden=(8,))
+
+
+def small_algorithm(env, **options):
+    return rlkit.A3C(
+        rlkit.actor_critic(env.observation_space, env.action_space, hidden=(8,), **options)
+    )
+
+
+def minigrid():
+    task = gymnasium.make("minigrid:MiniGrid-Empty-5x5-v0", max_steps=12)
+    return gymnasium.wrappers.FilterObservation(task, ["image", "direction"])
+
+
+@pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore:.*DISPLAY", "ignore:.*is out of date"
+)
+@pytest.mark.parametrize(
+    ("package", "task", "options", "is_exact"),
+    [
+        ("minigrid", minigrid, {}, True),
+        (
+            "highway_env",
+            "highway_env:highway-fast-v0",
+            {"config": {"duration": 4, "vehicles_count": 3}},
+            True,
+        ),
+        ("shimmy", "shimmy:dm_control/cartpole-balance-v0", {"max_episode_steps": 12}, False),
+    ],
+    ids=["minigrid", "highway", "dm_control"],
+)
+def test_a_third_party_task_trains_evaluates_loads_and_resumes(
+    package, task, options, is_exact, tmp_path
+):
+    require(package)
+    env = envs.make(task, **options)
+    algo, shape = small_algorithm(env), {"num_envs": 2, "rollout_length": 9, "progress": False}
+    run = rlkit.train(algo, env, steps=36, out=tmp_path, **shape)
+    loaded = rlkit.load(tmp_path, env=task)
+    assert run.history["episodes"].sum() > 0
+    np.testing.assert_array_equal(loaded.evaluate(episodes=2), run.evaluate(episodes=2))
+    with contextlib.nullcontext() if is_exact else pytest.warns(rlkit.ResumeWarning, match="fresh"):
+        resumed = rlkit.resume(tmp_path, steps=72, env=task, progress=False)
+    assert resumed.state.updates == 4
+    if is_exact:
+        np.testing.assert_equal(resumed.history, rlkit.train(algo, env, steps=72, **shape).history)
+
+
+def test_minigrids_mission_is_named():
+    require("minigrid")
+    with pytest.raises(TypeError, match=r"at \['mission'\].*FilterObservation"):
+        envs.make("minigrid:MiniGrid-Empty-5x5-v0")
+
+
+@pytest.mark.parametrize("task", ["MarlGrid-3AgentCluttered11x11-v0", "TicTacToe-v1"])
+def test_a_task_with_several_players_is_refused(task):
+    require("envpool")
+    with pytest.raises(ValueError, match="has several players"):
+        envs.make(f"envpool:{task}")
+
+
+@pytest.mark.filterwarnings("ignore:.*is out of date")
+@pytest.mark.parametrize(
+    ("name", "options", "shape"),
+    [
+        ("Pong-v4", {}, (84, 84, 4)),
+        ("ALE/Backgammon-v5", {}, (84, 84, 4)),
+        ("ALE/Pong-v5", {"obs_type": "ram"}, (128,)),
+        ("ALE/Pong-v5", {"obs_type": "rgb"}, (84, 84, 12)),
+    ],
+)
+def test_the_ids_and_options_that_ale_documents_work(name, options, shape):
+    require("ale_py")
+    env = envs.make(name, **options)
+    assert rlkit.presets.preset("ppo", name)["network"] == "cnn"
+    with env.open(1, 0) as pool:
+        pool.reset()
+        seen = [pool.step(actions).observation[0] for actions in random_actions(env, 30, 1)]
+    assert seen[-1].shape == shape and (seen[0] != seen[-1]).any()
+    assert shape[-1] != 12 or (seen[-1][..., 0] != seen[-1][..., 2]).any()
+
+
+def test_envpool_observes_pixels():
+    require("envpool")
+    env = envs.make("envpool:CheetahRun-v1", from_pixels=True)
+    assert env.observation_space == spaces.Box(0, 255, (84, 84, 3), np.uint8)
+
+
+def test_a_game_that_waits_for_fire_does_not_stall():
+    require("ale_py")
+    with envs.make("ALE/Breakout-v5").open(1, 0) as pool:
+        pool.reset()
+        assert any(pool.step(np.zeros(1, int)).terminated[0] for _ in range(1000))
+
+
+def test_an_option_that_alters_the_score_is_named():
+    require("ale_py"), require("envpool")
+    (clipped,) = envs.make(gymnasium.make_vec("ALE/SpaceInvaders-v5")).cautions
+    assert "reward_clipping=False" in clipped
+    assert not envs.make(gymnasium.make_vec("ALE/SpaceInvaders-v5", reward_clipping=False)).cautions
+    altered = envs.make("envpool:SpaceInvaders-v5", episodic_life=True, reward_clip=True).cautions
+    assert [text.split()[2] for text in altered] == ["reward_clip", "episodic_life"]
+
+
+def test_envpools_info_holds_signals():
+    require("envpool")
+    env = envs.make("envpool:CartPole-v1")
+    history = rlkit.train(
+        small_algorithm(env), env, steps=1024, signals="elapsed_step", progress=False
+    ).history
+    np.testing.assert_array_equal(history["final_elapsed_step"], history["episode_length"])
+
+
+def test_playground_randomises_each_episode_and_steps_at_the_highest_precision(monkeypatch):
+    def heavier(model, keys):
+        masses = jax.vmap(
+            lambda key: model.body_mass * jax.random.uniform(key, minval=1, maxval=9)
+        )(keys)
+        axes = jax.tree.map(lambda _: None, model).tree_replace({"body_mass": 0})
+        return model.tree_replace({"body_mass": masses}), axes
+
+    registry = require("mujoco_playground").registry
+    with pytest.raises(ValueError, match="no domain randomiser"):
+        envs.make("playground:CartpoleBalance", randomize=True)
+    monkeypatch.setattr(registry, "get_domain_randomizer", lambda task: heavier)
+    env = envs.make("playground:CartpoleBalance", randomize=True)
+
+    def push(env, key):
+        state = env.reset(key)[0]
+        _, observation, *_, logs = env.step(state, jnp.ones(1), key)
+        return jax.tree.leaves(state.model)[0].sum(), observation[3] - state.simulation.obs[3], logs
+
+    program = jax.jit(jax.vmap(push, (None, 0))).lower(
+        env, keys := jax.random.split(jax.random.key(0), 4)
+    )
+    products = re.findall(r"dot_general.*", program.as_text())
+    assert products and all("HIGHEST" in line for line in products)
+    mass, gained_speed, logs = program.compile()(env, keys)
+    assert np.argsort(mass).tolist() == np.argsort(-gained_speed).tolist() and logs

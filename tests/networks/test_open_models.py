@@ -74,6 +74,23 @@ def test_more_networks_get_what_they_declare(value_network):
         model.run("choise", *arguments)
 
 
+@pytest.mark.parametrize("value_network", ["copy", "shared"])
+def test_playgrounds_privileged_state_never_feeds_a_new_policy(value_network):
+    model = build(spaces.Dict(state=BOX, privileged_state=BOX), value_network=value_network)
+    assert model.keys_read_by("policy") == {"state"}
+    assert model.keys_read_by("value") == (None if value_network == "copy" else {"state"})
+
+
+def test_stacked_frames_get_one_network_whether_their_channels_come_first_or_last():
+    frames = np.random.default_rng(0).integers(256, size=(5, 2, 3, 6, 6), dtype=np.uint8)
+    values = []
+    for given in (frames, frames.transpose(0, 1, 3, 4, 2)):
+        algo = rlkit.PPO(build(spaces.Box(0, 255, given.shape[1:], np.uint8), network="cnn"))
+        values.append(algo.act(random_weights(algo.init), (), given, FIRST, KEY).value)
+    np.testing.assert_allclose(*values, rtol=1e-5)
+    assert np.ptp(values[0]) > 0
+
+
 def test_acting_advances_the_carry_of_every_recurrent_network():
     model = build(BOX, networks={"memory": Network(Recurrent(nn.GRUCell(2)))})
     algo = rlkit.PPO(model)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rlkit.report import bootstrap_interval, final_score, interquartile_mean
+from rlkit.report import bootstrap_interval, final_score, interquartile_mean, mean_interval
 
 SCORES = np.array([412.0, 500.0, 133.5, 478.25, 491.0, 305.0, 22.0, 466.0])
 
@@ -30,6 +30,13 @@ def test_the_interval_covers_its_share_of_all_possible_resamples():
     # Four standard errors of a tenth in 9,999 draws.
     assert (means < low).mean() == pytest.approx(0.1, abs=0.012)
     assert (means > high).mean() == pytest.approx(0.1, abs=0.012)
+
+
+@pytest.mark.parametrize("seeds", [3, 4, 10])
+def test_the_interval_of_the_mean_covers_95_percent(seeds):
+    low, high = mean_interval(np.random.default_rng(0).normal(7, 2, (20_000, seeds)))
+    assert 0.94 < np.mean((low < 7) & (high > 7)) < 0.96
+    assert np.isnan(mean_interval([5.0])).all()
 
 
 def test_each_row_has_its_own_interval_and_one_seed_has_none():

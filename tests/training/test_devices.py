@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import rlkit
+from rlkit.training.drivers.compiled import MAX_CHUNK
 from rlkit.training.runtime.devices import resolve_devices
 from tests.training.miniature import (
     algorithm,
@@ -48,9 +49,9 @@ def with_four_devices():
 
 
 def loops():
-    """The text of each program with a loop that is compiled by now, as one device runs it."""
+    """The text of each training loop that is compiled by now, as one device runs it."""
     modules = (x.hlo_modules()[0] for x in jax.devices()[0].client.live_executables())
-    return {module.to_string() for module in modules if " while(" in module.to_string()}
+    return {module.to_string() for module in modules if f"f32[{MAX_CHUNK}]" in module.to_string()}
 
 
 def layer_sizes(program):

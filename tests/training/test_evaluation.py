@@ -166,7 +166,8 @@ def test_a_later_worse_policy_does_not_replace_the_best():
         return Scripted(lambda step: {"reward": pay[0]})
 
     options = {"evaluate_env": judge, "evaluate_episodes": 1, "callback": lambda run: pay.pop(0)}
-    run = train(4, evaluate_every=UPDATE, **options)
+    with pytest.warns(UserWarning, match="no score: non-finite reward"):
+        run = train(4, evaluate_every=UPDATE, **options)
     np.testing.assert_array_equal(run.history["evaluation_return"], [5, 15, np.nan, 10])
     assert run.best_state.updates == 2
 

@@ -193,7 +193,7 @@ def vector():
         ({"seed": -1}, "seed"),
         ({"seed": 2**32}, "seed"),
         ({"num_envs": 2.5}, "num_envs"),
-        ({"num_envs": 10**12}, "GiB.*lower num_envs"),
+        ({"num_envs": 10**12}, "iB.*lower num_envs"),
         ({"rollout_length": 0}, "rollout_length"),
         ({"workers": 5}, "each needs an environment"),
         ({"asynchronous": True}, "TRPO cannot run asynchronously"),

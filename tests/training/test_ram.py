@@ -1,4 +1,5 @@
 import functools
+import os
 
 import jax
 import psutil
@@ -12,7 +13,7 @@ from tests.training.miniature import ENV, algorithm, sweep, train
 
 def wide():
     spaces = ENV.observation_space, ENV.action_space
-    return rlkit.A3C(rlkit.actor_critic(*spaces, hidden=(10**6, 10**6)))
+    return rlkit.A3C(rlkit.actor_critic(*spaces, hidden=(2**16,) * 20))
 
 
 @pytest.mark.parametrize("driver", [train, lambda **options: sweep({}, **options)])
@@ -48,11 +49,30 @@ def test_the_message_gives_both_sizes_and_the_largest_need():
         ram.check_ram({"a": 2**30, "b": 2**31}, 3 * 2**19, "this")
 
 
-@pytest.mark.parametrize(("content", "expected"), [("4096\n", 4096), ("max\n", None), (None, None)])
-def test_a_containers_limit_counts(content, expected, tmp_path, monkeypatch):
-    if content:
-        (tmp_path / "memory.max").write_text(content)
-    monkeypatch.setattr(ram, "_CONTAINER_LIMIT", tmp_path / "memory.max")
+@pytest.mark.parametrize(
+    ("files", "variables", "expected"),
+    [
+        ({"memory.max": "4096\n"}, {}, 4096),
+        ({"memory.max": "max\n"}, {"SLURM_MEM_PER_NODE": "0"}, None),
+        ({"own": "0::/slurm/job/step\n", "slurm/job/memory.max": "4096"}, {}, 4096),
+        (
+            {"own": "5:cpu:/x\n4:memory:/job\n", "memory/job/memory.limit_in_bytes": "4096"},
+            {},
+            4096,
+        ),
+        ({}, {"SLURM_MEM_PER_NODE": "3"}, 3 * 2**20),
+        ({}, {"SLURM_MEM_PER_CPU": "3", "SLURM_CPUS_ON_NODE": "2"}, 6 * 2**20),
+    ],
+)
+def test_the_limits_of_a_container_and_of_slurm_count(
+    files, variables, expected, tmp_path, monkeypatch
+):
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setattr(ram, "_GROUPS", tmp_path)
+    monkeypatch.setattr(ram, "_OWN_GROUPS", tmp_path / "own")
     assert ram.host_ram() == (expected or psutil.virtual_memory().total)
 
 

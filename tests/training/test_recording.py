@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -67,12 +71,48 @@ def test_a_terminating_step_is_recorded(learner, monkeypatch):
 
 def test_frames_are_made_only_as_they_are_written(learner, monkeypatch):
     monkeypatch.setattr(report, "write_video", lambda frames, *_: next(frames).shape)
-    assert record(*learner, Counter(), "a.gif", episodes=10**12) == (2, 2, 3)
+    assert record(*learner, Counter(), "a.gif", episodes=10**5) == (2, 2, 3)
 
 
 def test_two_recordings_are_both_kept(learner, tmp_path):
     paths = {record(*learner, Counter(), tmp_path / "a.gif") for _ in range(2)}
     assert len(paths) == 2 and all(path.read_bytes().startswith(b"GIF") for path in paths)
+
+
+@pytest.mark.parametrize("fps", [125, None])
+def test_a_video_plays_at_the_tasks_own_speed(learner, fps, monkeypatch):
+    monkeypatch.setattr(report, "write_video", lambda frames, path, fps: fps)
+    monkeypatch.setitem(HostCounter.metadata, "render_fps", fps)
+    assert record(*learner, HostCounter, "a.gif") == (fps or 30)
+    assert record(*learner, HostCounter, "a.gif", fps=7) == 7
+
+
+HEADLESS = """
+import jax, os, rlkit
+from rlkit.training.recording import record
+
+env = rlkit.envs.make("InvertedPendulum-v5")
+algo = rlkit.A3C(rlkit.actor_critic(env.observation_space, env.action_space, hidden=()))
+try:
+    print(record(algo, algo.init(jax.random.key(0)), env, "a.gif", max_steps=2).read_bytes()[:3])
+except rlkit.errors.InputError as error:
+    print(error)
+assert "MUJOCO_GL" not in os.environ
+"""
+
+
+@pytest.mark.slow
+def test_mujoco_records_without_a_screen_or_names_the_variable(tmp_path):
+    variables = {k: v for k, v in os.environ.items() if not k.endswith(("DISPLAY", "MUJOCO_GL"))}
+    done = subprocess.run(
+        [sys.executable, "-c", HEADLESS],
+        env=variables,
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == "b'GIF'\n" or "set MUJOCO_GL" in done.stdout
 
 
 def test_an_environment_without_render_says_so(learner, tmp_path):

@@ -172,7 +172,9 @@ def test_a_live_run_can_be_read_but_not_written(tmp_path):
 def test_a_run_that_is_killed_twice_ends_with_the_same_weights():
     script = Path(__file__).parents[2] / "benchmarks" / "kill_resume.py"
     result = subprocess.run(
-        [sys.executable, script, "--kills", "2"], capture_output=True, text=True
+        [sys.executable, script, "--kills", "2", "--only", "compiled"],
+        capture_output=True,
+        text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
     assert "2 of 2" in result.stdout

@@ -2,6 +2,7 @@
 
 import copy
 import csv
+import importlib.metadata
 import json
 import random
 import shutil
@@ -42,6 +43,7 @@ def test_the_folder_holds_the_settings_versions_metrics_and_state(run):
     assert_same_run(loaded, run)
     assert (loaded.algo, loaded.env) == (run.algo, run.env)
     assert loaded.settings["versions"]["jax"] == jax.__version__
+    assert loaded.settings["versions"]["mujoco"] == importlib.metadata.version("mujoco")
     settings = tomllib.loads((run.directory / "settings.toml").read_text())
     assert (settings["seed"], settings["learning_rate"], settings["hidden"]) == (7, 0.01, [8])
     assert settings["env_options"] == {"max_episode_steps": 20}
@@ -110,8 +112,8 @@ def test_what_is_no_run_or_another_models_is_named(run, tmp_path):
     ("changes", "message"),
     [
         ({"format": 99}, "newer format 99"),
-        ({"model": {"hidden": [10**9]}}, r"\(8,\).*\(1000000000,\)"),
-        ({"model": {"hidden": [10**30]}}, "another model"),
+        ({"model": {"hidden": [60_000]}}, r"\(8,\).*\(60000,\)"),
+        ({"model": {"hidden": [10**30]}}, "at most 65,536"),
         ({"model": {"hidden": [1] * 10**5}}, "100,000 layers"),
         ({"model": {"network": "lstm", "depth": 1e9}}, "1,000,000,001 layers"),
         ({"observation_space": {"shape": [10**4, 10**4]}}, "100,000,001 numbers"),

@@ -44,9 +44,7 @@ def test_short_and_missing_runs_are_padded_and_marked():
 def test_the_table_matches_scipy():
     scores = [3, 50, 12, 7, 21, 9, 30, 1]
     (row,) = sweep_of([{"model.hidden": (8, 8)}], [scores]).table().to_dict("records")
-    interval = stats.bootstrap(
-        (scores,), np.mean, method="percentile", rng=np.random.default_rng(0)
-    ).confidence_interval
+    interval = stats.ttest_1samp(scores, 0).confidence_interval()
     assert row["model.hidden"] == (8, 8)
     assert (row["mean"], row["iqm"], row["seeds"]) == (133 / 8, 49 / 4, 8)
     assert (row["low"], row["high"]) == pytest.approx(tuple(interval))
@@ -77,7 +75,9 @@ def test_two_axes_give_curves_with_bands_and_a_heat_map(tmp_path):
     labels = [text.get_text() for text in curves.get_legend().texts]
     assert labels[::2] == ["a=1, $b^$=x", "a=2, $b^$=x (1 diverged)"]
     assert [line.get_ydata()[-1] for line in curves.lines[:3]] == [2, 5, 7]
-    assert curves.collections[1].get_paths()[0].vertices[:, 1].max() == 6
+    assert curves.collections[1].get_paths()[0].vertices[:, 1].max() == pytest.approx(
+        5 + 12.706, abs=1e-3
+    )
     assert heat.images[0].get_array().tolist() == [[2, 5], [4, None]]
 
 

@@ -278,7 +278,8 @@ def test_a_killed_sweep_resumes_and_repeats_no_finished_run(tmp_path, seen):
     command = [sys.executable, "-c", KILLED_WHILE_SAVING, tmp_path]
     child = subprocess.run(command, cwd=Path(__file__).parents[2], timeout=600)
     assert child.returncode == -signal.SIGKILL
-    result = sweep(RATES, seeds=2, out=tmp_path, callback=seen)
+    with pytest.warns(rlkit.ResumeWarning, match="1-0 has no checkpoint"):
+        result = sweep(RATES, seeds=2, out=tmp_path, callback=seen)
     assert {rate for rate, *_ in seen.calls} == {0.03}
     for i, j in np.ndindex(2, 2):
         assert_same_run(result.run(i, j), expected.run(i, j))

@@ -216,6 +216,31 @@ def test_a_script_without_a_guard_trains_its_own_class_and_id_until_ctrl_c(tmp_p
     assert rlkit.load(tmp_path / "run").state.updates >= 2
 
 
+SWEEP = """
+from tests.training.miniature import sweep
+
+def announce(run):
+    if len(run.history["step"]) == 2:
+        print("training", flush=True)
+
+options = {"seeds": 3, "workers": 2, "out": "a", "callback": announce}
+sweep({}, env="gymnasium:CartPole-v1", updates=10**6, **options)
+"""
+
+
+def test_sigterm_to_a_sweep_saves_the_runs_in_its_workers(tmp_path):
+    with script(SWEEP, tmp_path) as process:
+        assert process.stdout.readline() and process.stdout.readline()
+        process.terminate()
+        assert process.communicate(timeout=120)[1] == ""
+    assert process.returncode == 143 and len(list(tmp_path.glob("a/members/*"))) == 2
+    for seed in range(2):
+        updates = int(rlkit.load(folder := tmp_path / f"a/members/0-{seed}").state.updates) + 1
+        resumed = rlkit.resume(folder, steps=64 * updates, progress=False)
+        assert updates > 2
+        assert_same_run(resumed, train(updates, env="gymnasium:CartPole-v1", seed=seed))
+
+
 def test_a_busy_worker_ends_when_its_parent_is_killed(tmp_path):
     with script(ORPHAN, tmp_path) as process:
         assert process.stdout.readline() == "busy\n"

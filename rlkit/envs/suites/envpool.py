@@ -1,5 +1,6 @@
 """EnvPool's tasks, which step in C++ threads, as `HostEnv`."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from gymnasium import spaces
 from gymnasium.vector import VectorWrapper
 
 from rlkit.envs.host import HostEnv, Pool
+from rlkit.envs.suites.gymnasium import from_vector
 from rlkit.envs.vector_pool import VectorPool
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count
@@ -24,7 +26,7 @@ def tasks() -> list[str]:
 
 
 class _ChannelsLast(VectorWrapper):
-    """Moves Atari's stacked frames to the last axis, where a convolution expects them."""
+    """Moves the channels, or Atari's stacked frames, to the last axis, as a convolution expects."""
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -52,15 +54,19 @@ def _open(task: str, options: Mapping[str, Any], num_envs: int, seed: int, rende
         # EnvPool declares float32 spaces with float64 bounds, which no user can change.
         warnings.filterwarnings("ignore", ".*precision lowered")
         env = envpool.make_gymnasium(task, num_envs=num_envs, env_seed=seeds, **options)
-        is_atari = {"stack_num", "noop_max"} <= env.config.keys()
-        return VectorPool(_ChannelsLast(env) if is_atari else env, seed, owned=True)
+        is_stack = {"stack_num", "noop_max"} <= env.config.keys() or options.get("from_pixels")
+        is_stack = is_stack and len(env.single_observation_space.shape) == 3
+        return VectorPool(_ChannelsLast(env) if is_stack else env, seed, owned=True)
 
 
 def make(task: str, /, **options: Any) -> HostEnv:
     """The task `envpool:task`. `options` are EnvPool's own."""
     if task not in tasks():
         raise InputError(f"unknown EnvPool environment {task!r}{suggest(task, tasks())}")
-    known = set(envpool.make_spec(task).config._fields) - _SET_BY_THE_POOL
+    config = envpool.make_spec(task, from_pixels=options.get("from_pixels", False)).config
+    if config.max_num_players > 1:
+        raise InputError(f"envpool:{task} has several players, and rlkit trains one agent")
+    known = {*config._fields, "from_pixels"} - _SET_BY_THE_POOL
     for name in options.keys() - known:
         hint = "; rlkit sets it" if name in _SET_BY_THE_POOL else suggest(name, known)
         raise InputTypeError(f"envpool:{task} has no option {name!r}{hint}")
@@ -71,5 +77,10 @@ def make(task: str, /, **options: Any) -> HostEnv:
     opener = functools.partial(_open, task, options)
     probe: Any = opener(1, 0, False)
     with probe:
-        single = probe.env.single_observation_space, probe.env.single_action_space
-    return HostEnv(*single, opener, functools.partial(make, task), f"envpool:{task}", options)
+        host = from_vector(probe.env)
+    fields: Any = {
+        "remake": functools.partial(make, task),
+        "id": f"envpool:{task}",
+        "options": options,
+    }
+    return dataclasses.replace(host, opener=opener, num_envs=None, **fields)

@@ -1,5 +1,6 @@
 """Gymnasium ids, functions that build an environment, and vector environments, as `HostEnv`."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -14,8 +15,10 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
+from rlkit.envs.boundary import OLD_GYM, reset_env, single_step
+from rlkit.envs.cautions import cautions_of, options_of
 from rlkit.envs.compiled import as_compiled, is_compiled
-from rlkit.envs.host import HostEnv, Pool
+from rlkit.envs.host import NO_PICTURE, HostEnv, Pool
 from rlkit.envs.single_pool import SinglePool
 from rlkit.envs.suites import atari
 from rlkit.envs.vector_pool import VectorPool
@@ -30,20 +33,23 @@ class MaskInObservation(gymnasium.Wrapper):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        mask = spaces.MultiBinary(int(env.action_space.n))
+        counts = getattr(env.action_space, "nvec", getattr(env.action_space, "n", 0))
+        mask = spaces.MultiBinary(int(np.sum(counts)))
         self.observation_space = spaces.Dict(observation=env.observation_space, action_mask=mask)
         self._everything = np.ones(mask.shape, np.int8)
 
     def _joined(self, observation: Any, info: Mapping[str, Any]) -> dict[str, Any]:
-        mask = np.array(info.get("action_mask", self._everything), np.int8)
-        return {"observation": observation, "action_mask": mask}
+        return {
+            "observation": observation,
+            "action_mask": _flat(info.get("action_mask", self._everything)),
+        }
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**arguments)
-        return self._joined(observation, info), info
+        observation, info = reset_env(self.env, **arguments)
+        return self._joined(observation, info), dict(info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = single_step(self.env.step(action))
         joined = self._joined(observation, info)
         if (terminated or truncated) and not joined["action_mask"].any():
             # The policy reads a final observation too, and no choice at all would make it NaN.
@@ -51,16 +57,18 @@ class MaskInObservation(gymnasium.Wrapper):
         return joined, reward, terminated, truncated, info
 
 
+def _flat(mask: Any) -> np.ndarray:
+    """A mask may come as one array for each choice of a `MultiDiscrete`, as Gymnasium's do."""
+    is_nested = isinstance(mask, tuple | list) and any(np.iterable(part) for part in mask)
+    return np.concatenate(list(map(_flat, mask))) if is_nested else np.ravel(mask)
+
+
 def _offers_mask(env: Any) -> bool:
     space = env.observation_space
     if isinstance(space, spaces.Dict) and "action_mask" in space.spaces:
         return False
-    if not isinstance(env.action_space, spaces.Discrete):
-        return False
-    result = env.reset(seed=0)
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-        raise InputError(f"reset must return (observation, info), got {result!r}")
-    return "action_mask" in result[1]
+    has_choices = isinstance(env.action_space, spaces.Discrete | spaces.MultiDiscrete)
+    return has_choices and "action_mask" in reset_env(env, seed=0)[1]
 
 
 def _take_mask_option(options: Mapping[str, Any]) -> tuple[bool, dict[str, Any]]:
@@ -76,52 +84,98 @@ def _from_probe(
 ) -> HostEnv:
     """The `HostEnv` whose instances come from `build`, as `probe` did."""
     try:
-        masked = wants_mask and _offers_mask(probe)
-        seen = MaskInObservation(probe) if masked else probe
-        builder = (lambda render: MaskInObservation(build(render))) if masked else build
-        opener = functools.partial(SinglePool, builder, restorable=restorable)
-        return HostEnv(seen.observation_space, seen.action_space, opener, **fields)
+        fields |= {"cautions": cautions_of(probe), "render_fps": probe.metadata.get("render_fps")}
+        opener = functools.partial(SinglePool, build, restorable=restorable)
+        plain = HostEnv(probe.observation_space, probe.action_space, opener, **fields)
+        if not (wants_mask and _offers_mask(probe)):
+            return plain
+        ignoring = (
+            "this model has no action mask, so info['action_mask'] is not obeyed: build it from "
+            "the spaces of rlkit.envs.make(...), or pass action_mask=False there"
+        )
+        unmasked = dataclasses.replace(plain, cautions=(*plain.cautions, ignoring))
+        return dataclasses.replace(
+            plain,
+            observation_space=MaskInObservation(probe).observation_space,
+            opener=functools.partial(
+                SinglePool, lambda render: MaskInObservation(build(render)), restorable=restorable
+            ),
+            unmasked=unmasked if isinstance(probe.action_space, spaces.MultiDiscrete) else None,
+        )
     finally:
         probe.close()
 
 
-def _check_options(owner: str, creator: Any, options: Mapping[str, Any], *ours: str) -> None:
-    """Refuse an option that `creator` does not take, if its signature tells."""
+def _takes(creator: Any, name: str) -> bool:
+    """False if the signature of `creator` says that it has no such argument."""
     try:
         parameters = inspect.signature(creator).parameters
     except (TypeError, ValueError):
-        return
-    if all(p.kind is not p.VAR_KEYWORD for p in parameters.values()):
-        known = {*parameters, *ours}
-        for name in options.keys() - known:
-            raise InputTypeError(f"{owner} has no option {name!r}{suggest(name, known)}")
+        return True
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
-def find_spec(name: str, others: list[str]) -> EnvSpec:
-    """The registered spec for `Id` or `module:Id`. `others` are more ids to suggest."""
-    module, _, task = name.rpartition(":")
+def _check_options(owner: str, creator: Any, options: Mapping[str, Any], *ours: str) -> None:
+    for name in (name for name in options if name not in ours and not _takes(creator, name)):
+        known = {*inspect.signature(creator).parameters, *ours}
+        raise InputTypeError(f"{owner} has no option {name!r}{suggest(name, known)}")
+
+
+def full_id(name: str, others: list[str]) -> str:
+    """`Id` or `module:Id` with its version, which is the latest if it names none."""
+    module, colon, task = name.rpartition(":")
     if module == "ale_py" or (task not in gymnasium.registry and atari.looks_like_id(task)):
         import_extra("ale_py", "atari")
     elif module:
         try:
             importlib.import_module(module)
-        except ModuleNotFoundError as error:
+        except (ModuleNotFoundError, TypeError, ValueError) as error:
             suites = ["rlkit", "gymnasium", "envpool", "gymnax", "playground"]
             raise InputError(
                 f"unknown environment {name!r}: {module!r} is no suite and cannot be imported "
                 f"({error}){suggest(module, suites)}"
             ) from error
-    if task not in gymnasium.registry:
-        known = [*gymnasium.registry, *others]
-        prefixed = [other for other in others if other.endswith(f":{task}")]
-        hint = f"; did you mean {prefixed[0]!r}?" if prefixed else suggest(task, known)
-        raise InputError(f"unknown environment {name!r}{hint}")
-    return gymnasium.registry[task]
+    elif not _registered(task):
+        with contextlib.suppress(ImportError):  # it also registers ids such as Pong-v4
+            importlib.import_module("ale_py")
+    if found := _registered(task):
+        return module + colon + found
+    prefixed = [other for other in others if other.endswith(f":{task}")]
+    hint = (
+        f"; did you mean {prefixed[0]!r}?"
+        if prefixed
+        else suggest(task, [*gymnasium.registry, *others])
+    )
+    raise InputError(
+        f"unknown environment {name!r}{hint or '.'}"
+        + " If another package registers it, name that too, as module:Id" * (not module)
+    )
+
+
+def _registered(task: str) -> str | None:
+    if task in gymnasium.registry:
+        return task
+    versions = {
+        x.version: x.id for x in gymnasium.registry.values() if x.id == f"{task}-v{x.version}"
+    }
+    return versions[max(versions)] if versions else None  # type: ignore[type-var]
 
 
 def _build_from_spec(spec: EnvSpec, options: Mapping[str, Any], render: bool) -> gymnasium.Env:
-    options = {**options, "render_mode": "rgb_array"} if render else options
+    if render:
+        creator = _creator(spec)
+        modes = getattr(creator, "metadata", {"render_modes": ["rgb_array"]}).get(
+            "render_modes", ()
+        )
+        if "rgb_array" not in modes or not _takes(creator, "render_mode"):
+            raise InputError(NO_PICTURE)
+        options = {**options, "render_mode": "rgb_array"}
     return atari.build(spec, options) if atari.is_game(spec) else gymnasium.make(spec, **options)
+
+
+def _creator(spec: EnvSpec) -> Any:
+    entry = spec.entry_point
+    return load_env_creator(entry) if isinstance(entry, str) else entry
 
 
 def from_spec(spec: EnvSpec, name: str | None, /, **options: Any) -> HostEnv:
@@ -136,9 +190,7 @@ def from_spec(spec: EnvSpec, name: str | None, /, **options: Any) -> HostEnv:
     ours = ["action_mask", "max_episode_steps", "disable_env_checker"]
     ours += ["noop_max"] if atari.is_game(spec) else []
     try:
-        entry = spec.entry_point
-        creator = load_env_creator(entry) if isinstance(entry, str) else entry
-        _check_options(spec.id, creator, arguments, *ours)
+        _check_options(spec.id, _creator(spec), arguments, *ours)
         probe = build(False)
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         for extra, title in _EXTRAS.items():
@@ -177,11 +229,18 @@ def from_function(function: Callable[..., Any], /, **options: Any) -> Any:
         probe.close()
         fields["opener"] = lambda num_envs, seed, render: VectorPool(call(), seed, owned=True)
         return dataclasses.replace(borrowed, options=options, **fields)
+    refuse_old_gym(probe)
     if is_compiled(probe):
         return as_compiled(probe, {})
     if isinstance(probe, HostEnv):
         return probe
     raise InputTypeError(f"the function must return a gymnasium.Env, got {type(probe).__name__}")
+
+
+def refuse_old_gym(env: Any) -> None:
+    """An environment of the package `gym` has the names of a compiled one, and is none."""
+    if any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__):
+        raise InputTypeError(f"{type(env).__name__} is a gym.Env. {OLD_GYM}")
 
 
 def from_vector(env: VectorEnv, /, **options: Any) -> HostEnv:
@@ -192,8 +251,18 @@ def from_vector(env: VectorEnv, /, **options: Any) -> HostEnv:
             "pass an id or a function instead"
         )
 
+    if options_of(env.unwrapped).get("max_num_players", 1) > 1:
+        raise InputError("this EnvPool task has several players, and rlkit trains one agent")
+
     def opener(num_envs: int, seed: int, render: bool) -> Pool:
         return VectorPool(env, seed, owned=False)
 
     single = env.single_observation_space, env.single_action_space
-    return HostEnv(*single, opener, functools.partial(from_vector, env), num_envs=env.num_envs)
+    return HostEnv(
+        *single,
+        opener,
+        functools.partial(from_vector, env),
+        num_envs=env.num_envs,
+        cautions=cautions_of(env),
+        render_fps=env.metadata.get("render_fps"),
+    )

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import warnings
 from typing import Any
 
 import gymnax
@@ -17,6 +18,14 @@ from rlkit.envs.compiled import SuiteEnv, as_compiled, cast_options, strongly_ty
 from rlkit.errors import InputError, suggest
 
 _DOWNLOADS = {"MNISTBandit-bsuite"}
+# Parameters whose defaults were worked out from another, and which do not follow it.
+_DERIVED = {
+    "CartPole-v1": {
+        "masscart": {"total_mass"},
+        "masspole": {"total_mass", "polemass_length"},
+        "length": {"polemass_length"},
+    }
+}
 
 
 def tasks() -> list[str]:
@@ -133,7 +142,36 @@ def _build(task: str, options: dict[str, Any]) -> GymnaxEnv:
     options = cast_options(f"gymnax:{task}", {**constructor, **parameters}, options)
     changes = {name: options.pop(name) for name in parameters if name in options}
     arguments = tuple(sorted(options.items()))
+    for name in changes:
+        if stale := sorted(_DERIVED.get(task, {}).get(name, set()) - changes.keys()):
+            problem = (
+                f"does not change {' and '.join(stale)}, which gymnax keeps apart: set that too"
+            )
+        else:
+            problem = (
+                ""
+                if name in _DERIVED.get(task, ()) or _is_read(task, arguments, name)
+                else "has no effect"
+            )
+        if problem:
+            warnings.warn(f"the parameter {name} of gymnax:{task} {problem}", stacklevel=2)
     return GymnaxEnv(task, arguments, dataclasses.replace(_load(task, arguments)[1], **changes))
+
+
+@functools.cache
+def _is_read(task: str, arguments: tuple[tuple[str, Any], ...], name: str) -> bool:
+    """Whether `reset` or `step` looks at a parameter."""
+    defaults, read = _load(task, arguments)[1], set()
+
+    class Watched(type(defaults)):  # type: ignore[misc]
+        def __getattribute__(self, attribute: str) -> Any:
+            read.add(attribute)
+            return super().__getattribute__(attribute)
+
+    env, key = GymnaxEnv(task, arguments, defaults), jax.random.key(0)
+    action, env.params = env.action_space.sample(), Watched(**_fields(defaults))
+    jax.eval_shape(lambda: env.step(env.reset(key)[0], jnp.asarray(action), key))
+    return name in read
 
 
 def make(task: str, /, **options: Any) -> Any:

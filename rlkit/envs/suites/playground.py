@@ -1,5 +1,6 @@
 """MuJoCo Playground's tasks as compiled environments."""
 
+import copy
 import functools
 import json
 from collections.abc import Iterator, Mapping
@@ -15,7 +16,7 @@ from mujoco_playground._src.mjx_env import MENAGERIE_PATH
 
 from rlkit.envs.compiled import SuiteEnv, as_compiled, cast_options, strongly_typed
 from rlkit.errors import InputError, suggest
-from rlkit.hyperparameters import check_count
+from rlkit.hyperparameters import check_count, check_flag
 
 
 def tasks() -> list[str]:
@@ -26,6 +27,7 @@ def tasks() -> list[str]:
 class PlaygroundState(NamedTuple):
     simulation: Any
     time: Array
+    model: Any = None  # the arrays of the model that `randomize` drew for this episode
 
 
 class PlaygroundEnv(SuiteEnv):
@@ -35,12 +37,18 @@ class PlaygroundEnv(SuiteEnv):
         self.task, self._options = task, options
         config = registry.get_default_config(task)
         overrides = {"impl": "jax", **options}
+        self._randomizer = None
+        if check_flag("randomize", overrides.pop("randomize", False)):
+            self._randomizer = registry.get_domain_randomizer(task)
+            if self._randomizer is None:
+                raise InputError(f"Playground has no domain randomiser for {task}")
         self._limit, self._repeat = (
             check_count(name, overrides.get(name, config[name]))
             for name in ("episode_length", "action_repeat")
         )
         with jax.ensure_compile_time_eval():  # The model outlives any trace that builds it.
             self._env = registry.load(task, config, overrides)
+        self.render_fps = 1 / (self._env.dt * self._repeat)
         example = jax.eval_shape(lambda: self.reset(jax.random.key(0))[1])
         boxes = jax.tree.map(lambda x: spaces.Box(-np.inf, np.inf, x.shape, np.float32), example)
         self.observation_space = spaces.Dict(boxes) if isinstance(boxes, dict) else boxes
@@ -59,18 +67,39 @@ class PlaygroundEnv(SuiteEnv):
 
     def reset(self, key: Array) -> tuple[PlaygroundState, Any]:
         # The task keeps this key in its state, where a plain array is easier to select and save.
-        simulation = strongly_typed(self._env.reset(jax.random.key_data(key)))
-        return PlaygroundState(simulation, jnp.zeros((), jnp.int32)), simulation.obs
+        data, drawn = jax.random.key_data(key), None
+        if self._randomizer:
+            data, other = jax.random.split(data)
+            model, axes = self._randomizer(self._env.mjx_model, other[None])
+            structure: Any = jax.tree.structure(model)
+            axes = structure.flatten_up_to(axes)
+            pairs = zip(jax.tree.leaves(model), axes, strict=True)
+            drawn = [None if axis is None else x[0] for x, axis in pairs]
+        with jax.default_matmul_precision("highest"):  # as Playground asks
+            simulation = strongly_typed(self._with(drawn).reset(data))
+        return PlaygroundState(simulation, jnp.zeros((), jnp.int32), drawn), simulation.obs
+
+    def _with(self, drawn: Any) -> Any:
+        """The task with an episode's model, which is how Playground's own wrapper sets one."""
+        if drawn is None:
+            return self._env
+        env, (leaves, structure) = copy.copy(self._env), jax.tree.flatten(self._env.mjx_model)
+        pairs = zip(leaves, drawn, strict=True)
+        env._mjx_model = jax.tree.unflatten(
+            structure, [x if new is None else new for x, new in pairs]
+        )
+        return env
 
     def step(self, state: PlaygroundState, action: Array, key: Array) -> tuple[Any, ...]:
         def repeat(simulation: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
-            simulation = strongly_typed(self._env.step(simulation, action))
+            with jax.default_matmul_precision("highest"):
+                simulation = strongly_typed(self._with(state.model).step(simulation, action))
             return simulation, (simulation.reward, simulation.done > 0)
 
         # The scan also hands the task fresh dicts, which it writes to in place.
         simulation, (rewards, done) = jax.lax.scan(repeat, state.simulation, length=self._repeat)
         reward = jnp.where(jnp.cumsum(done) - done > 0, 0, rewards).sum(dtype=jnp.float32)
-        state = PlaygroundState(simulation, state.time + self._repeat)
+        state = PlaygroundState(simulation, state.time + self._repeat, state.model)
         logged = {name: x for name, x in simulation.metrics.items() if jnp.ndim(x) == 0}
         return state, simulation.obs, reward, done.any(), state.time >= self._limit, logged
 
@@ -94,7 +123,7 @@ def _load(task: str, options: str) -> PlaygroundEnv:
 
 
 def _build(task: str, options: dict[str, Any]) -> PlaygroundEnv:
-    defaults = dict(_flattened(registry.get_default_config(task).to_dict()))
+    defaults = dict(_flattened(registry.get_default_config(task).to_dict()), randomize=False)
     options = cast_options(f"playground:{task}", defaults, options)
     return _load(
         task, json.dumps(options, sort_keys=True, default=lambda x: np.asarray(x).tolist())
@@ -102,7 +131,10 @@ def _build(task: str, options: dict[str, Any]) -> PlaygroundEnv:
 
 
 def make(task: str, /, **options: Any) -> Any:
-    """The task `playground:task`. `options` override its config, with dots for nested names."""
+    """The task `playground:task`. `options` override its config, with dots for nested names.
+
+    `randomize=True` draws a model for each episode with the task's domain randomiser.
+    """
     if task not in registry.ALL_ENVS:
         raise InputError(
             f"unknown Playground environment {task!r}{suggest(task, registry.ALL_ENVS)}"

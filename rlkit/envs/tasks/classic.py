@@ -27,6 +27,8 @@ class ClassicControl(CompiledEnv):
 
     max_episode_steps: int = setting(default=200, at_least=1, below=2**31)
 
+    render_fps = 30
+
     def start(self, key: Array) -> Array:
         """The physical state that an episode begins in."""
         raise NotImplementedError
@@ -81,6 +83,8 @@ class CartPole(ClassicControl):
     force_mag: float = 10.0
     tau: float = setting(default=0.02, above=0, help="Seconds per step")
     max_episode_steps: int = setting(default=500, at_least=1, below=2**31)
+
+    render_fps = 50
 
     @property
     def observation_space(self) -> spaces.Space:
@@ -172,6 +176,8 @@ class Acrobot(ClassicControl):
     link_mass_2: float = setting(default=1.0, above=0)
     dt: float = setting(default=0.2, above=0, help="Seconds per step")
     max_episode_steps: int = setting(default=500, at_least=1, below=2**31)
+
+    render_fps = 15
 
     @property
     def observation_space(self) -> spaces.Space:

@@ -40,7 +40,14 @@ def actor(algo: Algorithm, state: LearnerState, key: Any, deterministic: bool = 
         *chosen, carry = act(leaves, key, _on_host(carry), observation, first, step)
         return Choice._make([*map(np.asarray, chosen), _on_host(carry)])
 
-    return call
+    if jax.sharding.get_abstract_mesh().empty:
+        return call
+
+    def call_without_mesh(*arguments: Any) -> Choice:  # the acting device is in no user's mesh
+        with jax.set_mesh(None):
+            return call(*arguments)
+
+    return call_without_mesh
 
 
 def _on_host(tree: Any) -> Any:
@@ -54,8 +61,8 @@ def _flat_act(structure: Any, deterministic: bool) -> Callable[..., Any]:
         key = jax.random.fold_in(jax.random.wrap_key_data(key), step)
         chosen = algo.act(state, carry, observation, first, key, deterministic)
         sent = chosen.env_action
-        if algo.model.is_continuous and not deterministic:
-            # A simulator may crash on NaN, before the update can name what caused it.
+        if algo.model.is_continuous:
+            # A simulator may crash on NaN, before the caller can name what caused it.
             sent = algo.model.env_action(jnp.where(jnp.isnan(chosen.action), 0, chosen.action))
         return chosen.action, sent, chosen.log_prob, chosen.carry
 

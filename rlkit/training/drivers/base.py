@@ -1,5 +1,6 @@
 """What the loop asks of a driver."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -54,6 +55,9 @@ class Driver(Protocol):
 
     def snapshot(self, slot: int) -> Any:
         """A pytree that `start` can resume a run's episodes from, or None."""
+
+    def suspended(self, update: int) -> contextlib.AbstractContextManager[None]:
+        """Inside this no instance of a host environment is open. They resume as from a snapshot."""
 
     def close(self) -> None:
         """Close the environments and end the workers."""

@@ -1,5 +1,6 @@
 """Training on a compiled environment: rollouts and updates inside one compiled loop."""
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -175,6 +176,9 @@ class CompiledDriver:
 
     def snapshot(self, slot: int) -> Actors:
         return take_run(self._place.gather(self._actors), slot, self._size)
+
+    def suspended(self, update: int) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def close(self) -> None:
         pass

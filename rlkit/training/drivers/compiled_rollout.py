@@ -2,17 +2,21 @@
 
 import functools
 import math
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
 from jax import Array
 
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs import Step
+from rlkit.envs.boundary import part_name, stored_dtype, whole_range
 from rlkit.masking import masked_mean, select
-from rlkit.spaces import map_space
+from rlkit.spaces import map_space, space_leaves
 from rlkit.training.drivers.rollout import Runner, assemble
 from rlkit.training.episodes import Totals
 from rlkit.training.options import Plan
@@ -33,23 +37,47 @@ class Envs(NamedTuple):
     runner: Runner
 
 
-def _stored(env: Any, observation: Any) -> Any:
+Misfits = dict[str, Array]  # by a part's name, `[B]`: a value that its space cannot hold, or NaN
+
+
+def _stored(env: Any, observation: Any) -> tuple[Any, Misfits]:
+    """Observations `[B, ...]` in their spaces' dtypes, and what that cast would have changed."""
+
     def cast(space: Any, x: Any) -> Array:
-        dtype = jnp.float32 if space.dtype.kind == "f" else space.dtype
-        return jnp.asarray(x, jax.dtypes.canonicalize_dtype(dtype))
+        return jnp.asarray(x, jax.dtypes.canonicalize_dtype(stored_dtype(space)))
 
-    return map_space(cast, env.observation_space, observation)
+    return map_space(cast, env.observation_space, observation), _misfits(env, observation)
 
 
-def reset_envs(env: Any, keys: Array) -> tuple[Any, Any]:
+def _misfits(env: Any, observation: Any) -> Misfits:
+    found = {}
+    for path, space in space_leaves(env.observation_space):
+        if space.dtype.kind != "f":
+            x = functools.reduce(operator.getitem, path, observation)
+            if isinstance(space, spaces.Box) and np.can_cast(
+                x.dtype, jax.dtypes.canonicalize_dtype(space.dtype)
+            ):
+                found[part_name(path)] = jnp.full(len(x), jnp.nan, jnp.float32)
+                continue
+            low, high = (
+                np.broadcast_to(np.int64(end).clip(-(2**31), 2**31 - 1).astype(np.int32), x.shape)
+                for end in whole_range(space)
+            )
+            whole = x.astype(jnp.int32)
+            outside = jnp.where((whole < low) | (whole > high), x.astype(jnp.float32), jnp.nan)
+            found[part_name(path)] = jnp.nanmax(outside.reshape(len(x), -1), axis=1)
+    return found
+
+
+def reset_envs(env: Any, keys: Array) -> tuple[Any, Any, Misfits]:
     """A fresh state and observation for each key, without weak types."""
     state, observation = jax.vmap(lambda key: env.reset(key))(keys)
-    return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), state), _stored(env, observation)
+    return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), state), *_stored(env, observation)
 
 
 def step_envs(
     env: Any, state: Any, action: Array, keys: Array, signals: Iterable[str] = ()
-) -> tuple[Any, Step, Mapping[str, Array]]:
+) -> tuple[Any, Step, Misfits, Mapping[str, Array]]:
     """One step of each environment, with no reset: the new state, the step, and what it logs."""
     new, observation, reward, terminated, truncated, *rest = jax.vmap(
         lambda *arguments: env.step(*arguments)
@@ -57,23 +85,24 @@ def step_envs(
     new = jax.tree.map(
         lambda x, old: x if x.dtype == old.dtype else x.astype(old.dtype), new, state
     )
-    logs, reward, terminated = dict(*rest), reward.astype(jnp.float32), terminated.astype(bool)
+    reward, logs = reward.reshape(len(keys)).astype(jnp.float32), dict(*rest)
+    terminated, truncated = (x.reshape(len(keys)).astype(bool) for x in (terminated, truncated))
+    observation, misfits = _stored(env, observation)
+    watched = {name: logs.get(name, jnp.zeros_like(reward)).astype(jnp.float32) for name in signals}
     step = Step(
-        observation=_stored(env, observation),
-        reward=reward,
-        terminated=terminated,
-        truncated=truncated.astype(bool) & ~terminated,
-        first=jnp.zeros_like(terminated),  # type: ignore[arg-type]
-        signals={
-            name: logs.get(name, jnp.zeros_like(reward)).astype(jnp.float32) for name in signals
-        },
+        observation,
+        reward,
+        terminated,
+        truncated & ~terminated,
+        terminated & False,
+        signals=watched,
     )
-    return new, step, logs
+    return new, step, misfits, logs
 
 
 def start_envs(algo: Algorithm, env: Any, key: Array, plan: Plan) -> Envs:
     """Every environment at the start of an episode."""
-    state, observation = reset_envs(env, jax.random.split(key, plan.num_envs))
+    state, observation, _ = reset_envs(env, jax.random.split(key, plan.num_envs))
     return Envs(
         state, jnp.zeros(plan.num_envs, bool), Runner.start(algo, observation, plan.signals)
     )
@@ -98,18 +127,28 @@ def rollout(
     def advance(now: Envs, drawn: tuple[Array, Array, Any]) -> tuple[Envs, Any]:
         (act_key, step_keys, start), runner = drawn, now.runner
         chosen = algo.act(state, runner.carry, runner.observation, runner.first, as_keys(act_key))
-        moved, step, logs = step_envs(
+        moved, step, misfits, logs = step_envs(
             env, now.state, chosen.env_action, as_keys(step_keys), plan.signals
         )
         terminated, truncated = ~now.paused & step.terminated, ~now.paused & step.truncated
         restart = terminated | now.paused
         fresh = start if ahead else reset_envs(env, as_keys(start))
-        moved, observation = select(restart, fresh, (moved, step.observation))
+        moved, observation, misfits = select(restart, fresh, (moved, step.observation, misfits))
         endings: Any = {"terminated": terminated, "truncated": truncated, "first": restart}
         runner, row = runner.take(chosen, step._replace(observation=observation, **endings))
-        return Envs(moved, truncated, runner), (row, logs)
+        return Envs(moved, truncated, runner), (row, misfits, logs)
 
-    end, (rows, logs) = jax.lax.scan(advance, envs, (act_keys, step_keys, starts))
+    end, (rows, misfits, logs) = jax.lax.scan(advance, envs, (act_keys, step_keys, starts))
+    first = _misfits(env, envs.runner.observation)
+    misfits = {
+        name: jnp.fmax(jnp.nanmax(x), jnp.nanmax(first[name])) for name, x in misfits.items()
+    }
+    for value in misfits.values():  # the update is then skipped, and the loop names the cause
+        rows["reward"] = jnp.where(jnp.isnan(value), rows["reward"], jnp.nan)
     runner, trajectory, totals = assemble(rows, envs.runner, end.runner, algo.gamma)
     logs = {name: masked_mean(x, trajectory.valid) for name, x in logs.items()}
-    return end._replace(runner=runner), trajectory, totals._replace(logs=logs)
+    return (
+        end._replace(runner=runner),
+        trajectory,
+        totals._replace(logs=logs, checks=totals.checks | misfits),
+    )

@@ -3,7 +3,8 @@
 import concurrent.futures
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.envs.host import empty_observations
+from rlkit.envs.boundary import empty_observations
 from rlkit.errors import WorkerError
 from rlkit.training.drivers.base import Saved, Task
 from rlkit.training.drivers.host_rollout import Collector, Delivery, Order
@@ -78,7 +79,7 @@ class HostDriver:
             np.array_split(np.arange(plan.num_envs), self._all_workers)[ours],
         )
         self._in_step = True  # the environments are where the last update left them
-        self._unchecked = plan.signals
+        self._unchecked, self._unseeded = plan.signals, False
         self._reported: set[str] = set()
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
@@ -97,7 +98,7 @@ class HostDriver:
         place, self._in_step = self._place, False
         with interruptible():
             ours = self._each("collect", self._orders(updates[0]))
-        self._check_signals(ours)
+        self._inspect(ours)
         parts = [x for theirs in place.from_all_processes([x[:2] for x in ours]) for x in theirs]
         trajectory = self._joined([trajectory for trajectory, _ in parts])
         totals, index = place.replicate((stack([x for _, x in parts]), np.uint32(updates[0])))
@@ -122,6 +123,16 @@ class HostDriver:
                 return self._each("snapshot")
         return None
 
+    @contextlib.contextmanager
+    def suspended(self, update: int) -> Iterator[None]:
+        snapshots = self._each("snapshot")
+        was_in_step, self._in_step = self._in_step, False
+        self._each("close")
+        yield
+        self._each("open", self._seeds(update))
+        self._each("start", [x and (x["pool"], x["runner"]) for x in snapshots])
+        self._in_step = was_in_step
+
     def close(self) -> None:
         with contextlib.ExitStack() as killing:
             closing = []
@@ -134,10 +145,14 @@ class HostDriver:
             with contextlib.suppress(KeyboardInterrupt), interruptible():
                 self._collector.close()
 
+    def _seeds(self, index: int) -> list[int]:
+        """Of each worker's first instance, for environments that are opened at update `index`."""
+        return [host_seed(0, self._task.seed, index) + int(share[0]) for share in self._shares]
+
     def _open(self, index: int) -> list[tuple[Worker, concurrent.futures.Future]]:
-        (algo, env, seed), plan = self._task, self._plan
-        first = host_seed(0, seed, index)
-        arguments = [(algo, env, len(x), plan, first + int(x[0])) for x in self._shares]
+        (algo, env, _), plan = self._task, self._plan
+        shares = zip(self._shares, self._seeds(index), strict=True)
+        arguments = [(algo, env, len(share), plan, seed) for share, seed in shares]
         if plan.workers == 1 and not plan.asynchronous:
             self._collector = Collector(*arguments[0])
             return []
@@ -167,8 +182,15 @@ class HostDriver:
         keys = np.asarray(_rollout_keys(self._key, np.uint32(index), self._all_workers))
         return [Order(jax.tree.leaves(self._task.algo), weights, key) for key in keys[self._ours]]
 
-    def _check_signals(self, deliveries: Sequence[Delivery]) -> None:
+    def _inspect(self, deliveries: Sequence[Delivery]) -> None:
         """Once the first episodes have ended, every signal should have been seen."""
+        if not self._unseeded and any(delivery.unseeded for delivery in deliveries):
+            self._unseeded = True
+            warnings.warn(
+                "the environment draws from the global np.random or random, so a seed does not "
+                "repeat the run: draw from self.np_random",
+                stacklevel=2,
+            )
         self._reported.update(*(delivery.reported for delivery in deliveries))
         if self._unchecked and any(delivery.totals.episodes for delivery in deliveries):
             check_signals(self._unchecked, self._reported, self._task.algo.required_signals)
@@ -213,7 +235,7 @@ class AsynchronousDriver(HostDriver):
             state, info = algo.apply(state, deliveries[-1].content)
             self._send(worker, state)
             infos.append(info)
-        self._check_signals(deliveries)
+        self._inspect(deliveries)
         totals = stack([delivery.totals for delivery in deliveries])
         self._state, row = state, _round_row(algo, self._state.updates, totals, stack(infos))
         return {0: stack([row])}

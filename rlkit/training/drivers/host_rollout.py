@@ -1,5 +1,6 @@
 """Rollouts of environments that run on the host."""
 
+import random
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -23,11 +24,17 @@ class Order(NamedTuple):
 
 
 class Delivery(NamedTuple):
-    """A rollout's trajectory or its gradient, its totals, and the keys of `info` seen so far."""
+    """A rollout's trajectory or its gradient, with its totals.
+
+    Attributes:
+        reported: The keys of `info` seen so far.
+        unseeded: The environments have drawn from a global generator.
+    """
 
     content: Any
     totals: Totals
     reported: frozenset[str]
+    unseeded: bool
 
 
 class Collector:
@@ -35,32 +42,43 @@ class Collector:
 
     def __init__(self, algo: Algorithm, env: HostEnv, num_envs: int, plan: Plan, seed: int) -> None:
         self._algo: Any = algo
-        self._length, self._pool = plan.rollout_length, env.open(num_envs, seed)
-        self._pool.signals = plan.signals
+        self._env, self._num_envs, self._plan, self._unseeded = env, num_envs, plan, False
+        self.open(seed)
+
+    def open(self, seed: int) -> None:
+        """Build the environments, at first or after `close`."""
+        self._pool = self._env.open(self._num_envs, seed)
+        self._pool.signals = self._plan.signals
 
     def start(self, saved: tuple[Mapping[str, np.ndarray], Runner] | None) -> bool:
         """Resume from the two parts of a snapshot. False if it begins fresh episodes instead."""
         if saved and self._pool.restore(saved[0]):
             self._runner = saved[1]
             return True
-        self._runner = Runner.start(self._algo, self._pool.reset(), self._pool.signals)
+        before = _global_generators()
+        observation = self._pool.reset()
+        self._unseeded |= before != _global_generators()
+        self._runner = Runner.start(self._algo, observation, self._pool.signals)
         return False
 
     def collect(self, order: Order) -> Delivery:
         """One rollout's trajectory."""
         self._algo = algo = jax.tree.unflatten(jax.tree.structure(self._algo), order.floats)
         act, pool, runner = actor(algo, order.state, order.key_data), self._pool, self._runner
-        rows = []
-        for index in np.arange(self._length, dtype=np.uint32):
+        rows, before = [], _global_generators()
+        for index in np.arange(self._plan.rollout_length, dtype=np.uint32):
             chosen = act(runner.carry, runner.observation, runner.first, index)
             runner, row = runner.take(chosen, pool.step(chosen.env_action))
             rows.append(row)
+        self._unseeded |= before != _global_generators()
         steps = stack(rows)
         steps["signals"] = (
             dict.fromkeys(pool.signals, np.zeros_like(steps["reward"])) | steps["signals"]
         )
         self._runner, trajectory, totals = assemble(steps, self._runner, runner, algo.gamma)
-        return Delivery._make([*jax.device_get((trajectory, totals)), pool.reported])
+        return Delivery._make(
+            [*jax.device_get((trajectory, totals)), pool.reported, self._unseeded]
+        )
 
     def gradient(self, order: Order) -> Delivery:
         """One rollout's gradient, at the weights that collected it."""
@@ -75,3 +93,9 @@ class Collector:
 
     def close(self) -> None:
         self._pool.close()
+
+
+def _global_generators() -> Any:
+    """The states of NumPy's and Python's, which no seed of a run reaches."""
+    state: Any = np.random.get_state(legacy=False)["state"]  # type: ignore[call-overload]
+    return [np.asarray(x).tobytes() for x in state.values()], random.getstate()

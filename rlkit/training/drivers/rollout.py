@@ -72,7 +72,13 @@ def assemble(
         valid = np.ones_like(rows["first"])
     ended = rows["terminated"] | rows["truncated"]
     episodes, totals = count_episodes(
-        start.episodes, rows["reward"], rows["signals"], valid, ended, gamma
+        start.episodes,
+        rows["reward"],
+        rows["signals"],
+        valid,
+        ended,
+        rows["recorded_return"],
+        gamma,
     )
     return end._replace(episodes=episodes), trajectory, totals
 

@@ -102,6 +102,15 @@ class StopRequest:
             _signal_main_thread(signal.SIGTERM)
 
 
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C and SIGTERM back until the block has ended."""
+    with StopRequest() as stop:
+        yield
+    if stop.signal and stop._previous[stop.signal] is signal.default_int_handler:
+        raise KeyboardInterrupt
+
+
 def _signal_main_thread(number: int) -> None:
     if hasattr(signal, "pthread_kill"):  # which also wakes it from a blocking call
         signal.pthread_kill(threading.main_thread().ident or 0, number)

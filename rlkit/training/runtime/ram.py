@@ -2,6 +2,9 @@
 
 import contextlib
 import math
+import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +17,7 @@ from rlkit.errors import InputError
 from rlkit.training.options import Plan
 
 HISTORY_BYTES_PER_UPDATE = 80
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _UNITS = ("KiB", "MiB", "GiB", "TiB")
 
 
@@ -23,11 +26,30 @@ def _size(tree: Any) -> int:
 
 
 def host_ram() -> int:
-    """The bytes of this machine, or of the container if it has fewer."""
-    total = psutil.virtual_memory().total
-    with contextlib.suppress(OSError, ValueError):  # no such file, or it says "max"
-        total = min(total, int(_CONTAINER_LIMIT.read_text()))
-    return total
+    """The bytes of this machine, or fewer if a container, a control group or Slurm says so."""
+    limits, slurm = [psutil.virtual_memory().total], os.environ
+    for file in _limit_files():
+        with contextlib.suppress(OSError, ValueError):  # no such file, or it says "max"
+            limits.append(int(file.read_text()))
+    with contextlib.suppress(KeyError, ValueError):
+        megabytes = slurm.get("SLURM_MEM_PER_NODE") or int(slurm["SLURM_MEM_PER_CPU"]) * int(
+            slurm["SLURM_CPUS_ON_NODE"]
+        )
+        limits.append(int(megabytes) * 2**20)
+    return min(limit for limit in limits if limit > 0)  # Slurm's 0 is no limit
+
+
+def _limit_files() -> Iterator[Path]:
+    """Those of this process's control groups, version 2 or 1, and of every group above them."""
+    groups = ["/"]
+    with contextlib.suppress(OSError):
+        groups += re.findall(
+            r"^\d+:(?:[^:]*memory[^:]*)?:(.*)$", _OWN_GROUPS.read_text(), re.MULTILINE
+        )
+    for group in (Path(name.strip("/")) for name in groups):
+        for folder in (group, *group.parents):
+            yield _GROUPS / folder / "memory.max"
+            yield _GROUPS / "memory" / folder / "memory.limit_in_bytes"
 
 
 def total_ram(devices: list[Any] | None = None) -> int:

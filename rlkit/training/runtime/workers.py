@@ -17,6 +17,7 @@ from typing import Any
 
 from rlkit.errors import WorkerError
 from rlkit.training.runtime import interrupts
+from rlkit.training.runtime.cache import mending_cache
 from rlkit.training.runtime.settings import current_settings, in_process
 
 # A worker must not take the learner's accelerator, nor spin threads on its siblings' cores.
@@ -44,12 +45,18 @@ def _follow_parent(lifeline: Any) -> None:
     os._exit(1)
 
 
+def as_worker_error(error: BaseException, who: str) -> WorkerError:
+    """An error as text with its traceback, since the parent may fail to unpickle it."""
+    details = "".join(traceback.format_exception(error))
+    return WorkerError(f"{who} raised {type(error).__name__}: {error}\n{details}".rstrip())
+
+
 def _reporting(number: int, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return function(*arguments)
-    except BaseException as error:  # sent as text, since the parent may fail to unpickle it
-        summary = f"worker {number} raised {type(error).__name__}: {error}"
-        raise WorkerError(f"{summary}\n{traceback.format_exc()}".rstrip()) from None
+        with mending_cache():
+            return function(*arguments)
+    except BaseException as error:
+        raise as_worker_error(error, f"worker {number}") from None
 
 
 def _hold(build: Callable[..., Any], *arguments: Any) -> None:

@@ -76,11 +76,18 @@ def write_checkpoint(
     folder.save(len(history["step"]), arrays, header)
 
 
-def read_checkpoint(folder: storage.RunFolder, algo: Algorithm | None = None) -> Checkpoint | None:
-    """The newest whole checkpoint, or None without one."""
+def read_checkpoint(
+    folder: storage.RunFolder, record: Mapping[str, Any], algo: Algorithm | None = None
+) -> Checkpoint | None:
+    """The newest whole checkpoint, or None without one. It must be of the run in `record`."""
     if (content := folder.load()) is None:
         return None
     arrays, header, seconds = migrate_arrays(content[0], content[1]["format"]), content[1], 0.0
+    if header.get("id") != record.get("id"):
+        raise CheckpointError(
+            f"the newest checkpoint in {folder.path} is from another run than its run.json: "
+            "move it out of the folder"
+        )
     with damage_named(folder.path / "checkpoints"):
         history = {name: arrays[f"history/{i}"] for i, name in enumerate(header["history"])}
         rows = (len(history["step"]),)
@@ -94,9 +101,11 @@ def read_checkpoint(folder: storage.RunFolder, algo: Algorithm | None = None) ->
     return Checkpoint(arrays, history, *ending, seconds, header.get("identity"), algo)
 
 
-def require_checkpoint(folder: storage.RunFolder, algo: Algorithm | None = None) -> Checkpoint:
+def require_checkpoint(
+    folder: storage.RunFolder, record: Mapping[str, Any], algo: Algorithm | None = None
+) -> Checkpoint:
     """Like `read_checkpoint`, but a folder without one is an error."""
-    if (checkpoint := read_checkpoint(folder, algo)) is None:
+    if (checkpoint := read_checkpoint(folder, record, algo)) is None:
         raise CheckpointError(f"{folder.path} has no checkpoint yet")
     return checkpoint
 

@@ -28,12 +28,31 @@ _RENAMED: dict[int, dict[str, str]] = {
 
 
 def _record_from_1(record: Record) -> Record:
-    """Format 1 had no signals and no scaled actions, and a sweep's runs lacked some options."""
+    """Adds the options that format 1 lacked, and keeps its way of building a model and a game."""
     added = {"checkpoint_every": None, "evaluate_every": None, "evaluate_episodes": 10}
-    training = {**added, "tensorboard": False, "signals": [], **record["training"]}
-    model = record["model"]
-    model = {**model, "scale_actions": False} if isinstance(model, dict) else model
-    return {**record, "training": training, "model": model}
+    added |= {"evaluate_exclusive": False, "tensorboard": False, "signals": []}  # type: ignore[dict-item]
+    record = {**record, "training": added | record["training"]}
+    space, model, env = record["observation_space"], record["model"], record["env"]
+    if env["options"].get("obs_type") == "rgb" and space.get("shape") == [84, 84, 4]:
+        record["env"] = {**env, "options": env["options"] | {"obs_type": "grayscale"}}
+    if isinstance(model, dict):
+        record["model"] = model = {**model, "scale_actions": False}
+        if space["kind"] == "Dict" and "privileged_state" in space["spaces"]:
+            model["policy_inputs"] = model["value_inputs"] = sorted(space["spaces"])
+        if {model["network"], model["value_network"]} & {
+            "cnn",
+            "cnn_lstm",
+        } and _has_stacked_channels_first(space):
+            model["stacked_channels_first"] = False
+    return record
+
+
+def _has_stacked_channels_first(space: Record) -> bool:
+    parts, shape = space.get("spaces", ()), space.get("shape", ())
+    parts = parts.values() if isinstance(parts, dict) else parts
+    return (len(shape) == 4 and shape[1] < min(shape[2:])) or any(
+        map(_has_stacked_channels_first, parts)
+    )
 
 
 def _sweep_from_1(content: Record) -> Record:

@@ -2,9 +2,12 @@
 
 import contextlib
 import functools
+import hashlib
 import importlib.metadata
+import json
 import math
 import platform
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,7 @@ from rlkit.algorithms.registry import name_of
 from rlkit.envs.descriptions import outline
 from rlkit.errors import CheckpointError, InputError
 from rlkit.hyperparameters import describe_settings, settings_of
+from rlkit.limits import LIMITS
 from rlkit.networks import actor_critic
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.networks.torsos import ACTIVATIONS
@@ -31,9 +35,10 @@ from rlkit.values import CUSTOM, plain
 Record = dict[str, Any]
 
 _SHAPING = ("seed", *Plan._fields)
-_STRETCHABLE = "hyperparameters.schedule_updates"  # a run that goes further may need more
+# A run that goes further may stretch its schedule, and format 1 lacked two marks of a space.
+_MAY_DIFFER = re.compile(r"hyperparameters\.schedule_updates|.*_space.*\.(integer_keys|listed)")
 # Tracing a model takes time for each layer and part, and building a space takes RAM.
-_LIMITS = {"layers": 100, "parts": 1_000, "numbers": 2**24}
+_LIMITS = {"layers": 2 * LIMITS["layers"], "parts": 1_000, "numbers": 2**24}
 
 
 def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -44,14 +49,16 @@ def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 def describe_env(env: Any) -> dict[str, Any]:
     """An environment's id and options; for the user's own, what can be compared of it."""
     description = envs.describe(env)
-    return description if description["id"] else {**description, "outline": outline(env)}
+    # Format 1 kept only the outline if an option was a tuple or the like.
+    is_plain = description["id"] and '"__' not in json.dumps(description["options"])
+    return description if is_plain else {**description, "outline": outline(env)}
 
 
-def describe_run(algo: Algorithm, env: Any, options: Options) -> Record:
+def describe_run(algo: Algorithm, env: Any, options: Options, evaluate_env: Any = None) -> Record:
     """The content of `run.json`."""
     model, settings = algo.model, settings_of(algo)
     del settings["model"]
-    return {
+    record: Record = {
         "algorithm": name_of(algo, options.asynchronous),
         "hyperparameters": plain_settings(settings),
         "model": plain_settings(model.recipe) if model.recipe else CUSTOM,
@@ -60,14 +67,19 @@ def describe_run(algo: Algorithm, env: Any, options: Options) -> Record:
         "env": describe_env(env),
         "training": plain_settings(settings_of(options)),
     }
+    if options.evaluate_every:  # None stands for the environment that is trained on
+        other = None if evaluate_env is None or evaluate_env is env else describe_env(evaluate_env)
+        record["evaluate_env"] = None if other and other["id"] and other == record["env"] else other
+    return record
 
 
 @functools.cache
 def versions() -> dict[str, str]:
     """Of everything that decides a run's numbers."""
     libraries = ("rlkit-jax", "jax", "jaxlib", "flax", "optax", "numpy", "gymnasium")
+    suites = ("mujoco", "ale-py", "envpool", "box2d", "gymnax", "playground")
     found = {"python": platform.python_version()}
-    for name in libraries:
+    for name in libraries + suites:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[name.removesuffix("-jax")] = importlib.metadata.version(name)
     return found
@@ -190,28 +202,58 @@ def _check_size(recipe: Mapping[str, Any], spaces: Any) -> None:
             raise ValueError(f"it claims {size:,.0f} {name}, and the limit is {_LIMITS[name]:,}")
 
 
+def new_record(given: Record) -> Record:
+    """The record of a run that begins now, with the id that its checkpoints will bear."""
+    digest = hashlib.sha256(json.dumps(identity(given), sort_keys=True).encode())
+    return {"id": digest.hexdigest()[:16], **given}
+
+
 def resumed_record(
-    saved: Record, given: Record, algo: Algorithm, what: str, also: Any = ()
+    saved: Record, given: Record, algo: Algorithm | None, what: str, also: Any = ()
 ) -> Record:
     """The record of the `saved` run once `given` has resumed it; raises if they are two runs.
 
     `also` is the identity that the run has by now, if a callback has changed its floats.
     """
-    saved = with_defaults(saved, algo)
+    saved = comparable(saved, given, algo)
     check_same(identity(saved), identity(given), what, also)
-    record = {name: saved[name] for name in given} | {"training": given["training"]}
-    record["hyperparameters"]["schedule_updates"] = given["hyperparameters"]["schedule_updates"]
-    if (first := saved.get("first_versions", saved.get("versions"))) != versions():
+    if "evaluate_env" in saved and "evaluate_env" in given:  # or one column would hold two tasks
+        if (saved["evaluate_env"] is None) != (given["evaluate_env"] is None):
+            was = saved["evaluate_env"] or "its own environment"
+            raise InputError(
+                f"cannot resume {what}: it was evaluated on {was}. Pass the same evaluate_env"
+            )
+        old, new = ({"evaluate_env": x["evaluate_env"]} for x in (saved, given))
+        check_same(old, new, what)
+    record = saved | {
+        name: x for name, x in given.items() if name == "training" or name not in saved
+    }
+    record["hyperparameters"] = saved["hyperparameters"] | {
+        "schedule_updates": given["hyperparameters"]["schedule_updates"]
+    }
+    if (first := record.get("first_versions", record.pop("versions", None))) != versions():
         record["first_versions"] = first
     return record
 
 
-def with_defaults(saved: Record, algo: Algorithm) -> Record:
-    """A setting that the saving release lacked had its default, in the class of `algo`."""
-    defaults = {name: x.default for name, x in describe_settings(type(algo)).items()}
-    del defaults["model"]
+def comparable(saved: Record, given: Record, algo: Algorithm | None) -> Record:
+    """`saved`, with what the release that saved it could not say.
+
+    A setting that it lacked had its default, in the class of `algo`. An environment of which it
+    kept only the outline is the `given` one, if their outlines agree.
+    """
+    if saved["env"]["id"] is None and saved["env"].get("outline") == given["env"].get(
+        "outline", ()
+    ):
+        saved = saved | {"env": given["env"]}
+    kind = type(algo) if algo else ALGORITHMS.get(saved["algorithm"], Algorithm)
+    defaults = {name: x.default for name, x in describe_settings(kind).items() if name != "model"}
     filled = {"hyperparameters": plain_settings(defaults), "model": plain_settings(MODEL_SETTINGS)}
-    return saved | {k: x | saved[k] for k, x in filled.items() if isinstance(saved.get(k), dict)}
+    return saved | {
+        part: {name: x for name, x in values.items() if name in given[part]} | saved[part]
+        for part, values in filled.items()
+        if isinstance(saved[part], dict) and isinstance(given[part], dict)
+    }
 
 
 def identity(record: Mapping[str, Any]) -> Record:
@@ -226,8 +268,8 @@ def check_same(
     """Raise, naming a setting, unless each one that is `given` is as `saved`, or as `also`."""
     old, new, other = (dict(_leaves(tree)) for tree in (saved, given, also or saved))
     for name in sorted(old.keys() | new.keys()):
-        if new.get(name) not in (old.get(name), other.get(name)) and not name.endswith(
-            _STRETCHABLE
+        if new.get(name) not in (old.get(name), other.get(name)) and not _MAY_DIFFER.fullmatch(
+            name
         ):
             raise InputError(
                 f"cannot resume {what}: its {name} is {old.get(name)!r}, and here it is "

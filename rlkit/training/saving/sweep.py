@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from rlkit import storage
 from rlkit.algorithms import Algorithm
+from rlkit.hyperparameters import check_count
 from rlkit.training.keys import check_seed
 from rlkit.training.saving import record as records
 from rlkit.training.saving.migrations import migrate_sweep
@@ -46,7 +47,7 @@ def read_sweep(folder: storage.RunFolder) -> SweepRecord:
         if not seeds or not configs or len(configs) != len(content["runs"]):
             raise ValueError("it needs seeds, configurations, and a run for each of these")
         for run in content["runs"]:
-            records.check_record(run).plan.updates_for(1)
+            check_count("rollout_length", records.check_record(run).rollout_length)
     return SweepRecord(seeds, configs, content["runs"])
 
 
@@ -56,7 +57,7 @@ def open_sweep(
     """Write `sweep.json`, unless the folder holds anything but this sweep, or a shorter one."""
     if resume and folder.record_path.exists():
         saved = read_sweep(folder)
-        filled = list(map(records.with_defaults, saved.runs, algos))
+        filled = list(map(records.comparable, saved.runs, given.runs, algos))
         old = _identity(saved._replace(runs=filled), max(saved.steps, given.steps))
         records.check_same(old, _identity(given, given.steps), str(folder.path))
     else:

@@ -4,7 +4,10 @@ import collections
 import contextlib
 import functools
 import inspect
+import itertools
 import threading
+import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,8 +17,9 @@ from rlkit import envs, report, storage
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputTypeError, suggest
 from rlkit.hyperparameters import check_count, check_flag
+from rlkit.limits import LIMITS
 from rlkit.training.job import Job
-from rlkit.training.options import Options, check_fit, signal_names
+from rlkit.training.options import Options, check_fit, make_env, signal_names
 from rlkit.training.run import PathLike, Run, saved_run
 from rlkit.training.runtime.devices import Devices, resolve_devices
 from rlkit.training.runtime.interrupts import StopRequest
@@ -28,7 +32,13 @@ from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.saved import has_ended, read_run
 from rlkit.training.sweeps.scheduler import Batch, Place
 
-_OPTIONS = ("checkpoint_every", "evaluate_every", "evaluate_episodes", "tensorboard")
+_OPTIONS = (
+    "checkpoint_every",
+    "evaluate_every",
+    "evaluate_episodes",
+    "evaluate_exclusive",
+    "tensorboard",
+)
 _CODE = ("callback", "evaluate_env")
 
 
@@ -56,7 +66,8 @@ def sweep(
     """Train every configuration with every seed. Ctrl-C saves, and returns the finished runs.
 
     On a compiled environment, runs that differ only in floats and seeds share a compilation and
-    are vmapped. A run that diverges is marked and changes no other.
+    are vmapped. A run that diverges or raises is marked and changes no other; only if every run
+    raises does the sweep.
 
     Args:
         algo: The settings that the grid does not name.
@@ -81,12 +92,12 @@ def sweep(
             a CPU has one, the caller's.
         signals: As in `train`.
         **options: `callback`, `evaluate_every`, `evaluate_episodes`, `evaluate_env`,
-            `checkpoint_every` and `tensorboard`, as in `train`, for each run.
+            `evaluate_exclusive`, `checkpoint_every` and `tensorboard`, as in `train`, for each run.
     """
     for name in options.keys() - {*_OPTIONS, *_CODE}:
         known = [*inspect.signature(sweep).parameters, *_OPTIONS, *_CODE]
         raise InputTypeError(f"sweep has no argument {name!r}{suggest(name, known)}")
-    env = envs.make(env)
+    env = make_env(algo, env)
     check_fit(algo, env)
     shared = Options(
         steps=steps,
@@ -131,7 +142,10 @@ def run_sweep(
     evaluate_env: Any = None,
 ) -> Sweep:
     """`sweep`, for configurations that are built and checked."""
-    resume, workers = check_flag("resume", resume), check_count("workers", workers)
+    resume, workers = (
+        check_flag("resume", resume),
+        check_count("workers", workers, at_most=LIMITS["workers"]),
+    )
     report.check_progress(progress)
     limits = {"members_per_batch": members_per_batch, "memory_limit": memory_limit}
     size, limit = (None if n is None else check_count(name, n) for name, n in limits.items())
@@ -142,7 +156,7 @@ def run_sweep(
     _check_results_fit([(variants[x[0]], len(x) * len(seeds)) for x in groups.values()])
 
     folder = None if out is None else sweep_folder(out)
-    evaluate_env = None if evaluate_env is None else envs.make(evaluate_env)
+    evaluate_env = None if evaluate_env is None else make_env(variants[0].algo, evaluate_env)
     jobs = _jobs(variants, seeds, folder, callback, evaluate_env)
     batches: list[list[Place]] = []
     for group in groups.values():
@@ -168,6 +182,7 @@ def run_sweep(
         run_all = functools.partial(scheduler.run_in_workers, count=workers)
 
     runs: dict[Place, Run] = {}
+    errors: dict[Place, BaseException] = {}
     with contextlib.ExitStack() as stack:
         stop = stack.enter_context(StopRequest())
         if folder:
@@ -180,22 +195,34 @@ def run_sweep(
         stack.enter_context(bar)
         stack.enter_context(contextlib.suppress(KeyboardInterrupt))
         waiting = [batch for places in batches if any((batch := _batch(places, jobs, runs)).places)]
-        for place, run, error in stack.enter_context(
-            contextlib.closing(run_all(waiting, stop=stop))
-        ):
-            if error and run.stopped != "diverged":
+        outcomes = stack.enter_context(contextlib.closing(run_all(waiting, stop=stop)))
+        for place, run, error in outcomes:
+            if error and not isinstance(error, Exception):  # such as a callback's sys.exit()
                 raise error
-            if run.stopped != "interrupted":
+            errors |= {place: error} if error else {}
+            if error or run.stopped != "interrupted":
                 runs[place] = run
                 bar.update(len(runs))
+    if len(errors) == len(jobs):
+        raise errors[0, 0]
+    tracebacks = {
+        place: "".join(traceback.format_exception(errors[place])) for place in sorted(errors)
+    }
+    for (i, j), text in itertools.islice(tracebacks.items(), 1):
+        warnings.warn(
+            f"{len(errors)} of the sweep's {len(jobs)} runs failed; the first is run {i}-{j}, with "
+            f"{configs[i]} and seed {seeds[j]}:\n{text}",
+            stacklevel=3,
+        )
     table = [[runs.get((i, j)) for j in range(len(seeds))] for i in range(len(configs))]
-    return Sweep(configs, seeds, table, folder.path if folder else None)
+    updates = [variant.options.updates for variant in variants]
+    return Sweep(configs, seeds, table, folder and folder.path, updates=updates, errors=tracebacks)  # type: ignore[arg-type]
 
 
 def _check_results_fit(groups: list[tuple[Variant, int]]) -> None:
     total = {"the grid or seeds": 0, "steps": 0}
     for (algo, _, options), count in groups:
-        needs = least_ram(algo, options.plan, options.plan.updates_for(options.steps))
+        needs = least_ram(algo, options.plan, options.updates)
         total["steps"] += count * needs.pop("steps")
         total["the grid or seeds"] += count * (needs["capacity"] + needs["hidden"]) // 2
         check_ram(needs, total_ram(), "one run of this sweep")
@@ -203,15 +230,21 @@ def _check_results_fit(groups: list[tuple[Variant, int]]) -> None:
 
 
 def _jobs(
-    variants: list[Variant], seeds: list[int], folder: storage.RunFolder | None, *code: Any
+    variants: list[Variant],
+    seeds: list[int],
+    folder: storage.RunFolder | None,
+    callback: Any,
+    evaluate_env: Any,
 ) -> dict[Place, Job]:
     jobs, seeded = {}, functools.cache(lambda options, seed: options.replace(seed=seed))
     for i, (algo, env, options) in enumerate(variants):
-        record = records.describe_run(algo, env, options)
+        record = records.describe_run(algo, env, options, evaluate_env)
         for j, seed in enumerate(seeds):
             own = {**record, "training": {**record["training"], "seed": seed}}
             out = run_directory(folder, i, j) if folder else None
-            jobs[i, j] = Job(algo, env, seeded(options, seed), own, out, bool(folder), *code)
+            jobs[i, j] = Job(
+                algo, env, seeded(options, seed), own, out, bool(folder), callback, evaluate_env
+            )
     return jobs
 
 
@@ -229,7 +262,8 @@ def _batch(places: list[Place], jobs: dict[Place, Job], ended: dict[Place, Run])
 
 def _ended(job: Job) -> Run | None:
     """The run in a job's folder, if resuming would leave it as it is."""
-    if (saved := read_run(job.out, job.algo)) is None or not has_ended(saved, job.options):
+    saved = read_run(job.out, job.record, job.algo)
+    if saved is None or not has_ended(saved, job.options):
         return None
     run = saved_run(saved, job.env, job.record, storage.RunFolder(job.out or "").path)
     run.state, run.best_state = jax.device_get((run.state, run.best_state))

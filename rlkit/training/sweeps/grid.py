@@ -12,13 +12,13 @@ from rlkit import envs
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import Configurable, check_count, settings_of
+from rlkit.limits import LIMITS
 from rlkit.networks import Model, actor_critic
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.training.keys import check_seed
 from rlkit.training.options import Options
 from rlkit.values import fingerprint, unboxed
 
-MAX_RUNS = 1_000_000
 _SHAPE_KEYS = ("num_envs", "rollout_length")
 
 Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -50,10 +50,10 @@ def expand_grid(grid: Grid, seeds: int | Sequence[int]) -> tuple[list[dict[str, 
         raise InputTypeError(f"grid must be a dict of lists or a list of dicts, got {grid!r}")
     if not count or not seed_count:
         raise InputError(f"{'seeds' if count else 'grid'} is empty")
-    if count * seed_count > MAX_RUNS:
+    if count * seed_count > LIMITS["runs"]:
         raise InputError(
             f"the sweep has {count * seed_count:,} runs, and the limit is "
-            f"{MAX_RUNS:,}: shrink the grid or seeds"
+            f"{LIMITS['runs']:,}: shrink the grid or seeds"
         )
     seeds = list(range(seed_count) if listed is None else map(check_seed, listed))
     if len(set(seeds)) < len(seeds):

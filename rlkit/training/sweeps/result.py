@@ -5,7 +5,7 @@ import functools
 import io
 import numbers
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -39,6 +39,8 @@ class Sweep:
         directory: Where the sweep is saved, or None.
         diverged: bool `[configs, seeds]`: the run met NaN or infinity and stopped there.
         finished: bool `[configs, seeds]`: it made all its updates, or its callback stopped it.
+        failed: bool `[configs, seeds]`: it raised an exception.
+        errors: The traceback of each that failed, by its places in `configs` and `seeds`.
     """
 
     def __init__(
@@ -47,6 +49,9 @@ class Sweep:
         seeds: Sequence[int],
         runs: Sequence[Sequence[Run | Unloaded | None]],
         directory: Path | None = None,
+        *,
+        updates: Sequence[int] | None = None,
+        errors: Mapping[tuple[int, int], str] | None = None,
     ) -> None:
         self.configs, self.seeds, self.directory = list(configs), list(seeds), directory
         if not configs or not seeds or [len(row) for row in runs] != [len(seeds)] * len(configs):
@@ -54,10 +59,19 @@ class Sweep:
                 f"runs must have a row for each of {len(configs)} configurations and a column for "
                 f"each of {len(seeds)} seeds, and at least one of both"
             )
-        self._runs = runs
-        self._histories = [[{} if run is None else run.history for run in row] for row in runs]
-        endings = [["absent" if run is None else run.stopped or "" for run in row] for row in runs]
-        self.diverged = np.array(endings) == "diverged"
+        self._runs, self.errors = runs, dict(errors or {})
+        self._histories: list[list[dict[str, np.ndarray]]] = [[{} for _ in row] for row in runs]
+        endings = np.full((len(configs), len(seeds)), "absent", object)
+        for i, j in np.ndindex(endings.shape):
+            if (run := runs[i][j]) is not None:
+                # A run that was taken further on its own counts at the sweep's length.
+                length = None if updates is None else updates[i]
+                self._histories[i][j] = {name: x[:length] for name, x in run.history.items()}
+                is_whole = length is not None and len(run.history["step"]) >= length
+                endings[i, j] = "" if is_whole else run.stopped or ""
+            if (i, j) in self.errors:
+                endings[i, j] = "failed"
+        self.diverged, self.failed = endings == "diverged", endings == "failed"
         self.finished = np.isin(endings, ("", "callback"))
 
     @functools.cached_property
@@ -85,19 +99,20 @@ class Sweep:
             if not -count <= index < count:
                 raise IndexError(f"{name} must be below {count}, got {index}")
         if (run := self._runs[config_index][seed_index]) is None:
-            raise InputError(
-                f"run ({config_index}, {seed_index}) has no result, as the sweep was interrupted"
-            )
+            reason = self.errors.get((config_index, seed_index), "the sweep was interrupted")
+            raise InputError(f"run ({config_index}, {seed_index}) has no result: {reason}")
         return run.load() if hasattr(run, "load") else run
 
     def scores(self, metric: str = "episode_return") -> np.ndarray:
         """Each run's mean over the last tenth of its updates, `[configs, seeds]`.
 
         Returns and lengths are weighted by episodes. If that tenth has no value, the last value
-        before it counts. A diverged run scores what it had reached; one with no value, NaN.
+        before it counts. A diverged run scores what it had reached. One that failed, was
+        interrupted or has no value scores NaN.
         """
         report.check_metric(metric, {"episode_return", *self._metrics})
-        return np.array([[report.final_score(h, metric) for h in row] for row in self._histories])
+        scores = [[report.final_score(h, metric) for h in row] for row in self._histories]
+        return np.where(self.finished | self.diverged, scores, np.nan)
 
     def best(self, metric: str = "episode_return", *, minimize: bool = False) -> dict[str, Any]:
         """The configuration with the highest mean score over all its seeds.
@@ -112,9 +127,9 @@ class Sweep:
     def table(self, metric: str = "episode_return") -> Any:
         """A pandas frame whose row i sums up the scores of `configs[i]`.
 
-        After the settings come `mean` with its 95% bootstrap interval (`low`, `high`), the
-        interquartile mean `iqm` with its own, how many `seeds` have a score, and how many
-        `diverged`.
+        After the settings come `mean` with its 95% t interval (`low`, `high`), the interquartile
+        mean `iqm` with its percentile bootstrap interval, how many `seeds` have a score, and how
+        many `diverged`. That second interval is too narrow below some ten seeds.
         """
         return import_extra("pandas", "plot").DataFrame(self._rows(metric))
 
@@ -156,8 +171,11 @@ class Sweep:
 
     def _title(self) -> str:
         title = f"Sweep of {len(self.configs)} x {len(self.seeds)} runs (configurations x seeds)"
-        if waiting := int((~self.finished & ~self.diverged).sum()):
-            title += f", {waiting} unfinished"
+        counts = {
+            "failed": self.failed,
+            "unfinished": ~(self.finished | self.diverged | self.failed),
+        }
+        title += "".join(f", {x.sum()} {name}" for name, x in counts.items() if x.any())
         shown = f"the best {_SHOWN}" if len(self.configs) > _SHOWN else "best first"
         return f"{title}: final episode return, {shown}"
 
@@ -193,7 +211,8 @@ class Sweep:
         return [name for name in self.configs[index] if name in self._axes or not self._axes]
 
     def _note(self, index: int) -> str:
-        return f"{count} diverged" if (count := self.diverged[index].sum()) else ""
+        counts = {"diverged": self.diverged[index], "failed": self.failed[index]}
+        return ", ".join(f"{x.sum()} {name}" for name, x in counts.items() if x.any())
 
     def _ranking(self, scores: np.ndarray) -> list[int]:
         known = np.isfinite(scores)
@@ -242,11 +261,14 @@ class Sweep:
 def _statistics(scores: np.ndarray) -> list[float]:
     if not len(scores):
         return [np.nan] * len(_STATISTICS)
-    return [
-        float(figure)
-        for statistic in (np.mean, report.interquartile_mean)
-        for figure in (statistic(scores), *report.bootstrap_interval(scores, statistic))
-    ]
+    iqm = report.interquartile_mean
+    figures = (
+        scores.mean(),
+        *report.mean_interval(scores),
+        iqm(scores),
+        *report.bootstrap_interval(scores, iqm),
+    )
+    return list(map(float, figures))
 
 
 def _means(scores: np.ndarray) -> np.ndarray:

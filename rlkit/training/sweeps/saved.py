@@ -9,7 +9,7 @@ import numpy as np
 from rlkit import envs, storage
 from rlkit.algorithms import Algorithm
 from rlkit.envs.descriptions import check_options
-from rlkit.errors import CheckpointError
+from rlkit.errors import CheckpointError, InputError
 from rlkit.training.options import Options
 from rlkit.training.run import PathLike, Run, load
 from rlkit.training.saving import record as records
@@ -48,31 +48,41 @@ def load_sweep(directory: PathLike) -> Sweep:
     saved = read_sweep(folder)
 
     def entry(config: int, seed: int) -> _Unloaded | None:
-        path = run_directory(folder, config, seed)
-        if (checkpoint := read_run(path)) is None:
+        path, first = run_directory(folder, config, seed), saved.runs[config]
+        record = {**first, "training": {**first["training"], "seed": saved.seeds[seed]}}
+        if (checkpoint := read_run(path, record)) is None:
             return None
-        ended = has_ended(checkpoint, Options(**saved.runs[config]["training"]))
+        ended = has_ended(checkpoint, options[config])
+        if checkpoint.stopped == "failed" and not ended:
+            errors[config, seed] = checkpoint.failure or ""
         return _Unloaded(path, checkpoint.history, checkpoint.stopped if ended else "interrupted")
 
+    options, errors = [Options(**run["training"]) for run in saved.runs], dict[Any, str]()
     runs = [[entry(i, j) for j in range(len(saved.seeds))] for i in range(len(saved.configs))]
     configs = [
         {k: tuple(x) if isinstance(x, list) else x for k, x in c.items()} for c in saved.configs
     ]
-    return Sweep(configs, saved.seeds, runs, folder.path)
+    updates = [own.updates for own in options]
+    return Sweep(configs, saved.seeds, runs, folder.path, updates=updates, errors=errors)
 
 
-def read_run(directory: Any, algo: Algorithm | None = None) -> Checkpoint | None:
-    """The checkpoint of one of a sweep's runs, or None without one."""
+def read_run(
+    directory: Any, expected: records.Record, algo: Algorithm | None = None
+) -> Checkpoint | None:
+    """The checkpoint of one of a sweep's runs, or None without one. Another run's is refused."""
+    if not (folder := storage.RunFolder(directory)).checkpoints():
+        return None
     try:
-        return read_checkpoint(storage.RunFolder(directory), algo)
-    except CheckpointError as error:
+        record = records.read_record(folder)
+        records.resumed_record(record, expected, algo, f"the sweep with {folder.path}")
+        return read_checkpoint(folder, record, algo)
+    except InputError as error:
         raise CheckpointError(f"{error}. Delete {directory} to run it again") from error
 
 
 def has_ended(checkpoint: Checkpoint, options: Options) -> bool:
     """Whether resuming the sweep would leave this run as it is."""
-    updates = options.plan.updates_for(options.steps)
-    return len(checkpoint.history["step"]) >= updates or checkpoint.stopped in FOR_GOOD
+    return len(checkpoint.history["step"]) >= options.updates or checkpoint.stopped in FOR_GOOD
 
 
 def saved_env(saved: SweepRecord, index: int, env: Any, options: dict[str, Any]) -> Any:

@@ -12,6 +12,7 @@ import jax
 
 from rlkit.errors import InputError, WorkerError
 from rlkit.hyperparameters import check_count
+from rlkit.limits import LIMITS
 from rlkit.training.job import Job
 from rlkit.training.loop import train_batch
 from rlkit.training.run import Run
@@ -19,7 +20,7 @@ from rlkit.training.runtime.devices import Placement
 from rlkit.training.runtime.interrupts import StopRequest
 from rlkit.training.runtime.ram import check_ram, total_ram, working_ram
 from rlkit.training.runtime.settings import current_settings, in_thread
-from rlkit.training.runtime.workers import Worker
+from rlkit.training.runtime.workers import Worker, as_worker_error
 from rlkit.training.saving.changes import with_changes
 
 _CPU_BATCH = 1  # threads are faster there than a wide vmap
@@ -37,11 +38,11 @@ class Batch(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """How a run of the sweep ended."""
+    """How a run of the sweep ended. One that failed has an `error`, and may have no `run`."""
 
     place: Place
-    run: Run
-    error: BaseException | None
+    run: Run | None
+    error: BaseException | None = None
 
 
 def thread_devices(devices: list[Any] | None, threads: int | None, most: int | None) -> list[Any]:
@@ -52,7 +53,10 @@ def thread_devices(devices: list[Any] | None, threads: int | None, most: int | N
     if threads is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         threads = max(len(devices), (most or cores or 1) * (devices[0].platform == "cpu"))
-    return [devices[i % len(devices)] for i in range(check_count("threads", threads))]
+    return [
+        devices[i % len(devices)]
+        for i in range(check_count("threads", threads, at_most=LIMITS["workers"]))
+    ]
 
 
 def batch_size(
@@ -81,12 +85,16 @@ def run_batch(batch: Batch, device: Any, stop: StopRequest) -> list[Outcome]:
     if stop:
         return []
     idle = {slot for slot, place in enumerate(batch.places) if place is None}
-    trackers = train_batch(batch.jobs, Placement(device and [device]), stop, idle=idle)
+    places = [place for place in batch.places if place]
+    try:
+        trackers = train_batch(batch.jobs, Placement(device and [device]), stop, idle=idle)
+    except Exception as error:  # before the first update
+        return [] if stop else [Outcome(place, None, error) for place in places]
     for run in (tracker.run for tracker in trackers):
         run.state, run.best_state = jax.device_get((run.state, run.best_state))
         run.history = {name: column.copy() for name, column in run.history.items()}
-    places = (place for place in batch.places if place)
-    return [Outcome(place, x.run, x.error) for place, x in zip(places, trackers, strict=True)]
+    errors = [None if x.run.stopped == "diverged" else x.error for x in trackers]
+    return list(map(Outcome, places, [tracker.run for tracker in trackers], errors))
 
 
 def run_in_turn(
@@ -142,14 +150,16 @@ def run_in_workers(batches: Sequence[Batch], count: int, stop: StopRequest) -> G
                 deadline = time.monotonic() + _SAVING_SECONDS if told else deadline
             for future in concurrent.futures.wait(busy, _POLL_SECONDS, "FIRST_COMPLETED").done:
                 worker, batch = busy.pop(future)
-                idle.append(worker)
                 try:
-                    results = worker.result(future)
-                except WorkerError:
-                    if not stop:
-                        raise
-                    continue  # SIGTERM ends a worker's call once its run is saved
-                yield from (_received(batch.jobs[0], outcome) for outcome in results)
+                    outcomes = [_received(batch.jobs[0], x) for x in worker.result(future)]
+                except WorkerError as error:  # it died, or SIGTERM ended its call after the save
+                    outcomes = [
+                        Outcome(place, None, error) for place in batch.places if place and not stop
+                    ]
+                    worker.kill()
+                    workers[worker.number] = worker = Worker(worker.number)
+                idle.append(worker)
+                yield from outcomes
     finally:
         for worker in workers:
             worker.kill()
@@ -159,17 +169,15 @@ def _work(batch: Batch) -> list[Outcome]:
     """In a worker. The parent has the algorithm and the environment already."""
     with StopRequest() as stop:
         outcomes = run_batch(batch, None, stop)
-        for outcome in outcomes:
-            if outcome.error and outcome.run.stopped != "diverged":
-                raise outcome.error
-            outcome.run.algo = outcome.run.env = None  # type: ignore[assignment]
-    return [outcome._replace(error=None) for outcome in outcomes]
+    for run in (outcome.run for outcome in outcomes if outcome.run):
+        run.algo = run.env = None  # type: ignore[assignment]
+    return [x._replace(error=x.error and as_worker_error(x.error, "a worker")) for x in outcomes]
 
 
 def _received(job: Job, outcome: Outcome) -> Outcome:
-    run = outcome.run
-    run.algo, run.env = (
-        with_changes(job.algo, run.changes, "algo"),
-        with_changes(job.env, run.changes, "env"),
-    )
+    if run := outcome.run:
+        run.algo, run.env = (
+            with_changes(job.algo, run.changes, "algo"),
+            with_changes(job.env, run.changes, "env"),
+        )
     return outcome

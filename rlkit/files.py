@@ -1,6 +1,7 @@
 """Atomic writes, and careful reads of small text files."""
 
 import contextlib
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -17,7 +18,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole and on the disk."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with open(partial, "wb") as file:
+        partial.unlink(missing_ok=True)  # it may be a link, whose target is not ours to write
+        with open(partial, "xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -46,6 +48,22 @@ def read_json(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise CheckpointError(f"{path} is damaged: {error}") from error
     return content
+
+
+def free_name(path: Path) -> Path:
+    """Create the first free one of `name.x`, `name-1.x`, ..., as no other process can have too."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count():
+        candidate = path.with_stem(f"{path.stem}-{number}") if number else path
+        with contextlib.suppress(FileExistsError):
+            candidate.touch(exist_ok=False)
+            break
+    return candidate
+
+
+def shown_path(path: Path) -> Path:
+    """`path` from the working directory, if it lies inside that."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def as_text(text: str) -> str:

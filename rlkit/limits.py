@@ -1,0 +1,14 @@
+"""The largest sizes that rlkit takes. Each is far above real use, and refuses a slip at once."""
+
+LIMITS = {
+    "steps": 10**18,
+    "width": 65_536,  # of a layer, or a convolution's channels
+    "layers": 100,
+    "iterations": 10_000,  # epochs, gradient steps, conjugate gradient, backtracks
+    "batch": 2**24,  # steps in a minibatch, or minibatches in an epoch
+    "episodes": 100_000,
+    "host environments": 16_384,
+    "workers": 1_024,  # processes or threads
+    "runs": 1_000_000,
+    "key length": 200,  # of a `Dict` space's key
+}
