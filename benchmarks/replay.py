@@ -19,7 +19,7 @@ VMAP = {"seeds": 4, "members_per_batch": 4}
 CASES: dict[str, tuple[str, int, dict[str, Any]]] = {
     "train": ("CartPole-v1", 8_000, {}),
     "train, Gymnasium": ("gymnasium:CartPole-v1", 1_000, {}),
-    "a vmapped sweep of 4": ("CartPole-v1", 3_000, VMAP),
+    "a vmapped sweep of 4": ("CartPole-v1", 12_000, VMAP),
     "the same, with a callback": ("CartPole-v1", 1_500, VMAP | {"callback": lambda run: None}),
 }
 

@@ -1,7 +1,7 @@
 """The largest sizes that rlkit takes. Each is far above real use, and refuses a slip at once."""
 
 LIMITS = {
-    "steps": 10**18,
+    "steps": 2**63 - 1,
     "width": 65_536,  # of a layer, or a convolution's channels
     "layers": 100,
     "iterations": 10_000,  # epochs, gradient steps, conjugate gradient, backtracks

@@ -11,6 +11,7 @@ import pytest
 import rlkit
 from rlkit import storage
 from tests.saved_runs import save_fixtures as fixtures
+from tests.saved_runs import save_older_defaults
 
 SAVED = Path(fixtures.__file__).parent
 RUNS = ("gymnasium", "lstm", "cnn", "replay-a3c", "asynchronous-a3c")
@@ -103,3 +104,16 @@ def test_a_run_saved_on_python_3_11_acts_and_resumes(tmp_path):
         np.testing.assert_array_equal(resumed.history[name][:20], column, strict=True)
     for name, value in given["next_update"].items():
         assert resumed.history[name][20] == pytest.approx(value)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", save_older_defaults.CASES)
+def test_the_call_that_began_a_run_takes_it_up_though_a_default_has_changed(case, tmp_path):
+    out = shutil.copytree(
+        Path(save_older_defaults.__file__).parent / "older-defaults-1" / case, tmp_path / case
+    )
+    rebuilt, given = rlkit.load(out), rlkit.load(out, save_older_defaults.algorithm(case))
+    assert given.algo.model.recipe == rebuilt.algo.model.recipe
+    assert given.algo.model.recipe != save_older_defaults.algorithm(case).model.recipe
+    for updates in (2, 3):
+        assert save_older_defaults.train(case, 8 * updates, out).state.updates == updates

@@ -13,6 +13,7 @@ from rlkit.cli.values import assignments, convert, literal, option_table, restor
 from rlkit.envs import decoded, names_module
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import CUSTOM, Setting
+from rlkit.training.saving.defaults import saved_records
 
 _DESCRIPTIONS = {
     "train": "Train, save, evaluate and draw the learning curve.",
@@ -59,7 +60,11 @@ def read_settings(command: str, arguments: Sequence[str]) -> Settings:
         raise InputError(f"--grid cannot change the list of configurations in {path}")
     if axes:
         grid |= _grid({name: split(text) for name, text in axes.items()}, algorithm, text=True)
-    layers = presets.preset(algorithm, env), from_file, flags | tables
+    preset, given = presets.preset(algorithm, env), from_file | flags
+    for record in saved_records(given.get("out"))[:1] if given.get("resume") else ():
+        if "optimizer" in preset and record["hyperparameters"].get("optimizer") == "rmsprop":
+            preset["optimizer"] = "rmsprop"  # it began under an older preset
+    layers = preset, from_file, flags | tables
     values = {name: option.default for name, option in known.items()}
     values |= {name: value for layer in layers for name, value in layer.items()}
     for table in TABLES:

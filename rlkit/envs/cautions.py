@@ -1,6 +1,7 @@
 """What makes a host environment's returns, or its observations, other than the task's own."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -55,6 +56,21 @@ def record_key(env: Any) -> str:
     """The key of `info` under which the innermost recorder reports a finished episode."""
     keys = ["episode", *(vars(layer).get("_stats_key") for layer in _layers(env))]
     return [key for key in keys if key][-1]
+
+
+def needs_record(env: Any) -> bool:
+    """Whether only a recorder knows the task's own returns, since a wrapper alters them."""
+    kinds = set().union(*(kinds for _, kinds in _wrappers(env)))
+    return bool(kinds & _RECORD and kinds & {*_ALTER_REWARDS, "EpisodicLifeEnv"})
+
+
+def warn_of_no_record() -> None:
+    """For an ending that the recorder did not see."""
+    warnings.warn(
+        "a wrapper outside RecordEpisodeStatistics ended an episode, so its reported return is "
+        "not the task's own: put the time limit, or whatever ends episodes, inside the recorder",
+        stacklevel=2,
+    )
 
 
 def _layers(env: Any) -> Iterator[Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlkit.envs.boundary import Observations, as_numbers, reset_env, single_step
-from rlkit.envs.cautions import record_key
+from rlkit.envs.cautions import needs_record, record_key, warn_of_no_record
 from rlkit.envs.host import NO_PICTURE, Pool, Step, action_caster, as_frame
 from rlkit.errors import InputError
 
@@ -72,7 +72,7 @@ class SinglePool(Pool):
             Observations(self.envs[0].observation_space),
             self.envs[0].action_space,
         )
-        self._record_key = record_key(self.envs[0])
+        self._record_key, self._needs_record = record_key(self.envs[0]), needs_record(self.envs[0])
         self._cast = action_caster(actions, num_envs)
         # Python ints can be dict keys, and a Box of shape () wants arrays, not NumPy scalars.
         self._split: Callable[[np.ndarray], Any] = iter
@@ -136,6 +136,8 @@ class SinglePool(Pool):
                 record = info.get(self._record_key)
                 if isinstance(record, Mapping) and "r" in record:
                     recorded[index] = as_numbers("the recorded return", record["r"])[0]
+                elif self._needs_record:
+                    warn_of_no_record()
                 (terminations if terminated else truncations)[index] = True
                 if terminated and not self._rendered:  # else the last frame is yet to be drawn
                     observation, first[index] = self._restart(index), True

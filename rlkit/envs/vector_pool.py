@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rlkit.envs.boundary import Observations, as_numbers, reset_env, step_result
-from rlkit.envs.cautions import record_key
+from rlkit.envs.cautions import needs_record, record_key, warn_of_no_record
 from rlkit.envs.host import Pool, Step, action_caster, as_frame
 from rlkit.errors import InputError
 
@@ -32,6 +32,7 @@ class VectorPool(Pool):
         self._cast = action_caster(env.single_action_space, env.num_envs)
         self._size, self._ended = env.num_envs, np.zeros(env.num_envs, bool)
         self._batch, self._record_key = Observations(self._space), record_key(env)
+        self._needs_record = needs_record(env)
 
     def reset(self) -> Any:
         observation, info = reset_env(self.env, seed=self._seed)
@@ -99,6 +100,8 @@ class VectorPool(Pool):
                 returns[given] = as_numbers(
                     "the recorded return", _row(record["r"], given), given.sum()
                 )
+        if self._needs_record and np.isnan(returns[ended]).any():
+            warn_of_no_record()
         return returns
 
     def _read(self, info: Any, rows: np.ndarray) -> dict[str, np.ndarray]:

@@ -23,7 +23,7 @@ class Writer:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._note_path, self._note = folder, folder / ".writer", ""
-        self._lock = filelock.FileLock(folder / ".lock")
+        self._lock, self._previous = filelock.FileLock(folder / ".lock"), ""
 
     @contextlib.contextmanager
     def claim(self, hold: bool) -> Iterator[None]:
@@ -41,19 +41,23 @@ class Writer:
                 "process": os.getpid(),
                 "claim": uuid.uuid4().hex,
             }
-            self._note = json.dumps(holder)
+            self._previous, self._note = self._read(), json.dumps(holder)
             write_text(self._note_path, self._note)
             if not hold:
                 self._lock.release()
             yield
         finally:
             if self._read() == self._note:
-                self._note_path.unlink()
+                if self._previous:  # this claim wrote nothing, so the one before it still holds
+                    write_text(self._note_path, self._previous)
+                else:
+                    self._note_path.unlink()
             self._note = ""
             self._lock.release()
 
     def check(self) -> None:
-        """Raise if the folder was claimed, and is no longer this writer's."""
+        """Before a write: raise if the folder was claimed, and is no longer this writer's."""
+        self._previous = ""
         if self._note and self._read() != self._note:
             raise TrainingError(
                 f"{self._folder} was removed, or taken over by another run{self._holder()}, so "

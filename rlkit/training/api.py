@@ -22,6 +22,7 @@ from rlkit.training.run import PathLike, Run
 from rlkit.training.runtime.devices import Devices, Placement, resolve_devices
 from rlkit.training.runtime.interrupts import StopRequest
 from rlkit.training.runtime.ram import check_ram, least_ram, total_ram
+from rlkit.training.saving.defaults import saved_records, with_saved_defaults
 from rlkit.training.saving.record import describe_run
 from rlkit.values import is_key
 
@@ -96,9 +97,12 @@ def train(
         evaluate_exclusive=evaluate_exclusive,
         tensorboard=tensorboard,
     )
-    is_same, env = evaluate_env is None or evaluate_env is env, make_env(algo, env)
-    evaluate_env = None if is_same else make_env(algo, evaluate_env)
-    options, resume = options.fitted(algo, env), check_flag("resume", resume)
+    is_one_object, env = evaluate_env is env and not callable(env), make_env(algo, env)
+    if evaluate_env is not None:
+        evaluate_env = env if is_one_object else make_env(algo, evaluate_env)
+    if resume := check_flag("resume", resume):
+        algo = with_saved_defaults(algo, next(iter(saved_records(out)), None))
+    options = options.fitted(algo, env)
     job = Job(
         algo,
         env,

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +19,7 @@ from rlkit.hyperparameters import Configurable, setting
 from rlkit.limits import LIMITS
 from rlkit.masking import select
 from rlkit.training.drivers.acting import actor
-from rlkit.training.drivers.batching import over_runs, stack_runs
+from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import reset_envs, step_envs
 from rlkit.training.keys import check_seed, host_seed, seed_key
 from rlkit.training.options import (
@@ -98,6 +98,8 @@ def evaluate(
 def play(player: Player, rules: Rules) -> Results:
     """Each episode's "return" and "length", and each signal's sum and last value."""
     (results,) = play_batch([player], rules.replace(signals=signal_names(rules.signals)))
+    if isinstance(results, Exception):
+        raise results
     if error := first_nonfinite(results):
         raise error
     del results["nonfinite"]
@@ -117,13 +119,14 @@ def first_nonfinite(results: Results) -> NonFiniteError | None:
     return None
 
 
-def play_batch(players: Sequence[Player], rules: Rules) -> list[Results]:
+def play_batch(players: Sequence[Player], rules: Rules) -> list[Results | Exception]:
     """`play` for players that differ only in floats and seeds, under one `vmap` if it can be.
 
-    The results also say whether each episode "ended", and hold its "nonfinite" code.
+    The results also say whether each episode "ended", and hold its "nonfinite" code. A
+    player that fails has its error in their place, so that it costs the others nothing.
     """
     if not envs.is_compiled(players[0].env):
-        return [_play_on_host(player, rules) for player in players]
+        return [_outcome(_play_on_host, player, rules) for player in players]
     if rules.signals:
         check_signals(rules.signals, logged_names(players[0].env))
     inputs = (
@@ -134,9 +137,20 @@ def play_batch(players: Sequence[Player], rules: Rules) -> list[Results]:
     batch, misfits = jax.device_get(
         _play_compiled(*jax.device_put(inputs), key, rules.replace(max_steps=1, num_envs=None))
     )
-    check_misfits(players[0].env.observation_space, misfits)
-    batch = {name: x.reshape(len(players), -1) for name, x in batch.items()}
-    return [_widened({name: x[i] for name, x in batch.items()}, rules) for i in range(len(players))]
+
+    def share(index: int) -> Results:
+        results, found = take_run((batch, misfits), index, len(players))
+        check_misfits(players[0].env.observation_space, found)
+        return _widened(jax.device_get(results), rules)
+
+    return [_outcome(share, index) for index in range(len(players))]
+
+
+def _outcome(play: Callable[..., Results], *arguments: Any) -> Results | Exception:
+    try:
+        return play(*arguments)
+    except Exception as error:  # an environment may raise anything
+        return error
 
 
 def _no_results(rules: Rules) -> Results:

@@ -12,7 +12,7 @@ from rlkit.errors import InputError, NonFiniteError, WorkerError
 from rlkit.training.drivers.base import Driver
 from rlkit.training.drivers.compiled import CompiledDriver
 from rlkit.training.drivers.host import AsynchronousDriver, HostDriver
-from rlkit.training.evaluation import Rules, play_batch
+from rlkit.training.evaluation import Player, Results, Rules, play_batch
 from rlkit.training.options import Plan, check_divides
 from rlkit.training.runtime.devices import Placement
 from rlkit.training.runtime.interrupts import StopRequest, interruptible
@@ -76,23 +76,28 @@ def _advance(
     def each() -> Iterator[Tracker]:
         return (tracker for tracker in trackers if tracker.running)
 
-    for tracker in (tracker for tracker in each() if tracker.updates >= tracker.total):
-        tracker.end()
-    chunk, first = 1, trackers[0]
+    for tracker in each():
+        if tracker.updates >= tracker.total and not tracker.is_pending:
+            tracker.end()
+    chunk, first, size = 1, trackers[0], trackers[-1].slot + 1
     while live := list(each()):
-        count, began = min(chunk, *(x.updates_to_next_event() for x in live)), time.monotonic()
-        rows = driver.advance({tracker.slot: tracker.updates for tracker in live}, count)
-        chunk = _next_chunk(len(rows[live[0].slot]["episodes"]), time.monotonic() - began)
-        for tracker in live:
+        if not any(tracker.is_pending for tracker in live):  # as one that is resumed may be
+            count, began = min(chunk, *(x.updates_to_next_event() for x in live)), time.monotonic()
+            rows = driver.advance({tracker.slot: tracker.updates for tracker in live}, count)
+            chunk = _next_chunk(len(rows[live[0].slot]["episodes"]), time.monotonic() - began)
+            for tracker in live:
+                with _ending([tracker], place, stop):
+                    tracker.record(rows[tracker.slot])
+        live = [tracker for tracker in each() if tracker.is_pending]
+        for tracker, player, results in _evaluate(live, driver, size):
             with _ending([tracker], place, stop):
-                tracker.record(rows[tracker.slot])
-        _evaluate(list(each()), driver, trackers[-1].slot + 1)
+                tracker.score(player, results)
         bar.update(first.updates * first.plan.steps_per_update, lambda: first.history.columns)
-        for tracker in each():
+        for tracker in (tracker for tracker in live if tracker.running):
             with _ending([tracker], place, stop):
                 tracker.call_back()
-        if not (live := list(each())):
-            return
+        if not (live := [tracker for tracker in live if tracker.running]):
+            continue
         # Processes that run one program must take every decision alike.
         wishes = [flag for tracker in live for flag in (tracker.asked_to_stop, tracker.is_overdue)]
         votes = place.from_all_processes(np.array([chunk, bool(stop), *wishes], np.int32))
@@ -102,7 +107,9 @@ def _advance(
                 tracker.proceed(interrupted, asked, overdue)
 
 
-def _evaluate(trackers: list[Tracker], driver: Driver, size: int) -> None:
+def _evaluate(
+    trackers: list[Tracker], driver: Driver, size: int
+) -> Iterator[tuple[Tracker, Player, Results | Exception]]:
     """Make the evaluations that are due, padded to `size` so that one program serves them all."""
     if due := [(tracker, player) for tracker in trackers if (player := tracker.player())]:
         players = [player for _, player in due]
@@ -116,7 +123,7 @@ def _evaluate(trackers: list[Tracker], driver: Driver, size: int) -> None:
         with interruptible(), room:
             results = play_batch(players, rules)
         for (tracker, player), own in zip(due, results, strict=False):
-            tracker.score(player, own)
+            yield tracker, player, own
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ from rlkit.training.runtime.interrupts import uninterrupted
 from rlkit.training.saving import record as records
 from rlkit.training.saving.changes import with_changes
 from rlkit.training.saving.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
+from rlkit.training.saving.defaults import with_saved_defaults
 
 PathLike = str | os.PathLike[str]
 
@@ -192,13 +193,15 @@ def _named_env(settings: Mapping[str, Any], env: Any) -> Any:
     return records.build_env(settings["env"], env) if is_saved else envs.make(env)
 
 
-def save_checkpoint(folder: storage.RunFolder, run: Run, snapshot: Any = None) -> None:
+def save_checkpoint(
+    folder: storage.RunFolder, run: Run, snapshot: Any = None, is_pending: bool = False
+) -> None:
     """Write one file that holds the run and its driver's snapshot."""
     now = run.settings
     if run.changes and run.env is not None:
         now = records.describe_run(run.algo, run.env, Options(**run.settings["training"]))
     trees = {"state": run.state, "best": run.best_state, "driver": snapshot, "changes": run.changes}
-    ending = {"stopped": run.stopped, "failure": run.failure}
+    ending = {"stopped": run.stopped, "failure": run.failure, "pending": is_pending}
     write_checkpoint(
         folder,
         trees,
@@ -236,6 +239,7 @@ def load(directory: PathLike, algo: Algorithm | None = None, env: Any = None) ->
     if algo is None:
         algo = records.build_algorithm(settings, folder.record_path)
     check_algorithm(algo)
+    algo = with_saved_defaults(algo, settings)
     if env is not None:
         env = make_env(algo, _named_env(settings, env))
         check_fit(algo, env, acting=True)

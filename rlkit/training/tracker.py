@@ -29,7 +29,7 @@ from rlkit.training.run import Run, save_checkpoint, saved_run
 from rlkit.training.runtime.interrupts import interruptible
 from rlkit.training.saving import record as records
 from rlkit.training.saving.changes import changed_floats, with_changes
-from rlkit.training.saving.checkpoints import Checkpoint, read_checkpoint
+from rlkit.training.saving.checkpoints import Checkpoint, read_checkpoint, require_checkpoint
 
 CHECKPOINT_SECONDS = 60.0
 TINY_REWARD = 1e-4
@@ -41,6 +41,7 @@ class Tracker:
     Attributes:
         run: From `begin` on.
         running: It has updates left to make.
+        is_pending: Its last update is recorded, and its callback has not been called yet.
         error: What ended it, if anything did but a request to stop.
     """
 
@@ -49,7 +50,7 @@ class Tracker:
     def __init__(self, job: Job, slot: int, writes: bool) -> None:
         self.job, self.slot, self.plan = job, slot, job.options.plan
         self.total = job.options.updates
-        self.running, self.asked_to_stop = False, False
+        self.running, self.asked_to_stop, self.is_pending = False, False, False
         self.error: BaseException | None = None
         self.task = Task(job.algo, job.env, job.options.seed)
         self._folder = None if job.out is None else storage.RunFolder(job.out)
@@ -87,7 +88,8 @@ class Tracker:
             on_demand: Any = self._state
             self.run = Run(job.algo, job.env, on_demand, History().columns, record, directory)
         self.history = History(self.run.history)
-        self._saved = self.history.length if saved else None
+        self.is_pending = bool(saved and saved.is_pending)
+        self._saved = self.history.length if saved and not self.is_pending else None
         self.task = Task(self.run.algo, self.run.env, job.options.seed)
         return saved
 
@@ -104,9 +106,8 @@ class Tracker:
             )
         if self._writer:
             records.write_record(self._writer, self.run.settings)
-            self._log = storage.MetricsLog(
-                self._writer.path, self.run.history, self.job.options.tensorboard
-            )
+            whole = {name: x[: len(x) - self.is_pending] for name, x in self.run.history.items()}
+            self._log = storage.MetricsLog(self._writer.path, whole, self.job.options.tensorboard)
             stack.callback(self._log.close)
         self.running, self._columns = True, {"step", EVALUATION}
         self._show()
@@ -137,6 +138,7 @@ class Tracker:
         if failure:
             self.run.stopped, self.run.failure = "diverged", str(failure)
             raise failure
+        self.is_pending = True
         self._judge_rewards(checks[LARGEST_REWARD].max())
 
     def _judge_rewards(self, largest: float) -> None:
@@ -160,8 +162,10 @@ class Tracker:
         env = env if self.job.evaluate_env is None else self.job.evaluate_env
         return Player(algo, self._driver.state(self.slot, buffer=False).for_acting(), env, seed)
 
-    def score(self, player: Player, results: Results) -> None:
+    def score(self, player: Player, results: Results | Exception) -> None:
         """Take an evaluation, and keep its weights if they are the best so far."""
+        if isinstance(results, Exception):
+            raise results
         if error := first_nonfinite(results):
             warnings.warn(f"the periodic evaluation has no score: {error}", stacklevel=5)
             return
@@ -171,14 +175,14 @@ class Tracker:
                 "that it had reached: give the environment a time limit",
                 stacklevel=5,
             )
-        score = np.float32(results["return"].mean())
+        score = np.float32(results["return"][results["length"] > 0].mean())
         if score >= np.nanmax(self.history.columns[EVALUATION], initial=-np.inf):
             self.run.best_state = player.state
         self.history.set_last(EVALUATION, score)
 
     def call_back(self) -> None:
         """Log the new rows, call the callback, and take over what it changed."""
-        run = self.run
+        run, self.is_pending = self.run, False
         if self._writer and self._log:
             self._writer.writer.check()
             self._log.append(self.history.columns)
@@ -191,12 +195,12 @@ class Tracker:
         finally:
             run._log, state = None, vars(run)["state"]
             (algo, env), (run.algo, run.env) = (run.algo, run.env), self.task[:2]
+            if algo is not run.algo or env is not run.env or state is not shown:
+                self._replace(algo, env, None if state is shown else state)
         is_flag = isinstance(answer, bool | np.bool_ | np.ndarray | jax.Array)
         self.asked_to_stop = (
             is_flag and getattr(answer, "dtype", bool) == np.dtype(bool) and bool(answer)
         )
-        if algo is not run.algo or env is not run.env or state is not shown:
-            self._replace(algo, env, None if state is shown else state)
 
     @property
     def is_overdue(self) -> bool:
@@ -209,7 +213,7 @@ class Tracker:
         if self.updates >= self.total:
             self.end()
         elif interrupted or asked:
-            self.end("interrupted" if interrupted else "callback")
+            self.end("callback" if asked else "interrupted")
         elif overdue or self._is_due(self.job.options.checkpoint_every):
             self._save()
 
@@ -267,6 +271,8 @@ class Tracker:
             env = envs.make(env) if envs.is_compiled(env) else env
             changes |= changed_floats(run.env, env, "env")
             check_fit(run.algo, env)
+        if state is not None and any(map(_is_donated, jax.tree.leaves(state.buffer))):
+            state = state.replace(buffer=self._state().buffer)  # later updates wrote over its own
         run.algo, run.env = (
             with_changes(run.algo, changes, "algo"),
             with_changes(run.env, changes, "env"),
@@ -275,13 +281,16 @@ class Tracker:
         self._driver.replace(self.slot, self.task, state)
 
     def _save(self) -> None:
-        self._saved_at, diverged = time.monotonic(), self.run.stopped == "diverged"
-        if self._folder is None or (self._saved == self.updates and not diverged):
+        self._saved_at, has_news = time.monotonic(), self.run.stopped in ("diverged", "failed")
+        if self._folder is None or (self._saved == self.updates and not has_news):
             return
-        snapshot = None if self._is_behind else self._driver.snapshot(self.slot)  # in every process
+        if self._saved == self.updates and self.run.stopped == "failed":
+            snapshot: Any = require_checkpoint(self._folder, self.run.settings).snapshot()
+        else:  # in every process
+            snapshot = None if self._is_behind else self._driver.snapshot(self.slot)
         self.run.history = self.history.columns  # a callback may have added to it
         if self._writer and self._log:
-            save_checkpoint(self._writer, self.run, snapshot)
+            save_checkpoint(self._writer, self.run, snapshot, self.is_pending)
             self._log.append(self.run.history)
         self._saved = self.updates
 
@@ -291,3 +300,7 @@ class Tracker:
 
     def _is_due(self, period: int | None) -> bool:
         return period is not None and self._next(period, self.updates - 1) == self.updates
+
+
+def _is_donated(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and leaf.is_deleted()

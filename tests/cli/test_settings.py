@@ -179,3 +179,14 @@ def test_a_presets_schedule_spans_at_least_its_own_steps(monkeypatch):
     line = "a2c CartPole-v1 --num-envs 8 --rollout-length 10 --steps"
     horizons = [build(read(f"{line} {n}"))[0].schedule_updates for n in (80, 8000, 16000)]
     assert horizons == [100, 100, 200]
+
+
+def test_a_run_resumes_with_the_optimizer_of_the_preset_that_began_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "rlkit.cli.settings.saved_records",
+        lambda out: [{"hyperparameters": {"optimizer": "rmsprop"}}],
+    )
+    monkeypatch.setattr(presets, "preset", lambda *_: {"optimizer": "rmsprop_tf"})
+    arguments = ["a2c", "ALE/Pong-v5", "--out", str(tmp_path)]
+    assert read_settings("train", arguments).values["optimizer"] == "rmsprop_tf"
+    assert read_settings("train", [*arguments, "--resume"]).values["optimizer"] == "rmsprop"

@@ -62,6 +62,7 @@ def layer_sizes(program):
 
 def four_equal_one(name, network, options):
     algo, before = algorithm(name, network), loops()
+    options = options | {"num_envs": 8, "rollout_length": 8}  # a minibatch has four sequences
     with jax.transfer_guard("allow" if "env" in options else "disallow"):
         four = train(2, algo=algo, devices=4, **options)
     assert_close_run(four, train(2, algo=algo, **options))

@@ -14,14 +14,18 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium
+import jax
 import numpy as np
 import pytest
 
 import rlkit
 from rlkit.errors import InputError, TrainingError
+from rlkit.training import loop
 from rlkit.training.runtime import interrupts
 from tests.training.miniature import (
     ENV,
+    SHAPE,
     UPDATE,
     Scripted,
     algorithm,
@@ -354,3 +358,140 @@ def test_a_vmapped_sweep_says_what_train_says():
         sweep(
             {"schedule_updates": [9, 1]}, algorithm().replace(schedule="linear", schedule_updates=9)
         )
+
+
+def halve_the_rate(run):
+    run.algo = run.algo.replace(learning_rate=run.algo.learning_rate / 2)
+
+
+@pytest.mark.parametrize("cut", [1, 2])  # the second evaluation follows the last update
+def test_an_evaluation_that_a_signal_cuts_short_is_made_on_resuming(cut, tmp_path, monkeypatch):
+    options = {"evaluate_every": 2 * UPDATE, "callback": halve_the_rate, "resume": True}
+    whole, play, calls = train(4, out=tmp_path / "whole", **options), loop.play_batch, []
+
+    def interrupted(*arguments):
+        calls.append(None)
+        if len(calls) == cut:
+            raise KeyboardInterrupt
+        return play(*arguments)
+
+    monkeypatch.setattr(loop, "play_batch", interrupted)
+    assert train(4, out=tmp_path / "cut", **options).stopped == "interrupted"
+    assert_same_run(train(4, out=tmp_path / "cut", **options), whole)
+    assert_same_run(rlkit.load(tmp_path / "cut"), whole)
+    assert (tmp_path / "cut/metrics.csv").read_text() == (
+        tmp_path / "whole/metrics.csv"
+    ).read_text()
+
+
+def test_a_callback_that_exits_keeps_its_changes(tmp_path):
+    def leave(run):
+        halve_the_rate(run)
+        sys.exit()
+
+    with pytest.raises(SystemExit):
+        train(out=tmp_path, callback=at(2, leave))
+    assert_same_run(train(out=tmp_path, resume=True), train(callback=at(2, halve_the_rate)))
+
+
+def test_a_callback_s_stop_outlasts_a_signal_in_the_same_update():
+    assert (
+        train(callback=lambda run: signal.raise_signal(signal.SIGINT) or True).stopped == "callback"
+    )
+
+
+def test_the_training_environment_as_evaluate_env_does_not_follow_a_curriculum():
+    def harder(run):
+        run.env = run.env.replace(gravity=run.env.gravity * 10)
+
+    same, copy, following = (
+        train(evaluate_every=UPDATE, callback=harder, evaluate_env=env).history["evaluation_return"]
+        for env in (ENV, cartpole(), None)
+    )
+    assert same.tolist() == copy.tolist() != following.tolist()
+
+
+@pytest.mark.slow
+def test_a_sweep_resumes_with_its_evaluate_env_and_survives_another(tmp_path):
+    options = {"evaluate_every": UPDATE, "out": tmp_path, "resume": True}
+    sweep({"env.gravity": [9.8, 15.0]}, evaluate_env=ENV, **options)
+    before = (tmp_path / "sweep.json").read_bytes()
+    with pytest.raises(InputError, match="evaluate_env"):
+        sweep({"env.gravity": [9.8, 15.0]}, evaluate_env=ENV.replace(gravity=1.0), **options)
+    assert (tmp_path / "sweep.json").read_bytes() == before
+    longer = rlkit.resume(tmp_path, steps=4 * UPDATE, progress=False)
+    assert longer.history["evaluation_return"].shape == (2, 1, 4)
+
+
+@pytest.mark.slow
+def test_one_run_s_failed_evaluation_leaves_its_batch_training():
+    calls = []
+
+    def fail_once():
+        calls.append(None)
+        if len(calls) == 1:
+            raise OSError("the simulator is busy")
+
+    failing = rlkit.envs.make(lambda: Scripted(lambda step: fail_once() if step == 3 else None))
+    options = {"evaluate_every": UPDATE, "evaluate_env": failing, "members_per_batch": 2}
+    with pytest.warns(UserWarning, match="1 of the sweep's 2 runs failed"):
+        result = sweep({"gamma": [0.9, 0.99]}, **options)
+    assert result.failed.ravel().tolist() == [True, False]
+
+
+@pytest.mark.slow
+def test_a_callback_may_put_back_a_state_whose_buffer_was_written_over():
+    kept = []
+
+    def roll_back(run):
+        kept.append(run.state)
+        run.state = kept[0]
+
+    run = train(algo=algorithm("ReplayA3C"), callback=roll_back)
+    assert len(kept) == 3
+    assert jax.tree.all(jax.tree.map(np.array_equal, run.state.params, kept[0].params))
+
+
+def test_a_refused_writer_leaves_the_folder_to_the_run_that_has_it(tmp_path):
+    train(1, out=tmp_path)
+    folder = rlkit.storage.RunFolder(tmp_path)
+    with folder.lock(hold=False):  # as a run in a vmapped batch does
+        with pytest.raises(InputError, match="already holds a run"):
+            train(out=tmp_path)
+        folder.writer.check()
+
+
+def test_a_failure_right_after_a_checkpoint_is_saved_with_its_cause(tmp_path):
+    def make(fails):
+        return lambda: Scripted(lambda step: 1 / 0 if fails and step > 20 else None)
+
+    with pytest.raises(ZeroDivisionError):
+        train(env=make(True), out=tmp_path, checkpoint_every=UPDATE)
+    assert "ZeroDivisionError" in rlkit.load(tmp_path).failure
+    assert_same_run(train(env=make(False), out=tmp_path, resume=True), train(env=make(False)))
+
+
+def test_an_ending_that_the_recorder_misses_is_warned_of():
+    def make():
+        recorded = gymnasium.wrappers.RecordEpisodeStatistics(Scripted())
+        paid = gymnasium.wrappers.TransformReward(recorded, lambda reward: 100 * reward)
+        return gymnasium.wrappers.TimeLimit(paid, 4)
+
+    for env in (make, gymnasium.vector.SyncVectorEnv([make] * 4)):
+        with pytest.warns(UserWarning, match="outside RecordEpisodeStatistics"):
+            train(1, env=env)
+
+
+def test_episodes_that_never_began_do_not_count_in_a_periodic_evaluation(monkeypatch):
+    play = loop.play_batch
+    monkeypatch.setattr(loop, "play_batch", lambda x, rules: play(x, rules.replace(max_steps=3)))
+    options = {"evaluate_every": UPDATE, "evaluate_exclusive": True}  # 10 episodes, 4 instances
+    with pytest.warns(UserWarning, match="did not end"):
+        run = train(1, env=lambda: Scripted(lambda step: {"reward": -1.0}), **options)
+    assert run.history["evaluation_return"].tolist() == [-3]
+
+
+def test_steps_may_mean_until_the_callback_stops_it(tmp_path):
+    options = {"steps": sys.maxsize, "out": tmp_path, "progress": False, **SHAPE}
+    assert_same_run(rlkit.train(algorithm(), ENV, callback=lambda run: True, **options), train(1))
+    assert_same_run(rlkit.load(tmp_path), train(1))

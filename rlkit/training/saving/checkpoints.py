@@ -27,6 +27,7 @@ class Checkpoint:
     Attributes:
         arrays: By today's names.
         identity: The run's, with its floats as they were then; None in format 1.
+        is_pending: The last update's evaluation and callback are still to come.
         algo: Gives `state` and `best_state` their structure.
     """
 
@@ -36,6 +37,7 @@ class Checkpoint:
     failure: str | None
     seconds: float
     identity: Any
+    is_pending: bool
     algo: Any = None
 
     @functools.cached_property
@@ -98,7 +100,9 @@ def read_checkpoint(
     with contextlib.suppress(ValueError):  # format 1 has none
         seconds = float(header["comment"])
     ending = header.get("stopped"), header.get("failure")
-    return Checkpoint(arrays, history, *ending, seconds, header.get("identity"), algo)
+    return Checkpoint(
+        arrays, history, *ending, seconds, header.get("identity"), bool(header.get("pending")), algo
+    )
 
 
 def require_checkpoint(

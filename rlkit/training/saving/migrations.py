@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.limits import LIMITS
 from rlkit.storage import FORMAT
 
 Record = dict[str, Any]
@@ -32,6 +33,7 @@ def _record_from_1(record: Record) -> Record:
     added = {"checkpoint_every": None, "evaluate_every": None, "evaluate_episodes": 10}
     added |= {"evaluate_exclusive": False, "tensorboard": False, "signals": []}  # type: ignore[dict-item]
     record = {**record, "training": added | record["training"]}
+    record["training"]["steps"] = min(record["training"]["steps"], LIMITS["steps"])
     space, model, env = record["observation_space"], record["model"], record["env"]
     if env["options"].get("obs_type") == "rgb" and space.get("shape") == [84, 84, 4]:
         record["env"] = {**env, "options": env["options"] | {"obs_type": "grayscale"}}

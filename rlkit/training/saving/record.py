@@ -68,8 +68,7 @@ def describe_run(algo: Algorithm, env: Any, options: Options, evaluate_env: Any 
         "training": plain_settings(settings_of(options)),
     }
     if options.evaluate_every:  # None stands for the environment that is trained on
-        other = None if evaluate_env is None or evaluate_env is env else describe_env(evaluate_env)
-        record["evaluate_env"] = None if other and other["id"] and other == record["env"] else other
+        record["evaluate_env"] = None if evaluate_env is None else describe_env(evaluate_env)
     return record
 
 
@@ -217,14 +216,7 @@ def resumed_record(
     """
     saved = comparable(saved, given, algo)
     check_same(identity(saved), identity(given), what, also)
-    if "evaluate_env" in saved and "evaluate_env" in given:  # or one column would hold two tasks
-        if (saved["evaluate_env"] is None) != (given["evaluate_env"] is None):
-            was = saved["evaluate_env"] or "its own environment"
-            raise InputError(
-                f"cannot resume {what}: it was evaluated on {was}. Pass the same evaluate_env"
-            )
-        old, new = ({"evaluate_env": x["evaluate_env"]} for x in (saved, given))
-        check_same(old, new, what)
+    check_evaluated_alike(saved, given, what)
     record = saved | {
         name: x for name, x in given.items() if name == "training" or name not in saved
     }
@@ -234,6 +226,18 @@ def resumed_record(
     if (first := record.get("first_versions", record.pop("versions", None))) != versions():
         record["first_versions"] = first
     return record
+
+
+def check_evaluated_alike(saved: Record, given: Record, what: str) -> None:
+    """Raise if one column of evaluations would hold two tasks."""
+    if "evaluate_env" in saved and "evaluate_env" in given:
+        if (saved["evaluate_env"] is None) != (given["evaluate_env"] is None):
+            was = saved["evaluate_env"] or "its own environment"
+            raise InputError(
+                f"cannot resume {what}: it was evaluated on {was}. Pass the same evaluate_env"
+            )
+        old, new = ({"evaluate_env": x["evaluate_env"]} for x in (saved, given))
+        check_same(old, new, what)
 
 
 def comparable(saved: Record, given: Record, algo: Algorithm | None) -> Record:

@@ -60,6 +60,7 @@ def open_sweep(
         filled = list(map(records.comparable, saved.runs, given.runs, algos))
         old = _identity(saved._replace(runs=filled), max(saved.steps, given.steps))
         records.check_same(old, _identity(given, given.steps), str(folder.path))
+        records.check_evaluated_alike(saved.runs[0], given.runs[0], str(folder.path))
     else:
         folder.check_unused()
     folder.write_record(given._asdict())

@@ -25,6 +25,7 @@ from rlkit.training.runtime.devices import Devices, resolve_devices
 from rlkit.training.runtime.interrupts import StopRequest
 from rlkit.training.runtime.ram import check_ram, host_ram, least_ram, total_ram
 from rlkit.training.saving import record as records
+from rlkit.training.saving.defaults import saved_records, with_saved_defaults
 from rlkit.training.saving.sweep import SweepRecord, open_sweep, run_directory, sweep_folder
 from rlkit.training.sweeps import scheduler
 from rlkit.training.sweeps.grid import Grid, Variant, build_variants, expand_grid
@@ -150,6 +151,9 @@ def run_sweep(
     limits = {"members_per_batch": members_per_batch, "memory_limit": memory_limit}
     size, limit = (None if n is None else check_count(name, n) for name, n in limits.items())
     chosen = scheduler.thread_devices(resolve_devices(devices), threads, 1 if callback else None)
+    for index, record in enumerate(saved_records(out)[: len(variants)] if resume else ()):
+        algo = with_saved_defaults(variants[index].algo, record)
+        variants[index] = variants[index]._replace(algo=algo)
     groups = collections.defaultdict(list)
     for index, variant in enumerate(variants):
         groups[variant.kind].append(index)

@@ -82,7 +82,8 @@ def read_run(
 
 def has_ended(checkpoint: Checkpoint, options: Options) -> bool:
     """Whether resuming the sweep would leave this run as it is."""
-    return len(checkpoint.history["step"]) >= options.updates or checkpoint.stopped in FOR_GOOD
+    is_whole = len(checkpoint.history["step"]) >= options.updates and not checkpoint.is_pending
+    return is_whole or checkpoint.stopped in FOR_GOOD
 
 
 def saved_env(saved: SweepRecord, index: int, env: Any, options: dict[str, Any]) -> Any:

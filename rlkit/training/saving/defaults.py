@@ -1,0 +1,37 @@
+"""Defaults that have changed since a run was saved. The call that began it still takes it up."""
+
+from typing import Any
+
+from rlkit import storage
+from rlkit.algorithms import Algorithm
+from rlkit.networks import actor_critic
+from rlkit.networks.builder import PRIVILEGED
+from rlkit.training.saving.record import Record, read_record
+from rlkit.training.saving.sweep import read_sweep, sweep_folder
+
+
+def saved_records(out: Any) -> list[Record]:
+    """The record of the run in `out`, or of each configuration of the sweep there, if any."""
+    if out is None:
+        return []
+    if (folder := storage.RunFolder(out)).record_path.exists():
+        return [read_record(folder)]
+    return read_sweep(folder).runs if (folder := sweep_folder(out)).record_path.exists() else []
+
+
+def with_saved_defaults(algo: Algorithm, record: Record | None) -> Algorithm:
+    """`algo`, with its model built as the saved one was, where it took a newer default."""
+    model, recipe = algo.model, algo.model.recipe
+    if not recipe or not record or not isinstance(saved := record["model"], dict):
+        return algo
+    kept: dict[str, Any] = {}
+    inputs = set(saved.get("policy_inputs") or ())
+    if PRIVILEGED in inputs and inputs - {PRIVILEGED} == set(recipe["policy_inputs"] or ()):
+        kept |= {name: saved[name] for name in ("policy_inputs", "value_inputs")}
+    if saved.get("stacked_channels_first") is False and "stacked_channels_first" not in recipe:
+        kept["stacked_channels_first"] = False
+    if not kept:
+        return algo
+    return algo.replace(
+        model=actor_critic(model.observation_space, model.action_space, **recipe | kept)
+    )
