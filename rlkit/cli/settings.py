@@ -13,7 +13,7 @@ from rlkit.cli.values import assignments, convert, literal, option_table, restor
 from rlkit.envs import decoded, names_module
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import CUSTOM, Setting
-from rlkit.training.saving.defaults import saved_records
+from rlkit.training import saved_records
 
 _DESCRIPTIONS = {
     "train": "Train, save, evaluate and draw the learning curve.",

@@ -7,6 +7,7 @@ from rlkit.training.options import Options
 from rlkit.training.resuming import resume
 from rlkit.training.run import Run, load, load_history
 from rlkit.training.runtime.cache import mending_cache
+from rlkit.training.saving.defaults import saved_records
 from rlkit.training.sweeps.api import sweep
 from rlkit.training.sweeps.grid import expand_grid
 from rlkit.training.sweeps.result import Sweep
@@ -25,6 +26,7 @@ __all__ = [
     "load_sweep",
     "mending_cache",
     "resume",
+    "saved_records",
     "sweep",
     "train",
     "train_scan",
