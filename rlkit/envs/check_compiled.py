@@ -55,7 +55,7 @@ def logged_names(env: Any) -> list[str]:
 
 def _first_step(env: Any) -> tuple[Any]:
     key, space = jax.random.key(0), env.action_space
-    return (env.step(env.reset(key)[0], jnp.zeros(space.shape, _action_dtype(space)), key),)
+    return (whole_step(env, env.reset(key)[0], jnp.zeros(space.shape, _action_dtype(space)), key),)
 
 
 def _compare_states(before: Any, after: Any, problems: Problems) -> bool:

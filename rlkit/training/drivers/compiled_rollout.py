@@ -15,6 +15,7 @@ from jax import Array
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs import Step
 from rlkit.envs.boundary import part_name, stored_dtype, whole_range
+from rlkit.envs.compiled import whole_step
 from rlkit.masking import masked_mean, select
 from rlkit.spaces import map_space, space_leaves
 from rlkit.training.drivers.rollout import Runner, assemble
@@ -80,7 +81,7 @@ def step_envs(
 ) -> tuple[Any, Step, Misfits, Mapping[str, Array]]:
     """One step of each environment, with no reset: the new state, the step, and what it logs."""
     new, observation, reward, terminated, truncated, *rest = jax.vmap(
-        lambda *arguments: env.step(*arguments)
+        lambda *arguments: whole_step(env, *arguments)
     )(state, action, keys)
     new = jax.tree.map(
         lambda x, old: x if x.dtype == old.dtype else x.astype(old.dtype), new, state
