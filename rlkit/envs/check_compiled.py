@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rlkit.envs.compiled import whole_step
 from rlkit.envs.problems import Problems, is_numeric, kind_of, random_actions, shape_of
 
 _RESET, _STEP = "state, observation", "state, observation, reward, terminated, truncated"
