@@ -9,7 +9,7 @@ python_of = $$(PYENV_VERSION=$(1) python$(1) -c 'import sys; print(sys.executabl
 fresh = $(BIN)/uv venv -q --clear -p $(call python_of,$(2)) $(1) && $(BIN)/uv pip install -q --compile-bytecode -p $(1)
 PYTEST = -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test slow lint docs notebooks suites lowest package speed scores learning accelerator
+.PHONY: demo test slow lint docs notebooks suites deploy lowest package speed scores learning accelerator
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -47,6 +47,12 @@ suites: | $(BIN)/uv
 	RLKIT_REQUIRE_SUITES=1 .venv-suites/bin/python -m pytest -q -m suite tests/envs/test_suites.py
 	$(call fresh,.venv-gymnax,3.11) -e ".[gymnax]" pytest
 	RLKIT_REQUIRE_SUITES=1 .venv-gymnax/bin/python -m pytest -q tests/envs/test_gymnax.py
+
+# Export, with onnxruntime in an environment without JAX; Minari and MLflow; the guide.
+deploy: | $(BIN)/uv
+	$(call fresh,.venv-runtime,3.12) onnxruntime
+	$(call fresh,.venv-deploy,3.12) -e ".[onnx,plot]" pytest "minari[create,hdf5]" mlflow-skinny sqlalchemy alembic
+	RLKIT_RUNTIME_PYTHON=$(abspath .venv-runtime/bin/python) .venv-deploy/bin/python -m pytest -q tests/deploy/test_extras.py
 
 # The fast tests on the oldest Python and the lowest versions that pyproject.toml allows.
 lowest: | $(BIN)/uv

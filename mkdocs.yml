@@ -23,6 +23,7 @@ validation:
   anchors: warn
 nav:
   - index.md
+  - your-own-task.md
   - concepts.md
   - algorithms.md
   - recipes.md

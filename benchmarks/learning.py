@@ -91,9 +91,8 @@ GROUPS = {
 
 def train_and_score(group: str, case: Case, seed: int) -> dict[str, Any]:
     settings = read_settings("train", case.command.split())
-    algo, env, _, values = build(settings)
-    names = ("steps", "num_envs", "rollout_length", "workers", "asynchronous")
-    options = {name: values[name] for name in names} | {"seed": seed, "progress": False}
+    env, options = build(settings)
+    values, options = options["preset"] | options, options | {"seed": seed, "progress": False}
     # A JAX port is scored on Gymnasium's own task.
     is_port = settings.env in BUILT_IN and ":" not in settings.env
     judge = f"gymnasium:{settings.env}" if is_port else None
@@ -106,8 +105,8 @@ def train_and_score(group: str, case: Case, seed: int) -> dict[str, Any]:
         if values["steps"] > MILLION:
             options |= {"evaluate_every": MILLION, "evaluate_episodes": 20}
     began = time.perf_counter()
-    run = rlkit.train(algo, env, **options)
-    history, seconds = run.history, time.perf_counter() - began
+    run = rlkit.train(settings.algorithm, env, **options)
+    algo, history, seconds = run.algo, run.history, time.perf_counter() - began
     result["steps"] = values["steps"]
     result["score"] = round(float(run.evaluate(judge, episodes=episodes, seed=seed).mean()), 3)
     if group == "mujoco" and values["steps"] > MILLION:

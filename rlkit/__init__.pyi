@@ -1,4 +1,5 @@
 from . import algorithms as algorithms
+from . import deploy as deploy
 from . import distributions as distributions
 from . import envs as envs
 from . import errors as errors
@@ -34,6 +35,7 @@ from .networks import actor_critic as actor_critic
 from .training import Agent as Agent
 from .training import Run as Run
 from .training import Sweep as Sweep
+from .training import clone as clone
 from .training import evaluate as evaluate
 from .training import load as load
 from .training import load_sweep as load_sweep

@@ -1,12 +1,10 @@
 """The errors that rlkit raises, and the wording that they share."""
 
 import difflib
-import functools
 import importlib
-import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from types import ModuleType
-from typing import Any, TypeVar, cast
+from typing import Any
 
 __all__ = [
     "CheckpointError",
@@ -20,15 +18,13 @@ __all__ = [
     "suggest",
 ]
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
 
 class InputError(ValueError):
     """A mistake in what rlkit was given, as opposed to a fault in its own code or the user's.
 
     Attributes:
         reason: What is wrong.
-        needs: "algo", "env" or "env_option", if giving that is the way out; else None.
+        needs: "algo", "env", "env_option" or "wrapper", if giving that is the way out; else None.
         example: What to give, as text, if that is known.
     """
 
@@ -37,7 +33,7 @@ class InputError(ValueError):
         self.reason, self.needs, self.example = reason, needs, example
 
     def __str__(self) -> str:
-        if self.needs == "env_option":
+        if self.needs in ("env_option", "wrapper"):
             return f"{self.reason}; pass env=rlkit.envs.make(...) with it"
         example = repr(self.example) if self.example else ""
         return f"{self.reason}; pass {self.needs}={example}" if self.needs else str(self.reason)
@@ -136,21 +132,6 @@ def suggest(name: object, known: Iterable[str]) -> str:
     if near:
         return "; did you mean " + " or ".join(repr(names[other]) for other in near) + "?"
     return f"; choose from {', '.join(map(str, names.values()))}" if 0 < len(names) <= 30 else ""
-
-
-def naming_arguments(function: _Function) -> _Function:
-    """Make a function answer an unknown keyword with `suggest`."""
-    known = inspect.signature(function).parameters
-
-    @functools.wraps(function)
-    def checked(*arguments: Any, **named: Any) -> Any:
-        for name in named.keys() - known.keys():
-            raise InputTypeError(
-                f"{function.__name__} has no argument {name!r}{suggest(name, known)}"
-            )
-        return function(*arguments, **named)
-
-    return cast(_Function, checked)
 
 
 def missing_extra(what: str, extra: str) -> MissingExtraError:

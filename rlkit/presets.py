@@ -7,8 +7,11 @@ from typing import Any
 
 import gymnasium
 
+from rlkit.algorithms.registry import algorithm_named
 from rlkit.envs.suites import atari
-from rlkit.errors import InputError, suggest
+from rlkit.networks.actions import is_far_from_unit
+from rlkit.networks.observations import is_image
+from rlkit.spaces import space_leaves
 
 __all__ = ["preset"]
 
@@ -126,17 +129,17 @@ _OURS: dict[str, Table] = {
 }
 
 
-def preset(algorithm: str, env_id: str) -> dict[str, Any]:
+def preset(algorithm: str, env_id: str, env: Any = None) -> dict[str, Any]:
     """The settings for `algorithm` on a task: general ones, then its family's, then its own.
 
-    A schedule comes without `schedule_updates`, which the command line sets to the run's length.
+    With `env`, they also suit its spaces: a CNN for images, and scaled actions for bounds that
+    are far from [-1, 1]. A schedule comes without `schedule_updates`, which `train` sets.
 
     Example:
         >>> preset("trpo", "gymnasium:CartPole-v1")
         {'steps': 200000}
     """
-    if algorithm not in _GENERAL:
-        raise InputError(f"unknown algorithm {algorithm!r}{suggest(algorithm, _GENERAL)}")
+    algorithm_named(algorithm)
     task = env_id.rpartition(":")[2]
     name = re.sub(r"-v\d+$", "", task)
     classic = next((x for key, x in CLASSIC_CONTROL.items() if task in (key, key[:-3])), {})
@@ -149,7 +152,24 @@ def preset(algorithm: str, env_id: str) -> dict[str, Any]:
         tables += [{algorithm: {**_PIXELS, "hidden": (128,), "steps": 5_000_000}}]
     elif _is_atari(env_id):
         tables += [_ATARI]
-    return {key: value for table in tables for key, value in table.get(algorithm, {}).items()}
+    settings = {key: value for table in tables for key, value in table.get(algorithm, {}).items()}
+    return {"steps": 200_000} | (settings if env is None else _suited(settings, env))
+
+
+def _suited(settings: dict[str, Any], env: Any) -> dict[str, Any]:
+    parts = [space for _, space in space_leaves(env.observation_space)]
+    if any(map(_is_picture, parts)):
+        settings = _PIXELS | settings
+    elif all(len(space.shape) < 2 for space in parts) and settings.get("network") == "cnn":
+        settings = settings | {"network": "mlp"}  # such as a game's RAM
+    return settings | ({"scale_actions": True} if is_far_from_unit(env.action_space) else {})
+
+
+def _is_picture(space: Any) -> bool:
+    """An image to the encoder, and large enough to convolve, as a small table of bytes is not."""
+    return (
+        isinstance(space, gymnasium.spaces.Box) and is_image(space) and sorted(space.shape)[-2] >= 5
+    )
 
 
 def _is_atari(env_id: str) -> bool:

@@ -15,7 +15,7 @@ from tests.test_public_api import public_names
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RECIPES = ROOT / "docs/recipes.md"
+RECIPES, GUIDE = ROOT / "docs/recipes.md", ROOT / "docs/your-own-task.md"  # tested by themselves
 RELEASED = sorted(ROOT.glob("tests/saved_runs/manual-*/*.md"))  # the examples of each release
 
 
@@ -38,7 +38,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    [page for page in [*PAGES[1:], *RELEASED] if blocks(page) and page != RECIPES],
+    [page for page in [*PAGES[1:], *RELEASED] if blocks(page) and page not in (RECIPES, GUIDE)],
     ids=lambda page: f"{page.parent.name}/{page.name}",
 )
 def test_the_examples_of_a_page_run_in_order(page):

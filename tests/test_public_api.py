@@ -28,6 +28,11 @@ LISTED = Path(__file__).with_name("public_api.txt")
 COMMANDS = ["evaluate", "resume", "plot", "record", "envs"]
 COMMANDS += [f"{c} {a}" for c in ("train", "sweep") for a in ("trpo", "ppo", "a3c", "replay-a3c")]
 CORRECTED = {"--fps=30"}  # a video plays at the task's own speed, and at 30 if it names none
+# These default to None, which stands for a name's preset, and else for the released default.
+BY_PRESET = {
+    f"rlkit.training.{name}": {"num_envs", "workers", "asynchronous"}
+    for name in ("train", "sweep", "train_scan")
+}
 FLAX = ("name", "parent", "scope")
 
 
@@ -148,7 +153,7 @@ def test_everything_released_is_called_as_it_was():
         if rest.startswith(" = "):
             assert resolve(path) == int(rest[3:]), path
         elif rest:
-            assert breaks(rest, signature(resolve(path))) == [], path
+            assert set(breaks(rest, signature(resolve(path)))) <= BY_PRESET.get(path, set()), path
         else:
             resolve(path)
 

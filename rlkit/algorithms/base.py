@@ -2,18 +2,22 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
 from jax import Array
 
+from rlkit import envs
 from rlkit.distributions import Distribution
-from rlkit.errors import InputError, InputTypeError
-from rlkit.hyperparameters import Configurable, setting
-from rlkit.networks import Model, Prediction
+from rlkit.errors import InputError, InputTypeError, suggest
+from rlkit.hyperparameters import Configurable, describe_settings, setting
+from rlkit.networks import Model, Prediction, actor_critic
+from rlkit.networks.builder import MODEL_SETTINGS
+from rlkit.networks.torsos import options_of
 from rlkit.normalization import Normalizer
 from rlkit.trajectory import Trajectory
 
@@ -87,7 +91,7 @@ class Algorithm(Configurable):
         default="constant", choices=SCHEDULES, help="schedule of the learning rate"
     )
     schedule_updates: float | None = setting(
-        default=None, above=0, help="number of updates that the schedule spans"
+        default=None, above=0, help="number of updates that the schedule spans; none for the run's"
     )
     scale_rewards: bool = setting(
         default=False, help="divide rewards by the running return's standard deviation"
@@ -104,6 +108,39 @@ class Algorithm(Configurable):
         help="steps that a network reads at once; none to go by the observation's size",
     )
 
+    freeze: tuple[str, ...] = setting(
+        default=(),
+        help="parts that do not learn: torso (the policy's), normalizer, or a network's name",
+    )
+
+    @classmethod
+    def for_env(cls, env: Any, **settings: Any) -> Self:
+        """This algorithm with a model for the spaces of `env`, and the library's defaults.
+
+        Args:
+            env: Anything that `rlkit.envs.make` takes, or one `gymnasium.Env`.
+            **settings: Fields of the algorithm, and arguments of `rlkit.actor_critic`.
+        """
+        env = env if isinstance(env, gymnasium.Env) else envs.make(env)
+        own = {name: settings.pop(name) for name in describe_settings(cls) if name in settings}
+        known = {
+            *MODEL_SETTINGS,
+            *options_of(settings.get("network", "mlp")),
+            *options_of(settings.get("value_network")),
+        }
+        for name in settings.keys() - known if "**" not in known else ():
+            hint = suggest(name, [*known, *describe_settings(cls)])
+            raise InputTypeError(f"{cls.__name__} has no setting {name!r}{hint}")
+        model = own.pop("model", None) or cls.build_model(
+            env.observation_space, env.action_space, **settings
+        )
+        return cls(model, **own)
+
+    @classmethod
+    def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
+        """This algorithm's kind of model, for `for_env`."""
+        return actor_critic(observation_space, action_space, **settings)
+
     def __post_init__(self) -> None:
         if isinstance(self.optimizer, optax.GradientTransformation):
             raise InputTypeError(
@@ -114,8 +151,13 @@ class Algorithm(Configurable):
     def check(self) -> None:
         if not isinstance(self.model, Model):
             raise InputTypeError(f"model must come from rlkit.actor_critic, got {self.model!r}")
-        if self.schedule != "constant" and self.schedule_updates is None:
-            raise InputError("schedule needs schedule_updates, the number of updates that it spans")
+        names = sorted(
+            {self.freeze} if isinstance(self.freeze, str) else set(self.freeze or ()), key=str
+        )
+        known = ["torso", "normalizer", *self.model.networks]
+        for name in (name for name in names if name not in known):
+            raise InputError(f"freeze names {name!r}, which the model lacks{suggest(name, known)}")
+        vars(self).update(freeze=tuple(names), model=self.model.freezing(names))
         if isinstance(self.optimizer, str):
             vars(self)["optimizer"] = OPTIMIZERS[self.optimizer]
 
@@ -147,6 +189,11 @@ class Algorithm(Configurable):
     def learning_rate_at(self, updates: Array, rate: Any = None) -> Any:
         """`rate`, or else `learning_rate`, times the schedule after `updates` updates."""
         rate = self.learning_rate if rate is None else rate
+        if self.schedule_updates is None and self.schedule != "constant":
+            raise InputError(
+                "outside train and sweep, schedule needs schedule_updates, the number of "
+                "updates that it spans"
+            )
         if self.schedule_updates is not None:
             schedule = self.schedule if callable(self.schedule) else SCHEDULES[self.schedule]
             rate = rate * schedule(jnp.minimum(jnp.float32(updates) / self.schedule_updates, 1))

@@ -44,6 +44,7 @@ def ppo_update(
         standardize_advantages=ppo.standardize_advantages,
         minibatches=ppo.minibatches,
     )
+    target = ppo.target_kl
     params, opt_state, parts = minimize(
         ppo.loss,
         state.params,
@@ -53,6 +54,7 @@ def ppo_update(
         key,
         epochs=ppo.epochs,
         minibatch_size=-(-batch.cut.count // ppo.minibatches),
+        stop=None if target is None else lambda x: x["approx_kl"] > 1.5 * target,
     )
     state, outcome = commit(state, batch.experience, loss=parts, params=params, opt_state=opt_state)
     return state, make_info(PPOInfo, **parts, **outcome)
@@ -76,6 +78,9 @@ class PPO(GradientAlgorithm):
     )
     minibatches: int = setting(
         default=4, at_least=1, at_most=LIMITS["batch"], help="minibatches in each epoch"
+    )
+    target_kl: float | None = setting(
+        default=None, above=0, help="KL divergence, 1.5 times which ends an update's epochs early"
     )
     standardize_advantages: bool = setting(
         default=True, help="standardise the advantages of each batch"

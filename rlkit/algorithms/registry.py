@@ -5,6 +5,7 @@ from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.ppo import PPO
 from rlkit.algorithms.replay_a3c import ReplayA3C
 from rlkit.algorithms.trpo import TRPO
+from rlkit.errors import InputError, suggest
 from rlkit.values import CUSTOM
 
 # Where a class has two names, the first is that of its asynchronous runs.
@@ -15,6 +16,13 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "ppo": PPO,
     "replay-a3c": ReplayA3C,
 }
+
+
+def algorithm_named(name: str) -> type[Algorithm]:
+    """The class that a name stands for."""
+    if name not in ALGORITHMS:
+        raise InputError(f"unknown algorithm {name!r}{suggest(name, ALGORITHMS)}")
+    return ALGORITHMS[name]
 
 
 def name_of(algo: Algorithm, asynchronous: bool) -> str:

@@ -30,6 +30,7 @@ _COMMANDS = {
     "sweep": ("training", "train every combination of some settings with several seeds"),
     "plot": ("inspection", "draw the learning curves of saved runs, or of a sweep"),
     "record": ("inspection", "record a video of a saved policy"),
+    "export": ("inspection", "write a saved policy as ONNX"),
     "envs": ("inspection", "list the environments"),
 }
 _BAD_PATH = (

@@ -1,4 +1,4 @@
-"""The commands that only read: `evaluate`, `record`, `plot` and `envs`."""
+"""The commands that only read: `evaluate`, `record`, `export`, `plot` and `envs`."""
 
 import functools
 import json
@@ -11,8 +11,8 @@ import numpy as np
 
 from rlkit.cli.building import building_env
 from rlkit.cli.outputs import write_output
-from rlkit.cli.parsing import Parser
-from rlkit.cli.values import option_table, split
+from rlkit.cli.parsing import Parser, env_options
+from rlkit.cli.values import split
 from rlkit.envs import available, from_description
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import Setting
@@ -64,6 +64,21 @@ def record(arguments: list[str]) -> Iterator[str]:
     yield str(run.record_video(path, env, fps=given["fps"], **_playing(given)))
 
 
+def export(arguments: list[str]) -> Iterator[str]:
+    """`rlkit export`."""
+    parser = Parser("export", "DIR", "Write a saved policy as ONNX, and print the file's path.")
+    parser.add_argument("directory", metavar="DIR", help="a run's folder")
+    own = {"out": Setting("path", "the file; by default DIR/policy.onnx"), "best": _PLAYING["best"]}
+    parser.add_options("export", own)
+    given = parser.read(arguments, defaults=True)
+    write = functools.partial(_load_run(given["directory"]).export, best=given["best"])
+    yield str(
+        write(given["out"])
+        if given["out"]
+        else write_output(Path(given["directory"], "policy.onnx").expanduser(), write)
+    )
+
+
 def plot(arguments: list[str]) -> Iterator[str]:
     """`rlkit plot`."""
     parser = Parser(
@@ -111,7 +126,7 @@ def envs(arguments: list[str]) -> Iterator[str]:
 def add_env_flags(parser: Parser) -> None:
     """The flags that change a saved environment."""
     parser.add_options("environment", {"env": Setting("name", "an id in place of the saved one")})
-    parser.add_table("env_option", "an argument of the environment")
+    parser.add_env_tables()
 
 
 def describe_returns(returns: np.ndarray) -> str:
@@ -135,11 +150,15 @@ def _playing(given: Mapping[str, Any]) -> dict[str, Any]:
     return {**same, "deterministic": not given["stochastic"]}
 
 
-def _open(given: Mapping[str, Any]) -> tuple[Run, Any]:
-    if is_sweep(directory := given["directory"]):
+def _load_run(directory: str) -> Run:
+    if is_sweep(directory):
         first = Path(directory, "members", "0-0")
         raise InputError(f"{directory} holds a sweep; name one of its runs, such as {first}")
-    run, changes = load(directory), option_table("--env-option", given["env_option"])
+    return load(directory)
+
+
+def _open(given: dict[str, Any]) -> tuple[Run, Any]:
+    run, changes = _load_run(given["directory"]), env_options(given)
     if given["env"] is None and not changes:
         return run, None
     with building_env(given["env"], changes):

@@ -24,6 +24,7 @@ SHARED = {name: setting for name, setting in _OPTIONS.items() if name != "seed"}
     train,
     devices=("devices", 'number of devices, or "all"'),
     out=("path", "folder to save to; by default a new one under runs/"),
+    start_from=("path", "folder of a run whose weights to begin with"),
 )
 RUN = {"seed": _OPTIONS["seed"]} | _arguments(
     train, resume=("bool", "resume if --out already holds this run")
@@ -71,7 +72,10 @@ def hyperparameters(algorithm: str) -> dict[str, Setting]:
     """An algorithm's settings but its model. A default that is a function goes by its name."""
     settings = describe_settings(ALGORITHMS[algorithm])
     return {
-        name: setting._replace(default=getattr(setting.default, "__name__", setting.default))
+        name: setting._replace(
+            kind="names" if isinstance(setting.default, tuple) else setting.kind,
+            default=getattr(setting.default, "__name__", setting.default),
+        )
         for name, setting in settings.items()
         if name != "model"
     }

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from rlkit.cli.values import convert
+from rlkit.cli.values import convert, option_table, split
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import Setting
 
@@ -19,6 +19,14 @@ _PLACEHOLDERS = {
 def flag(name: str) -> str:
     """The flag of a setting."""
     return "--signal" if name == "signals" else "--" + name.replace("_", "-")
+
+
+def env_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Take `--env-option` and `--wrapper` out of what a parser has read."""
+    wrappers = [name for text in given.pop("wrapper") for name in split(text)]
+    return option_table("--env-option", given.pop("env_option")) | (
+        {"wrappers": wrappers} if wrappers else {}
+    )
 
 
 class Parser(argparse.ArgumentParser):
@@ -57,6 +65,11 @@ class Parser(argparse.ArgumentParser):
     def add_table(self, name: str, text: str, metavar: str = "NAME=VALUE") -> None:
         """Add a flag that can be repeated."""
         self.add_argument(flag(name), action="append", default=[], metavar=metavar, help=text)
+
+    def add_env_tables(self) -> None:
+        """Add the flags that `env_options` reads."""
+        self.add_table("env_option", "an argument of the environment")
+        self.add_table("wrapper", "a Gymnasium wrapper, the innermost first", "MODULE:CLASS")
 
     def read(self, arguments: Sequence[str], defaults: bool = False) -> dict[str, Any]:
         """The converted arguments by name, with the options' defaults if asked."""

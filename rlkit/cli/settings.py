@@ -4,22 +4,30 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rlkit import presets
 from rlkit.algorithms import ALGORITHMS
 from rlkit.cli import options
 from rlkit.cli.config import TABLES, read_config
-from rlkit.cli.parsing import Parser, flag
+from rlkit.cli.parsing import Parser, env_options, flag
 from rlkit.cli.values import assignments, convert, literal, option_table, restored, shown, split
 from rlkit.envs import decoded, names_module
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import CUSTOM, Setting
-from rlkit.training import saved_records
 
 _DESCRIPTIONS = {
     "train": "Train, save, evaluate and draw the learning curve.",
     "sweep": "Train every combination in a grid with several seeds, and compare them.",
 }
 _OWN = {"train": options.RUN | options.FINAL, "sweep": options.SWEEP}
+_ALWAYS_SAVED = {
+    "steps",
+    "num_envs",
+    "rollout_length",
+    "workers",
+    "asynchronous",
+    "gamma",
+    "schedule",
+}
+_ALWAYS_SAVED |= {"network", "hidden", "head_scale", "initial_log_std", "estimate_q", "block_size"}
 
 
 class Settings(NamedTuple):
@@ -28,26 +36,32 @@ class Settings(NamedTuple):
     Attributes:
         algorithm: A key of `ALGORITHMS`.
         env: An id.
-        values: Every option by name, and the tables "env_options" and "network_options".
-        chosen: The names that the user set, by a flag or in the file.
+        chosen: What the user set, by a flag or in the file, with the tables "env_options" and
+            "network_options".
+        values: The same over every option's default. The preset comes between the two later.
+        is_whole: The file is a saved run's `settings.toml`.
         grid: For `rlkit.sweep`.
     """
 
     algorithm: str
     env: str
+    chosen: dict[str, Any]
     values: dict[str, Any]
-    chosen: frozenset[str]
+    is_whole: bool
     grid: Any
 
 
 def read_settings(command: str, arguments: Sequence[str]) -> Settings:
-    """The settings that a command's arguments, their config and the preset give."""
+    """The settings that a command's arguments and their config give."""
     flags = _parser(command, arguments).read(arguments)
     path = flags.pop("config", None)
     file = {} if path is None else read_config(path)
     algorithm, env = _names(command, flags, file, path)
     known = _options(command, algorithm)
-    tables = {name: option_table(flag(name[:-1]), flags.pop(name[:-1])) for name in TABLES}
+    tables = {
+        "env_options": env_options(flags),
+        "network_options": option_table("--network-option", flags.pop("network_option")),
+    }
     axes = assignments("--grid", flags.pop("grid", []))
     for name in flags.keys() - known.keys():
         raise InputError(f"{flag(name)} {_belongs(name, command, algorithm)}")
@@ -60,16 +74,26 @@ def read_settings(command: str, arguments: Sequence[str]) -> Settings:
         raise InputError(f"--grid cannot change the list of configurations in {path}")
     if axes:
         grid |= _grid({name: split(text) for name, text in axes.items()}, algorithm, text=True)
-    preset, given = presets.preset(algorithm, env), from_file | flags
-    for record in saved_records(given.get("out"))[:1] if given.get("resume") else ():
-        if "optimizer" in preset and record["hyperparameters"].get("optimizer") == "rmsprop":
-            preset["optimizer"] = "rmsprop"  # it began under an older preset
-    layers = preset, from_file, flags | tables
-    values = {name: option.default for name, option in known.items()}
-    values |= {name: value for layer in layers for name, value in layer.items()}
+    saved_wrappers = from_file.get("env_options", {}).get("wrappers")
+    in_grid = any(
+        "env.wrappers" in config for config in (grid if isinstance(grid, list) else [grid])
+    )
+    if (saved_wrappers and "wrappers" not in tables["env_options"]) or (
+        in_grid and "env.wrappers" not in axes
+    ):
+        raise InputError(
+            f"{path} names wrappers, and rlkit imports nothing that a file names unless "
+            "you trust it",
+            "wrapper",
+            ",".join(map(str, saved_wrappers)) if isinstance(saved_wrappers, list) else "",
+        )
+    chosen = from_file | flags
     for table in TABLES:
-        values[table] = {k: decoded(v) for layer in layers for k, v in layer.get(table, {}).items()}
-    return Settings(algorithm, env, values, frozenset(from_file | flags), grid)
+        chosen[table] = {
+            k: decoded(v) for k, v in (from_file.get(table, {}) | tables[table]).items()
+        }
+    values = {name: option.default for name, option in known.items()} | chosen
+    return Settings(algorithm, env, chosen, values, from_file.keys() >= _ALWAYS_SAVED, grid)
 
 
 def _options(command: str, algorithm: str) -> dict[str, Setting]:
@@ -80,10 +104,13 @@ def _options(command: str, algorithm: str) -> dict[str, Setting]:
 def _parser(command: str, arguments: Sequence[str]) -> Parser:
     order = "Flags override the config, which overrides the task's preset and then these defaults."
     parser = Parser(command, "ALGORITHM ENV", f"{_DESCRIPTIONS[command]} {order}")
-    for name, text in (("algorithm", ", ".join(ALGORITHMS)), ("env", "an id; see `rlkit envs`")):
+    for name, text in (
+        ("algorithm", ", ".join(ALGORITHMS)),
+        ("env", "an id from `rlkit envs`, module:Id, module:Class or module:function"),
+    ):
         parser.add_argument(name, nargs="?", default=None, metavar=name.upper(), help=text)
     parser.add_argument("--config", metavar="FILE", help="settings in TOML, ALGORITHM and ENV too")
-    parser.add_table("env_option", "an argument of the environment")
+    parser.add_env_tables()
     parser.add_table("network_option", "an argument of the network, such as depth=2")
     if command == "sweep":
         parser.add_table("grid", "an axis, such as max_kl=0.003,0.01", "NAME=A,B")

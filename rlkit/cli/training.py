@@ -16,9 +16,8 @@ from rlkit.cli import options
 from rlkit.cli.building import build, building_env
 from rlkit.cli.inspection import add_env_flags, describe_returns
 from rlkit.cli.outputs import write_output
-from rlkit.cli.parsing import Parser
+from rlkit.cli.parsing import Parser, env_options
 from rlkit.cli.settings import Settings, read_settings
-from rlkit.cli.values import option_table
 from rlkit.errors import InputError, TrainingError
 from rlkit.hyperparameters import Setting
 from rlkit.report import describe_value, shown_path
@@ -29,22 +28,22 @@ CURVE = "learning_curve.png"
 def train(arguments: list[str]) -> Iterator[str]:
     """`rlkit train`."""
     settings = read_settings("train", arguments)
-    algo, env, _, values = build(settings)
+    (env, chosen), values = build(settings), settings.values
     if values["resume"] and values["out"] is None:
         raise InputError("--resume needs --out, the run's folder")
-    chosen: Any = {name: values[name] for name in (*options.SHARED, *options.RUN, "progress")}
     with _folder(settings) as out, _resumable(out, settings.env, values["env_options"]):
-        result = _finished(training.train(algo, env, **chosen | {"out": out}))
+        chosen["out"] = out
+        result = _finished(training.train(settings.algorithm, env, **chosen))
     yield from _report(result, values)
 
 
 def sweep(arguments: list[str]) -> Iterator[str]:
     """`rlkit sweep`."""
     settings = read_settings("sweep", arguments)
-    algo, env, grid, values = build(settings)
-    chosen: Any = {name: values[name] for name in (*options.SHARED, *options.SWEEP, "progress")}
+    (env, chosen), values = build(settings), settings.values
     with _folder(settings, "sweep-") as out, _resumable(out, settings.env, values["env_options"]):
-        result = _finished(training.sweep(algo, env, grid, **chosen | {"out": out}))
+        chosen |= {"out": out, "seeds": values["seeds"]}
+        result = _finished(training.sweep(settings.algorithm, env, settings.grid, **chosen))
     yield from _report(result, values)
 
 
@@ -57,6 +56,7 @@ def resume(arguments: list[str]) -> Iterator[str]:
         "schedule_updates": Setting("float", "new number of updates that a run's schedule spans"),
         "workers": Setting("int", "processes for the runs of a sweep"),
         "devices": options.SHARED["devices"],
+        "stop_at": Setting("float", "new return at which a run stops"),
     }
     machine = {
         name: options.SWEEP[name] for name in ("memory_limit", "threads", "members_per_batch")
@@ -65,10 +65,10 @@ def resume(arguments: list[str]) -> Iterator[str]:
     parser.add_options("sweeps", machine)
     add_env_flags(parser)
     given = parser.read(arguments, defaults=True)
-    directory, changes = given["directory"], option_table("--env-option", given["env_option"])
+    directory, changes = given["directory"], env_options(given)
     names = *own, "env", "progress", *(machine if training.is_sweep(directory) else ())
     chosen = {name: given[name] for name in names if given[name] is not None}
-    with building_env(given["env"], {}), _resumable(directory, given["env"], changes):
+    with building_env(given["env"], changes), _resumable(directory, given["env"], changes):
         result = _finished(training.resume(directory, env_options=changes, **chosen))
     yield from _report(result, given)
 
@@ -122,7 +122,7 @@ def _curve(result: Any, values: Mapping[str, Any]) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _resumable(out: Any, env: str | None, env_options: Mapping[str, Any]) -> Iterator[None]:
+def _resumable(out: Any, env: str | None, given_options: Mapping[str, Any]) -> Iterator[None]:
     """Add to an interruption or a failure where the work so far is, and the command to resume."""
     try:
         yield
@@ -133,8 +133,13 @@ def _resumable(out: Any, env: str | None, env_options: Mapping[str, Any]) -> Ite
         elif (folder / "run.json").exists() or training.is_sweep(folder):
             # A saved module or path is used only if the command names it again.
             words = ["--env", env] if env and envs.names_module(env) else []
-            for name, value in env_options.items():
-                words += ["--env-option", f"{name}={value!r}"] * envs.may_name_code(value)
+            for name, value in given_options.items():
+                given = (
+                    ["--wrapper", ",".join(value)]
+                    if name == "wrappers"
+                    else ["--env-option", f"{name}={value!r}"]
+                )
+                words += given * envs.may_name_code(value)
             place = os.path.join(os.curdir, folder) if str(folder).startswith("-") else str(folder)
             error.add_note(f"to resume, run: {shlex.join(['rlkit', 'resume', place, *words])}")
         raise

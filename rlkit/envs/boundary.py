@@ -138,6 +138,10 @@ class Observations:
         arrays = (array for _, array in self._parts)
         return map_space(lambda _: next(arrays), self._space) if self._is_nested else next(arrays)
 
+    def is_finite(self) -> bool:
+        """Whether the batch holds neither NaN nor infinity."""
+        return all(np.isfinite(array).all() for leaf, array in self._parts if leaf.range is None)
+
     def copy(self, batch: Any, size: int) -> Any:
         """A checked copy of `size` observations."""
         self.begin(size)

@@ -113,6 +113,7 @@ class SuiteEnv:
 
 def whole_step(env: Any, state: Any, action: Array, key: Array) -> tuple[Any, ...]:
     """A compiled environment's step, with its signals as a sixth value if it has any."""
+    env = env.wrapped if isinstance(env, Adapted) else env
     return (env.step_with_signals if isinstance(env, SuiteEnv) else env.step)(state, action, key)
 
 

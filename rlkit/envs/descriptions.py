@@ -101,8 +101,8 @@ def check_options(name: Any, options: Mapping[str, Any]) -> None:
             raise InputError(
                 f"the saved option {key}={value!r} of {name!r} may name a module or a file, which "
                 "loading never opens unless you trust it",
-                "env_option",
-                f"{key}={value!r}",
+                "wrapper" if key == "wrappers" else "env_option",
+                ",".join(map(str, np.ravel(value))) if key == "wrappers" else f"{key}={value!r}",
             )
 
 

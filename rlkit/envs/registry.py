@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from rlkit.envs import suites
 from rlkit.envs.compiled import PROTOCOL, CompiledEnv, as_compiled, is_compiled, missing_parts
 from rlkit.envs.host import HostEnv
+from rlkit.envs.named import find_code
 from rlkit.envs.suites import gymnasium as gymnasium_suite
 from rlkit.envs.tasks import classic, probes
 from rlkit.errors import InputError, InputTypeError, MissingExtraError, import_extra, suggest
@@ -35,10 +36,12 @@ def make(env: Any, /, **options: Any) -> Any:
     """An environment in the form that rlkit trains on.
 
     Args:
-        env: An id, a compiled environment, a function that returns a `gymnasium.Env`, a Gymnasium
-            vector environment, or an earlier result of `make`.
+        env: An id, `module:Class` or `module:function`, a compiled environment, a function that
+            returns a `gymnasium.Env`, a Gymnasium vector environment, or an earlier result of
+            `make`.
         **options: Fields of a compiled environment, or arguments for the id's constructor or the
-            function. On an earlier result they change it and keep its other options.
+            function. On an earlier result they change it and keep its other options. `wrappers` is
+            a list of Gymnasium wrappers, or of their names as `module:Class`, the innermost first.
 
     Returns:
         A compiled environment that `jit` takes as an argument, or a `HostEnv`. Either has the
@@ -65,7 +68,7 @@ def make(env: Any, /, **options: Any) -> Any:
     if is_compiled(env):
         return as_compiled(env, options)
     if callable(env):
-        return gymnasium_suite.from_function(env, **options)
+        return gymnasium_suite.from_function(env, None, **options)
     if len(missing := missing_parts(env)) < len(PROTOCOL):
         raise InputTypeError(f"the environment {type(env).__name__} lacks {' and '.join(missing)}")
     raise InputTypeError(
@@ -76,6 +79,8 @@ def make(env: Any, /, **options: Any) -> Any:
 
 def _from_id(name: str, options: dict[str, Any]) -> Any:
     prefix, colon, task = name.partition(":")
+    if "wrappers" in options and not colon:  # they are Gymnasium's, so its own task takes them
+        return _from_id(f"gymnasium:{name}", options)
     if name in BUILT_IN:
         return BUILT_IN[name](**options)
     if colon and prefix == "rlkit":
@@ -84,6 +89,10 @@ def _from_id(name: str, options: dict[str, Any]) -> Any:
         raise InputError(f"unknown environment {name!r}{suggest(name, BUILT_IN)}")
     if colon and prefix in SUITES:
         return _suite(prefix).make(task, **options)
+    if names_module(name) and prefix != "gymnasium" and prefix != "ale_py":
+        code = find_code(name)  # the import may register the id
+        if code and task not in gymnasium.registry:
+            return gymnasium_suite.from_function(code, name, **options)
     is_bare, name = (
         not colon,
         gymnasium_suite.full_id(name.removeprefix("gymnasium:"), list(BUILT_IN)),

@@ -1,5 +1,6 @@
 """A set of named networks, together with the two spaces that they serve."""
 
+import copy
 import functools
 import json
 import math
@@ -84,6 +85,7 @@ class Model:
         self.scale_actions = check_flag("scale_actions", scale_actions)
         self.encoder = Encoder(observation_space, features, normalize_observations)
         self.recipe: dict[str, Any] | None = None  # `actor_critic`'s arguments, if it built this
+        self.frozen: dict[str, Any] = {}  # the structure of the weights, down to a () for each part
         self.is_shared = "shared" in networks
         self._check_spaces()
         if "policy" not in networks:
@@ -156,12 +158,36 @@ class Model:
         """The distribution alone, with the observation's mask."""
         return self.run("policy", params, carry, x, first)
 
+    def advance_policy(
+        self, params: Any, carry: Any, x: Encoded, first: Array
+    ) -> tuple[Any, Distribution]:
+        """The distribution, and the carry in which only the policy and its torso have moved."""
+        carry, outputs = self._run(["policy"], params, carry, x, first)
+        return carry, outputs["policy"]
+
+    def freezing(self, names: Sequence[str]) -> "Model":
+        """An equal model, through whose named networks, or "torso", no gradient reaches weights."""
+        frozen: dict[str, Any] = {}
+        if "torso" in names:
+            frozen = (
+                {"shared": ()}
+                if self.is_shared
+                else {"policy": dict.fromkeys(self._parts["policy"].torso_names(), ())}
+            )
+        frozen |= {name: () for name in names if name in self.networks}
+        if frozen == self.frozen:
+            return self
+        model = copy.copy(self)
+        model.frozen = frozen
+        return model
+
     def torso(self, params: Any, carry: Any, x: Encoded, first: Array) -> Any:
         """The features that the policy's head reads, `[T, B, n]`."""
         if self.is_shared:
             return self.run("shared", params, carry, x, first)
         own = dict(carry or ()).get("policy", ())
         inputs = _chosen(x.inputs, self.networks["policy"].inputs)
+        params = map_frozen(jax.lax.stop_gradient, self.frozen, params, params)
         return self._parts["policy"].features(params["policy"], own, inputs, first)
 
     def keys_read_by(self, name: str) -> set[str] | None:
@@ -206,6 +232,7 @@ class Model:
     ) -> tuple[Any, dict[str, Any]]:
         """The carry after the named networks have run, and their outputs."""
         carries, outputs = dict(carry or ()), dict[str, Any]()
+        params = map_frozen(jax.lax.stop_gradient, self.frozen, params, params)
         shares = self.is_shared and any(self.networks[name].torso for name in names)
         for name in dict.fromkeys(["shared"] * shares + list(names)):
             torso = outputs.get("shared")
@@ -291,6 +318,15 @@ def input_keys(name: str, keys: Any) -> tuple[str, ...] | None:
     if not isinstance(keys, list | tuple | set | frozenset) or not keys:
         raise InputError(f"{name} must be one or more keys of the observation, got {keys!r}")
     return tuple(sorted(set(keys)))
+
+
+def map_frozen(f: Callable[[Any], Any], frozen: Any, old: Any, new: Any) -> Any:
+    """The weights `new`, with `f` of those in `old` in the parts that are `frozen`."""
+    if not isinstance(frozen, dict):
+        return f(old)
+    if not frozen:
+        return new
+    return {k: map_frozen(f, frozen[k], old[k], x) if k in frozen else x for k, x in new.items()}
 
 
 def at_action(q: Array, action: Array) -> Array:

@@ -112,7 +112,7 @@ def _space_of(features: Any) -> spaces.Space:
     return spaces.Box(-np.inf, np.inf, features.shape)
 
 
-def _is_image(space: spaces.Box) -> bool:
+def is_image(space: spaces.Box) -> bool:
     """Bytes in two or more axes, or three axes that range from 0 to 1 or to 255."""
     if space.dtype == np.uint8 and len(space.shape) >= 2:
         return True
@@ -121,7 +121,7 @@ def _is_image(space: spaces.Box) -> bool:
 
 
 def _is_numbers(space: spaces.Space) -> bool:
-    return isinstance(space, spaces.Box) and not _is_image(space)
+    return isinstance(space, spaces.Box) and not is_image(space)
 
 
 def _encoded_size(space: Any) -> int:
@@ -135,6 +135,6 @@ def _encode(space: Any, statistics: Normalizer | None, x: Array) -> Array:
     x = jnp.asarray(x, jnp.float32)
     if statistics is not None:
         x = statistics.normalize(x)
-    elif isinstance(space, spaces.Box) and _is_image(space):
+    elif isinstance(space, spaces.Box) and is_image(space):
         x = x / max(float(space.high.max()), 1.0)
     return x[..., None] if x.ndim == 2 else x

@@ -83,13 +83,18 @@ class Part:
         """The next carry and the output."""
         return nn.apply(call_layer, self.module)({"params": params}, carry, self._layout(x), first)
 
-    def features(self, params: Any, carry: Any, x: Any, first: Array) -> Any:
-        """What the last layer of a `Sequential` reads."""
+    def torso_names(self) -> list[str]:
+        """What the weights of all but the last layer of a `Sequential` are kept under."""
         if not isinstance(self.module, Sequential) or len(self.module.layers) < 2:
             raise InputError(
                 "the policy has no torso: make it a Sequential whose last layer is the head"
             )
-        torso = self.module.clone(layers=self.module.layers[:-1])
+        return [f"layers_{index}" for index in range(len(self.module.layers) - 1)]
+
+    def features(self, params: Any, carry: Any, x: Any, first: Array) -> Any:
+        """What that last layer reads."""
+        count = len(self.torso_names())
+        torso = self.module.clone(layers=self.module.layers[:count])
         carry = carry[:-1] if jax.tree.leaves(carry[:-1]) else ()
         return nn.apply(call_layer, torso)({"params": params}, carry, self._layout(x), first)[1]
 

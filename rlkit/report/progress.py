@@ -11,14 +11,12 @@ import numpy as np
 
 from rlkit.errors import InputError, import_extra
 from rlkit.report.notebook import in_notebook
-from rlkit.report.series import History, weighted
+from rlkit.report.series import History, recent_return
 
 BAR_SECONDS = 0.2
 LINE_SECONDS = 5.0
 CURVE_SECONDS = 2.0
 _SHORTEST_TIMING = 0.1  # a sweep's runs end in batches, and so seem to take no time
-_RECENT_EPISODES = 20
-_RECENT_UPDATES = 1000
 
 
 def check_progress(mode: Any) -> None:
@@ -46,6 +44,7 @@ class Progress:
         check_progress(mode)
         self._total, self._mode, self._unit = total, mode, unit
         self._history: Callable[[], History] | None = None
+        self._note = ""
         self._bar: Any = None
         self._curve: Any = None
         self._drawn: int | None = None
@@ -77,13 +76,15 @@ class Progress:
             self._bar = None
         self._draw_curve()
 
-    def update(self, done: int, history: Callable[[], History] | None = None) -> None:
+    def update(
+        self, done: int, history: Callable[[], History] | None = None, note: str = ""
+    ) -> None:
         """Say that the count is `done`. `history` is called only when something is redrawn."""
         if not self._mode:
             return
         now = time.monotonic()
         self._latest, self._history = (now, done), history or self._history
-        self._first = self._first or self._latest
+        self._first, self._note = self._first or self._latest, note
         if now - self._drawn_at >= (LINE_SECONDS if self._bar is None else BAR_SECONDS):
             self._draw()
         if now >= self._curve_due:
@@ -107,8 +108,8 @@ class Progress:
 
     def _facts(self) -> str:
         now, done = self._latest
-        facts = [f"{done:,}/{self._total:,} {self._unit}s"]
-        if self._history and (recent := _recent_return(self._history())) is not None:
+        facts = [f"{done:,}/{self._total:,} {self._unit}s", *[self._note] * bool(self._note)]
+        if self._history and (recent := recent_return(self._history())) is not None:
             facts.append(f"return {recent:,.{1 if abs(recent) >= 10 else 3}f}")
         # The first update waits for the compiler, so the speed counts from its end.
         since, before = self._first or self._start
@@ -138,18 +139,6 @@ class Progress:
             self._curve.update(picture)
         # Drawing holds up the training, so it gets a tenth of the time at most.
         self._curve_due = began + max(CURVE_SECONDS, 10 * (time.monotonic() - began))
-
-
-def _recent_return(history: History) -> float | None:
-    """The mean return of the fewest last updates that hold `_RECENT_EPISODES` episodes."""
-    if "episode_return" not in history:
-        return None
-    tail = slice(None, -_RECENT_UPDATES - 1, -1)
-    values, weights = weighted(history, "episode_return", tail)
-    if not weights.any():
-        return None
-    count = np.searchsorted(np.cumsum(weights), _RECENT_EPISODES) + 1
-    return float(np.average(values[:count], weights=weights[:count]))
 
 
 def _clock(seconds: float) -> str:

@@ -8,6 +8,7 @@ from rlkit.errors import InputError, suggest
 
 History = Mapping[str, np.ndarray]
 
+RECENT_EPISODES, _RECENT_UPDATES = 20, 1000
 _PER_EPISODE = ("episode_return", "episode_length")
 
 
@@ -56,6 +57,17 @@ def final_score(history: History, metric: str = "episode_return") -> float:
         return np.nan
     start = min(len(values) * 9 // 10, known[-1])
     return float(np.average(values[start:], weights=weights[start:]))
+
+
+def recent_return(history: History, least: int = 1) -> float | None:
+    """The mean return of the fewest last updates that hold 20 episodes; None below `least`."""
+    if "episode_return" not in history:
+        return None
+    values, weights = weighted(history, "episode_return", slice(None, -_RECENT_UPDATES - 1, -1))
+    if weights.sum() < least:
+        return None
+    count = np.searchsorted(np.cumsum(weights), RECENT_EPISODES) + 1
+    return float(np.average(values[:count], weights=weights[:count]))
 
 
 def binned(history: History, metric: str, bins: int) -> tuple[np.ndarray, ...]:

@@ -15,7 +15,15 @@ from rlkit.files import free_name, read_json, write_text
 from rlkit.storage.archive import FORMAT, DamagedError, check_format, read_archive, write_archive
 from rlkit.storage.writer import Writer
 
-_OURS = ("run.json", "sweep.json", "settings.toml", "metrics.csv", "checkpoints", "members")
+_OURS = (
+    "run.json",
+    "sweep.json",
+    "settings.toml",
+    "metrics.csv",
+    "checkpoints",
+    "members",
+    "start.npz",
+)
 
 
 class RunFolder:

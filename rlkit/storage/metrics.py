@@ -6,6 +6,7 @@ import io
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,13 @@ from rlkit.files import as_text, write_text
 
 
 class MetricsLog:
-    """A log that starts as `history`, so a resumed run drops the rows after its checkpoint."""
+    """A log that starts as `history`, so a resumed run drops the rows after its checkpoint.
+
+    `tensorboard` is the run's settings, if it is to be logged there too.
+    """
 
     def __init__(
-        self, folder: Path, history: Mapping[str, np.ndarray], tensorboard: bool = False
+        self, folder: Path, history: Mapping[str, np.ndarray], tensorboard: Any = None
     ) -> None:
         self._path, self._board = folder / "metrics.csv", None
         self._names: list[str] | None = None  # None while the file is not known to be whole
@@ -28,12 +32,23 @@ class MetricsLog:
             writer = import_extra("tensorboardX", "tensorboard").SummaryWriter
             with self._optional():
                 self._board = writer(str(folder / "tensorboard"), purge_step=after)
+                self._add_settings(tensorboard)
+        self._timed: tuple[int, float] | None = None
 
-    def append(self, history: Mapping[str, np.ndarray]) -> None:
-        """Add the rows of `history` that are new."""
+    def append(self, history: Mapping[str, np.ndarray], seconds: float = 0.0) -> None:
+        """Add the rows of `history` that are new. `seconds` is the run's wall time by now."""
         start, self._rows = self._rows, len(history["step"])
         self._write(history, start)
         self._to_board(history, history, start)
+        if self._board and self._rows > start:
+            step = int(history["step"][-1])
+            self._board.add_scalar("time/seconds", seconds, step)
+            before, since = self._timed or (int(history["step"][start - 1]) if start else 0, 0.0)
+            if (self._timed or not start) and seconds > since:
+                self._board.add_scalar(
+                    "time/steps_per_second", (step - before) / (seconds - since), step
+                )
+            self._timed = step, seconds
 
     def amend(self, history: Mapping[str, np.ndarray], names: Iterable[str]) -> None:
         """Write the last row again, now that it has values under `names`."""
@@ -56,6 +71,17 @@ class MetricsLog:
                 warnings.warn(
                     f"a log cannot be written, and will be once it can: {error}", stacklevel=2
                 )
+
+    def _add_settings(self, settings: Mapping[str, Any]) -> None:
+        """For the HParams tab. The writer's own method would make a second run of them."""
+        from tensorboardX.summary import hparams
+
+        values = {
+            k: x if isinstance(x, bool | int | float | str) else str(x) for k, x in settings.items()
+        }
+        board: Any = self._board
+        for summary in hparams(values, {_tag("episode_return"): 0}):
+            board.file_writer.add_summary(summary)
 
     def _write(self, history: Mapping[str, np.ndarray], start: int, drop_bytes: int = 0) -> None:
         with self._optional():
@@ -89,4 +115,13 @@ class MetricsLog:
         for name in names:
             for step, value in zip(history["step"][start:], history[name][start:], strict=True):
                 if name != "step" and np.isfinite(value):
-                    self._board.add_scalar(name, float(value), int(step))
+                    self._board.add_scalar(_tag(name), float(value), int(step))
+
+
+def _tag(name: str) -> str:
+    """A column's name under its group, unless it names one itself."""
+    if "/" in name:
+        return name
+    is_episodic = name.startswith(("episode", "final_", "signal_"))
+    group = "evaluation" if name.startswith("evaluation") else "episode" if is_episodic else "train"
+    return f"{group}/{name}"

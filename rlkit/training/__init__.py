@@ -2,12 +2,12 @@
 
 from rlkit.training.agent import Agent
 from rlkit.training.api import train, train_scan
+from rlkit.training.cloning import clone
 from rlkit.training.evaluation import evaluate
 from rlkit.training.options import Options
 from rlkit.training.resuming import resume
 from rlkit.training.run import Run, load, load_history
 from rlkit.training.runtime.cache import mending_cache
-from rlkit.training.saving.defaults import saved_records
 from rlkit.training.sweeps.api import sweep
 from rlkit.training.sweeps.grid import expand_grid
 from rlkit.training.sweeps.result import Sweep
@@ -18,6 +18,7 @@ __all__ = [
     "Options",
     "Run",
     "Sweep",
+    "clone",
     "evaluate",
     "expand_grid",
     "is_sweep",
@@ -26,7 +27,6 @@ __all__ = [
     "load_sweep",
     "mending_cache",
     "resume",
-    "saved_records",
     "sweep",
     "train",
     "train_scan",

@@ -20,6 +20,7 @@ from rlkit.training.drivers.acting import Choice, actor
 from rlkit.training.drivers.rollout import Row, Runner, assemble, stack
 from rlkit.training.keys import check_seed, seed_key, start_keys, update_keys
 from rlkit.training.metrics import info_fields, nonfinite_error
+from rlkit.training.naming import options_for, set_up, with_span
 from rlkit.training.options import acting_space, check_algorithm, check_signals
 from rlkit.training.run import PathLike
 from rlkit.training.runtime.interrupts import uninterrupted
@@ -42,10 +43,11 @@ class Agent:
     It takes one environment's observation or a batch, and answers in kind.
 
     Args:
-        algo: Any algorithm.
+        algo: Any algorithm; or with `env` a name, for that task's preset.
         seed: Decides the weights and the actions.
         rollout_length: Steps of each environment per update; None for the algorithm's default.
         window: How many updates `statistics` averages.
+        env: For a name, what `rlkit.envs.make` takes. The agent never steps it.
 
     Attributes:
         state: The learner state.
@@ -54,13 +56,20 @@ class Agent:
 
     def __init__(
         self,
-        algo: Algorithm,
+        algo: Algorithm | str,
         *,
         seed: int = 0,
         rollout_length: int | None = None,
         window: int = 100,
+        env: Any = None,
     ) -> None:
-        check_algorithm(algo)
+        if isinstance(algo, str) and env is not None:
+            setup = set_up(algo, env, {})
+            algo = with_span(
+                setup.algo,
+                options_for(setup, workers=1, asynchronous=False).fitted(setup.algo, setup.env),
+            )
+        algo = check_algorithm(algo)
         self.algo, self.steps = algo, 0
         self._length = (
             None if rollout_length is None else check_count("rollout_length", rollout_length)

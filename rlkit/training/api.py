@@ -1,7 +1,8 @@
 """`train` and `train_scan`: check the arguments, and hand one run to the loop or to a scan."""
 
 import functools
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,33 +12,34 @@ from jax import Array
 
 from rlkit import envs, report
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.errors import InputError, InputTypeError, naming_arguments
+from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import check_count, check_flag
 from rlkit.training.drivers import compiled
 from rlkit.training.job import Job
 from rlkit.training.loop import train_batch
 from rlkit.training.metrics import CHECK
-from rlkit.training.options import Options, Plan, make_env, signal_names
+from rlkit.training.naming import SHAPE, options_for, saved_settings, set_up, with_span
+from rlkit.training.options import Plan, make_env, signal_names
 from rlkit.training.run import PathLike, Run
 from rlkit.training.runtime.devices import Devices, Placement, resolve_devices
 from rlkit.training.runtime.interrupts import StopRequest
 from rlkit.training.runtime.ram import check_ram, least_ram, total_ram
-from rlkit.training.saving.defaults import saved_records, with_saved_defaults
-from rlkit.training.saving.record import describe_run
+from rlkit.training.saving.defaults import with_saved_defaults
+from rlkit.training.saving.record import record_in
+from rlkit.training.warm import read_source
 from rlkit.values import is_key
 
 
-@naming_arguments
 def train(
-    algo: Algorithm,
+    algo: Algorithm | str,
     env: Any,
     *,
-    steps: int,
+    steps: int | None = None,
     seed: int = 0,
-    num_envs: int = 16,
+    num_envs: int | None = None,
     rollout_length: int | None = None,
-    workers: int = 1,
-    asynchronous: bool = False,
+    workers: int | None = None,
+    asynchronous: bool | None = None,
     devices: Devices = None,
     out: PathLike | None = None,
     resume: bool = False,
@@ -50,19 +52,24 @@ def train(
     tensorboard: bool = False,
     signals: Sequence[str] = (),
     evaluate_exclusive: bool = False,
+    stop_at: float | None = None,
+    start_from: Run | PathLike | LearnerState | None = None,
+    preset: Mapping[str, Any] | None = None,
+    **settings: Any,
 ) -> Run:
     """Train `algo` on `env`. Ctrl-C saves the run and returns it as far as it got.
 
     Args:
-        algo: Such as `rlkit.TRPO(model)`.
+        algo: Such as `rlkit.TRPO(model)`; or a name such as "trpo", which takes the task's preset.
+            Whatever is given overrides that, and on resuming the saved settings replace it.
         env: Anything that `rlkit.envs.make` takes.
         steps: The number of updates is ceil(steps / (num_envs * rollout_length)), counting those
             of a run that is resumed.
         seed: Decides the weights, the episodes and the actions.
-        num_envs: The total over all workers and devices.
+        num_envs: The total over all workers and devices; by default 16.
         rollout_length: Steps of each environment per update; None for the algorithm's default.
-        workers: Processes for a host environment. A compiled one needs none, and there
-            this counts only the modelled workers of an asynchronous run.
+        workers: Processes for a host environment; by default 1. A compiled one needs none, and
+            there this counts only the modelled workers of an asynchronous run.
         asynchronous: Apply each worker's gradient as it arrives (A3C).
         devices: A count, "all" or a list of JAX devices, to share the environments and the batch.
         out: A folder for the settings, checkpoints and `metrics.csv`. It never replaces a run.
@@ -78,40 +85,40 @@ def train(
         signals: Keys of the environment's `info` to collect, for the trajectory and the history.
         evaluate_exclusive: For a simulator that allows few instances: close the training
             environments during an evaluation, and open no more than `num_envs` for it.
+        stop_at: Stop at this return: of an evaluation, or without any of the last 20 episodes.
+        start_from: A run, its folder or a learner state, whose normaliser and networks a new run
+            begins with. With a name, the model's settings default to that run's.
+        preset: With a name, settings in place of the task's preset; `{}` for none.
+        **settings: With a name, fields of the algorithm and arguments of `actor_critic`.
 
     Raises:
         NonFiniteError: If an update meets NaN or infinity. Its `run` has the last good state.
         WorkerError: If a worker raises or dies. So has its `run`.
     """
-    options = Options(
-        steps=steps,
+    resume, source = check_flag("resume", resume), read_source(start_from)
+    record = record_in(out) if resume else None
+    shape = dict(zip(SHAPE, (steps, num_envs, rollout_length, workers, asynchronous), strict=True))
+    saved = saved_settings(algo, record, steps)
+    setup = set_up(
+        algo, env, shape | settings, inspect.signature(train).parameters, preset, source, saved
+    )
+    options = options_for(
+        setup,
         seed=seed,
-        num_envs=num_envs,
-        rollout_length=rollout_length,
-        workers=workers,
-        asynchronous=asynchronous,
         signals=signal_names(signals),
         checkpoint_every=checkpoint_every,
         evaluate_every=evaluate_every,
         evaluate_episodes=evaluate_episodes,
         evaluate_exclusive=evaluate_exclusive,
+        stop_at=stop_at,
         tensorboard=tensorboard,
-    )
-    is_one_object, env = evaluate_env is env and not callable(env), make_env(algo, env)
+    ).fitted(setup.algo, setup.env)
+    algo = with_span(with_saved_defaults(setup.algo, record), options, setup.least_steps)
     if evaluate_env is not None:
-        evaluate_env = env if is_one_object else make_env(algo, evaluate_env)
-    if resume := check_flag("resume", resume):
-        algo = with_saved_defaults(algo, next(iter(saved_records(out)), None))
-    options = options.fitted(algo, env)
-    job = Job(
-        algo,
-        env,
-        options,
-        describe_run(algo, env, options, evaluate_env),
-        out,
-        resume,
-        callback,
-        evaluate_env,
+        is_one_object = evaluate_env is env and not callable(env)
+        evaluate_env = setup.env if is_one_object else make_env(algo, evaluate_env)
+    job = Job.create(algo, setup.env, options, source, evaluate_env)._replace(
+        out=out, resume=resume, callback=callback
     )
     job.check()
     report.check_progress(progress)
@@ -126,18 +133,18 @@ def train(
     return tracker.run
 
 
-@naming_arguments
 def train_scan(
-    algo: Algorithm,
+    algo: Algorithm | str,
     env: Any,
     key: Array,
     *,
     updates: int,
-    num_envs: int = 16,
+    num_envs: int | None = None,
     rollout_length: int | None = None,
-    workers: int = 1,
-    asynchronous: bool = False,
+    workers: int | None = None,
+    asynchronous: bool | None = None,
     signals: Sequence[str] = (),
+    **settings: Any,
 ) -> tuple[LearnerState, dict[str, Array]]:
     """Train on a compiled environment as one pure function, to `jit` and `vmap` as you like.
 
@@ -148,12 +155,18 @@ def train_scan(
         The final state, and the history: name -> `[updates]`, with the "transitions" of each
         update in place of "step".
     """
-    env = envs.make(env)
-    if not envs.is_compiled(env):
+    shape = dict(zip(SHAPE, (1, num_envs, rollout_length, workers, asynchronous), strict=True))
+    setup = set_up(algo, env, shape | settings, inspect.signature(train_scan).parameters)
+    if not envs.is_compiled(env := setup.env):
         raise InputError(f"train_scan needs a compiled environment, got {env}; use rlkit.train")
-    shape = Plan(num_envs, rollout_length, workers, asynchronous, signal_names(signals))  # type: ignore[arg-type]
-    plan = Options(steps=1, **shape._asdict()).fitted(algo, env).plan
-    updates = check_count("updates", updates)
+    options, updates = (
+        options_for(setup, signals=signal_names(signals)).fitted(setup.algo, env),
+        check_count("updates", updates),
+    )
+    plan = options.plan
+    algo = with_span(
+        setup.algo, options.replace(steps=updates * plan.steps_per_update), setup.least_steps
+    )
     _check_key(key)
     needs = least_ram(algo, plan, updates)
     needs["updates"] = needs.pop("steps")

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rlkit import envs
-from rlkit.algorithms import Algorithm, LearnerState, NonFinite
+from rlkit import envs, presets
+from rlkit.algorithms import ALGORITHMS, Algorithm, LearnerState, NonFinite
 from rlkit.envs.boundary import check_misfits
 from rlkit.envs.check_compiled import logged_names
 from rlkit.errors import InputError, InputTypeError, NonFiniteError
-from rlkit.hyperparameters import Configurable, setting
+from rlkit.hyperparameters import Configurable, describe_settings, setting
 from rlkit.limits import LIMITS
 from rlkit.masking import select
 from rlkit.training.drivers.acting import actor
@@ -23,6 +23,7 @@ from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import reset_envs, step_envs
 from rlkit.training.keys import check_seed, host_seed, seed_key
 from rlkit.training.options import (
+    Options,
     check_fit,
     check_signals,
     make_env,
@@ -69,7 +70,7 @@ class Player(NamedTuple):
 
 
 def evaluate(
-    algo: Algorithm,
+    algo: Algorithm | str,
     state: LearnerState,
     env: Any,
     *,
@@ -92,6 +93,11 @@ def evaluate(
     rules = Rules(
         episodes=episodes, max_steps=max_steps, deterministic=bool(deterministic), num_envs=num_envs
     )
+    if isinstance(algo, str):
+        settings = presets.preset(algo, envs.describe(env := envs.make(env))["id"] or "", env)
+        algo = ALGORITHMS[algo].for_env(
+            env, **{k: x for k, x in settings.items() if k not in describe_settings(Options)}
+        )
     return play(Player.checked(algo, state, env, seed), rules)["return"]
 
 

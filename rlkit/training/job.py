@@ -10,6 +10,7 @@ from rlkit.errors import InputError, InputTypeError, import_extra
 from rlkit.training.options import Options, check_fit, warn_of_cautions
 from rlkit.training.run import PathLike, Run
 from rlkit.training.saving import record as records
+from rlkit.training.warm import Source, fitting_parts
 
 
 class Job(NamedTuple):
@@ -23,6 +24,18 @@ class Job(NamedTuple):
     resume: bool = False
     callback: Callable[[Run], Any] | None = None
     evaluate_env: Any = None
+    warm: dict[str, Any] | None = None  # the parts of the state that a new run starts with
+
+    @classmethod
+    def create(
+        cls, algo: Algorithm, env: Any, options: Options, source: Source | None, evaluate_env: Any
+    ) -> "Job":
+        """With its record, and with what it takes from the `source` of a warm start."""
+        record, warm = records.describe_run(algo, env, options, evaluate_env), None
+        if source:
+            warm = fitting_parts(source, algo)
+            record["started_from"] = {**source.describe(), "networks": sorted(warm["params"])}
+        return cls(algo, env, options, record, evaluate_env=evaluate_env, warm=warm)
 
     def check(self) -> None:
         """Raise for what `Options.fitted` cannot see."""

@@ -77,8 +77,10 @@ def _advance(
         return (tracker for tracker in trackers if tracker.running)
 
     for tracker in each():
-        if tracker.updates >= tracker.total and not tracker.is_pending:
-            tracker.end()
+        if not tracker.is_pending and (
+            tracker.updates >= tracker.total or tracker.has_reached_target()
+        ):
+            tracker.proceed(interrupted=False, asked=False, overdue=False)
     chunk, first, size = 1, trackers[0], trackers[-1].slot + 1
     while live := list(each()):
         if not any(tracker.is_pending for tracker in live):  # as one that is resumed may be

@@ -77,6 +77,10 @@ class Options(Configurable):
         default=False,
         help="close the training environments to evaluate, and open no more than those",
     )
+    stop_at: float | None = setting(
+        default=None,
+        help="return at which to stop: of an evaluation, or without any of the last 20 episodes",
+    )
     tensorboard: bool = setting(default=False, help="also log to TensorBoard")
 
     def check(self) -> None:
@@ -159,8 +163,8 @@ def check_divides(num_envs: int, count: int, what: str) -> None:
         )
 
 
-def check_algorithm(algo: Algorithm) -> None:
-    """Raise unless `algo` is one algorithm, not a batch of them."""
+def check_algorithm(algo: Any) -> Algorithm:
+    """`algo`, if it is one algorithm and not a batch of them."""
     if not isinstance(algo, Algorithm):
         raise InputTypeError(f"algo must be an algorithm such as rlkit.TRPO(model), got {algo!r}")
     for name, value in settings_of(algo).items():
@@ -169,6 +173,7 @@ def check_algorithm(algo: Algorithm) -> None:
                 f"{name} must be one number, got shape {value.shape}; for several, use "
                 "rlkit.sweep or vmap train_scan"
             )
+    return algo
 
 
 def make_env(algo: Algorithm, env: Any) -> Any:
@@ -197,7 +202,9 @@ def check_fit(algo: Algorithm, env: Any, acting: bool = False) -> None:
         if acting and name == "observation_space":
             ours = acting_space(algo.model, theirs)
         is_read = name == "observation_space"
-        if _outline(describe_space(ours), is_read) != _outline(describe_space(theirs), is_read):
+        if outline_of_space(describe_space(ours), is_read) != outline_of_space(
+            describe_space(theirs), is_read
+        ):
             raise InputError(f"the model's {name} is {ours}, but the environment's is {theirs}")
 
 
@@ -212,12 +219,12 @@ def acting_space(model: Model, given: Any) -> spaces.Space:
     )
 
 
-def _outline(description: dict[str, Any], is_read: bool) -> Any:
+def outline_of_space(description: dict[str, Any], is_read: bool) -> Any:
     """What must agree. A policy can read a `Box` with other bounds, or of another float type."""
     if isinstance(parts := description.get("spaces"), list):
-        return [_outline(part, is_read) for part in parts]
+        return [outline_of_space(part, is_read) for part in parts]
     if parts is not None:
-        return {key: _outline(part, is_read) for key, part in parts.items()}
+        return {key: outline_of_space(part, is_read) for key, part in parts.items()}
     if description["kind"] == "Box" and is_read:
         return description["shape"], description["dtype"] == "uint8"
     return description | {"listed": None}

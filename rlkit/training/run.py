@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from rlkit import envs, report, storage
-from rlkit.algorithms import Algorithm, LearnerState
+from rlkit import deploy, envs, report, storage
+from rlkit.algorithms import ALGORITHMS, Algorithm, LearnerState
 from rlkit.errors import InputError
 from rlkit.files import shown_path
 from rlkit.training import evaluation
+from rlkit.training.keys import check_seed
 from rlkit.training.options import Options, check_algorithm, check_fit, make_env, signal_names
 from rlkit.training.recording import record
 from rlkit.training.runtime.interrupts import uninterrupted
+from rlkit.training.runtime.xla import acting_device
 from rlkit.training.saving import record as records
 from rlkit.training.saving.changes import with_changes
 from rlkit.training.saving.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
@@ -37,7 +39,8 @@ class Run:
         settings: As `run.json` holds them, with the floats that the run began with.
         directory: Where the run is saved, or None.
         best_state: The weights and statistics of the best periodic evaluation, or None.
-        stopped: None, or why it ended early: "callback", "interrupted", "diverged" or "failed".
+        stopped: None, or why it ended early: "callback", "stop_at", "interrupted", "diverged" or
+            "failed".
         failure: For a diverged run, which quantity was not finite and when. For one that failed,
             the traceback.
         seconds: The wall time of its training, over all the times that it was resumed.
@@ -112,6 +115,18 @@ class Run:
             signals=signals,
         )
         return evaluation.play(self._player(env, seed, best), rules)
+
+    def policy(
+        self, best: bool = False, deterministic: bool = True, seed: int = 0
+    ) -> deploy.Policy:
+        """The final policy, or the `best` one, as a function of one raw observation."""
+        return deploy.Policy(
+            self.algo, self._state(best), deterministic, check_seed(seed), acting_device()
+        )
+
+    def export(self, path: PathLike, best: bool = False) -> Path:
+        """Write the deterministic policy as ONNX; see `rlkit.deploy.export_onnx`."""
+        return deploy.export_onnx(self.algo, self._state(best), path)
 
     def plot(self, metric: Any = "episode_return", *, ax: Any = None, path: Any = None) -> Any:
         """Draw a column of the history, or a list of them, and return the Matplotlib figure."""
@@ -223,7 +238,7 @@ def saved_run(saved: Checkpoint, env: Any, settings: dict[str, Any], directory: 
     return Run(algo, env, saved.state, saved.history, settings, directory, *outcome)
 
 
-def load(directory: PathLike, algo: Algorithm | None = None, env: Any = None) -> Run:
+def load(directory: PathLike, algo: Algorithm | str | None = None, env: Any = None) -> Run:
     """Open a saved run. It runs no code that a file names.
 
     Args:
@@ -236,10 +251,12 @@ def load(directory: PathLike, algo: Algorithm | None = None, env: Any = None) ->
     """
     folder = storage.RunFolder(directory)
     settings = records.read_record(folder)
-    if algo is None:
+    if algo is None or (
+        isinstance(algo, str)
+        and ALGORITHMS.get(algo) is ALGORITHMS.get(settings["algorithm"], Algorithm)
+    ):
         algo = records.build_algorithm(settings, folder.record_path)
-    check_algorithm(algo)
-    algo = with_saved_defaults(algo, settings)
+    algo = with_saved_defaults(check_algorithm(algo), settings)
     if env is not None:
         env = make_env(algo, _named_env(settings, env))
         check_fit(algo, env, acting=True)

@@ -19,6 +19,7 @@ from rlkit.errors import (
     ResumeWarning,
     TrainingError,
 )
+from rlkit.report.series import RECENT_EPISODES, recent_return
 from rlkit.training.drivers.base import Driver, Task
 from rlkit.training.episodes import LARGEST_REWARD
 from rlkit.training.evaluation import Player, Results, first_nonfinite
@@ -30,6 +31,7 @@ from rlkit.training.runtime.interrupts import interruptible
 from rlkit.training.saving import record as records
 from rlkit.training.saving.changes import changed_floats, with_changes
 from rlkit.training.saving.checkpoints import Checkpoint, read_checkpoint, require_checkpoint
+from rlkit.training.warm import warm_started
 
 CHECKPOINT_SECONDS = 60.0
 TINY_REWARD = 1e-4
@@ -76,6 +78,10 @@ class Tracker:
             record = records.resumed_record(before, job.record, job.algo, str(directory), now)
             if saved and len(saved.history["step"]) > self.total:
                 record["training"] = record["training"] | {"steps": before["training"]["steps"]}
+            if not saved and before.get("started_from") and not job.warm:
+                raise InputError(
+                    f"cannot resume {directory}: it has no checkpoint, so pass its start_from again"
+                )
             if not saved and self._writer:
                 folder.keep_rows()
         elif folder:
@@ -107,10 +113,16 @@ class Tracker:
         if self._writer:
             records.write_record(self._writer, self.run.settings)
             whole = {name: x[: len(x) - self.is_pending] for name, x in self.run.history.items()}
-            self._log = storage.MetricsLog(self._writer.path, whole, self.job.options.tensorboard)
+            settings = self.job.options.tensorboard and records.flat_settings(self.run.settings)
+            self._log = storage.MetricsLog(self._writer.path, whole, settings)
             stack.callback(self._log.close)
         self.running, self._columns = True, {"step", EVALUATION}
+        if is_warm := self._saved is None and self.job.warm:
+            fresh = driver.state(self.slot)
+            driver.replace(self.slot, self.task, warm_started(self.task.algo, fresh, self.job.warm))
         self._show()
+        if is_warm:  # so that resuming never needs the source
+            self._save()
 
     @property
     def updates(self) -> int:
@@ -120,7 +132,8 @@ class Tracker:
         """How far the driver may go before this run needs the host."""
         periods = self.job.options.evaluate_every, self.job.options.checkpoint_every
         ends = [self.total, *(self._next(period, self.updates) for period in periods if period)]
-        return 1 if self.job.callback else min(ends) - self.updates
+        watched = self.job.options.stop_at is not None and not self.job.options.evaluate_every
+        return 1 if self.job.callback or watched else min(ends) - self.updates
 
     def record(self, rows: Rows) -> None:
         """Take the driver's new rows. A non-finite update ends the run."""
@@ -185,7 +198,7 @@ class Tracker:
         run, self.is_pending = self.run, False
         if self._writer and self._log:
             self._writer.writer.check()
-            self._log.append(self.history.columns)
+            self._log.append(self.history.columns, run.seconds)
         if self.job.callback is None:
             return
         shown, run._log = vars(run)["state"], self._add_to_row  # type: ignore[assignment]
@@ -208,10 +221,24 @@ class Tracker:
         by_clock = self.job.options.checkpoint_every is None
         return by_clock and time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
 
+    def has_reached_target(self) -> bool:
+        """Whether the last evaluation, or without any the last episodes, reached `stop_at`."""
+        options, history = self.job.options, self.history.columns
+        if options.stop_at is None or not self.updates:
+            return False
+        score = (
+            history.get(EVALUATION, [None])[-1]
+            if options.evaluate_every
+            else recent_return(history, RECENT_EPISODES)
+        )
+        return score is not None and bool(score >= options.stop_at)
+
     def proceed(self, interrupted: bool, asked: bool, overdue: bool) -> None:
         """After an update: end the run, or save it if that is due."""
         if self.updates >= self.total:
             self.end()
+        elif self.has_reached_target():
+            self.end("stop_at")
         elif interrupted or asked:
             self.end("callback" if asked else "interrupted")
         elif overdue or self._is_due(self.job.options.checkpoint_every):
@@ -291,7 +318,7 @@ class Tracker:
         self.run.history = self.history.columns  # a callback may have added to it
         if self._writer and self._log:
             save_checkpoint(self._writer, self.run, snapshot, self.is_pending)
-            self._log.append(self.run.history)
+            self._log.append(self.run.history, self.run.seconds)
         self._saved = self.updates
 
     def _next(self, period: int, update: int) -> int:

@@ -32,7 +32,6 @@ from tests.algorithms.oracle import Oracle
         ("A3C", "max_grad_norm", 0, ValueError, "above 0"),
         ("A3C", "optimizer", "adan", ValueError, "did you mean 'adam'"),
         ("A3C", "optimizer", optax.adam(0.1), TypeError, "function of the learning rate"),
-        ("A3C", "schedule", "linear", ValueError, "schedule_updates"),
         ("A3C", "scale_rewards", "yes", TypeError, "True or False"),
         ("PPO", "clip", 0, ValueError, "above 0"),
         ("PPO", "minibatches", 0, ValueError, "at least 1"),

@@ -3,10 +3,13 @@ import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import rlkit
 from rlkit import presets
 from rlkit.cli import options
 from rlkit.cli.building import build
 from rlkit.cli.settings import read_settings
+from rlkit.training import expand_grid
+from rlkit.training.job import Job
 
 CLEAN = """algorithm = "trpo"
 env = "CartPole-v1"
@@ -34,7 +37,9 @@ def config(tmp_path, monkeypatch):
 def test_flags_override_the_file_and_the_file_the_preset(config):
     config.write_text(f"gamma = 0.7\nreward_clip = 1\ntensorboard = true\n{CLEAN}gravity = 1")
     flags = "--max_kl 0.3 --reward-clip none --no-tensorboard --env-option gravity=2"
-    values = read(f"--config c.toml {flags}").values
+    settings = read(f"--config c.toml {flags}")
+    arguments = build(settings)[1]
+    values = settings.values | arguments["preset"] | arguments
     assert [values[name] for name in ("max_kl", "gamma", "lam", "damping")] == [0.3, 0.7, 0.5, 0.01]
     assert values["reward_clip"] is None and values["tensorboard"] is False
     assert values["env_options"] == {"force_mag": 5, "gravity": 2}
@@ -119,20 +124,37 @@ def test_grids_from_the_file_and_from_flags(config):
     assert read("--config c.toml", "sweep").grid == [{"gamma": 1}, {"num_envs": 10}]
 
 
+def jobs_of(line, command="train"):
+    """A run for each configuration that a command would train."""
+    settings, jobs = read(line, command), []
+    env, arguments = build(settings)
+
+    def collect(job):
+        jobs.append(job)
+        if len(jobs) == len(expand_grid(settings.grid, 1)[0]):
+            raise InterruptedError
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(Job, "check_schedule", collect)
+        own = {"grid": settings.grid, "seeds": 1} if command == "sweep" else {}
+        getattr(rlkit, command)(settings.algorithm, env, **own | arguments)
+    return jobs
+
+
 def test_a_schedule_spans_the_applied_updates():
-    line = "a3c CartPole-v1 --schedule linear --num-envs 8 --rollout-length 10"
-    assert build(read(line))[0].schedule_updates == 13
-    assert build(read(f"{line} --asynchronous"))[0].schedule_updates == 52
-    assert build(read(f"{line} --schedule-updates 5"))[0].schedule_updates == 5
-    grid = build(read(f"{line} --grid num_envs=4,10", "sweep"))[2]
-    assert [config["schedule_updates"] for config in grid] == [25, 10]
+    def spans(flags, command="train"):
+        line = "a3c CartPole-v1 --schedule linear --num-envs 8 --rollout-length 10"
+        return [job.algo.schedule_updates for job in jobs_of(f"{line} {flags}", command)]
+
+    assert spans("") == [13] and spans("--asynchronous") == [52]
+    assert spans("--schedule-updates 5") == [5]
+    assert spans("--grid num_envs=4,10", "sweep") == [25, 10]
 
 
-@pytest.mark.parametrize(("flags", "workers"), [("2", 2), ("6", 3), ("2 --workers 4", 4)])
+@pytest.mark.parametrize(("flags", "workers"), [("2", 2), ("6", 3), ("8 --workers 8", 8)])
 def test_only_the_presets_workers_give_way_to_few_environments(flags, workers):
-    assert (
-        build(read(f"a3c CartPole-v1 --asynchronous --num-envs {flags}"))[3]["workers"] == workers
-    )
+    (job,) = jobs_of(f"a3c CartPole-v1 --asynchronous --num-envs {flags}")
+    assert job.options.workers == workers
 
 
 NAMES = st.sampled_from(
@@ -169,24 +191,7 @@ def test_any_config_gives_settings_or_a_message(config):
         except ValueError as error:
             assert any(word in str(error) for word in ("c.toml", "algorithm", "env", "missing"))
         else:
-            assert type(values["steps"]) is int and type(values["gamma"]) is float
+            assert type(values["steps"]) in (int, type(None))  # None leaves it to the preset
+            assert type(values["gamma"]) is float
 
     check()
-
-
-def test_a_presets_schedule_spans_at_least_its_own_steps(monkeypatch):
-    monkeypatch.setattr("rlkit.presets.preset", lambda *_: {"steps": 8000, "schedule": "linear"})
-    line = "a2c CartPole-v1 --num-envs 8 --rollout-length 10 --steps"
-    horizons = [build(read(f"{line} {n}"))[0].schedule_updates for n in (80, 8000, 16000)]
-    assert horizons == [100, 100, 200]
-
-
-def test_a_run_resumes_with_the_optimizer_of_the_preset_that_began_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "rlkit.cli.settings.saved_records",
-        lambda out: [{"hyperparameters": {"optimizer": "rmsprop"}}],
-    )
-    monkeypatch.setattr(presets, "preset", lambda *_: {"optimizer": "rmsprop_tf"})
-    arguments = ["a2c", "ALE/Pong-v5", "--out", str(tmp_path)]
-    assert read_settings("train", arguments).values["optimizer"] == "rmsprop_tf"
-    assert read_settings("train", [*arguments, "--resume"]).values["optimizer"] == "rmsprop"

@@ -168,7 +168,7 @@ def test_train_scan_traces_in_strict_mode_and_stays_in_float32(name, network, op
         ({"updates": 0}, ValueError, "updates must be at least 1"),
         ({"num_envs": 10**12}, ValueError, "iB .* lower num_envs"),
         ({"workers": 3, "asynchronous": True}, ValueError, "nearest that works is 3 or 6"),
-        ({"algo": "trpo"}, TypeError, "must be an algorithm"),
+        ({"algo": 7}, TypeError, "must be an algorithm"),
     ],
 )
 def test_bad_arguments_are_refused_before_compiling(changes, error, message, compilations):

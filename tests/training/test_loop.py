@@ -183,7 +183,7 @@ def vector():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"algo": "trpo"}, "algo must be an algorithm"),
+        ({"algo": 7}, "algo must be an algorithm"),
         ({"env": "CartPol-v1"}, "did you mean 'CartPole-v1'"),
         ({"env": "Acrobot-v1"}, "model's observation_space"),
         ({"evaluate_env": "Pendulum-v1"}, "model's observation_space"),

@@ -59,13 +59,20 @@ def test_the_folder_holds_the_settings_versions_metrics_and_state(run):
 def test_tensorboard_gets_each_update(tmp_path):
     from tensorboardX.proto.event_pb2 import Event
 
-    run, logged = train(3, out=tmp_path, tensorboard=True), []
+    run, logged = train(3, out=tmp_path, tensorboard=True), {}
     data = next((tmp_path / "tensorboard").iterdir()).read_bytes()
     while data:  # a length, a checksum, an event and a checksum
         size = int.from_bytes(data[:8], "little")
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
-        logged += [(event.step, x.simple_value) for x in event.summary.value if x.tag == "entropy"]
-    assert logged == list(zip(run.history["step"], run.history["entropy"], strict=True))
+        for x in event.summary.value:
+            logged.setdefault(x.tag, []).append((event.step, x.simple_value))
+    for tag in ("train/entropy", "episode/episode_return"):
+        column = run.history[tag.partition("/")[2]]
+        assert logged[tag] == [
+            x for x in zip(run.history["step"], column, strict=True) if x[1] == x[1]
+        ]
+    assert logged["time/seconds"][-1][1] > 0 and logged["time/steps_per_second"][-1][1] > 0
+    assert "_hparams_/session_start_info" in logged
 
 
 @pytest.mark.slow

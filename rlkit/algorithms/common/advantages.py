@@ -165,10 +165,11 @@ def summarize_experience(
     """What `commit` needs to know of a trajectory."""
     valid = trajectory.valid
     return Experience(
-        normalizer=values.normalizer,
+        normalizer=None if "normalizer" in algo.freeze else values.normalizer,
         return_normalizer=rewards.normalizer,
         steps=valid.sum(),
         nonfinite=first_nonfinite(algo.model, trajectory, values.finite, target),
         value_mean=masked_mean(values.value[:-1], valid),
         explained_variance=explained_variance(values.fitted, target, valid),
+        frozen=algo.model.frozen,
     )

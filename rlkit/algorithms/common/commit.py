@@ -12,6 +12,7 @@ from jax import Array
 from rlkit.algorithms.base import LearnerState
 from rlkit.algorithms.common.replay import StagedBuffer
 from rlkit.masking import select
+from rlkit.networks.model import map_frozen
 from rlkit.normalization import Normalizer
 
 
@@ -36,12 +37,14 @@ class Experience(NamedTuple):
     """What a trajectory adds to the learner apart from its weights, and what it says of them.
 
     Attributes:
-        normalizer: The statistics of this trajectory's observations alone.
+        normalizer: The statistics of this trajectory's observations alone; None if the
+            learner's are frozen.
         return_normalizer: Those of its running returns, if rewards are scaled.
         steps: How many of its steps are valid.
         nonfinite: A `NonFinite` code for the trajectory and its values.
         value_mean: The critic's mean estimate.
         explained_variance: Of the critic's targets by its estimates.
+        frozen: The model's `frozen`: which weights must stay as they are.
     """
 
     normalizer: Any
@@ -50,6 +53,7 @@ class Experience(NamedTuple):
     nonfinite: Array
     value_mean: Array
     explained_variance: Array
+    frozen: Any = None
 
 
 def all_finite(tree: Any) -> Array:
@@ -85,8 +89,11 @@ def commit(
         `finite` and `nonfinite`.
     """
     staged = new.pop("buffer") if isinstance(new.get("buffer"), StagedBuffer) else None
+    if experience.frozen and "params" in new:  # weight decay moves them without a gradient
+        new["params"] = map_frozen(lambda old: old, experience.frozen, state.params, new["params"])
+    seen = experience.normalizer
     updated = state.replace(
-        normalizer=merge_statistics(state.normalizer, experience.normalizer),
+        normalizer=state.normalizer if seen is None else merge_statistics(state.normalizer, seen),
         return_normalizer=merge_statistics(state.return_normalizer, experience.return_normalizer),
         updates=state.updates + 1,
         **new,

@@ -24,6 +24,7 @@ def minimize(
     *,
     epochs: int,
     minibatch_size: int,
+    stop: Callable[[Any], Array] | None = None,
 ) -> tuple[Any, Any, Any]:
     """Descend `loss` in shuffled minibatches. A last, short one is padded and masked.
 
@@ -36,23 +37,28 @@ def minimize(
         key: For the shuffles.
         epochs: Passes over the batch.
         minibatch_size: In sequence chunks, each of `batch.cut.length` steps.
+        stop: metrics -> whether to take no step on this minibatch, nor on any later one.
 
     Returns:
         The parameters, the optimiser's state, and the metrics' means over every step used.
     """
 
-    def descend(current: tuple[Any, Any], chunks: Array) -> tuple[Any, Any]:
-        params, opt_state = current
+    def descend(current: tuple[Any, Any, Any], chunks: Array) -> tuple[Any, Any]:
+        params, opt_state, stopped = current
         gradient, metrics = batch.mean(lambda s: jax.grad(loss, has_aux=True)(params, s), chunks)
         updates, opt_state = optimizer.update(gradient, opt_state, params)
         count = batch.blocks(chunks)["mask"].sum()
-        # Momentum would move the weights even on a minibatch of padding steps alone.
-        stepped = select(count > 0, (optax.apply_updates(params, updates), opt_state), current)
-        return stepped, (count, metrics)
+        moves = count > 0  # momentum would move the weights even on padding steps alone
+        if stop:
+            count, stopped = jnp.where(stopped, 0, count), stopped | stop(metrics)
+            moves &= ~stopped
+        stepped = select(moves, (optax.apply_updates(params, updates), opt_state), current[:2])
+        return (*stepped, stopped), (count, metrics)
 
     total = batch.cut.count
     order = batch.cut.groups(_shuffles(key, epochs, total), min(minibatch_size, total))
-    (params, opt_state), (counts, metrics) = jax.lax.scan(descend, (params, opt_state), order)
+    start = params, opt_state, jnp.bool_(False) if stop else None
+    (params, opt_state, _), (counts, metrics) = jax.lax.scan(descend, start, order)
     weights = (counts / jnp.maximum(counts.sum(), 1)).astype(jnp.float32)
     return params, opt_state, jax.tree.map(lambda x: jnp.sum(weights * x), metrics)
 

@@ -19,11 +19,12 @@ from rlkit.envs.boundary import OLD_GYM, reset_env, single_step
 from rlkit.envs.cautions import cautions_of, options_of
 from rlkit.envs.compiled import as_compiled, is_compiled
 from rlkit.envs.host import NO_PICTURE, HostEnv, Pool
+from rlkit.envs.named import NamedEnv, find_wrappers, import_module, wrapped
 from rlkit.envs.single_pool import SinglePool
 from rlkit.envs.suites import atari
 from rlkit.envs.vector_pool import VectorPool
 from rlkit.errors import InputError, InputTypeError, import_extra, missing_extra, suggest
-from rlkit.hyperparameters import check_count
+from rlkit.hyperparameters import check_count, check_flag
 
 _EXTRAS = {"mujoco": "MuJoCo", "box2d": "Box2D"}
 
@@ -71,12 +72,15 @@ def _offers_mask(env: Any) -> bool:
     return has_choices and "action_mask" in reset_env(env, seed=0)[1]
 
 
-def _take_mask_option(options: Mapping[str, Any]) -> tuple[bool, dict[str, Any]]:
-    rest = dict(options)
-    wanted = rest.pop("action_mask", True)
-    if not isinstance(wanted, bool | np.bool_):
-        raise InputTypeError(f"action_mask must be True or False, got {wanted!r}")
-    return bool(wanted), rest
+def _take_own_options(
+    options: Mapping[str, Any], creator: Any
+) -> tuple[bool, list[Any], dict[str, Any]]:
+    """`action_mask`, `wrappers` unless `creator` has such an argument itself, and the rest."""
+    rest, wrappers = dict(options), []
+    wanted = check_flag("action_mask", rest.pop("action_mask", True))
+    if "wrappers" in rest and "wrappers" not in inspect.signature(creator).parameters:
+        wrappers = find_wrappers(rest.pop("wrappers"))
+    return wanted, wrappers, rest
 
 
 def _from_probe(
@@ -127,18 +131,11 @@ def full_id(name: str, others: list[str]) -> str:
     if module == "ale_py" or (task not in gymnasium.registry and atari.looks_like_id(task)):
         import_extra("ale_py", "atari")
     elif module:
-        try:
-            importlib.import_module(module)
-        except (ModuleNotFoundError, TypeError, ValueError) as error:
-            suites = ["rlkit", "gymnasium", "envpool", "gymnax", "playground"]
-            raise InputError(
-                f"unknown environment {name!r}: {module!r} is no suite and cannot be imported "
-                f"({error}){suggest(module, suites)}"
-            ) from error
-    elif not _registered(task):
+        import_module(module, name)
+    elif not registered(task):
         with contextlib.suppress(ImportError):  # it also registers ids such as Pong-v4
             importlib.import_module("ale_py")
-    if found := _registered(task):
+    if found := registered(task):
         return module + colon + found
     prefixed = [other for other in others if other.endswith(f":{task}")]
     hint = (
@@ -152,7 +149,8 @@ def full_id(name: str, others: list[str]) -> str:
     )
 
 
-def _registered(task: str) -> str | None:
+def registered(task: str) -> str | None:
+    """The id under which Gymnasium has `task`, or its latest version; None if it has none."""
     if task in gymnasium.registry:
         return task
     versions = {
@@ -161,7 +159,9 @@ def _registered(task: str) -> str | None:
     return versions[max(versions)] if versions else None  # type: ignore[type-var]
 
 
-def _build_from_spec(spec: EnvSpec, options: Mapping[str, Any], render: bool) -> gymnasium.Env:
+def _build_from_spec(
+    spec: EnvSpec, options: Mapping[str, Any], wrappers: list[Any], render: bool
+) -> gymnasium.Env:
     if render:
         creator = _creator(spec)
         modes = getattr(creator, "metadata", {"render_modes": ["rgb_array"]}).get(
@@ -170,7 +170,8 @@ def _build_from_spec(spec: EnvSpec, options: Mapping[str, Any], render: bool) ->
         if "rgb_array" not in modes or not _takes(creator, "render_mode"):
             raise InputError(NO_PICTURE)
         options = {**options, "render_mode": "rgb_array"}
-    return atari.build(spec, options) if atari.is_game(spec) else gymnasium.make(spec, **options)
+    env = atari.build(spec, options) if atari.is_game(spec) else gymnasium.make(spec, **options)
+    return wrapped(env, wrappers)
 
 
 def _creator(spec: EnvSpec) -> Any:
@@ -180,13 +181,15 @@ def _creator(spec: EnvSpec) -> Any:
 
 def from_spec(spec: EnvSpec, name: str | None, /, **options: Any) -> HostEnv:
     """A registered task. The spec travels with it, so a worker needs no registration."""
-    wants_mask, arguments = _take_mask_option(options)
+    wants_mask, wrappers, arguments = _take_own_options(
+        options, _creator(spec) if "wrappers" in options else None
+    )
     if arguments.get("max_episode_steps") not in (None, -1):
         limit = check_count("max_episode_steps", arguments["max_episode_steps"])
         arguments["max_episode_steps"] = limit
     # The pool keeps the order of calls itself, and `check` does the checker's work.
     lean = dataclasses.replace(spec, order_enforce=False, disable_env_checker=True)
-    build = functools.partial(_build_from_spec, lean, arguments)
+    build = functools.partial(_build_from_spec, lean, arguments, wrappers)
     ours = ["action_mask", "max_episode_steps", "disable_env_checker"]
     ours += ["noop_max"] if atari.is_game(spec) else []
     try:
@@ -213,12 +216,18 @@ def _build_from_function(function: Callable[[], Any], render: bool) -> gymnasium
     return env
 
 
-def from_function(function: Callable[..., Any], /, **options: Any) -> Any:
+def from_function(function: Callable[..., Any], name: str | None, /, **options: Any) -> Any:
     """Whatever `function(**options)` builds: a single, a vector or a compiled environment."""
-    wants_mask, arguments = _take_mask_option(options)
+    wants_mask, wrappers, arguments = _take_own_options(options, function)
     _check_options(getattr(function, "__name__", "the function"), function, arguments)
-    call = functools.partial(function, **arguments)
-    fields: dict[str, Any] = {"remake": functools.partial(from_function, function)}
+    fields: dict[str, Any] = {
+        "remake": functools.partial(from_function, function, name),
+        "id": name,
+    }
+
+    def call() -> Any:
+        return wrapped(function(**arguments), wrappers)
+
     probe = call()
     if isinstance(probe, gymnasium.Env) and not isinstance(probe, VectorEnv):
         build = functools.partial(_build_from_function, call)
@@ -231,9 +240,10 @@ def from_function(function: Callable[..., Any], /, **options: Any) -> Any:
         return dataclasses.replace(borrowed, options=options, **fields)
     refuse_old_gym(probe)
     if is_compiled(probe):
-        return as_compiled(probe, {})
+        compiled = as_compiled(probe, {})
+        return compiled if name is None else NamedEnv.create(name, options, compiled)
     if isinstance(probe, HostEnv):
-        return probe
+        return probe if name is None else dataclasses.replace(probe, options=options, **fields)
     raise InputTypeError(f"the function must return a gymnasium.Env, got {type(probe).__name__}")
 
 

@@ -31,11 +31,13 @@ class Actors(NamedTuple):
     workers: LearnerState | None
 
 
+def _worker_weights(state: LearnerState, plan: Plan) -> LearnerState | None:
+    weights = state.for_acting() if plan.asynchronous else None
+    return jax.tree.map(lambda x: jnp.stack([x] * plan.workers), weights)
+
+
 def _start_actors(algo: Algorithm, env: Any, state: LearnerState, key: Array, plan: Plan) -> Actors:
-    workers = None
-    if plan.asynchronous:
-        workers = jax.tree.map(lambda x: jnp.stack([x] * plan.workers), state.for_acting())
-    return Actors(start_envs(algo, env, key, plan), workers)
+    return Actors(start_envs(algo, env, key, plan), _worker_weights(state, plan))
 
 
 def start(algo: Algorithm, env: Any, key: Array, plan: Plan) -> tuple[LearnerState, Actors]:
@@ -152,6 +154,9 @@ class CompiledDriver:
         self._fixed = self._fixed or place.replicate(self._inputs())
         if self._replaced:
             self._state = place.replicate(stack_runs([self.state(slot) for slot in slots]))
+            if self._plan.asynchronous:  # their workers start from the new weights too
+                workers = [self.snapshot(slot).workers for slot in slots]
+                self._actors = self._actors._replace(workers=place.replicate(stack_runs(workers)))
             self._replaced = {}
         spans = [(np.uint32(updates.get(slot, 0)), np.bool_(slot in updates)) for slot in slots]
         span = place.replicate((*stack_runs(spans), np.uint32(min(count, MAX_CHUNK))))
@@ -175,7 +180,10 @@ class CompiledDriver:
             self._replaced[slot] = state
 
     def snapshot(self, slot: int) -> Actors:
-        return take_run(self._place.gather(self._actors), slot, self._size)
+        actors = take_run(self._place.gather(self._actors), slot, self._size)
+        if slot in self._replaced:
+            return actors._replace(workers=_worker_weights(self._replaced[slot], self._plan))
+        return actors
 
     def suspended(self, update: int) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

@@ -2,21 +2,10 @@
 
 from typing import Any
 
-from rlkit import storage
 from rlkit.algorithms import Algorithm
 from rlkit.networks import actor_critic
 from rlkit.networks.builder import PRIVILEGED
-from rlkit.training.saving.record import Record, read_record
-from rlkit.training.saving.sweep import read_sweep, sweep_folder
-
-
-def saved_records(out: Any) -> list[Record]:
-    """The record of the run in `out`, or of each configuration of the sweep there, if any."""
-    if out is None:
-        return []
-    if (folder := storage.RunFolder(out)).record_path.exists():
-        return [read_record(folder)]
-    return read_sweep(folder).runs if (folder := sweep_folder(out)).record_path.exists() else []
+from rlkit.training.saving.record import Record
 
 
 def with_saved_defaults(algo: Algorithm, record: Record | None) -> Algorithm:

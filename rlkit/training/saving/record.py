@@ -23,7 +23,7 @@ from rlkit.envs.descriptions import outline
 from rlkit.errors import CheckpointError, InputError
 from rlkit.hyperparameters import describe_settings, settings_of
 from rlkit.limits import LIMITS
-from rlkit.networks import actor_critic
+from rlkit.networks import Model
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.networks.torsos import ACTIVATIONS
 from rlkit.spaces import build_space, describe_space
@@ -54,16 +54,22 @@ def describe_env(env: Any) -> dict[str, Any]:
     return description if is_plain else {**description, "outline": outline(env)}
 
 
-def describe_run(algo: Algorithm, env: Any, options: Options, evaluate_env: Any = None) -> Record:
-    """The content of `run.json`."""
-    model, settings = algo.model, settings_of(algo)
-    del settings["model"]
-    record: Record = {
-        "algorithm": name_of(algo, options.asynchronous),
-        "hyperparameters": plain_settings(settings),
+def describe_model(model: Model) -> Record:
+    """A model's settings, unless it is made of the user's own networks, and its spaces."""
+    return {
         "model": plain_settings(model.recipe) if model.recipe else CUSTOM,
         "observation_space": describe_space(model.observation_space),
         "action_space": describe_space(model.action_space),
+    }
+
+
+def describe_run(algo: Algorithm, env: Any, options: Options, evaluate_env: Any = None) -> Record:
+    """The content of `run.json`."""
+    settings = {name: value for name, value in settings_of(algo).items() if name != "model"}
+    record: Record = {
+        "algorithm": name_of(algo, options.asynchronous),
+        "hyperparameters": plain_settings(settings),
+        **describe_model(algo.model),
         "env": describe_env(env),
         "training": plain_settings(settings_of(options)),
     }
@@ -84,8 +90,8 @@ def versions() -> dict[str, str]:
     return found
 
 
-def settings_toml(record: Mapping[str, Any]) -> str:
-    """A config that trains the same run again. TOML has no None, so that is "none"."""
+def flat_settings(record: Mapping[str, Any]) -> Record:
+    """A record by the names of the command line's flags. TOML has no None, so that is "none"."""
     model = {} if record["model"] == CUSTOM else record["model"]
     flat = {
         "algorithm": record["algorithm"],
@@ -94,6 +100,8 @@ def settings_toml(record: Mapping[str, Any]) -> str:
         **record["hyperparameters"],
         **{k: v for k, v in (model or {"network": CUSTOM}).items() if k in MODEL_SETTINGS},
     }
+    if directory := (record.get("started_from") or {}).get("directory"):
+        flat["start_from"] = directory
     for name in ("features", "networks"):  # code, which a config cannot hold
         if flat.get(name) is None:
             flat.pop(name, None)
@@ -101,7 +109,12 @@ def settings_toml(record: Mapping[str, Any]) -> str:
         "network_options": {k: v for k, v in model.items() if k not in MODEL_SETTINGS},
         "env_options": record["env"]["options"],
     }
-    return tomli_w.dumps(_without_none(flat | {name: t for name, t in tables.items() if t}))
+    return _without_none(flat | {name: t for name, t in tables.items() if t})
+
+
+def settings_toml(record: Mapping[str, Any]) -> str:
+    """A config that trains the same run again."""
+    return tomli_w.dumps(flat_settings(record))
 
 
 def _without_none(value: Any) -> Any:
@@ -125,6 +138,12 @@ def read_record(folder: storage.RunFolder) -> Record:
         record = migrate_record(record, record.pop("format"))
         check_record(record)
     return record
+
+
+def record_in(directory: Any) -> Record | None:
+    """The record of the run that resuming `directory` would find, if any."""
+    exists = directory is not None and (folder := storage.RunFolder(directory)).record_path.exists()
+    return read_record(folder) if exists else None
 
 
 def check_record(record: Record) -> Options:
@@ -159,7 +178,7 @@ def build_env(description: Mapping[str, Any], env: Any = None, options: Any = No
         ) from error
 
 
-def build_algorithm(record: Mapping[str, Any], path: Path) -> Algorithm:
+def build_algorithm(record: Mapping[str, Any], path: Path | str) -> Algorithm:
     """The algorithm that `describe_run` described, unless part of it was the user's own code."""
     parts = {name: record[name] for name in ("algorithm", "model", "hyperparameters")}
     if custom := [name for name, value in _leaves(parts) if value == CUSTOM]:
@@ -172,8 +191,9 @@ def build_algorithm(record: Mapping[str, Any], path: Path) -> Algorithm:
         }
         spaces = record["observation_space"], record["action_space"]
         _check_size(recipe, spaces)
-        model = actor_critic(*map(build_space, spaces), **recipe)
-        algo = ALGORITHMS[record["algorithm"]](model, **record["hyperparameters"])
+        kind = ALGORITHMS[record["algorithm"]]
+        model = kind.build_model(*map(build_space, spaces), **recipe)
+        algo = kind(model, **record["hyperparameters"])
         check_algorithm(algo)
         state_shapes(algo)
     except Exception as error:  # the file may hold anything
@@ -216,6 +236,11 @@ def resumed_record(
     """
     saved = comparable(saved, given, algo)
     check_same(identity(saved), identity(given), what, also)
+    if given.get("started_from"):
+        was, now = (
+            {"started_from": (x.get("started_from") or {}).get("weights")} for x in (saved, given)
+        )
+        check_same(was, now, what)
     check_evaluated_alike(saved, given, what)
     record = saved | {
         name: x for name, x in given.items() if name == "training" or name not in saved

@@ -68,4 +68,15 @@ def open_sweep(
 
 def _identity(sweep: SweepRecord, steps: int) -> Record:
     runs = {str(index): records.identity(run) for index, run in enumerate(sweep.runs)}
-    return {**sweep._asdict(), "runs": runs, "steps": steps}
+    # Format 1 listed a schedule's span among a configuration's keys; the runs hold it too.
+    configs = [
+        {k: x for k, x in config.items() if k != "schedule_updates"} for config in sweep.configs
+    ]
+    source = (sweep.runs[0].get("started_from") or {}).get("weights")
+    return {
+        "seeds": sweep.seeds,
+        "configs": configs,
+        "runs": runs,
+        "steps": steps,
+        "start_from": source,
+    }

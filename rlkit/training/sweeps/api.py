@@ -8,52 +8,60 @@ import itertools
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 
 from rlkit import envs, report, storage
 from rlkit.algorithms import Algorithm
-from rlkit.errors import InputTypeError, suggest
 from rlkit.hyperparameters import check_count, check_flag
 from rlkit.limits import LIMITS
 from rlkit.training.job import Job
-from rlkit.training.options import Options, check_fit, make_env, signal_names
+from rlkit.training.naming import SHAPE, options_for, saved_settings, set_up, with_span
+from rlkit.training.options import make_env, signal_names
 from rlkit.training.run import PathLike, Run, saved_run
 from rlkit.training.runtime.devices import Devices, resolve_devices
 from rlkit.training.runtime.interrupts import StopRequest
 from rlkit.training.runtime.ram import check_ram, host_ram, least_ram, total_ram
 from rlkit.training.saving import record as records
-from rlkit.training.saving.defaults import saved_records, with_saved_defaults
-from rlkit.training.saving.sweep import SweepRecord, open_sweep, run_directory, sweep_folder
+from rlkit.training.saving.defaults import with_saved_defaults
+from rlkit.training.saving.sweep import (
+    SweepRecord,
+    open_sweep,
+    read_sweep,
+    run_directory,
+    sweep_folder,
+)
 from rlkit.training.sweeps import scheduler
 from rlkit.training.sweeps.grid import Grid, Variant, build_variants, expand_grid
 from rlkit.training.sweeps.result import Sweep
-from rlkit.training.sweeps.saved import has_ended, read_run
+from rlkit.training.sweeps.saved import has_ended, is_sweep, read_run, save_source, saved_source
 from rlkit.training.sweeps.scheduler import Batch, Place
+from rlkit.training.warm import Source, read_source
 
 _OPTIONS = (
     "checkpoint_every",
     "evaluate_every",
     "evaluate_episodes",
     "evaluate_exclusive",
+    "stop_at",
     "tensorboard",
 )
 _CODE = ("callback", "evaluate_env")
 
 
 def sweep(
-    algo: Algorithm,
+    algo: Algorithm | str,
     env: Any,
     grid: Grid,
     *,
     seeds: int | Sequence[int],
-    steps: int,
-    num_envs: int = 16,
+    steps: int | None = None,
+    num_envs: int | None = None,
     rollout_length: int | None = None,
-    workers: int = 1,
-    asynchronous: bool = False,
+    workers: int | None = None,
+    asynchronous: bool | None = None,
     devices: Devices = None,
     out: PathLike | None = None,
     resume: bool = True,
@@ -62,6 +70,8 @@ def sweep(
     memory_limit: float | None = None,
     threads: int | None = None,
     signals: Sequence[str] = (),
+    start_from: Any = None,
+    preset: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Sweep:
     """Train every configuration with every seed. Ctrl-C saves, and returns the finished runs.
@@ -71,7 +81,7 @@ def sweep(
     raises does the sweep.
 
     Args:
-        algo: The settings that the grid does not name.
+        algo: The settings that the grid does not name; or a name, as in `train`.
         env: Anything that `rlkit.envs.make` takes.
         grid: Name -> values, for every combination; or a list of configurations. A name is a
             field of `algo`, `model.hidden` and the like, `env.gravity` and the like, `num_envs`
@@ -92,29 +102,45 @@ def sweep(
         threads: Batches in flight; by default one per accelerator or CPU core. With a callback
             a CPU has one, the caller's.
         signals: As in `train`.
+        start_from: As in `train`, for every run.
+        preset: As in `train`.
         **options: `callback`, `evaluate_every`, `evaluate_episodes`, `evaluate_env`,
-            `evaluate_exclusive`, `checkpoint_every` and `tensorboard`, as in `train`, for each run.
+            `evaluate_exclusive`, `checkpoint_every`, `stop_at` and `tensorboard`, as in `train`,
+            for each run. With a name, its settings too.
     """
-    for name in options.keys() - {*_OPTIONS, *_CODE}:
-        known = [*inspect.signature(sweep).parameters, *_OPTIONS, *_CODE]
-        raise InputTypeError(f"sweep has no argument {name!r}{suggest(name, known)}")
-    env = make_env(algo, env)
-    check_fit(algo, env)
-    shared = Options(
-        steps=steps,
-        num_envs=num_envs,
-        rollout_length=rollout_length,
-        workers=workers if asynchronous else 1,
-        asynchronous=asynchronous,
-        signals=signal_names(signals),
-        **{name: options.pop(name) for name in _OPTIONS if options.get(name) is not None},
-    )
     configs, seeds = expand_grid(grid, seeds)
+    source, code = read_source(start_from), {name: options.pop(name, None) for name in _CODE}
+    plain = {name: x for name in _OPTIONS if (x := options.pop(name, None)) is not None}
+    shape = dict(zip(SHAPE, (steps, num_envs, rollout_length, workers, asynchronous), strict=True))
+    saved = (
+        read_sweep(sweep_folder(out))
+        if resume is True and out is not None and is_sweep(out)
+        else None
+    )
+    known = [*inspect.signature(sweep).parameters, *_OPTIONS, *_CODE]
+    sizes = [config["num_envs"] for config in configs if "num_envs" in config]
+    setup = set_up(
+        algo, env, shape | options, known, preset, source, _shared_settings(algo, saved), sizes
+    )
+    shared = options_for(setup, signals=signal_names(signals), **plain)
+    variants = build_variants(
+        setup.algo,
+        setup.env,
+        configs,
+        shared.replace(workers=shared.workers if shared.asynchronous else 1),
+    )
+    for index, (own, _, fitted) in enumerate(variants):
+        if saved and len(saved.runs) == len(variants):
+            span = saved.runs[index]["hyperparameters"].get("schedule_updates")
+            own = with_saved_defaults(own, saved.runs[index])
+            own = own.replace(schedule_updates=span) if own.schedule_updates is None else own
+        variants[index] = variants[index]._replace(algo=with_span(own, fitted, setup.least_steps))
     return run_sweep(
-        build_variants(algo, env, configs, shared),
+        variants,
         configs,
         seeds,
-        workers=workers,
+        workers=shared.workers,
+        source=source,
         devices=devices,
         out=out,
         resume=resume,
@@ -122,8 +148,24 @@ def sweep(
         members_per_batch=members_per_batch,
         memory_limit=memory_limit,
         threads=threads,
-        **{name: options.get(name) for name in _CODE},
+        **code,
     )
+
+
+def _shared_settings(algo: Any, saved: SweepRecord | None) -> dict[str, Any] | None:
+    """The settings of a saved sweep's runs, each from a run whose configuration does not set it."""
+    if saved is None or not isinstance(algo, str):
+        return None
+    settings = saved_settings(algo, saved.runs[0], None) or {}
+    for key in saved.configs[0]:
+        other = next(
+            (run for run, x in zip(saved.runs, saved.configs, strict=True) if key not in x), None
+        )
+        if other and (name := key.removeprefix("model.")) in settings:
+            settings[name] = (saved_settings(algo, other, None) or {})[name]
+    if len({run["training"]["rollout_length"] for run in saved.runs}) > 1:
+        del settings["rollout_length"]  # it follows from the grid, or from num_envs
+    return settings | {"schedule_updates": None}  # each run's own comes later
 
 
 def run_sweep(
@@ -141,6 +183,7 @@ def run_sweep(
     threads: int | None = None,
     callback: Any = None,
     evaluate_env: Any = None,
+    source: Source | None = None,
 ) -> Sweep:
     """`sweep`, for configurations that are built and checked."""
     resume, workers = (
@@ -151,9 +194,6 @@ def run_sweep(
     limits = {"members_per_batch": members_per_batch, "memory_limit": memory_limit}
     size, limit = (None if n is None else check_count(name, n) for name, n in limits.items())
     chosen = scheduler.thread_devices(resolve_devices(devices), threads, 1 if callback else None)
-    for index, record in enumerate(saved_records(out)[: len(variants)] if resume else ()):
-        algo = with_saved_defaults(variants[index].algo, record)
-        variants[index] = variants[index]._replace(algo=algo)
     groups = collections.defaultdict(list)
     for index, variant in enumerate(variants):
         groups[variant.kind].append(index)
@@ -161,7 +201,8 @@ def run_sweep(
 
     folder = None if out is None else sweep_folder(out)
     evaluate_env = None if evaluate_env is None else make_env(variants[0].algo, evaluate_env)
-    jobs = _jobs(variants, seeds, folder, callback, evaluate_env)
+    source = source or (saved_source(folder) if folder and resume else None)
+    jobs = _jobs(variants, seeds, folder, source, callback, evaluate_env)
     batches: list[list[Place]] = []
     for group in groups.values():
         (first := jobs[group[0], 0]).check()
@@ -194,6 +235,8 @@ def run_sweep(
             firsts = [jobs[index, 0].record for index in range(len(variants))]
             described = SweepRecord(seeds, list(map(records.plain_settings, configs)), firsts)
             open_sweep(folder, described, [variant.algo for variant in variants], resume)
+            if source:  # a run that has yet to begin needs it on resuming
+                save_source(folder, source)
             runs = {place: run for place, job in jobs.items() if (run := _ended(job))}
         bar = report.Progress(len(jobs), initial=len(runs), mode=bool(progress), unit="run")
         stack.enter_context(bar)
@@ -237,18 +280,19 @@ def _jobs(
     variants: list[Variant],
     seeds: list[int],
     folder: storage.RunFolder | None,
+    source: Source | None,
     callback: Any,
     evaluate_env: Any,
 ) -> dict[Place, Job]:
     jobs, seeded = {}, functools.cache(lambda options, seed: options.replace(seed=seed))
-    for i, (algo, env, options) in enumerate(variants):
-        record = records.describe_run(algo, env, options, evaluate_env)
+    for i, variant in enumerate(variants):
+        job = Job.create(*variant, source, evaluate_env)._replace(
+            resume=bool(folder), callback=callback
+        )
         for j, seed in enumerate(seeds):
-            own = {**record, "training": {**record["training"], "seed": seed}}
+            record = {**job.record, "training": {**job.record["training"], "seed": seed}}
             out = run_directory(folder, i, j) if folder else None
-            jobs[i, j] = Job(
-                algo, env, seeded(options, seed), own, out, bool(folder), callback, evaluate_env
-            )
+            jobs[i, j] = job._replace(options=seeded(job.options, seed), record=record, out=out)
     return jobs
 
 

@@ -38,7 +38,8 @@ class Sweep:
         seeds: The seeds of each.
         directory: Where the sweep is saved, or None.
         diverged: bool `[configs, seeds]`: the run met NaN or infinity and stopped there.
-        finished: bool `[configs, seeds]`: it made all its updates, or its callback stopped it.
+        finished: bool `[configs, seeds]`: it made all its updates, or a callback or `stop_at`
+            ended it.
         failed: bool `[configs, seeds]`: it raised an exception.
         errors: The traceback of each that failed, by its places in `configs` and `seeds`.
     """
@@ -72,7 +73,7 @@ class Sweep:
             if (i, j) in self.errors:
                 endings[i, j] = "failed"
         self.diverged, self.failed = endings == "diverged", endings == "failed"
-        self.finished = np.isin(endings, ("", "callback"))
+        self.finished = np.isin(endings, ("", "callback", "stop_at"))
 
     @functools.cached_property
     def history(self) -> dict[str, np.ndarray]:

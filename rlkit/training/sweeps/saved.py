@@ -14,11 +14,14 @@ from rlkit.training.options import Options
 from rlkit.training.run import PathLike, Run, load
 from rlkit.training.saving import record as records
 from rlkit.training.saving.checkpoints import Checkpoint, read_checkpoint
+from rlkit.training.saving.migrations import migrate_arrays
 from rlkit.training.saving.sweep import SweepRecord, read_sweep, run_directory, sweep_folder
 from rlkit.training.sweeps.grid import settings_under
 from rlkit.training.sweeps.result import Sweep
+from rlkit.training.warm import Source
 
-FOR_GOOD = ("diverged", "callback")  # reasons to stop that resuming does not undo
+_SOURCE = "start.npz"
+FOR_GOOD = ("diverged", "callback", "stop_at")  # reasons to stop that resuming does not undo
 
 
 @dataclasses.dataclass
@@ -84,6 +87,22 @@ def has_ended(checkpoint: Checkpoint, options: Options) -> bool:
     """Whether resuming the sweep would leave this run as it is."""
     is_whole = len(checkpoint.history["step"]) >= options.updates and not checkpoint.is_pending
     return is_whole or checkpoint.stopped in FOR_GOOD
+
+
+def save_source(folder: storage.RunFolder, source: Source) -> None:
+    """Keep what a sweep's runs start from in its own folder, since loading opens no other."""
+    header = {"record": source.record, "directory": source.directory}
+    storage.write_archive(folder.path / _SOURCE, source.arrays, header)
+
+
+def saved_source(folder: storage.RunFolder) -> Source | None:
+    """What `save_source` kept, if anything."""
+    if not (folder.record_path.exists() and (folder.path / _SOURCE).exists()):
+        return None
+    arrays, header = storage.read_archive(folder.path / _SOURCE)
+    return Source(
+        migrate_arrays(arrays, header["format"]), header.get("record", {}), header.get("directory")
+    )
 
 
 def saved_env(saved: SweepRecord, index: int, env: Any, options: dict[str, Any]) -> Any:

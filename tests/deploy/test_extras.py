@@ -1,0 +1,144 @@
+"""ONNX, Minari and MLflow, which `make deploy` installs. It also names a Python without JAX."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import flax.linen as nn
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rlkit
+from rlkit.cli import main
+from rlkit.deploy import export_onnx
+from rlkit.errors import InputError
+from tests.test_docs import GUIDE, run_examples
+from tests.training.miniature import train
+
+pytestmark = pytest.mark.suite
+
+RUNTIME = os.environ.get("RLKIT_RUNTIME_PYTHON")
+FAR, WIDE = spaces.Box(1790, 1810, (3,)), spaces.Box(-3000, 7000, (2,))
+MASKED = spaces.Dict(
+    {"z": FAR, "action_mask": spaces.MultiBinary(4), "a": spaces.Discrete(3)},
+)
+CASES = {
+    "mlp": (FAR, WIDE, {"scale_actions": True}),
+    "squashed": (spaces.Tuple([FAR, FAR]), WIDE, {"head": "squashed"}),
+    "lstm": (FAR, WIDE, {"network": "lstm", "scale_actions": True}),
+    "gru": (FAR, spaces.MultiDiscrete([3, 2]), {"network": "gru", "value_network": "shared"}),
+    "cnn": (spaces.Box(0, 255, (12, 12, 3), np.uint8), spaces.Box(-1, 1, (2,)), {"network": "cnn"}),
+    "masked": (spaces.Dict(list(MASKED.items())[::-1]), spaces.Discrete(4, start=5), {}),
+}
+
+
+def stack(*parts):
+    return np.stack(parts)
+
+
+def observations(space, steps, size):
+    space.seed(0)
+    rows = [[space.sample() for _ in range(size)] for _ in range(steps)]
+    batch = jax.tree.map(stack, *(jax.tree.map(stack, *row) for row in rows))
+    if isinstance(batch, dict):
+        batch["action_mask"][..., 2] = 1
+    return batch
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_onnxruntime_alone_gives_rlkits_actions(case, tmp_path):
+    seen, action_space, options = CASES[case]
+    algo = rlkit.A3C(
+        rlkit.actor_critic(seen, action_space, hidden=(16,), head_scale=1.0, **options)
+    )
+    state = algo.init(jax.random.key(0))
+    fitted = algo.model.encoder.observe(
+        state.normalizer, observations(seen, 20, 2), np.ones((20, 2), bool)
+    )
+    path = export_onnx(algo, state := state.replace(normalizer=fitted), tmp_path / "policy.onnx")
+    for size in (1, 7):
+        batch, carry, expected = observations(seen, 50, size), algo.initial_carry(size), []
+        for index in range(50):
+            now, first = jax.tree.map(lambda x, i=index: x[i], batch), np.full(size, index == 0)
+            step = algo.act(state, carry, now, first, jax.random.key(0), True)
+            carry, expected = step.carry, [*expected, step.env_action]
+        named = {
+            f"observation.{jax.tree_util.keystr(key, simple=True)}".rstrip("."): x
+            for key, x in jax.tree.leaves_with_path(batch)
+        }
+        np.savez(given := tmp_path / "in.npz", **named)
+        script, result = Path(__file__).with_name("play_onnx.py"), tmp_path / "out.npz"
+        subprocess.run([RUNTIME or sys.executable, script, path, given, result], check=True)
+        with np.load(result) as played:
+            got, has_jax = played["actions"], played["has_jax"]
+        assert has_jax == (RUNTIME is None) and got.dtype == action_space.dtype
+        span = np.ptp([getattr(action_space, end, 0) for end in ("low", "high")])
+        np.testing.assert_allclose(got, expected, 0, 1e-5 * span)
+        assert len(np.unique(got)) > 1
+
+
+def test_a_layer_that_cannot_be_converted_is_named_and_nothing_is_written(tmp_path):
+    class Outside(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            like = jax.ShapeDtypeStruct(x.shape, jnp.float32)
+            return jax.pure_callback(np.tanh, like, nn.Dense(3)(x), vmap_method="expand_dims")
+
+    algo = rlkit.A3C(rlkit.actor_critic(FAR, WIDE, network=Outside(), scale_actions=True))
+    with pytest.raises(InputError, match=r"pure_callback in the layer .*cannot be converted"):
+        export_onnx(algo, algo.init(jax.random.key(0)), tmp_path / "policy.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_command_exports_a_saved_run(tmp_path):
+    import onnxruntime
+
+    run, path = train(out=tmp_path / "run"), tmp_path / "policy.onnx"
+    assert main(["export", str(run.directory), "--out", str(path)]) == 0
+    given = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32)
+    (actions,) = onnxruntime.InferenceSession(path).run(None, {"observation": given})
+    assert actions.tolist() == list(map(run.policy(), given))
+
+
+@pytest.mark.filterwarnings(
+    "ignore::UserWarning:minari",
+    "ignore::ResourceWarning",
+    "ignore::pytest.PytestUnraisableExceptionWarning",
+)
+def test_a_minari_dataset_is_cloned(tmp_path, monkeypatch):
+    import minari
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env = minari.DataCollector(gymnasium.make("CartPole-v1"))
+    for seed in range(10):
+        (observation, _), ended = env.reset(seed=seed), False
+        while not ended:
+            observation, _, *endings, _ = env.step(int(observation @ [0.1, 0.5, 3, 1] > 0))
+            ended = any(endings)
+    env.create_dataset("pole/expert-v0")
+    dataset = minari.load_dataset("pole/expert-v0")
+    algo = rlkit.PPO.for_env("CartPole-v1")
+    assert rlkit.evaluate(algo, rlkit.clone(algo, dataset), "CartPole-v1").mean() >= 475
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
+def test_the_guide_runs_from_the_first_command_to_the_exported_policy(tmp_path, monkeypatch):
+    import mlflow
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    text = GUIDE.read_text()
+    Path("battery.py").write_text(text.split("```python\n")[1].split("```")[0])
+    commands = [line.split() for line in re.findall(r"```sh\nrlkit (.*)", text)]
+    assert len(commands) == 4 and [main(words) for words in commands] == [0] * len(commands)
+    made = run_examples(GUIDE)
+    assert made["run"].stopped == "stop_at" and made["cloned"].mean() > 22
+    np.testing.assert_allclose(made["deployed"][0], made["action"], atol=0.1)
+    logged = mlflow.MlflowClient().get_metric_history(made["tracked"].info.run_id, "entropy")
+    assert [x.value for x in logged] == made["logged"].history["entropy"].tolist()

@@ -1,0 +1,140 @@
+"""An algorithm's name takes the task's preset, and a name may stand for the user's own code."""
+
+import numpy as np
+import pytest
+
+import rlkit
+from rlkit import presets
+from rlkit.cli import main
+from rlkit.errors import InputError
+from tests.own_task import Battery
+from tests.training.miniature import ENV, SHAPE, UPDATE, algorithm, assert_same_run, sweep, train
+
+QUIET = {"progress": False}
+SHORT = "--steps 64 --num-envs 4 --rollout-length 16 --hidden 8 --no-progress"
+
+
+def command(line):
+    return main(line.split())
+
+
+@pytest.mark.parametrize("kind", [rlkit.TRPO, rlkit.PPO, rlkit.A3C, rlkit.ReplayA3C])
+def test_for_env_sorts_settings_between_the_model_and_the_algorithm(kind):
+    algo = kind.for_env(Battery(unit=True), hidden=(5,), gamma=0.5)
+    assert type(algo) is kind and algo.gamma == 0.5 and algo.model.recipe["hidden"] == (5,)
+    with pytest.raises(TypeError, match=r"'gama'.*'gamma'"):
+        kind.for_env(ENV, gama=0.5)
+
+
+def test_general_presets_suit_the_spaces():
+    wide, unit, image = (
+        presets.preset("ppo", "", env)
+        for env in (Battery(), Battery(unit=True), rlkit.envs.make("rlkit:Catch"))
+    )
+    assert wide["scale_actions"] and "scale_actions" not in unit
+    assert image["network"] == "cnn" and "network" not in unit
+
+
+def test_an_algorithm_keeps_the_released_shape_and_takes_no_preset():
+    run = rlkit.train(algorithm(), ENV, steps=1, rollout_length=4, **QUIET)
+    shape = [run.settings["training"][name] for name in ("num_envs", "workers", "asynchronous")]
+    assert shape == [16, 1, False]
+    with pytest.raises(TypeError, match="steps is needed"):
+        rlkit.train(algorithm(), ENV)
+    with pytest.raises(TypeError, match="only with its name"):
+        train(gamma=0.5)
+
+
+@pytest.mark.slow
+def test_a_name_trains_as_the_command_does_and_resumes_under_a_newer_preset(tmp_path, monkeypatch):
+    def named(updates, **options):
+        return rlkit.train(
+            "a2c", "Acrobot-v1", steps=updates * UPDATE, hidden=(8,), **SHAPE, **QUIET, **options
+        )
+
+    assert command(f"train a2c Acrobot-v1 {SHORT} --out {tmp_path} --no-plot --episodes 0") == 0
+    assert_same_run(rlkit.load(tmp_path), named(1))
+    whole = named(2)
+    monkeypatch.setattr(presets, "preset", lambda *_: {"optimizer": "sgd"})
+    assert_same_run(named(2, out=tmp_path, resume=True), whole)
+
+
+@pytest.mark.slow
+def test_a_schedule_spans_the_run_and_at_least_its_presets_steps():
+    def span(updates, **options):
+        options |= {"steps": updates * UPDATE, "hidden": (8,), "callback": lambda run: True}
+        return rlkit.train("a2c", ENV, **SHAPE, **QUIET, **options).algo.schedule_updates
+
+    preset = {"steps": 100 * UPDATE, "schedule": "linear"}
+    assert [span(n, preset=preset) for n in (1, 100, 200)] == [100, 100, 200]
+    assert span(7, schedule="linear") == 7
+
+
+@pytest.mark.slow
+def test_the_shell_trains_resumes_and_evaluates_ones_own_class_in_a_wrapper(tmp_path, capsys):
+    own = "tests.own_task:Battery --wrapper tests.own_task:Shorter"
+    assert command(f"train a2c {own} {SHORT} --signal wear --out {tmp_path} --no-plot") == 0
+    history = rlkit.training.load_history(tmp_path)
+    assert history["episode_length"] == 6 and history["episode_wear"] == 6
+    capsys.readouterr()
+    for line in (f"evaluate {tmp_path}", f"evaluate {tmp_path} --env tests.own_task:Battery"):
+        assert command(line) == 2  # a file is not trusted with code
+        assert "tests.own_task" in capsys.readouterr().err
+    assert command(f"train --config {tmp_path}/settings.toml a2c tests.own_task:Battery") == 2
+    assert "--wrapper" in capsys.readouterr().err
+    assert command(f"resume {tmp_path} --steps 128 --env {own} --no-plot") == 0
+    assert rlkit.training.load_history(tmp_path)["episode_length"].tolist() == [6, 6]
+    assert command(f"evaluate {tmp_path} --env {own}") == 0
+
+
+@pytest.mark.slow
+def test_a_function_may_give_either_kind_of_environment(tmp_path):
+    run = rlkit.train("a2c", "tests.own_task:short_battery", steps=1, **SHAPE, **QUIET)
+    assert run.history["episode_length"] == 3
+    name = "tests.own_task:compiled_pole"
+    grid = {"env.gravity": [9.8, 20.0]}
+    np.testing.assert_array_equal(
+        *(sweep(grid, env=env).history["episode_return"] for env in (name, ENV))
+    )
+    train(1, env=name, out=tmp_path)
+    assert_same_run(rlkit.resume(tmp_path, steps=3 * UPDATE, env=name, **QUIET), train())
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        ("no_such_module:Env", "'no_such_module' cannot be imported"),
+        ("tests.own_task:Batery", "Batery"),
+        ("tests.own_task:Battery --wrapper tests.own_task:Longer", "a wrapper must be"),
+        ("tests.own_task:Battery --wrapper gymnasium.wrappers:TimeLimit", "name a function"),
+        ("CartPole-v1 --freeze torsoo", "'torso'"),
+        ("CartPole-v1 --start-from nowhere", "nowhere"),
+    ],
+)
+def test_a_wrong_name_is_refused_before_anything_is_written(
+    names, cause, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    assert command(f"train a2c {names}") != 0
+    assert cause in capsys.readouterr().err and not list(tmp_path.rglob("*.*"))
+
+
+def test_stop_at_ends_a_run_at_the_first_evaluation_that_reaches_it(tmp_path):
+    scores = train(6, evaluate_every=UPDATE).history["evaluation_return"]
+    target, options = float(scores[:5].max()), {"evaluate_every": UPDATE, "out": tmp_path}
+    for resume in (False, True):
+        run = train(6, stop_at=target, resume=resume, **options)
+        assert run.stopped == "stop_at" and len(run.history["step"]) == scores[:5].argmax() + 1
+
+
+def test_without_evaluations_stop_at_goes_by_the_last_training_episodes():
+    early, never = (train(50, stop_at=target) for target in (5, 21))
+    assert early.stopped == "stop_at" and len(early.history["step"]) < 50
+    assert never.stopped is None
+    with pytest.raises(InputError, match="stop_at"):
+        train(stop_at=float("nan"))
+
+
+def test_a_schedule_without_a_span_is_refused_outside_a_run():
+    with pytest.raises(InputError, match="needs schedule_updates"):
+        algorithm().replace(schedule="linear").learning_rate_at(0)

@@ -1,0 +1,120 @@
+"""Warm starts and frozen parts."""
+
+import jax
+import pytest
+
+import rlkit
+from rlkit.errors import InputError
+from tests.training.miniature import (
+    ENV,
+    SHAPE,
+    UPDATE,
+    algorithm,
+    assert_close_run,
+    assert_same,
+    assert_same_run,
+    cartpole,
+    distance,
+    small_model,
+    sweep,
+    train,
+)
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return train(out=tmp_path_factory.mktemp("source"), seed=5)
+
+
+def still(algo):
+    return algo.replace(learning_rate=0.0, freeze="normalizer")
+
+
+@pytest.mark.parametrize("form", ["directory", "state", None])
+def test_a_run_begins_with_the_sources_weights_and_fresh_optimizers(source, form):
+    before = {path: path.read_bytes() for path in source.directory.rglob("*.*")}
+    algo = algorithm().replace(learning_rate=0.0)
+    run = train(1, algo=algo, start_from=getattr(source, form) if form else source)
+    assert_same(run.state.params, source.state.params)
+    assert run.state.updates == 1 and run.state.normalizer.count > source.state.normalizer.count
+    assert run.settings["started_from"]["directory"] == (
+        None if form == "state" else str(source.directory)
+    )
+    assert before == {path: path.read_bytes() for path in source.directory.rglob("*.*")}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"workers": 2, "asynchronous": True},
+        {"env": cartpole("gymnasium:")},
+        {"env": cartpole("gymnasium:"), "workers": 2, "asynchronous": True},
+    ],
+)
+def test_every_driver_acts_with_the_sources_weights_from_the_first_step(source, options):
+    certain = source.state.replace(params=jax.tree.map(lambda x: 1000 * x, source.state.params))
+    run = train(1, algo=still(algorithm()), start_from=certain, **options)
+    assert run.history["entropy"][0] < 0.05
+    assert_same((run.state.params, run.state.normalizer), (certain.params, certain.normalizer))
+
+
+@pytest.mark.slow
+def test_another_algorithm_takes_the_policy_and_a_name_takes_the_models_settings(source):
+    for name in ("replay-a3c", "ppo"):
+        options = {"freeze": ("policy",), "steps": UPDATE, "progress": False, **SHAPE}
+        run = rlkit.train(name, ENV.replace(gravity=12.0), start_from=source, **options)
+        assert_same(run.state.params["policy"], source.state.params["policy"])
+
+
+def test_a_warm_run_resumes_without_its_source(source, tmp_path):
+    train(1, start_from=source, out=tmp_path)
+    resumed = rlkit.resume(tmp_path, steps=3 * UPDATE, progress=False)
+    assert_same_run(resumed, train(start_from=source))
+    with pytest.raises(InputError, match="started_from"):
+        train(4, start_from=resumed, out=tmp_path, resume=True)
+
+
+@pytest.mark.slow
+def test_each_run_of_a_sweep_starts_from_it(source, tmp_path):
+    sweep({"gamma": [0.99, 0.9]}, updates=1, start_from=source, out=tmp_path, members_per_batch=2)
+    longer = rlkit.resume(tmp_path, steps=3 * UPDATE, progress=False, members_per_batch=2)
+    assert_close_run(longer.run(0, 0), train(start_from=source))
+
+
+@pytest.mark.parametrize(
+    ("algo", "env", "cause"),
+    [
+        (lambda: rlkit.A3C(small_model(hidden=9)), ENV, "policy/layers_0"),
+        (lambda: rlkit.A3C(small_model(activation="relu")), ENV, "activation is 'tanh'"),
+        (lambda: rlkit.A3C(small_model(normalize_observations=False)), ENV, "normalize_obs"),
+        (lambda: "a2c", "Acrobot-v1", "observation_space"),
+    ],
+)
+def test_a_source_that_does_not_fit_is_refused_before_anything_is_written(
+    source, algo, env, cause, tmp_path
+):
+    with pytest.raises(InputError, match=cause):
+        train(algo=algo(), env=env, start_from=source, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["TRPO", "PPO", "A3C", "ReplayA3C"])
+def test_frozen_parts_keep_every_bit_and_the_rest_learns(source, name):
+    algo = algorithm(name).replace(freeze=("torso", "normalizer"), optimizer="adamw")
+    state = train(algo=algo, start_from=source).state
+    new, old = state.params["policy"], source.state.params["policy"]
+    assert_same((new["layers_0"], state.normalizer), (old["layers_0"], source.state.normalizer))
+    assert distance(new, old) > 1e-4
+
+
+@pytest.mark.slow
+def test_target_kl_ends_ppos_epochs_early():
+    algo = algorithm("PPO").replace(epochs=20)
+    start = train(1, algo=algo.replace(learning_rate=0.0, target_kl=1e9)).state.params["policy"]
+    free, loose, tight = (
+        train(1, algo=algo.replace(target_kl=kl)).state.params["policy"] for kl in (None, 1e9, 1e-4)
+    )
+    assert distance(free, loose) < 1e-5
+    assert 0 < distance(tight, start) < distance(free, start) / 3
