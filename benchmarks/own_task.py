@@ -31,7 +31,7 @@ def wide() -> dict[str, Any]:
 
 def fine_tuning() -> dict[str, Any]:
     """Steps until an evaluation at gravity 12 is within 10 of the last one from scratch."""
-    heavier, rows = rlkit.envs.make("Pendulum-v1", g=12.0), {}
+    heavier, rows = rlkit.envs.make("Pendulum-v1", gravity=12.0), {}
     for seed in range(3):
         train = functools.partial(rlkit.train, "trpo", seed=seed, **QUIET)
         options: dict[str, Any] = {"evaluate_every": 1, "evaluate_episodes": 50}
