@@ -88,3 +88,13 @@ def test_the_docstring_examples_give_what_they_show():
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", PAGES[0].read_text()))
     assert listed == {page.name for page in PAGES[1:]}
+
+
+def test_the_pythons_that_are_claimed_are_those_that_the_package_is_tried_on():
+    readme, project, makefile = (
+        (ROOT / name).read_text() for name in ("README.md", "pyproject.toml", "Makefile")
+    )
+    claimed = re.findall(r"Python :: (3\.\d+)", project)
+    assert {"3.13", "3.14"} <= set(claimed)
+    assert re.findall(r"3\.\d+", re.search(r"check_package\.sh.*", makefile)[0]) == claimed
+    assert f"Python {claimed[0]} to {claimed[-1]}" in readme

@@ -134,6 +134,14 @@ def test_every_command_that_is_advised_works_as_printed(rlkit, monkeypatch):
     )
 
 
+def test_naming_the_saved_id_keeps_its_options(rlkit, monkeypatch):
+    Path("waged_tasks.py").write_text(MINE.replace("Paid", "Waged"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    rlkit(f"train a2c waged_tasks:Waged-v0 {TINY} --env-option wage=5 --out a --no-plot")
+    result = rlkit("evaluate a --env waged_tasks:Waged-v0 --episodes 2 --json")
+    assert json.loads(result.out)["returns"] == [25, 25]
+
+
 def test_a_list_of_configurations_resumes(rlkit):
     Path("c.toml").write_text("[[grid]]\nlearning_rate = 0.01\n[[grid]]\ngamma = 0.9")
     rlkit(f"{SWEEP} --config c.toml --out a --no-plot")

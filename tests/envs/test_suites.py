@@ -242,6 +242,16 @@ def test_an_option_that_alters_the_score_is_named():
     assert [text.split()[2] for text in altered] == ["reward_clip", "episodic_life"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("option", ["reward_clip", "episodic_life"])
+def test_training_warns_of_an_option_that_alters_the_score(option):
+    require("envpool")
+    env = envs.make("envpool:SpaceInvaders-v5", **{option: True})
+    shape = {"num_envs": 1, "rollout_length": 4, "progress": False}
+    with pytest.warns(UserWarning, match=option):
+        rlkit.train(small_algorithm(env), env, steps=4, **shape)
+
+
 def test_envpools_info_holds_signals():
     require("envpool")
     env = envs.make("envpool:CartPole-v1")

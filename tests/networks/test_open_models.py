@@ -81,6 +81,17 @@ def test_playgrounds_privileged_state_never_feeds_a_new_policy(value_network):
     assert model.keys_read_by("value") == (None if value_network == "copy" else {"state"})
 
 
+def test_playgrounds_privileged_state_moves_the_value_and_not_the_policy():
+    algo = rlkit.PPO(build(spaces.Dict(state=BOX, privileged_state=BOX)))
+    state, ones = jax.tree.map(np.abs, random_weights(algo.init)), np.ones((5, 2), "f")
+    usual, other = (
+        algo.act(state, (), {"state": 0 * ones, "privileged_state": x * ones}, FIRST, KEY)
+        for x in (-1, 1)
+    )
+    np.testing.assert_array_equal(usual.log_prob, other.log_prob)
+    assert (usual.value != other.value).all()
+
+
 def test_stacked_frames_get_one_network_whether_their_channels_come_first_or_last():
     frames = np.random.default_rng(0).integers(256, size=(5, 2, 3, 6, 6), dtype=np.uint8)
     values = []

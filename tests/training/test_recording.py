@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 
 import rlkit
 from rlkit import report
@@ -118,3 +119,16 @@ def test_mujoco_records_without_a_screen_or_names_the_variable(tmp_path):
 def test_an_environment_without_render_says_so(learner, tmp_path):
     with pytest.raises(ValueError, match=r"render\(state\)"):
         record(*learner, Blind(), tmp_path / "a.gif")
+
+
+@pytest.mark.filterwarnings("ignore:.*not in the possible render_modes")
+def test_a_host_task_that_cannot_draw_says_which_mode_it_lacks(learner, tmp_path, monkeypatch):
+    class Unseen(HostCounter):
+        metadata = {"render_modes": []}  # noqa: RUF012
+
+        def __init__(self):
+            super().__init__(render_mode=None)
+
+    monkeypatch.setitem(gymnasium.registry, "Unseen-v0", EnvSpec("Unseen-v0", Unseen))
+    with pytest.raises(ValueError, match="no rgb_array mode"):
+        record(*learner, "Unseen-v0", tmp_path / "a.gif")

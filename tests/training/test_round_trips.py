@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 import rlkit
 from rlkit.errors import InputError
+from tests.training.miniature import Scripted, train
 
 KEYS = ["a", "b", "Z", "a/b", "a.b", "größe", "two words", "0", "=1+1", "kind", "__tuple__"]
 ODD_KEYS = [[3, 1], [10, 2], [1, "a"], [""], ["a\0b"], [(1, 2)], ["a" * 300]]
@@ -160,3 +161,12 @@ def test_keys_that_would_share_a_name_in_a_checkpoint_are_refused():
     leaf = spaces.Box(0, 1, (1,))
     with pytest.raises(InputError, match="saved as 'a/b'"):
         rlkit.actor_critic(spaces.Dict({"a/b": leaf, "a": spaces.Dict(b=leaf)}), leaf)
+
+
+def test_an_id_with_a_tuple_option_loads_with_that_tuple(tmp_path, monkeypatch):
+    spec = EnvSpec("Bounded-v0", lambda frame_bound: Scripted())
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    train(1, env=rlkit.envs.make(spec.id, frame_bound=(5, 9)), out=tmp_path)
+    loaded = rlkit.load(tmp_path)
+    assert loaded.settings["env"]["id"] == spec.id
+    assert loaded.env.options == {"frame_bound": (5, 9)}
