@@ -22,7 +22,7 @@ from rlkit.networks.observations import MASK
 from rlkit.packing import Episode, pack, padded_length
 from rlkit.training.keys import check_seed, seed_key, start_keys
 from rlkit.training.naming import set_up
-from rlkit.training.options import check_algorithm
+from rlkit.training.options import check_algorithm, check_fit, make_env
 from rlkit.training.warm import warm_started
 from rlkit.trajectory import Trajectory
 
@@ -51,7 +51,7 @@ def clone(
         algo: Gives the model. A name needs `env`, for the spaces and the preset.
         episodes: Dicts or objects with `observations` and `actions`, as the environment gave and
             took them. There are as many observations as actions, or one more.
-        env: For a name.
+        env: For a name. An algorithm's model must fit it.
         epochs: Passes over the demonstrations; by default about 10,000 gradient steps.
         learning_rate: Of Adam, at the start of a cosine decay.
         batch_size: Steps in a minibatch.
@@ -66,12 +66,22 @@ def clone(
         raise InputTypeError("clone needs env with an algorithm's name, for the spaces")
     learner = set_up(algo, env, {}).algo if isinstance(algo, str) else algo
     check_algorithm(learner)
+    if env is not None and not isinstance(algo, str):
+        check_fit(learner, make_env(learner, env))
+    if learner.schedule != "constant" and learner.schedule_updates is None:
+        # The run that follows gives the span. A fresh optimiser is the same with any.
+        learner = learner.replace(schedule_updates=1)
     model, seed = learner.model, check_seed(seed)
     rate = check_number("learning_rate", learning_rate, above=0)
     batch_size = check_count("batch_size", batch_size, at_most=LIMITS["batch"])
     share = check_number("held_out", held_out, at_least=0, below=1)
-    if isinstance(episodes, Mapping) or not isinstance(episodes, Iterable):
-        raise InputTypeError("episodes must be an iterable of episodes; put a single one in a list")
+    if callback is not None and not callable(callback):
+        raise InputTypeError(f"callback must be a function, got {callback!r:.200}")
+    if isinstance(episodes, Mapping | str) or not isinstance(episodes, Iterable):
+        raise InputTypeError(
+            f"episodes must be an iterable of episodes, got {type(episodes).__name__}: "
+            "put a single one in a list, and load a file or a dataset first"
+        )
     if not (read := [_read(model, episode, index) for index, episode in enumerate(episodes)]):
         raise InputError("episodes is empty")
     order, count = (
@@ -211,12 +221,9 @@ def _read(model: Model, given: Any, index: int) -> Episode:
 
 def _raw_actions(model: Model, actions: np.ndarray) -> np.ndarray:
     space: Any = model.action_space
-    if (
-        actions.shape[1:] != space.shape
-        or not actions.ndim
-        or not len(actions)
-        or actions.dtype.kind not in "biuf"
-    ):
+    if actions.shape[:1] == (0,):
+        raise InputError("it has no actions")
+    if actions.shape[1:] != space.shape or not actions.ndim or actions.dtype.kind not in "biuf":
         raise InputError(
             f"its actions must be numbers of shape [steps, *{space.shape}], "
             f"got {actions.dtype} {actions.shape}"
@@ -230,6 +237,8 @@ def _raw_actions(model: Model, actions: np.ndarray) -> np.ndarray:
         inside = (actions >= low) & (actions <= high) & (actions == np.floor(actions))
     for place in np.argwhere(~(inside & np.isfinite(actions))):
         raise InputError(f"the action {actions[place[0]]} of step {place[0]} is outside {space}")
+    if not isinstance(space, spaces.Box):  # a narrower dtype may not hold the space's start
+        actions = actions.astype(np.int32)
     return np.asarray(
         _to_raw(model, np.resize(actions, (padded_length(len(actions)), *space.shape)))
     )[: len(actions)]
@@ -241,7 +250,17 @@ _to_raw = jax.jit(Model.raw_action, static_argnums=0)
 def _observations(model: Model, given: Any, steps: int) -> Any:
     """`steps + 1` of them. One that follows the last action is never read, so it may be absent."""
     reader = Observations(model.observation_space)
+    # A tuple holds the steps too, unless it stands for the parts of a `Tuple`.
+    is_parts = isinstance(model.observation_space, spaces.Tuple)
+    is_objects = isinstance(given, np.ndarray) and given.dtype == object and given.ndim
+    if is_objects or (isinstance(given, tuple) and not is_parts):
+        given = list(given)
     count = len(given) if isinstance(given, list) else reader.size_of(given)
+    if count is None:
+        raise InputError(
+            f"its observations must have the shape of {model.observation_space} after an axis of "
+            f"steps, got {jax.tree.map(np.shape, given)!r:.200}"
+        )
     if count not in (steps, steps + 1):
         raise InputError(
             f"it has {steps} actions, so it needs {steps} or {steps + 1} observations, got {count}"

@@ -65,6 +65,8 @@ def test_a_recurrent_clone_remembers_a_cue():
         (np.zeros((3, 2)), np.full((3, 2), np.nan), "outside"),
         (np.zeros((3, 2)), np.zeros((3, 3)), "shape"),
         (np.zeros((3, 5)), np.zeros((3, 2)), "shape"),
+        (np.zeros(3), np.zeros((3, 2)), r"axis of steps, got \(3,\)"),
+        (np.zeros((1, 2)), [], "no actions"),
         (np.zeros((5, 2)), np.zeros((3, 2)), "3 or 4 observations"),
         (np.full((3, 2), np.inf), np.zeros((3, 2)), "infinity"),
     ],
@@ -76,3 +78,35 @@ def test_a_bad_demonstration_is_named(observations, actions, cause):
             learner(WIDE, scale_actions=True),
             [good, {"observations": observations, "actions": actions}],
         )
+
+
+@pytest.mark.slow
+def test_a_schedule_needs_no_span_and_choices_may_be_flags():
+    episodes = [{"observations": np.zeros((3, 4)), "actions": np.ones(3, bool)}]
+    state = rlkit.clone("ppo", episodes, env="CartPole-v1", epochs=20, progress=False)
+    run = rlkit.train("ppo", "CartPole-v1", start_from=state, steps=1, progress=False)
+    assert run.algo.schedule != "constant" and run.algo.schedule_updates > 1
+    assert Policy(run.algo, state)(np.zeros(4)) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("container", [tuple, np.array])
+def test_dict_observations_may_come_in_any_sequence(container):
+    algo = rlkit.A3C(rlkit.actor_critic(spaces.Dict(a=SEEN), spaces.Discrete(2), hidden=(4,)))
+    observations = container([{"a": np.full(2, x)} for x in (1.0, 2.0, 6.0)])
+    episodes = [{"observations": observations, "actions": [0, 1, 0]}]
+    state = rlkit.clone(algo, episodes, epochs=1, progress=False)
+    np.testing.assert_allclose(state.normalizer["a"].mean, 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"episodes": "demonstrations.npz"}, "load a file"),
+        ({"episodes": [], "env": "CartPole-v1"}, "observation_space"),
+        ({"episodes": [], "callback": 3}, "callback"),
+    ],
+)
+def test_a_bad_argument_is_named(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        rlkit.clone(learner(spaces.Discrete(2)), **arguments)
