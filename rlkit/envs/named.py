@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +16,11 @@ from rlkit.errors import InputError, InputTypeError, suggest
 
 def import_module(module: str, name: str) -> Any:
     """The module that `name` begins with."""
+    if "/" in module or "\\" in module or _is_file(module):
+        raise InputError(
+            f"{name!r} names a file: name its module as `import` would, such as tasks:Battery for "
+            "tasks.py in the current folder"
+        )
     try:
         return importlib.import_module(module)
     except Exception as error:  # a module's own code can fail in any way
@@ -27,13 +34,26 @@ def import_module(module: str, name: str) -> Any:
         ) from error
 
 
+def _is_file(module: str) -> bool:
+    return module.endswith(".py") and os.path.isfile(module)
+
+
 def find_code(name: str) -> Callable[..., Any] | None:
-    """The class or function that `module:name` names, if the module has one."""
-    module, _, path = name.rpartition(":")
-    found = functools.reduce(
-        lambda x, part: getattr(x, part, None), path.split("."), import_module(module, name)
+    """The class or function that `module:name` names; None for what may be a Gymnasium id."""
+    prefix, _, path = name.rpartition(":")
+    module = import_module(prefix, name)
+    found = functools.reduce(lambda x, part: getattr(x, part, None), path.split("."), module)
+    if callable(found):
+        return found
+    if not path.isidentifier() or any(x.name == path for x in gymnasium.registry.values()):
+        return None
+    if found is not None:
+        raise InputError(f"{name!r} must be a class or a function, got a {type(found).__name__}")
+    known = [key for key, x in vars(module).items() if callable(x) and not key.startswith("_")]
+    raise InputError(
+        f"unknown environment or wrapper {name!r}: {getattr(module, '__file__', None) or prefix} "
+        f"has no {path!r}{suggest(path, known)}"
     )
-    return found if callable(found) else None
 
 
 def find_wrappers(given: Any) -> list[Callable[[Any], Any]]:
@@ -54,13 +74,18 @@ def wrapped(env: Any, wrappers: Sequence[Callable[[Any], Any]]) -> Any:
     for wrapper in wrappers:
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"wrappers need one Gymnasium environment, got {type(env).__name__}")
+        name = getattr(wrapper, "__name__", wrapper)
         try:
-            env = wrapper(env)
+            inspect.signature(wrapper).bind(env)
         except TypeError as error:
             raise InputTypeError(
-                f"the wrapper {wrapper!r} cannot be called with an environment alone ({error}): "
+                f"the wrapper {name} cannot be called with an environment alone ({error}): "
                 "name a function that passes its other arguments"
             ) from error
+        if not isinstance(env := wrapper(env), gymnasium.Env):
+            raise InputTypeError(
+                f"the wrapper {name} must return a gymnasium.Env, got {type(env).__name__}"
+            )
     return env
 
 
