@@ -68,7 +68,10 @@ def export(arguments: list[str]) -> Iterator[str]:
     """`rlkit export`."""
     parser = Parser("export", "DIR", "Write a saved policy as ONNX, and print the file's path.")
     parser.add_argument("directory", metavar="DIR", help="a run's folder")
-    own = {"out": Setting("path", "the file; by default DIR/policy.onnx"), "best": _PLAYING["best"]}
+    own = {
+        "out": Setting("path", "a .onnx file; by default DIR/policy.onnx"),
+        "best": _PLAYING["best"],
+    }
     parser.add_options("export", own)
     given = parser.read(arguments, defaults=True)
     write = functools.partial(_load_run(given["directory"]).export, best=given["best"])
@@ -125,7 +128,10 @@ def envs(arguments: list[str]) -> Iterator[str]:
 
 def add_env_flags(parser: Parser) -> None:
     """The flags that change a saved environment."""
-    parser.add_options("environment", {"env": Setting("name", "an id in place of the saved one")})
+    parser.add_options(
+        "environment",
+        {"env": Setting("name", "the saved module:Name, to trust it, or another environment")},
+    )
     parser.add_env_tables()
 
 

@@ -1,7 +1,9 @@
 """The deterministic policy as an ONNX graph, which is checked before it is written."""
 
+import contextlib
 import copy
 import functools
+import logging
 import operator
 import os
 import re
@@ -19,6 +21,7 @@ from rlkit.deploy.policy import policy_space, policy_step, zero_carry
 from rlkit.envs.boundary import stored_dtype
 from rlkit.errors import InputError, import_extra
 from rlkit.files import replacing
+from rlkit.networks.actions import is_bounded
 from rlkit.networks.observations import MASK
 from rlkit.spaces import map_space, space_leaves
 
@@ -33,8 +36,12 @@ def export_onnx(algo: Algorithm, state: LearnerState, path: str | os.PathLike[st
     start at zero. The outputs are `action` and `next_carry.0`, ... Each has a free batch axis.
 
     Raises:
-        InputError: If a layer cannot be converted, or onnxruntime gives other actions.
+        InputError: If `path` is no `.onnx` file, a layer cannot be converted, or onnxruntime gives
+            other actions.
     """
+    path = Path(path).expanduser()
+    if path.suffix.lower() != ".onnx":  # it is replaced, so a slip must not hit a run's own files
+        raise InputError(f"the file's name must end in .onnx, got {str(path)!r}")
     converter, onnx, runtime = (
         import_extra(x, "onnx") for x in ("jax2onnx", "onnx", "onnxruntime")
     )
@@ -62,7 +69,8 @@ def export_onnx(algo: Algorithm, state: LearnerState, path: str | os.PathLike[st
     batched = jax.vmap(core.jaxpr_as_fun(program))
     shapes = [jax.ShapeDtypeStruct(("batch", *x.shape), x.dtype) for x in program.in_avals]  # type: ignore[union-attr]
     try:
-        graph = converter.to_onnx(batched, shapes, model_name="policy")
+        with _quiet("onnx_ir"):
+            graph = converter.to_onnx(batched, shapes, model_name="policy")
         _name_ends(onnx, graph.graph, {name: x.dtype for name, x in inputs.items()}, outputs)
         content = graph.SerializeToString()
         session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
@@ -71,11 +79,22 @@ def export_onnx(algo: Algorithm, state: LearnerState, path: str | os.PathLike[st
             f"{_culprit(program.jaxpr, error)} cannot be converted to ONNX: {error}"
         ) from error
     _check(session, jax.jit(batched), algo, state, list(inputs), carry)
-    path = Path(path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(content)
     return path
+
+
+@contextlib.contextmanager
+def _quiet(name: str) -> Iterator[None]:
+    """Hide a library's logged warnings, which no user can act on. The graph is checked anyway."""
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _name_ends(onnx: Any, graph: Any, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
@@ -130,14 +149,25 @@ def _check(
                 reference(*arrays),
             )
             for index, (a, b) in enumerate(zip(got, map(np.asarray, expected), strict=True)):
-                scale = max(np.abs(b, dtype=float).max(initial=0), 1)
-                if a.shape != b.shape or not np.allclose(a, b, 0, _TOLERANCE * scale):
+                if not _agree(a, b, None if index else algo.model.action_space):
                     what = f"next_carry.{index - 1}" if index else "action"
                     raise InputError(
                         f"nothing was exported: onnxruntime gives the {what} {a!r:.200}, "
                         f"and rlkit {b!r:.200}"
                     )
             carries = got[1:]
+
+
+def _agree(got: np.ndarray, expected: np.ndarray, space: Any) -> bool:
+    """Choices must be equal. Numbers go by their bounds, or without any by their size."""
+    if is_bounded(space):
+        scale = space.high.astype(float) - space.low
+    elif expected.dtype.kind == "f":
+        scale = max(np.abs(expected).max(initial=0), 1)
+    else:
+        scale = 0
+    rounding = 4 * np.finfo(np.float32).eps * (expected.dtype.kind == "f")
+    return got.shape == expected.shape and np.allclose(got, expected, rounding, _TOLERANCE * scale)
 
 
 def _typical_observation(

@@ -52,7 +52,7 @@ def observations(space, steps, size):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_onnxruntime_alone_gives_rlkits_actions(case, tmp_path):
+def test_onnxruntime_alone_gives_rlkits_actions(case, tmp_path, caplog):
     seen, action_space, options = CASES[case]
     algo = rlkit.A3C(
         rlkit.actor_critic(seen, action_space, hidden=(16,), head_scale=1.0, **options)
@@ -62,6 +62,7 @@ def test_onnxruntime_alone_gives_rlkits_actions(case, tmp_path):
         state.normalizer, observations(seen, 20, 2), np.ones((20, 2), bool)
     )
     path = export_onnx(algo, state := state.replace(normalizer=fitted), tmp_path / "policy.onnx")
+    assert not [x for x in caplog.records if x.levelname == "WARNING"]
     for size in (1, 7):
         batch, carry, expected = observations(seen, 50, size), algo.initial_carry(size), []
         for index in range(50):
@@ -94,6 +95,22 @@ def test_a_layer_that_cannot_be_converted_is_named_and_nothing_is_written(tmp_pa
     with pytest.raises(InputError, match=r"pure_callback in the layer .*cannot be converted"):
         export_onnx(algo, algo.init(jax.random.key(0)), tmp_path / "policy.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_other_actions_are_noticed_however_narrow_the_bounds(tmp_path, monkeypatch):
+    import onnxruntime
+
+    run = onnxruntime.InferenceSession.run
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *x: [run(*x)[0] + 1e-5])
+    algo = rlkit.A3C(rlkit.actor_critic(FAR, spaces.Box(0, 1e-4, (2,)), scale_actions=True))
+    with pytest.raises(InputError, match="nothing was exported"):
+        export_onnx(algo, algo.init(jax.random.key(0)), tmp_path / "policy.onnx")
+
+
+def test_an_export_replaces_no_file_of_another_kind(tmp_path):
+    before = (record := train(out=tmp_path).directory / "run.json").read_bytes()
+    assert main(["export", str(tmp_path), "--out", str(record)]) == 2
+    assert record.read_bytes() == before
 
 
 def test_the_command_exports_a_saved_run(tmp_path):
