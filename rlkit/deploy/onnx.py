@@ -89,12 +89,15 @@ def export_onnx(algo: Algorithm, state: LearnerState, path: str | os.PathLike[st
 def _quiet(name: str) -> Iterator[None]:
     """Hide a library's logged warnings, which no user can act on. The graph is checked anyway."""
     logger = logging.getLogger(name)
-    level = logger.level
+    level, stand_in = logger.level, logging.NullHandler()
     logger.setLevel(logging.ERROR)
+    # Without a handler, the converter's logging.info would configure the user's root logger.
+    logging.root.addHandler(stand_in)
     try:
         yield
     finally:
         logger.setLevel(level)
+        logging.root.removeHandler(stand_in)
 
 
 def _name_ends(onnx: Any, graph: Any, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:

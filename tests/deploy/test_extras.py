@@ -1,5 +1,6 @@
 """ONNX, Minari and MLflow, which `make deploy` installs. It also names a Python without JAX."""
 
+import logging
 import os
 import re
 import subprocess
@@ -105,6 +106,13 @@ def test_other_actions_are_noticed_however_narrow_the_bounds(tmp_path, monkeypat
     algo = rlkit.A3C(rlkit.actor_critic(FAR, spaces.Box(0, 1e-4, (2,)), scale_actions=True))
     with pytest.raises(InputError, match="nothing was exported"):
         export_onnx(algo, algo.init(jax.random.key(0)), tmp_path / "policy.onnx")
+
+
+def test_an_export_leaves_logging_unconfigured(tmp_path, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    algo = rlkit.A3C.for_env("CartPole-v1", hidden=(4,))
+    export_onnx(algo, algo.init(jax.random.key(0)), tmp_path / "policy.onnx")
+    assert not logging.root.handlers
 
 
 def test_an_export_replaces_no_file_of_another_kind(tmp_path):
