@@ -62,7 +62,7 @@ lowest: | $(BIN)/uv
 package: | $(BIN)/uv
 	UV=$(abspath $(BIN)/uv) bash scripts/check_package.sh $(foreach version,3.11 3.12 3.13 3.14,$(call python_of,$(version)))
 
-speed: $(VENV)/.has-plot $(VENV)/.has-mujoco
+speed: $(addprefix $(VENV)/.has-,plot mujoco atari envpool)
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.replay
 

@@ -1,9 +1,11 @@
 """Check the reference values, then time TRPO and PPO on whatever device JAX sees.
 
 Usage: python -m benchmarks.accelerator [MINUTES]. Sizes run from small to large, and one that
-would pass the time limit (nine minutes by default) is reported as skipped.
+would pass the time limit (eight minutes by default) is reported as skipped. With a GPU it also
+times a sweep of 1,024 runs beside Rejax, which it installs first.
 """
 
+import contextlib
 import functools
 import re
 import subprocess
@@ -16,6 +18,7 @@ import jax
 
 import rlkit
 from benchmarks.results import ROOT, save
+from benchmarks.turns import Side
 from benchmarks.workloads import standard
 
 LENGTH, UPDATES = 128, 4
@@ -47,13 +50,28 @@ def measure(name: str, num_envs: int, runs: int) -> dict[str, float]:
     return {"steps_per_second": round(rate), "compile_seconds": round(compile_seconds, 1)}
 
 
-def main(minutes: float = 9) -> int:
+def beside_rejax(peer: str, runs: int) -> dict[str, float]:
+    """Steps per second of a PPO sweep. One process at a time, since each takes the whole device."""
+    rates, steps = {}, 16 * LENGTH * UPDATES * 4
+    commands = f"rlkit sweep CartPole-v1 {steps} seeds={runs}", f"{peer} ppo {steps} {runs}"
+    for name, command in zip(("rlkit", "rejax"), commands, strict=True):
+        with contextlib.closing(Side(command)) as side:
+            side.begin()
+            rates[name] = round(side.finish()["rate"])
+    return rates | {"ratio": round(rates["rlkit"] / rates["rejax"], 2)}
+
+
+def main(minutes: float = 8) -> int:
     deadline = time.monotonic() + 60 * minutes
-    # First, and in another process, since a JAX process takes most of an accelerator's memory.
+    # First, and in other processes, since a JAX process takes most of an accelerator's memory.
     check = [sys.executable, "-m", "pytest", "-q", "-m", "not suite", "-k", "reference", "tests"]
     matched = subprocess.run(check, cwd=ROOT).returncode == 0
-    device = jax.devices()[0].device_kind
-    table: dict[str, Any] = {"device": device, "references_matched": matched}
+    table: dict[str, Any] = {"references_matched": matched}
+    backend = [sys.executable, "-c", "import jax; print(jax.default_backend())"]
+    if subprocess.check_output(backend, text=True).strip() == "gpu":
+        table["a sweep of 1,024 PPO runs"] = rates = beside_rejax("rejax-cuda", 1024)
+        print(f"a sweep of 1,024 PPO runs: {rates}", flush=True)
+    table["device"] = device = jax.devices()[0].device_kind
     latest: dict[str, dict[str, float]] = {}
     for num_envs, runs in SIZES:
         for name in ("trpo", "ppo"):

@@ -1,11 +1,12 @@
-"""The speed table: rlkit and its peers by turns, each in a fresh process.
+"""The speed table: rlkit by turns with its peers and with its first release.
 
-Usage: python -m benchmarks.speed [ROUNDS]. Run nothing else meanwhile. The peers are installed by
-name into environments of their own. It exits with 1 if a median ratio misses its target.
+Usage: python -m benchmarks.speed [GROUP ...] [--rounds N]. Run nothing else meanwhile. It exits
+with 1 if a median ratio misses its target.
 """
 
+import argparse
+import contextlib
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -14,122 +15,190 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.results import ROOT, save
+from benchmarks.results import RESULTS, save
+from benchmarks.turns import Side, variables
 
-# The interpreter, and what to install in turn. Rejax gets the same JAX as rlkit.
-PEERS = {
-    "sb3": ("python3", [["torch==2.13.0"], ["sb3-contrib==2.9.2", "gymnasium[mujoco]"]]),
-    "rejax": (sys.executable, [["rejax==0.1.3", "gymnax==0.0.9"]]),
+Figures = dict[str, list[dict[str, float]]]  # by a side's name, one for each round
+AS_FAST = 0.9  # within the noise of a shared machine
+
+ONE = "num_envs=1 rollout_length=2048"
+PONG = "1024 num_envs=8"
+# By group: each side's command. Those joined by " & " run at once, and their rates add up.
+SIDES = {
+    "trpo": {
+        "compiled": "rlkit trpo CartPole-v1 102400",
+        "compiled, release": "release trpo CartPole-v1 102400",
+        "fraction": "rlkit trpo CartPole-v1 102400 fisher_fraction=0.2",
+        "gymnasium": "rlkit trpo gymnasium:CartPole-v1 20480",
+        "gymnasium, release": "release trpo gymnasium:CartPole-v1 20480",
+        "one": f"rlkit trpo gymnasium:CartPole-v1 4096 {ONE}",
+        "one, release": f"release trpo gymnasium:CartPole-v1 4096 {ONE}",
+        "sb3": "sb3 trpo CartPole-v1 6144",
+    },
+    "hopper": {
+        "two": "rlkit trpo Hopper-v5 10240 workers=2",
+        "release": "release trpo Hopper-v5 10240 workers=2",
+        "one": "rlkit trpo Hopper-v5 6144",
+        "envpool": "rlkit trpo envpool:Hopper-v5 10240",
+        "simulators": " & ".join(["rlkit simulator Hopper-v5 5120 num_envs=8"] * 2),
+        "sb3": "sb3 trpo Hopper-v5 4096",
+    },
+    "ppo": {
+        "ppo": "rlkit ppo CartPole-v1 153600",
+        "release": "release ppo CartPole-v1 153600",
+        "rejax": "rejax ppo 153600 1",
+        "sweep": "rlkit sweep CartPole-v1 51200",
+        "sweep, release": "release sweep CartPole-v1 51200",
+        "sweep, rejax": "rejax ppo 51200 16",
+    },
+    "lstm": {
+        "lstm": "rlkit lstm-ppo CartPole-v1 20480",
+        "release": "release lstm-ppo CartPole-v1 20480",
+        "sb3": "sb3 lstm-ppo CartPole-v1 2048",
+    },
+    "pong": {
+        "ppo": f"rlkit ppo ALE/Pong-v5 {PONG}",
+        "sb3": "sb3 ppo ALE/Pong-v5 1024",
+        "envpool": f"rlkit ppo envpool:Pong-v5 {PONG}",
+        "linen": f"rlkit linen-ppo envpool:Pong-v5 {PONG}",
+        "nnx": f"rlkit nnx-ppo envpool:Pong-v5 {PONG}",
+    },
+    "pong-trpo": {"trpo": f"rlkit trpo ALE/Pong-v5 {PONG}"},
 }
-TARGETS = {
-    "TRPO, compiled CartPole": 20,
-    "TRPO, Gymnasium's CartPole": 5,
-    "TRPO, Hopper-v5, two workers": 2.2,
-    "PPO, compiled CartPole": 1.15,
-    "A sweep of 16 PPO runs": 1.3,
-    "LSTM PPO, compiled CartPole": 12,
-    "The whole command, cold": 2,
-    "The whole command, a second time": 4,
-    "Hopper-v5, two workers against one": 1.4,
-    "Hopper-v5, two workers against the simulator alone": 0,
+# By group: a row's name, its two sides, and the least ratio of their speeds.
+ROWS: dict[str, list[tuple[str, str, str, float]]] = {
+    "trpo": [
+        ("TRPO, compiled CartPole; sb3-contrib", "compiled", "sb3", 15),
+        ("TRPO, compiled CartPole; the release", "compiled", "compiled, release", AS_FAST),
+        ("TRPO, fisher_fraction=0.2; the release", "fraction", "compiled, release", 1.5),
+        ("TRPO, 16 Gymnasium CartPoles; sb3-contrib", "gymnasium", "sb3", 5),
+        ("TRPO, 16 Gymnasium CartPoles; the release", "gymnasium", "gymnasium, release", 1.2),
+        ("TRPO, one Gymnasium CartPole; the release", "one", "one, release", 1.5),
+    ],
+    "hopper": [
+        ("TRPO, Hopper, two workers; sb3-contrib", "two", "sb3", 2.2),
+        ("TRPO, Hopper, two workers; the release", "two", "release", 1.15),
+        ("TRPO, Hopper, two workers; one process", "two", "one", 1.4),
+        ("TRPO, Hopper, two workers; two bare simulators", "two", "simulators", 0),
+        ("TRPO, envpool:Hopper-v5; two workers", "envpool", "two", 0),
+    ],
+    "ppo": [
+        ("PPO, compiled CartPole; Rejax", "ppo", "rejax", 1.15),
+        ("PPO, compiled CartPole; the release", "ppo", "release", AS_FAST),
+        ("A sweep of 16 PPO runs; Rejax", "sweep", "sweep, rejax", 1.5),
+        ("A sweep of 16 PPO runs; the release", "sweep", "sweep, release", AS_FAST),
+    ],
+    "lstm": [
+        ("LSTM PPO; sb3-contrib", "lstm", "sb3", 12),
+        ("LSTM PPO; the release", "lstm", "release", 1.2),
+    ],
+    "pong": [
+        ("PPO, Pong; Stable-Baselines3", "ppo", "sb3", 1.2),
+        ("PPO, envpool:Pong-v5; Stable-Baselines3 on ale-py", "envpool", "sb3", 0),
+        ("PPO, envpool:Pong-v5, nn.Conv; rlkit's Conv", "linen", "envpool", 0.8),
+        ("PPO, envpool:Pong-v5, nnx.Conv; rlkit's Conv", "nnx", "envpool", 0.8),
+    ],
+    "pong-trpo": [],
+    "start": [
+        ("The first update of TRPO, cold; the release", "cold", "release", 1.3),
+        ("The first update in a second process; the release", "second", "release", 3),
+    ],
+    "command": [
+        ("The whole command, cold; the release", "rlkit, cold", "release, cold", AS_FAST),
+        ("The whole command, again; the release", "rlkit, again", "release, again", AS_FAST),
+    ],
 }
+TRPO_ON_PONG_MB = 4_000
 
 
-def install(name: str) -> None:
-    folder, (python, stages) = ROOT / f".venv-{name}", PEERS[name]
-    if not (folder / "ready").exists():
-        subprocess.run([python, "-m", "venv", folder], check=True)
-        for packages in stages:
-            subprocess.run([folder / "bin/pip", "install", "-q", *packages], check=True)
-        (folder / "ready").touch()
+def by_turns(commands: dict[str, str], rounds: int) -> Figures:
+    with contextlib.ExitStack() as stack:
+        sides = {
+            name: [stack.enter_context(contextlib.closing(Side(x))) for x in command.split(" & ")]
+            for name, command in commands.items()
+        }
+        figures: Figures = {name: [] for name in sides}
+        for name, group in [*sides.items()] * rounds:
+            for side in group:
+                side.begin()
+            results = [side.finish() for side in group]
+            total = {"rate": sum(result["rate"] for result in results)}
+            figures[name].append(group[0].first | results[0] | total)
+        return figures
 
 
-def start(*command: Any, **environment: str) -> subprocess.Popen:
-    inherited = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    arguments = list(map(str, command))
-    return subprocess.Popen(
-        arguments, cwd=ROOT, env=inherited | environment, stdout=subprocess.PIPE
-    )
+def start(rounds: int) -> Figures:
+    """The first update, each time in a fresh process."""
 
+    def first(side: str, option: str = "", **more: str) -> dict[str, float]:
+        with contextlib.closing(Side(f"{side} trpo CartPole-v1 1 {option}", **more)) as process:
+            return {"seconds": process.first["first_update_seconds"]}
 
-def output(process: subprocess.Popen) -> bytes:
-    printed = process.communicate()[0]
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
-    return printed
-
-
-def measure(*command: Any) -> dict[str, float]:
-    began = time.perf_counter()
-    result = json.loads(output(start(*command)).splitlines()[-1])
-    return result | {"seconds": time.perf_counter() - began}
-
-
-def peer(name: str, *arguments: Any) -> dict[str, float]:
-    return measure(ROOT / f".venv-{name}/bin/python", f"benchmarks/peers/run_{name}.py", *arguments)
-
-
-def ours(*arguments: Any) -> dict[str, float]:
-    return measure(sys.executable, "-m", "benchmarks.workloads", *arguments)
-
-
-def whole_command(folder: str, name: str) -> dict[str, float]:
-    """From the shell to the last line: it also saves, evaluates and draws the curve."""
-    arguments = "train", "trpo", "CartPole-v1", "--steps", 200_000, "--out", Path(folder, name)
-    began = time.perf_counter()
-    output(start(sys.executable, "-m", "rlkit", *arguments, JAX_COMPILATION_CACHE_DIR=folder))
-    return {"seconds": time.perf_counter() - began}
-
-
-def simulator_alone() -> dict[str, float]:
-    command = sys.executable, "-m", "benchmarks.workloads", "simulator", "Hopper-v5", 61_440, 2
-    return {"rate": sum(json.loads(output(p))["rate"] for p in [start(*command), start(*command)])}
-
-
-def one_round() -> list[tuple[dict[str, float], dict[str, float]]]:
-    """Our figure and the peer's for each row of `TARGETS`, measured next to each other."""
-    compiled = ours("trpo", "CartPole-v1", 1_024_000)
-    sb3 = peer("sb3", "trpo", "CartPole-v1", 200_000)
-    hosted = ours("trpo", "gymnasium:CartPole-v1", 204_800)
     with tempfile.TemporaryDirectory() as folder:
-        cold, warm = whole_command(folder, "first"), whole_command(folder, "second")
-    one, two = ours("trpo", "Hopper-v5", 40_960), ours("trpo", "Hopper-v5", 81_920, 2)
-    return [
-        (compiled, sb3),
-        (hosted, sb3),
-        (two, peer("sb3", "trpo", "Hopper-v5", 20_480)),
-        (ours("ppo", "CartPole-v1", 1_024_000), peer("rejax", 1_024_000, 1)),
-        (ours("sweep", "CartPole-v1", 102_400), peer("rejax", 102_400, 16)),
-        (ours("lstm-ppo", "CartPole-v1", 122_880), peer("sb3", "lstm-ppo", "CartPole-v1", 12_288)),
-        (cold, {"seconds": sb3["seconds"]}),
-        (warm, {"seconds": sb3["seconds"]}),
-        (two, one),
-        (two, simulator_alone()),
+        first("rlkit", "cache=true", JAX_COMPILATION_CACHE_DIR=folder)
+        figures: Figures = {"cold": [], "release": [], "second": []}
+        for _ in range(rounds):
+            figures["cold"].append(first("rlkit"))
+            figures["release"].append(first("release"))
+            figures["second"].append(first("rlkit", "cache=true", JAX_COMPILATION_CACHE_DIR=folder))
+    return figures
+
+
+def command(rounds: int) -> Figures:
+    """From the shell to the last line: it also saves, evaluates and draws the curve."""
+    figures: Figures = {}
+    for side in ["rlkit", "release"] * rounds:
+        with tempfile.TemporaryDirectory() as folder:
+            for name in ("cold", "again"):
+                arguments = [sys.executable, "-m", "rlkit", "train", "trpo", "CartPole-v1"]
+                cache, began = str(Path(folder, "cache")), time.perf_counter()
+                environment = variables(side, JAX_COMPILATION_CACHE_DIR=cache)
+                subprocess.run(
+                    arguments, cwd=folder, env=environment, capture_output=True, check=True
+                )
+                seconds = {"seconds": time.perf_counter() - began}
+                figures.setdefault(f"{side}, {name}", []).append(seconds)
+    return figures
+
+
+def medians(rounds: list[dict[str, float]]) -> dict[str, float]:
+    return {name: round(statistics.median(x[name] for x in rounds), 1) for name in rounds[0]}
+
+
+def summary(ours: list[dict[str, float]], theirs: list[dict[str, float]]) -> dict[str, Any]:
+    pairs = zip(ours, theirs, strict=True)
+    ratios = [
+        a["rate"] / b["rate"] if "rate" in a else b["seconds"] / a["seconds"] for a, b in pairs
     ]
+    return {
+        "ratio": round(statistics.median(ratios), 2),
+        "ratios": [round(x, 2) for x in ratios],
+        "rlkit": medians(ours),
+        "other": medians(theirs),
+    }
 
 
-def summary(pairs: tuple[Any, ...]) -> dict[str, Any]:
-    unit = "rate" if "rate" in pairs[0][0] else "seconds"
-    ratios = [(a[unit] / b[unit]) ** (1 if unit == "rate" else -1) for a, b in pairs]
-    medians = [
-        {name: round(statistics.median(pair[side][name] for pair in pairs), 1) for name in figures}
-        for side, figures in enumerate(pairs[0])
-    ]
-    ratio, spread = statistics.median(ratios), [round(x, 2) for x in ratios]
-    return {"ratio": round(ratio, 2), "ratios": spread, "rlkit": medians[0], "peer": medians[1]}
-
-
-def main(rounds: int = 3) -> int:
-    for name in PEERS:
-        install(name)
-    measured = zip(*(one_round() for _ in range(rounds)), strict=True)
-    table = {name: summary(pairs) for name, pairs in zip(TARGETS, measured, strict=True)}
-    save("speed", table)
-    missed = [name for name, row in table.items() if row["ratio"] < TARGETS[name]]
-    for name, row in table.items():
-        print(f"{name}: {row['ratio']}x {row['ratios']}", "MISSED" * (name in missed))
-    return int(bool(missed))
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=", ".join(ROWS))
+    parser.add_argument("--rounds", type=int, default=5)
+    given, path, missed = parser.parse_args(), RESULTS / "speed.json", False
+    for group in given.groups or ROWS:
+        own = {"start": start, "command": command}.get(group)
+        figures = own(given.rounds) if own else by_turns(SIDES[group], given.rounds)
+        table = {}
+        for name, ours, theirs, target in ROWS[group]:
+            table[name] = row = summary(figures[ours], figures[theirs]) | {"target": target}
+            missed |= row["ratio"] < target
+            print(f"{name}: {row}", "MISSED" * (row["ratio"] < target), flush=True)
+        if group == "pong-trpo":
+            table["TRPO, Pong"] = row = medians(figures["trpo"])
+            missed |= row["peak_mb"] > TRPO_ON_PONG_MB
+            print(f"TRPO, Pong: {row}", "MISSED" * (row["peak_mb"] > TRPO_ON_PONG_MB), flush=True)
+        before = json.loads(path.read_text()) if path.exists() else {}
+        save("speed", {name: row for name, row in before.items() if name != "machine"} | table)
+    return int(missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main())

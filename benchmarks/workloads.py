@@ -1,82 +1,122 @@
-"""rlkit on the standard workload: 16 environments x 128 steps, separate 64-64 tanh networks.
+"""rlkit's side of the speed table. It uses only what the first release has, so that runs it too.
 
-Usage: python -m benchmarks.workloads {trpo,ppo,lstm-ppo,sweep,simulator} ENV STEPS [WORKERS].
-Prints one line of JSON. The rate counts real transitions and leaves out start-up.
+Usage: python benchmarks/workloads.py WORKLOAD ENV STEPS [NAME=NUMBER ...]. It prints a line of
+JSON after the first update. Then, for each line that it reads, it trains for STEPS more and prints
+the real transitions per second.
 """
 
 import json
+import resource
 import sys
 import time
 from typing import Any
 
+import flax.linen as nn
 import numpy as np
 
 import rlkit
 
 SHAPE: dict[str, Any] = {"num_envs": 16, "rollout_length": 128, "progress": False}
+DQN_LAYERS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
 
 
-def standard(name: str, env: Any) -> Any:
+def report(**figures: float) -> bool:
+    """Print them, and wait. False if nothing more is wanted."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit // 10**6
+    print(json.dumps(figures | {"peak_mb": peak}), flush=True)
+    return bool(sys.stdin.readline())
+
+
+def users_torso(library: str) -> Any:
+    """DQN's network, of Flax's own convolutions."""
+    if library == "linen":
+        convolutions = [nn.Conv(n, (k, k), s, padding="VALID") for n, k, s in DQN_LAYERS]
+    else:
+        from flax import nnx
+
+        convolutions = [
+            nnx.Conv(before, n, (k, k), s, padding="VALID", rngs=nnx.Rngs(0))
+            for before, (n, k, s) in zip((4, 32, 64), DQN_LAYERS, strict=True)
+        ]
+    layers = [x for convolution in convolutions for x in (convolution, nn.relu)]
+    return rlkit.networks.Sequential([*layers, rlkit.networks.MLP((512,), nn.relu)])
+
+
+def standard(name: str, env: Any, **settings: Any) -> Any:
     """The algorithm of a workload. Its defaults are the standard settings."""
-    network = {"network": "lstm", "hidden": (64,)} if name == "lstm-ppo" else {}
-    model = rlkit.actor_critic(env.observation_space, env.action_space, **network)
-    return (rlkit.TRPO if name == "trpo" else rlkit.PPO)(model)
+    model: dict[str, Any] = {"network": "lstm", "hidden": (64,)} if name == "lstm-ppo" else {}
+    if len(env.observation_space.shape) == 3:
+        network = users_torso(name.removesuffix("-ppo")) if name.endswith("-ppo") else "cnn"
+        model = {"network": network, "hidden": (512,), "activation": "relu"}
+        model["value_network"] = "copy" if name == "trpo" else "shared"
+        settings = {"learning_rate": 2.5e-4, "reward_clip": 1.0} | settings
+    built = rlkit.actor_critic(env.observation_space, env.action_space, **model)
+    return (rlkit.TRPO if name == "trpo" else rlkit.PPO)(built, **settings)
 
 
-def compiled(name: str, env: Any, steps: int) -> dict[str, float]:
-    """A whole second call of `train` or `sweep`, after a first one that compiles."""
-    algo = standard(name, env)
+def compiled(name: str, algo: Any, env: Any, steps: int, shape: dict[str, Any]) -> None:
+    """Whole calls of `train` or `sweep`, after a first one that compiles."""
 
     def transitions(steps: int) -> int:
         if name != "sweep":
-            return int(rlkit.train(algo, env, steps=steps, **SHAPE).history["step"][-1])
-        sweep = rlkit.sweep(algo, env, {}, seeds=16, steps=steps, **SHAPE)
+            return int(rlkit.train(algo, env, steps=steps, **shape).history["step"][-1])
+        sweep = rlkit.sweep(algo, env, {}, steps=steps, **{"seeds": 16} | shape)
         return int(sweep.history["step"][..., -1].sum())
 
     began = time.perf_counter()
     transitions(1)
-    first, began = time.perf_counter() - began, time.perf_counter()
-    return {
-        "rate": transitions(steps) / (time.perf_counter() - began),
-        "first_update_seconds": first,
-    }
+    wanted = report(first_update_seconds=time.perf_counter() - began)
+    while wanted:
+        began = time.perf_counter()
+        wanted = report(rate=transitions(steps) / (time.perf_counter() - began))
 
 
-def hosted(name: str, env: Any, steps: int, workers: int) -> dict[str, float]:
-    """From the end of the first update, since each call starts its workers anew."""
-    algo, times = standard(name, env), [time.perf_counter()]
+def hosted(algo: Any, env: Any, steps: int, shape: dict[str, Any]) -> None:
+    """Spans of one run, since each call starts its workers anew."""
+    began, counted = time.perf_counter(), 0
+    period = max(steps // (shape["num_envs"] * shape["rollout_length"]), 1)
 
-    def note(run: Any) -> None:
-        times.append(time.perf_counter())
+    def note(run: Any) -> bool:
+        nonlocal began, counted
+        step, seconds = run.history["step"], time.perf_counter() - began
+        if (len(step) - 1) % period:
+            return False
+        rate = float(step[-1] - counted) / seconds
+        wanted = report(rate=rate) if counted else report(first_update_seconds=seconds)
+        began, counted = time.perf_counter(), step[-1]
+        return not wanted
 
-    count = rlkit.train(algo, env, steps=steps, workers=workers, callback=note, **SHAPE).history[
-        "step"
-    ]
-    rate = float(count[-1] - count[0]) / (times[-1] - times[1])
-    return {"rate": rate, "first_update_seconds": times[1] - times[0]}
+    rlkit.train(algo, env, steps=10**9, callback=note, **shape)
 
 
-def simulator(env: Any, steps: int, workers: int) -> dict[str, float]:
-    """One worker's share of the environments under random actions, with no policy or learner."""
-    width, space = 16 // workers, env.action_space
-    actions = np.random.default_rng(0).normal(size=(steps // 16, width, *space.shape))
+def simulator(env: Any, steps: int, width: int) -> None:
+    """Environments under random actions, with no policy or learner."""
+    actions = np.random.default_rng(0).normal(size=(steps // width, width, *env.action_space.shape))
     with env.open(width, 0) as pool:
         pool.reset()
-        began = time.perf_counter()
-        for action in actions:
-            pool.step(action)
-        return {"rate": len(actions) * width / (time.perf_counter() - began)}
+        wanted = report()
+        while wanted:
+            began = time.perf_counter()
+            for action in actions:
+                pool.step(action)
+            wanted = report(rate=len(actions) * width / (time.perf_counter() - began))
 
 
-def main(name: str, task: str, steps: str, workers: str = "1") -> None:
+def main(name: str, task: str, steps: str, *options: str) -> None:
+    settings = {key: json.loads(x) for key, x in (option.split("=") for option in options)}
+    if settings.pop("cache", False):
+        rlkit.enable_compilation_cache()
+    shape = SHAPE | {
+        key: settings.pop(key) for key in (*SHAPE, "workers", "seeds") if key in settings
+    }
     env = rlkit.envs.make(task)
     if name == "simulator":
-        result = simulator(env, int(steps), int(workers))
+        simulator(env, int(steps), shape["num_envs"])
     elif rlkit.envs.is_compiled(env):
-        result = compiled(name, env, int(steps))
+        compiled(name, standard(name, env, **settings), env, int(steps), shape)
     else:
-        result = hosted(name, env, int(steps), int(workers))
-    print(json.dumps(result))
+        hosted(standard(name, env, **settings), env, int(steps), shape)
 
 
 if __name__ == "__main__":

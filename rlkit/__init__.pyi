@@ -24,6 +24,7 @@ from .algorithms import a3c_update as a3c_update
 from .algorithms import ppo_update as ppo_update
 from .algorithms import replay_a3c_update as replay_a3c_update
 from .algorithms import trpo_update as trpo_update
+from .caching import enable_compilation_cache as enable_compilation_cache
 from .errors import CheckpointError as CheckpointError
 from .errors import NonFiniteError as NonFiniteError
 from .errors import ResumeWarning as ResumeWarning

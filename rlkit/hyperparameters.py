@@ -34,6 +34,7 @@ def setting(
     help: str = "",
     choices: Collection[str] = (),
     kw_only: bool = True,
+    static: bool = False,
     **bounds: float,
 ) -> Any:
     """Declare a field of a `Configurable`, with its help text and its allowed values.
@@ -43,11 +44,12 @@ def setting(
         help: One line, shown by the command line.
         choices: The strings that the field may hold.
         kw_only: Whether the field must be passed by name.
+        static: For a float that decides a shape: it is no leaf, so a new value compiles anew.
         **bounds: Any of `above`, `at_least`, `below` and `at_most`.
     """
     for name in bounds.keys() - _BOUNDS.keys():
         raise InputTypeError(f"setting has no argument {name!r}{suggest(name, _BOUNDS)}")
-    metadata = {"help": help, "choices": tuple(choices), "bounds": bounds}
+    metadata = {"help": help, "choices": tuple(choices), "bounds": bounds, "static": static}
     return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
 
 
@@ -61,6 +63,7 @@ class Setting(NamedTuple):
         optional: Whether it may be None.
         choices: The strings that it may hold. Unless its kind is "str", a function passes too.
         bounds: Any of `above`, `at_least`, `below` and `at_most`.
+        static: It is no leaf, though it is a float.
     """
 
     kind: str
@@ -69,11 +72,14 @@ class Setting(NamedTuple):
     optional: bool = False
     choices: tuple[str, ...] = ()
     bounds: Mapping[str, float] = {}
+    static: bool = False
 
     def check(self, name: str, value: Any) -> Any:
         """`value` as this kind, or an `InputError` that calls it `name`."""
         if value is None and self.optional:
             return None
+        if self.static and (isinstance(value, jax.core.Tracer) or np.ndim(value)):
+            raise InputTypeError(f"{name} must be one number, fixed before tracing, got {value!r}")
         if self.kind == "float":
             return check_number(name, value, **self.bounds)
         if self.kind == "bool":
@@ -197,7 +203,9 @@ class Configurable:
             else inherited[field.name]
             for field in dataclasses.fields(cls)  # type: ignore[arg-type]
         }
-        cls._traced = tuple(name for name in fields if fields[name].kind == "float")
+        cls._traced = tuple(
+            name for name, x in fields.items() if x.kind == "float" and not x.static
+        )
         cls._static = tuple(name for name in fields if name not in cls._traced)
         assign = cls.__init__
 

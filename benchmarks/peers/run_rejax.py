@@ -1,18 +1,19 @@
 """Rejax's PPO on the standard workload. It runs in an environment of its own.
 
-Usage: run_rejax.py STEPS RUNS. Prints one line of JSON.
+Usage: run_rejax.py ppo STEPS RUNS. It answers as benchmarks/workloads.py does.
 """
 
 import json
 import sys
 import time
+from typing import Any
 
 import jax
 from rejax import PPO
 
 
-def main(steps: int, runs: int) -> None:
-    ppo = PPO.create(
+def ppo(steps: int) -> Any:
+    return PPO.create(
         env="CartPole-v1",
         total_timesteps=steps,
         eval_freq=steps,
@@ -24,16 +25,22 @@ def main(steps: int, runs: int) -> None:
         learning_rate=1e-3,
         normalize_observations=True,
         agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "tanh"},
-    ).replace(eval_callback=lambda *_: ())  # so that only training is timed
+    )
+
+
+def main(name: str, steps: int, runs: int) -> None:
+    algo = {"ppo": ppo}[name](steps).replace(eval_callback=lambda *_: ())  # only training is timed
     keys = jax.random.split(jax.random.PRNGKey(0), runs)
-    train, keys = (jax.vmap(ppo.train), keys) if runs > 1 else (ppo.train, keys[0])
+    train, keys = (jax.vmap(algo.train), keys) if runs > 1 else (algo.train, keys[0])
     began = time.perf_counter()
     compiled = jax.jit(train).lower(keys).compile()
-    first, began = time.perf_counter() - began, time.perf_counter()
-    state, _ = jax.block_until_ready(compiled(keys))
-    rate = int(state.global_step.sum()) / (time.perf_counter() - began)
-    print(json.dumps({"rate": rate, "first_update_seconds": first}))
+    print(json.dumps({"first_update_seconds": time.perf_counter() - began}), flush=True)
+    while sys.stdin.readline():
+        began = time.perf_counter()
+        state, _ = jax.block_until_ready(compiled(keys))
+        rate = int(state.global_step.sum()) / (time.perf_counter() - began)
+        print(json.dumps({"rate": rate}), flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))

@@ -62,6 +62,7 @@ def trpo_update(
         cg_iterations=trpo.cg_iterations,
         max_backtracks=trpo.max_backtracks,
         precision=trpo.precision,
+        fisher_rows=batch.cut.sample(jax.random.fold_in(key, 1), trpo.fisher_fraction),
         **batch.blocks(),
     )
     critic, opt_state, value_loss = fit_critic(
@@ -101,6 +102,13 @@ class TRPO(Algorithm):
     )
     entropy_coef: float = setting(default=0.01, at_least=0, help="weight of the entropy bonus")
     damping: float = setting(default=0.01, at_least=0, help="damping of the Fisher matrix")
+    fisher_fraction: float = setting(
+        default=1.0,
+        above=0,
+        at_most=1,
+        static=True,
+        help="share of each batch that the Fisher products read",
+    )
     cg_iterations: int = setting(
         default=10,
         at_least=1,

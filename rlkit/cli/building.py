@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from rlkit import envs, presets
@@ -12,15 +12,17 @@ from rlkit.cli.values import shown
 from rlkit.errors import InputError
 
 
-@contextlib.contextmanager
-def building_env(name: str | None, given: Mapping[str, Any]) -> Iterator[None]:
-    """Around making the environment that a user named.
-
-    A module that it names may be in the current folder.
-    """
+def find_local_code(name: str | None, given: Collection[str]) -> None:
+    """A module that the environment's name or its options name may be in the current folder."""
     names_code = "wrappers" in given or (name and envs.names_module(name))
     if names_code and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+
+
+@contextlib.contextmanager
+def building_env(name: str | None, given: Mapping[str, Any]) -> Iterator[None]:
+    """Around making the environment that a user named."""
+    find_local_code(name, given)
     try:
         yield
     except (

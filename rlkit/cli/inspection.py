@@ -66,7 +66,8 @@ def record(arguments: list[str]) -> Iterator[str]:
 
 def export(arguments: list[str]) -> Iterator[str]:
     """`rlkit export`."""
-    parser = Parser("export", "DIR", "Write a saved policy as ONNX, and print the file's path.")
+    summary = "Write a saved policy as ONNX, and print the file's path. It can take half a minute."
+    parser = Parser("export", "DIR", summary)
     parser.add_argument("directory", metavar="DIR", help="a run's folder")
     own = {
         "out": Setting("path", "a .onnx file; by default DIR/policy.onnx"),

@@ -13,7 +13,7 @@ from typing import Any
 
 from rlkit import envs, training
 from rlkit.cli import options
-from rlkit.cli.building import build, building_env
+from rlkit.cli.building import build, find_local_code
 from rlkit.cli.inspection import add_env_flags, describe_returns
 from rlkit.cli.outputs import write_output
 from rlkit.cli.parsing import Parser, env_options
@@ -41,6 +41,8 @@ def sweep(arguments: list[str]) -> Iterator[str]:
     """`rlkit sweep`."""
     settings = read_settings("sweep", arguments)
     (env, chosen), values = build(settings), settings.values
+    if "env.wrappers" in settings.grid:
+        find_local_code(settings.env, ["wrappers"])
     with _folder(settings, "sweep-") as out, _resumable(out, settings.env, values["env_options"]):
         chosen |= {"out": out, "seeds": values["seeds"]}
         result = _finished(training.sweep(settings.algorithm, env, settings.grid, **chosen))
@@ -68,7 +70,8 @@ def resume(arguments: list[str]) -> Iterator[str]:
     directory, changes = given["directory"], env_options(given)
     names = *own, "env", "progress", *(machine if training.is_sweep(directory) else ())
     chosen = {name: given[name] for name in names if given[name] is not None}
-    with building_env(given["env"], changes), _resumable(directory, given["env"], changes):
+    find_local_code(given["env"], changes)
+    with _resumable(directory, given["env"], changes):
         result = _finished(training.resume(directory, env_options=changes, **chosen))
     yield from _report(result, given)
 

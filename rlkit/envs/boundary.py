@@ -73,7 +73,7 @@ class _Leaf:
 
     def __init__(self, path: tuple[Any, ...], space: Any) -> None:
         self.path, self.space, self.dtype = path, space, stored_dtype(space)
-        self.name = part_name(path)
+        self.name, self.shape = part_name(path), space.shape
         self.range = None if self.dtype.kind == "f" else whole_range(space)
         is_plain_box = isinstance(space, spaces.Box) and self.dtype.itemsize <= 4
         self.has_gaps = self.range is not None and not is_plain_box  # its dtype holds more than it
@@ -115,6 +115,8 @@ class Observations:
     def __init__(self, space: spaces.Space) -> None:
         self._space, self._leaves = space, [_Leaf(*leaf) for leaf in space_leaves(space)]
         self._is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
+        is_floats = not self._is_nested and self._leaves[0].range is None
+        self._plain = space.shape if is_floats else None  # the usual case, which must be quick
 
     def size_of(self, observation: Any) -> int | None:
         """How many observations a batch holds; None for what has no batch axis."""
@@ -123,15 +125,21 @@ class Observations:
 
     def begin(self, size: int) -> None:
         """Start a batch, to `put` each row in."""
-        self._parts = [(x, np.empty((size, *x.space.shape), x.dtype)) for x in self._leaves]
+        self._parts = [(x, np.empty((size, *x.shape), x.dtype)) for x in self._leaves]
 
     def put(self, row: Any, observation: Any, leading: tuple[int, ...] = ()) -> None:
         """Copy one observation, or with `leading` several, into the batch."""
+        is_array = type(observation) is np.ndarray and not leading
+        if is_array and observation.shape == self._plain and observation.dtype.kind == "f":
+            self._parts[0][1][row] = observation
+            return
         for leaf, array in self._parts:
             array[row] = leaf.read(observation, leading)
 
     def finish(self) -> Any:
         """The batch, a pytree of `[size, ...]`."""
+        if self._plain is not None:
+            return self._parts[0][1]
         for leaf, array in self._parts:
             if leaf.has_gaps:
                 leaf.check_range(array)
@@ -191,7 +199,8 @@ def step_result(result: Any) -> Any:
 
 def single_step(result: Any) -> Any:
     """What one environment's `step` returned, with a number and two flags."""
-    observation, reward, terminated, truncated, info = step_result(result)
+    is_five = type(result) is tuple and len(result) == 5
+    observation, reward, terminated, truncated, info = result if is_five else step_result(result)
     if not isinstance(reward, _NUMBERS):
         reward = as_numbers("the reward", reward)[0]
     if not (isinstance(terminated, _FLAGS) and isinstance(truncated, _FLAGS)):

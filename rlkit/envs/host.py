@@ -149,12 +149,13 @@ class HostEnv:
 def action_caster(space: Any, num_envs: int) -> Callable[[np.ndarray], np.ndarray]:
     """A function from a batch of actions to a new array whose rows `space` contains."""
     shape, dtype, bounded = (num_envs, *space.shape), space.dtype, isinstance(space, spaces.Box)
+    is_whole = dtype.kind != "f"
 
     def cast(actions: np.ndarray) -> np.ndarray:
         actions = np.asarray(actions)
         if actions.shape != shape:
             raise InputError(f"actions must have shape {shape}, got {actions.shape}")
-        if dtype.kind != "f" and actions.dtype.kind == "f":
+        if is_whole and actions.dtype.kind == "f":
             actions = np.rint(actions)
         if bounded:
             # A float64 bound such as 0.1 lies inside its float32 rounding.

@@ -83,7 +83,8 @@ class SinglePool(Pool):
         row = np.empty((num_envs, *actions.shape), actions.dtype)
         length = int(np.clip(_LOG_BYTES // row.nbytes, _FEWEST_LOGGED_STEPS, _MOST_LOGGED_STEPS))
         self._log = np.empty((length, *row.shape), row.dtype)
-        self._seed, self._time, self._unrecorded = seed, 0, np.full(num_envs, np.nan, np.float32)
+        self._seed, self._time, numbers = seed, 0, np.zeros(num_envs, np.float32)
+        self._blanks = numbers, numbers + np.nan, *np.zeros((3, num_envs), bool)
         self._observation: Any = None
         self._paused = [False] * num_envs
         self._began = [0] * num_envs
@@ -117,8 +118,7 @@ class SinglePool(Pool):
         self._time += 1
         self._batch.begin(self._size)
         put, paused, steps = self._batch.put, self._paused, self._steps
-        rewards, recorded = np.zeros(self._size, np.float32), self._unrecorded.copy()
-        terminations, truncations, first = np.zeros((3, self._size), bool)
+        rewards, recorded, terminations, truncations, first = map(np.ndarray.copy, self._blanks)
         signals = {name: np.zeros(self._size, np.float32) for name in self.signals}
         for index, action in enumerate(self._split(actions)):
             if paused[index]:

@@ -16,6 +16,7 @@ from jax import Array
 from rlkit.hyperparameters import check_count
 from rlkit.limits import LIMITS
 from rlkit.networks.carries import check_carry, reset_carry
+from rlkit.networks.cells import Core
 from rlkit.networks.nnx_adapter import as_linen
 
 
@@ -117,6 +118,8 @@ def _unroll(cell: nn.Module, carry: Any, initial: Any, x: Any, first: Array) -> 
         new_carry, y = cell(reset_carry(carry, row[1], initial), *_arguments(row[0]))
         return jax.tree.map(lambda new, old: new.astype(old.dtype), new_carry, carry), y
 
+    if isinstance(cell, Core):
+        return cell.unroll(carry, x, first)
     if cell.is_initializing():  # one step creates the weights, which the scan then only reads
         step(cell, carry, jax.tree.map(lambda leaf: leaf[0], (x, first)))
     unbound, variables = cell.clone(parent=None), cell.variables

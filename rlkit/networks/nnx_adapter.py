@@ -6,6 +6,8 @@ from typing import Any
 import flax.linen as nn
 import jax
 
+from rlkit.networks.convolution import conv_general_dilated
+
 
 def from_nnx(module: Any) -> nn.Module:
     """Adapt an NNX module, so that it can stand wherever a Linen module can.
@@ -42,6 +44,9 @@ class _Graph:
         if not isinstance(source, nnx.Module):
             raise TypeError(f"from_nnx needs an nnx.Module, got {type(source).__name__}")
         self.template: Any = nnx.clone(source)
+        for _, layer in nnx.iter_modules(self.template):
+            if getattr(layer, "conv_general_dilated", None) is jax.lax.conv_general_dilated:
+                layer.conv_general_dilated = conv_general_dilated  # type: ignore[attr-defined]
         parts: Any = nnx.split(self.template, nnx.Param, ...)
         self.definition, params, self.constants = parts
         self.structure = jax.tree.structure(params)

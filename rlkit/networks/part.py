@@ -18,6 +18,7 @@ from rlkit.networks.containers import (
     initial_carry_of,
     is_sequence_module,
 )
+from rlkit.networks.convolution import conv_general_dilated
 from rlkit.networks.layers import join
 from rlkit.networks.nnx_adapter import as_linen
 from rlkit.networks.torsos import CNN, MLP
@@ -81,7 +82,7 @@ class Part:
 
     def apply(self, params: Any, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
         """The next carry and the output."""
-        return nn.apply(call_layer, self.module)({"params": params}, carry, self._layout(x), first)
+        return _apply(self.module, params, carry, self._layout(x), first)
 
     def torso_names(self) -> list[str]:
         """What the weights of all but the last layer of a `Sequential` are kept under."""
@@ -96,7 +97,7 @@ class Part:
         count = len(self.torso_names())
         torso = self.module.clone(layers=self.module.layers[:count])
         carry = carry[:-1] if jax.tree.leaves(carry[:-1]) else ()
-        return nn.apply(call_layer, torso)({"params": params}, carry, self._layout(x), first)[1]
+        return _apply(torso, params, carry, self._layout(x), first)[1]
 
     def _example(self) -> tuple[Any, Any, Array]:
         x = self._layout(jax.tree.map(jnp.zeros_like, self._inputs))
@@ -112,6 +113,18 @@ class Part:
             if any(f'Parameter "{flag}"' in str(error) for flag in _TRAINING_FLAGS):
                 raise ValueError(f"it has a layer with mutable state. {_NO_STATE}") from error
             raise
+
+
+def _apply(module: nn.Module, params: Any, *inputs: Any) -> tuple[Any, Any]:
+    with nn.intercept_methods(_with_fast_convolution):
+        return nn.apply(call_layer, module)({"params": params}, *inputs)
+
+
+def _with_fast_convolution(method: Any, arguments: Any, named: Any, context: Any) -> Any:
+    layer = context.module
+    if isinstance(layer, nn.Conv) and layer.scope and layer.conv_general_dilated is None:
+        object.__setattr__(layer, "conv_general_dilated", conv_general_dilated)  # a bound copy
+    return method(*arguments, **named)
 
 
 _TRAINING_FLAGS = ("deterministic", "use_running_average")  # of nn.Dropout and nn.BatchNorm

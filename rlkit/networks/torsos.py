@@ -14,8 +14,9 @@ from jax import Array
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count
 from rlkit.limits import LIMITS
+from rlkit.networks.cells import GRUCore, LSTMCore
 from rlkit.networks.containers import Recurrent, Sequential
-from rlkit.networks.layers import Conv, GRUCore, Linear, LSTMCore, join
+from rlkit.networks.layers import Conv, Linear, join
 
 Activation = Callable[[Array], Array]
 

@@ -35,6 +35,13 @@ class Blocks:
         """`f` of one argument: it takes the block as its second only if there is a batch."""
         return f if self.batch is None else lambda x: f(x, block)
 
+    def take(self, rows: Array) -> dict[str, Any]:
+        """The `batch` and the `mask` at some indices along the axis."""
+        if self.batch is None:
+            raise ValueError("fisher_rows needs the data as batch=")
+        data = {"batch": self.batch, "mask": self.mask}
+        return jax.tree.map(lambda x: jnp.take(x, rows, self.axis, mode="clip"), data)
+
     def mean(self, f: Callable[[Any, Array | None], Any]) -> Any:
         """The mean over all rows of `f(block, mask)`, a pytree of means over a block's rows."""
         if self.whole:

@@ -93,14 +93,23 @@ class LocalPolicy:
         block_size: int | None = None,
         axis: int = 0,
         precision: str = "highest",
+        fisher_rows: Array | None = None,
     ) -> None:
         self._policy, self._params, self._precision = policy, params, precision
         self._damping = damping if damping is None else check_number("damping", damping, at_least=0)
         self._blocks, self._whole = Blocks(batch, mask, block_size, axis), None
+        self._product: Callable[[Any], Any]
         if self._blocks.whole:
             with jax.default_matmul_precision(precision):
                 self._whole = self._around(batch, mask)
+        if fisher_rows is not None:
+            data = self._blocks.take(fisher_rows) | {"block_size": block_size, "axis": axis}
+            self._product = LocalPolicy(policy, params, precision=precision, **data).fisher_product
+        elif self._whole:
+            with jax.default_matmul_precision(precision):
                 self._product = self._whole.fisher_product()
+        else:
+            self._product = lambda v: self._mean(lambda *b: self._around(*b).fisher_product()(v))
 
     def value_and_grad(self, objective: Callable[..., Array]) -> tuple[Array, Any]:
         """The objective at `params`, and its gradient."""
@@ -109,9 +118,8 @@ class LocalPolicy:
 
     def fisher_product(self, vector: Any) -> Any:
         """(F + damping I) v."""
-        product = self._mean(
-            lambda *b: (self._product if self._whole else self._around(*b).fisher_product())(vector)
-        )
+        with jax.default_matmul_precision(self._precision):
+            product = self._product(vector)
         if self._damping is None:
             return product
         return jax.tree.map(lambda p, v: p + self._damping * v, product, vector)

@@ -49,6 +49,7 @@ def trust_region_step(
     block_size: int | None = None,
     axis: int = 0,
     precision: str = "highest",
+    fisher_rows: Array | None = None,
 ) -> tuple[Any, TrustRegionInfo]:
     """Raise `objective(policy(params))` while mean KL(old || new) <= max_kl (Schulman, 2015).
 
@@ -68,13 +69,17 @@ def trust_region_step(
         block_size: Work through this much of `batch` at a time; None for all of it.
         axis: The axis of `batch` and `mask` to split.
         precision: Of the matrix products in the gradient, the Fisher product and the KL test.
+        fisher_rows: Indices along `axis`. The Fisher products then read only that part of `batch`,
+            while the gradient and the line search read all of it.
 
     Returns:
         The new parameters (the old ones, bit for bit, if the step was rejected) and the info.
     """
     check_count("cg_iterations", cg_iterations, at_least=0)
     data: Any = {"mask": mask, "batch": batch, "block_size": block_size, "axis": axis}
-    local = LocalPolicy(policy, params, damping=damping, precision=precision, **data)
+    local = LocalPolicy(
+        policy, params, damping=damping, precision=precision, fisher_rows=fisher_rows, **data
+    )
     with jax.default_matmul_precision(precision):
         surrogate, gradient = local.value_and_grad(objective)
         full_step, solve = natural_step(

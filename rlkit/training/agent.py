@@ -97,11 +97,14 @@ class Agent:
             raise ValueError(f"the agent has {len(now.runner.first)} environments, got {width}")
         if now.chosen is not None and not mode:
             raise RuntimeError("act was called twice: call observe after each step")
-        call, self._calls[mode] = np.uint32(self._calls[mode] % 2**32), self._calls[mode] + 1
+        call, self._calls[mode] = self._calls[mode] % 2**31, self._calls[mode] + 1
         runner = now.runner._replace(observation=observation)
         if now.chosen is not None:  # an evaluation need not call `observe`
             runner = runner._replace(first=np.zeros(width, bool), carry=now.chosen.carry)
-        now.runner, now.chosen = runner, self._act()(runner.carry, observation, runner.first, call)
+        now.runner, now.chosen = (
+            runner,
+            self._act()((runner.carry, observation, runner.first, call)),
+        )
         env_action = action_caster(self.algo.model.action_space, width)(now.chosen.env_action)
         return env_action[0] if single else env_action
 
@@ -190,7 +193,7 @@ class Agent:
         return {"state": self.state, "key": self._key, "counts": counts}
 
     def _act(self) -> Any:
-        wanted = self.algo, self.state, self._evaluating, self._deterministic
+        wanted = self.algo, self.state, self._episodes[self._evaluating], self._deterministic
         if self._actor[0] is None or any(
             a is not b for a, b in zip(self._actor[0], wanted, strict=True)
         ):

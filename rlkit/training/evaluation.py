@@ -233,11 +233,11 @@ def play_pool(player: Player, pool: Any, deterministic: bool) -> Iterator[envs.S
     first = np.ones(width := len(jax.tree.leaves(observation)[0]), bool)
     act = actor(player.algo, player.state, seed_key(player.seed), deterministic)
     step = envs.Step(observation, np.zeros(width, np.float32), ~first, ~first, first)
-    carry, index = player.algo.initial_carry(width), np.uint32(0)
+    carry, index = player.algo.initial_carry(width), 0
     while True:
         yield step
-        chosen = act(carry, step.observation, step.first, index)
-        step, carry, index = pool.step(chosen.env_action), chosen.carry, index + np.uint32(1)
+        chosen = act((carry, step.observation, step.first, index))
+        step, carry, index = pool.step(chosen.env_action), chosen.carry, index + 1
 
 
 def _play_on_host(player: Player, rules: Rules) -> Results:

@@ -62,6 +62,8 @@ def set_up(
             )
         return Setup(algo, env, shape)
     kind, env = algorithm_named(algo), envs.make(env)
+    if source:  # its model's settings may make no sense for other spaces
+        source.check_traits(records.describe_spaces(env))
     if saved is None and preset is None:
         preset = presets.preset(algo, envs.describe(env)["id"] or "", env)
     base = dict(saved or {**(preset or {}), **(source.model_settings if source else {})})

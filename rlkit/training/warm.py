@@ -50,6 +50,16 @@ class Source(NamedTuple):
         items = model.items() if isinstance(model, dict) else ()
         return {k: tuple(x) if isinstance(x, list) else x for k, x in items if x != CUSTOM}
 
+    def check_traits(self, record: dict[str, Any]) -> None:
+        """Raise if these weights would mean something else in the model that `record` describes."""
+        ours = _traits(record)
+        for name, theirs in _traits(self.record).items():
+            if name in ours and name != "value_inputs" and theirs != ours[name]:
+                raise InputError(
+                    f"cannot start from that run: its {name} is {theirs!r:.300}, "
+                    f"and here it is {ours[name]!r:.300}"
+                )
+
     def describe(self) -> dict[str, Any]:
         """Where a run came from, for its record."""
         digest = hashlib.sha256()
@@ -91,13 +101,8 @@ def read_source(start_from: Any) -> Source | None:
 
 def fitting_parts(source: Source, algo: Algorithm) -> dict[str, Any]:
     """The fields of a learner state that `algo` takes from `source`. The policy must fit."""
-    ours, shapes = _traits(records.describe_model(algo.model)), state_shapes(algo)
-    for name, theirs in _traits(source.record).items():
-        if name in ours and name != "value_inputs" and theirs != ours[name]:
-            raise InputError(
-                f"cannot start from that run: its {name} is {theirs!r:.300}, "
-                f"and here it is {ours[name]!r:.300}"
-            )
+    source.check_traits(record := records.describe_model(algo.model))
+    ours, shapes = _traits(record), state_shapes(algo)
     parts: dict[str, Any] = {"params": {}}
     for name, like in shapes.params.items():
         is_policy = name in ("shared", "policy")

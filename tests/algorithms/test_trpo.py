@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rlkit
+from rlkit.algorithms.common.chunks import Chunks
 from rlkit.optim import Refusal
 from tests.algorithms import cases
 from tests.algorithms.cases import KEY, assert_close, assert_same_bits, flat
@@ -70,3 +71,41 @@ def test_the_update_has_no_branch():
 def test_a_shared_torso_is_refused_with_the_reason():
     with pytest.raises(ValueError, match=r"shared torso.*trust region"):
         rlkit.TRPO(cases.masked_model())
+
+
+@pytest.mark.parametrize(("share", "size"), [(0.2, 20), (1e-9, 1)])
+def test_a_fisher_sample_is_fresh_and_without_repeats(share, size):
+    cut = Chunks(rows=40, width=10, length=4)
+    draws = jax.vmap(lambda key: cut.sample(key, share))(jax.random.split(KEY, 4000))
+    assert {len(set(draw)) for draw in draws.tolist()} == {size}
+    assert np.bincount(np.ravel(draws)) == pytest.approx(40 * size, abs=4 * (40 * size) ** 0.5)
+    assert cut.sample(KEY, 1.0) is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("network", ["mlp", "gru"])
+def test_fisher_fraction_changes_the_step_by_its_key_and_keeps_the_whole_batchs_bound(network):
+    model = rlkit.actor_critic(cases.NUMBERS, cases.CONTROLS, network=network, hidden=(4,))
+    trpo = rlkit.TRPO(model, fisher_fraction=0.34, damping=0.1)
+    state, data = trpo.init(KEY), cases.trajectory().replace(carry=None)
+
+    def policy(state_of_weights):
+        weights = state.replace(params=state_of_weights.params)
+        return trpo.predict(weights, trpo.initial_carry(3), data.observation, data.first)[0][:-1]
+
+    steps = set()
+    for seed in range(12):
+        after, info = trpo.update(state, data, jax.random.key(seed))
+        kl = np.asarray(policy(state).kl(policy(after)))[data.valid].mean()
+        assert 0 < info.kl <= trpo.max_kl and info.kl == pytest.approx(kl, rel=1e-2)
+        steps.add(flat(after.params["policy"]).tobytes())
+    assert len(steps) == (3 if network == "gru" else 12)  # one whole sequence of the three
+
+
+def test_fisher_fraction_decides_a_shape_so_it_is_no_leaf():
+    trpo = cases.algorithm("TRPO")
+    assert jax.tree.structure(trpo.replace(fisher_fraction=0.5)) != jax.tree.structure(trpo)
+    with pytest.raises(TypeError, match="fisher_fraction must be one number, fixed before tracing"):
+        jax.vmap(lambda x: trpo.replace(fisher_fraction=x).gamma)(np.ones(2))
+    with pytest.raises(ValueError, match="fisher_fraction must be above 0"):
+        trpo.replace(fisher_fraction=0)

@@ -142,6 +142,13 @@ def test_naming_the_saved_id_keeps_its_options(rlkit, monkeypatch):
     assert json.loads(result.out)["returns"] == [25, 25]
 
 
+def test_a_grid_of_wrappers_finds_them_in_the_current_folder(rlkit, monkeypatch):
+    Path("local_wrappers.py").write_text("from tests.own_task import Shorter")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    grid = "--grid env.wrappers=local_wrappers:Shorter --seeds 1"
+    assert "saved in" in rlkit(f"sweep a2c gymnasium:CartPole-v1 {TINY} {grid} --no-plot").out
+
+
 def test_a_list_of_configurations_resumes(rlkit):
     Path("c.toml").write_text("[[grid]]\nlearning_rate = 0.01\n[[grid]]\ngamma = 0.9")
     rlkit(f"{SWEEP} --config c.toml --out a --no-plot")

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit
 
 from rlkit.networks import Recurrent, run_sequences
-from rlkit.networks.layers import GRUCore, LSTMCore
+from rlkit.networks.cells import GRUCore, LSTMCore
 from tests.references import load, relative_error
 
 

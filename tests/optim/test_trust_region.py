@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rlkit.distributions import Gaussian
+from rlkit.masking import masked_mean
 from rlkit.optim import Refusal, trust_region_step
 from tests.optim.policies import ROWS, draw, expected_advantage, numpy_probs, softmax_policy
 from tests.references import relative_error
@@ -136,3 +137,27 @@ def test_a_policy_that_clips_its_gradient_trains():
 def test_bad_settings_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         jax.eval_shape(lambda x: shift(x, **{"max_kl": 0.1, **bad}), np.ones(2))
+
+
+@pytest.mark.parametrize("block_size", [None, 2])
+def test_fisher_rows_thin_the_curvature_and_nothing_else(block_size):
+    x = np.random.default_rng(0).normal(size=(12, 3)).astype(np.float32)
+    mask, rows = np.arange(12) != 4, np.array([9, 4, 1, 6, 7])
+    params, info = trust_region_step(
+        lambda policy, block: masked_mean(policy.mean[:, 0], block[1]),
+        lambda params, block: Gaussian((block[0] @ params)[:, None], 0.0),
+        jnp.zeros(3),
+        max_kl=0.01,
+        damping=0.1,
+        batch=(x, mask),
+        mask=mask,
+        block_size=block_size,
+        fisher_rows=rows,
+    )
+    read, kept = x[rows[mask[rows]]], x[mask]
+    fisher = read.T @ read / len(read) + 0.1 * np.eye(3)
+    direction = np.linalg.solve(fisher, kept.mean(0))
+    step = direction * np.sqrt(0.02 / (direction @ fisher @ direction))
+    np.testing.assert_allclose(params, float(info.step_size) * step, rtol=1e-3)
+    assert info.step_size > 0
+    assert info.kl == pytest.approx(np.mean((kept @ params) ** 2) / 2, rel=1e-3)

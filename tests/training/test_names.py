@@ -111,6 +111,7 @@ def test_a_function_may_give_either_kind_of_environment(tmp_path):
         ("CartPole-v1 --wrapper builtins:len", 'has no len()")'),
         ("CartPole-v1 --wrapper Shorter", "a wrapper must be"),
         ("tests.own_task:Battery --wrapper tests.own_task:Shortr", "did you mean 'Shorter'"),
+        ("tests.own_task:Shorter", "missing a required argument: 'env'"),
         ("tests.own_task:Battery --wrapper gymnasium.wrappers:TimeLimit", "name a function"),
         ("CartPole-v1 --freeze torsoo", "'torso'"),
         ("CartPole-v1 --start-from nowhere", "nowhere"),

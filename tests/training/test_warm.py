@@ -82,6 +82,12 @@ def test_each_run_of_a_sweep_starts_from_it(source, tmp_path):
     assert_close_run(longer.run(0, 0), train(start_from=source))
 
 
+def test_other_spaces_are_named_before_the_sources_settings_meet_them():
+    scaled = train(algo=rlkit.A3C.for_env("Pendulum-v1", scale_actions=True), env="Pendulum-v1")
+    with pytest.raises(InputError, match="its observation_space"):
+        train(algo="a2c", start_from=scaled)
+
+
 @pytest.mark.parametrize(
     ("algo", "env", "cause"),
     [

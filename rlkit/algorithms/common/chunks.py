@@ -46,6 +46,22 @@ class Chunks:
         """Every chunk, `[1, count]`."""
         return jnp.arange(self.count, dtype=jnp.int32)[None]
 
+    def shuffles(self, key: Array, epochs: int) -> Array:
+        """The chunks' numbers in a random order for each epoch, `[epochs, count]`."""
+        numbers = jnp.broadcast_to(jnp.arange(self.count, dtype=jnp.uint32), (epochs, self.count))
+        if self.count > 2**14:
+            return jax.random.permutation(key, numbers, axis=1, independent=True).astype(jnp.int32)
+        # Sorting one array, with each number in the low bits of its own random key, is several
+        # times as fast on a CPU. With 17 or more random bits left, ties are too rare to matter.
+        low = jnp.uint32(2 ** self.count.bit_length() - 1)
+        keys = jax.random.bits(key, numbers.shape, jnp.uint32) & ~low | numbers
+        return (jnp.sort(keys, stable=False) & low).astype(jnp.int32)
+
+    def sample(self, key: Array, share: float) -> Array | None:
+        """The numbers of a random `share` of the chunks, at least one; None if that is all."""
+        size = max(round(share * self.count), 1)
+        return None if size == self.count else self.shuffles(key, 1)[0, :size]
+
     def groups(self, numbers: Array, size: int) -> Array:
         """`[..., count]` as `[groups, 1, size]`; numbers past the end fill each last group."""
         padding = [(0, 0)] * (numbers.ndim - 1) + [(0, -self.count % size)]

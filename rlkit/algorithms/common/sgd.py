@@ -56,23 +56,11 @@ def minimize(
         return (*stepped, stopped), (count, metrics)
 
     total = batch.cut.count
-    order = batch.cut.groups(_shuffles(key, epochs, total), min(minibatch_size, total))
+    order = batch.cut.groups(batch.cut.shuffles(key, epochs), min(minibatch_size, total))
     start = params, opt_state, jnp.bool_(False) if stop else None
     (params, opt_state, _), (counts, metrics) = jax.lax.scan(descend, start, order)
     weights = (counts / jnp.maximum(counts.sum(), 1)).astype(jnp.float32)
     return params, opt_state, jax.tree.map(lambda x: jnp.sum(weights * x), metrics)
-
-
-def _shuffles(key: Array, epochs: int, count: int) -> Array:
-    """A permutation of `range(count)` for each epoch, `[epochs, count]`."""
-    numbers = jnp.broadcast_to(jnp.arange(count, dtype=jnp.uint32), (epochs, count))
-    if count > 2**14:
-        return jax.random.permutation(key, numbers, axis=1, independent=True).astype(jnp.int32)
-    # Sorting one array, with each number in the low bits of its own random key, is several times
-    # as fast on a CPU. With 17 or more random bits left, ties are too rare to matter.
-    low = jnp.uint32(2 ** count.bit_length() - 1)
-    keys = jax.random.bits(key, numbers.shape, jnp.uint32) & ~low | numbers
-    return (jnp.sort(keys, stable=False) & low).astype(jnp.int32)
 
 
 def fit_critic(

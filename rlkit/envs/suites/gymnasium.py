@@ -219,7 +219,13 @@ def _build_from_function(function: Callable[[], Any], render: bool) -> gymnasium
 def from_function(function: Callable[..., Any], name: str | None, /, **options: Any) -> Any:
     """Whatever `function(**options)` builds: a single, a vector or a compiled environment."""
     wants_mask, wrappers, arguments = _take_own_options(options, function)
-    _check_options(getattr(function, "__name__", "the function"), function, arguments)
+    _check_options(owner := getattr(function, "__name__", "the function"), function, arguments)
+    try:
+        inspect.signature(function).bind(**arguments)
+    except TypeError as error:
+        raise InputTypeError(
+            f"cannot call {owner}, {error}: give it to envs.make, or as --env-option NAME=VALUE"
+        ) from None
     fields: dict[str, Any] = {
         "remake": functools.partial(from_function, function, name),
         "id": name,

@@ -137,7 +137,7 @@ class CompiledDriver:
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
         if not all(saved):
-            runs = _start_runs(*self._place.here(self._inputs()), self._plan)
+            runs = self._fresh_runs()
         if any(saved):
             parts = [
                 self._resumed(task, one) if one else take_run(runs, slot, self._size)
@@ -194,6 +194,14 @@ class CompiledDriver:
     def _inputs(self) -> tuple[Algorithm, Any, Array]:
         algo, env = jax.device_put(stack_runs([task[:2] for task in self._tasks]))
         return algo, env, self._key
+
+    def _fresh_runs(self) -> tuple[LearnerState, Actors]:
+        inputs, plan = self._place.here(self._inputs()), self._plan
+        if not self._place.mesh:  # under which the update is traced anew
+            with _start_runs.compiling(*inputs, plan) as runs:
+                each = over_runs(functools.partial(iterate, plan=plan), self._key)
+                jax.eval_shape(each, *inputs, *runs, np.zeros(self._key.shape, np.uint32))
+        return _start_runs(*inputs, plan)
 
     def _resumed(self, task: Task, saved: Saved) -> tuple[LearnerState, Actors]:
         algo, env, index = jax.device_put((*task[:2], np.uint32(len(saved.history["step"]))))

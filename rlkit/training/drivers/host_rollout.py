@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.envs import HostEnv
-from rlkit.training.drivers.acting import actor
+from rlkit.envs import HostEnv, Step
+from rlkit.training.drivers.acting import Choice, actor
 from rlkit.training.drivers.rollout import Runner, assemble, stack
 from rlkit.training.episodes import Totals
 from rlkit.training.options import Plan
@@ -65,13 +65,17 @@ class Collector:
         """One rollout's trajectory."""
         self._algo = algo = jax.tree.unflatten(jax.tree.structure(self._algo), order.floats)
         act, pool, runner = actor(algo, order.state, order.key_data), self._pool, self._runner
-        rows, before = [], _global_generators()
-        for index in np.arange(self._plan.rollout_length, dtype=np.uint32):
-            chosen = act(runner.carry, runner.observation, runner.first, index)
-            runner, row = runner.take(chosen, pool.step(chosen.env_action))
-            rows.append(row)
+        (observation, first, carry, _), taken, before = runner, [], _global_generators()
+        for index in range(self._plan.rollout_length):  # whatever can wait is left out of this
+            chosen = act((carry, observation, first, index))
+            step = pool.step(chosen.env_action)
+            taken.append((observation, first, *chosen[:-1], *step[1:]))
+            observation, first, carry = step.observation, step.first, chosen.carry
         self._unseeded |= before != _global_generators()
-        steps = stack(rows)
+        seen, firsts, *fields = map(stack, zip(*taken, strict=True))
+        chosen, step = Choice._make([*fields[:3], None]), Step(None, *fields[3:])
+        steps = runner._replace(observation=seen, first=firsts).take(chosen, step)[1]
+        runner = runner._replace(observation=observation, first=first, carry=carry)
         steps["signals"] = (
             dict.fromkeys(pool.signals, np.zeros_like(steps["reward"])) | steps["signals"]
         )

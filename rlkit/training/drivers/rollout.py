@@ -46,6 +46,8 @@ class Runner(NamedTuple):
 
 def stack(trees: Sequence[Any]) -> Any:
     """Like pytrees as one on the host, with a new first axis."""
+    if isinstance(trees[0], np.ndarray):
+        return np.array(trees)
     return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
 
 

@@ -1,27 +1,71 @@
 """How the drivers' outermost programs are compiled and run on a CPU."""
 
+import concurrent.futures
+import contextlib
 import functools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 # Matrix products go to a library either way, so LLVM's higher levels add a third to the compile
 # time and nothing to the speed.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 
 
-def outer_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """Like `jax.jit`, but the result cannot be called inside another `jit`."""
-    on_cpu = jax.jit(function, compiler_options=_CPU_OPTIONS, **options)
-    elsewhere = jax.jit(function, **options)
+_ONE_THREAD = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_experimental_ynn_fusion_type": ""}
+_MOST_KERNEL_FLOPS = 2_000_000
+_NEEDS_RUNTIME = r"stablehlo\.(convolution|custom_call|fft|rng\w*|scatter|sort)\b"
 
-    @functools.wraps(function)
-    def call(*arguments: Any, **named: Any) -> Any:
-        # Asked at each call, since asking at import would start the backend.
-        return (on_cpu if jax.default_backend() == "cpu" else elsewhere)(*arguments, **named)
 
-    return call
+class outer_jit:
+    """Like `jax.jit`, but it cannot be called inside another `jit`."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self._on_cpu = jax.jit(function, compiler_options=_CPU_OPTIONS, **options)
+        self._elsewhere = jax.jit(function, **options)
+        functools.update_wrapper(self, function)
+
+    def chosen(self) -> Any:
+        """The jitted function. It is not chosen at import, which would start the backend."""
+        return self._on_cpu if jax.default_backend() == "cpu" else self._elsewhere
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self.chosen()(*arguments, **named)
+
+    @contextlib.contextmanager
+    def compiling(self, *arguments: Any) -> Iterator[Any]:
+        """Compile for these arguments on another thread, while the block traces something else.
+
+        It gives the shapes of the results.
+        """
+        lowered = self.chosen().lower(*arguments)
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+            thread.submit(lowered.compile)  # the call raises any error again
+            yield self.chosen().eval_shape(*arguments)
+
+
+def small_jit(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+    """`jax.jit` for arguments like these. On a CPU a small program becomes one kernel.
+
+    XLA shares a program's kernels among threads, and waking one can cost several times what a
+    small network does. The mark used here is the one that XLA puts on small loops.
+    """
+    plain = jax.jit(function)
+    lowered = plain.lower(*arguments)
+    if (
+        jax.default_backend() != "cpu"
+        or (lowered.cost_analysis() or {}).get("flops", 0) > _MOST_KERNEL_FLOPS
+        or re.search(_NEEDS_RUNTIME, lowered.as_text())
+    ):
+        return plain
+
+    def kernel(*arguments: Any) -> Any:
+        return set_xla_metadata(plain(*arguments), xla_cpu_small_call="true", inlineable="false")
+
+    return jax.jit(kernel, compiler_options=_ONE_THREAD)
 
 
 def acting_device() -> Any:

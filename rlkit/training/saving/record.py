@@ -56,11 +56,14 @@ def describe_env(env: Any) -> dict[str, Any]:
 
 def describe_model(model: Model) -> Record:
     """A model's settings, unless it is made of the user's own networks, and its spaces."""
-    return {
-        "model": plain_settings(model.recipe) if model.recipe else CUSTOM,
-        "observation_space": describe_space(model.observation_space),
-        "action_space": describe_space(model.action_space),
-    }
+    recipe = plain_settings(model.recipe) if model.recipe else CUSTOM
+    return {"model": recipe, **describe_spaces(model)}
+
+
+def describe_spaces(owner: Any) -> Record:
+    """The two spaces of a model or an environment."""
+    names = "observation_space", "action_space"
+    return {name: describe_space(getattr(owner, name)) for name in names}
 
 
 def describe_run(algo: Algorithm, env: Any, options: Options, evaluate_env: Any = None) -> Record:
