@@ -120,7 +120,7 @@ def _kernel_gradient(image: Array, output: Array, shape: Any, strides: np.ndarra
     most = min(max(_BLOCK_NUMBERS * len(image) // image.size, 1), len(image))
     size = min(range(most, most // 2, -1), key=lambda n: -len(image) % n)
 
-    def add(total: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
+    def add(total: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
         x, y = block[0].swapaxes(0, -1), jnp.moveaxis(block[1], 0, -2)
         return total + jnp.moveaxis(_native(x, y, dilations=strides.tolist()), 0, -2), None
 

@@ -103,7 +103,8 @@ class LocalPolicy:
             with jax.default_matmul_precision(precision):
                 self._whole = self._around(batch, mask)
         if fisher_rows is not None:
-            data = self._blocks.take(fisher_rows) | {"block_size": block_size, "axis": axis}
+            data: dict[str, Any] = self._blocks.take(fisher_rows)
+            data |= {"block_size": block_size, "axis": axis}
             self._product = LocalPolicy(policy, params, precision=precision, **data).fisher_product
         elif self._whole:
             with jax.default_matmul_precision(precision):

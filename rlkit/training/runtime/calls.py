@@ -117,7 +117,8 @@ def quick(function: Callable[[Any, Any], Any], fixed: Any) -> Callable[[Any], An
 
 @functools.lru_cache(maxsize=64)
 def _program(function: Any, fixed: _Layout, given: _Layout, held: int) -> Callable[..., Any]:
-    compiled = results = None
+    compiled: Any = None
+    results: Any = None
 
     def act(*arrays: Any) -> Any:
         nonlocal results
@@ -130,6 +131,6 @@ def _program(function: Any, fixed: _Layout, given: _Layout, held: int) -> Callab
         nonlocal compiled
         compiled = compiled or small_jit(act, *arrays)
         arrays = compiled(*arrays)
-        return results.unpack_on_host(arrays)  # type: ignore[attr-defined]
+        return results.unpack_on_host(arrays)
 
     return call
