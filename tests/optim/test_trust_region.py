@@ -160,4 +160,4 @@ def test_fisher_rows_thin_the_curvature_and_nothing_else(block_size):
     step = direction * np.sqrt(0.02 / (direction @ fisher @ direction))
     np.testing.assert_allclose(params, float(info.step_size) * step, rtol=1e-3)
     assert info.step_size > 0
-    assert info.kl == pytest.approx(np.mean((kept @ params) ** 2) / 2, rel=1e-3)
+    assert info.kl == pytest.approx(float(np.mean((kept @ params) ** 2)) / 2, rel=1e-3)
