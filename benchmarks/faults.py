@@ -16,6 +16,7 @@ from benchmarks.results import ROOT
 
 UPDATES, PREPARATION = "algorithms/test_updates.py", "algorithms/test_preparation.py"
 ROLLOUTS = "training/test_rollouts.py"
+BUFFER, OFF_POLICY = "algorithms/test_transitions.py", "algorithms/test_off_policy.py"
 
 # name: (source file, right code, wrong code, the tests that should notice)
 FAULTS = {
@@ -95,9 +96,9 @@ FAULTS = {
     ),
     "one key for every update": ("training/keys.py", "key, index + 1)", "key, 1)", ROLLOUTS),
     "one shuffle for every epoch": (
-        "algorithms/common/sgd.py",
+        "algorithms/common/chunks.py",
         "jax.random.bits(key, numbers.shape,",
-        "jax.random.bits(key, (1, count),",
+        "jax.random.bits(key, (1, self.count),",
         "algorithms/test_descent.py",
     ),
     "a padding step counted as a step": (
@@ -135,6 +136,54 @@ FAULTS = {
         "advantage, advantage + value[:-1]",
         "advantage, advantage",
         PREPARATION,
+    ),
+    "replay: a bootstrap through a termination": (
+        "algorithms/common/off_policy.py",
+        "jnp.where(window.terminated, 0, gamma **",
+        "jnp.where(False, 0, gamma **",
+        OFF_POLICY,
+    ),
+    "replay: gamma to n_step after fewer steps": (
+        "algorithms/common/off_policy.py",
+        "gamma ** window.length.astype(jnp.float32)",
+        "gamma**self.n_step",
+        OFF_POLICY,
+    ),
+    "replay: a fraction of a gradient step rounded away": (
+        "algorithms/common/off_policy.py",
+        '"credit": credit - count',
+        '"credit": credit * 0',
+        OFF_POLICY,
+    ),
+    "replay: a window that runs into the next row's environment": (
+        "algorithms/common/transitions.py",
+        "rows + jnp.maximum(row.ahead, 0)",
+        "rows + (row.ahead > 0)",
+        BUFFER,
+    ),
+    "replay: a final observation drawn as a step": (
+        "algorithms/common/transitions.py",
+        "buffer.read(rows).has_step & _observation",
+        "_observation",
+        BUFFER,
+    ),
+    "replay: a new episode joined to the last row": (
+        "algorithms/common/transitions.py",
+        " & ~data.first[0]",
+        "",
+        BUFFER,
+    ),
+    "replay: a stack with a frame that was written over": (
+        "algorithms/common/transitions.py",
+        "age < buffer.size",
+        "age >= 0",
+        BUFFER,
+    ),
+    "replay: one target noise for every row": (
+        "algorithms/td3.py",
+        "normal(key, action.shape,",
+        "normal(key, (1, 1, action.shape[-1]),",
+        OFF_POLICY,
     ),
 }
 

@@ -1,9 +1,9 @@
 """Scores of the presets, as `rlkit train` runs them, by the final policy over 20 episodes.
 
 Usage: python -m benchmarks.learning GROUP... [--only TEXT]. The groups are mujoco, targets,
-presets and suites. Each result is saved as it comes and never repeated, and a long run resumes
-from its checkpoint: delete the group's file in benchmarks/results, and runs/benchmarks, to start
-again. The presets were tuned on seeds from 100 up. It exits with 1 if a target is missed.
+presets, off-policy and suites. Each result is saved as it comes and never repeated, and a long run
+resumes from its checkpoint: delete the group's file in benchmarks/results, and runs/benchmarks, to
+start again. The presets were tuned on seeds from 100 up. It exits with 1 if a target is missed.
 """
 
 import argparse
@@ -78,6 +78,19 @@ GROUPS = {
         for task, algorithms in CLASSIC_CONTROL.items()
         for algorithm in algorithms
         if task != "CartPole-v1" and (algorithm, task) != ("trpo", "Pendulum-v1")  # in "targets"
+        if algorithm not in ("sac", "td3", "dqn", "pqn")
+    ],
+    "off-policy": [
+        Case("sac Pendulum-v1", 3, -175),
+        Case("td3 Pendulum-v1", 3, -175),
+        Case("dqn CartPole-v1", 3, 475),
+        Case("dqn Acrobot-v1", 3, -90),
+        Case("dqn MountainCar-v0", 3, -110),
+        Case("pqn CartPole-v1", 3, 475),
+        Case("pqn gymnax:Breakout-MinAtar", 3, 50),
+        Case("sac HalfCheetah-v5", 3, 5500),
+        Case("sac Hopper-v5", 3, 2000),
+        Case("td3 HalfCheetah-v5", 3, 4500),
     ],
     "suites": [
         Case("ppo envpool:CartPole-v1 --steps 1e5", 1),

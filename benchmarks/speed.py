@@ -22,6 +22,7 @@ Figures = dict[str, list[dict[str, float]]]  # by a side's name, one for each ro
 AS_FAST = 0.9  # within the noise of a shared machine
 
 ONE = "num_envs=1 rollout_length=2048"
+REPLAY = "num_envs=1 rollout_length=64"
 PONG = "1024 num_envs=8"
 # By group: each side's command. Those joined by " & " run at once, and their rates add up.
 SIDES = {
@@ -64,6 +65,14 @@ SIDES = {
         "nnx": f"rlkit nnx-ppo envpool:Pong-v5 {PONG}",
     },
     "pong-trpo": {"trpo": f"rlkit trpo ALE/Pong-v5 {PONG}"},
+    "sac": {"sac": f"rlkit sac HalfCheetah-v5 256 {REPLAY}", "sbx": "sbx sac HalfCheetah-v5 256"},
+    "dqn": {
+        "compiled": f"rlkit dqn CartPole-v1 25600 {REPLAY} double=false",
+        "gymnasium": f"rlkit dqn gymnasium:CartPole-v1 5120 {REPLAY} double=false",
+        "sbx": "sbx dqn CartPole-v1 2560",
+        "sweep": "rlkit dqn-sweep CartPole-v1 12800 num_envs=4 rollout_length=16",
+        "rejax": "rejax dqn 12800 16",
+    },
 }
 # By group: a row's name, its two sides, and the least ratio of their speeds.
 ROWS: dict[str, list[tuple[str, str, str, float]]] = {
@@ -99,6 +108,12 @@ ROWS: dict[str, list[tuple[str, str, str, float]]] = {
         ("PPO, envpool:Pong-v5, nnx.Conv; rlkit's Conv", "nnx", "envpool", 0.8),
     ],
     "pong-trpo": [],
+    "sac": [("SAC, HalfCheetah; SBX", "sac", "sbx", 1.5)],
+    "dqn": [
+        ("DQN, compiled CartPole; SBX", "compiled", "sbx", 5),
+        ("DQN, Gymnasium's CartPole; SBX", "gymnasium", "sbx", 0),
+        ("A sweep of 16 DQN runs; Rejax", "sweep", "rejax", 1),
+    ],
     "start": [
         ("The first update of TRPO, cold; the release", "cold", "release", 1.3),
         ("The first update in a second process; the release", "second", "release", 3),

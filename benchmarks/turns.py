@@ -18,6 +18,7 @@ _REJAX = ["rejax==0.1.3", "gymnax==0.0.9"]
 # The interpreter, and what to install in turn.
 PEERS = {
     "sb3": ("python3", [["torch==2.13.0"], _SB3]),
+    "sbx": ("python3", [["torch==2.13.0"], ["sbx-rl==0.28.0", "gymnasium[mujoco]"]]),
     "rejax": (sys.executable, [_REJAX]),
     "rejax-cuda": (sys.executable, [[*_REJAX, "jax[cuda12]"]]),
 }

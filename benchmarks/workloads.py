@@ -1,4 +1,4 @@
-"""rlkit's side of the speed table. It uses only what the first release has, so that runs it too.
+"""rlkit's side of the speed table. The first release runs it too, but for SAC and DQN.
 
 Usage: python benchmarks/workloads.py WORKLOAD ENV STEPS [NAME=NUMBER ...]. It prints a line of
 JSON after the first update. Then, for each line that it reads, it trains for STEPS more and prints
@@ -45,6 +45,12 @@ def users_torso(library: str) -> Any:
 
 def standard(name: str, env: Any, **settings: Any) -> Any:
     """The algorithm of a workload. Its defaults are the standard settings."""
+    if name == "sac":
+        return rlkit.SAC.for_env(env, learning_starts=0, **settings)
+    if name in ("dqn", "dqn-sweep"):
+        return rlkit.DQN.for_env(
+            env, hidden=(64, 64), batch_size=64, replay_ratio=0.25, learning_starts=0, **settings
+        )
     model: dict[str, Any] = {"network": "lstm", "hidden": (64,)} if name == "lstm-ppo" else {}
     if len(env.observation_space.shape) == 3:
         network = users_torso(name.removesuffix("-ppo")) if name.endswith("-ppo") else "cnn"
@@ -59,7 +65,7 @@ def compiled(name: str, algo: Any, env: Any, steps: int, shape: dict[str, Any]) 
     """Whole calls of `train` or `sweep`, after a first one that compiles."""
 
     def transitions(steps: int) -> int:
-        if name != "sweep":
+        if not name.endswith("sweep"):
             return int(rlkit.train(algo, env, steps=steps, **shape).history["step"][-1])
         sweep = rlkit.sweep(algo, env, {}, steps=steps, **{"seeds": 16} | shape)
         return int(sweep.history["step"][..., -1].sum())

@@ -6,6 +6,8 @@ LIMITS = {
     "layers": 100,
     "iterations": 10_000,  # epochs, gradient steps, conjugate gradient, backtracks
     "batch": 2**24,  # steps in a minibatch, or minibatches in an epoch
+    "capacity": 2**30,  # of a replay buffer, learning_starts and target_period
+    "n_step": 100,  # or frames in a stack
     "episodes": 100_000,
     "host environments": 16_384,
     "workers": 1_024,  # processes or threads

@@ -18,12 +18,33 @@ __all__ = ["preset"]
 Table = dict[str, dict[str, Any]]
 
 _STEADY = {"schedule": "linear", "scale_rewards": True}
+_WIDE = {"hidden": (256, 256), "activation": "relu"}
+_REPLAYING = {**_WIDE, "steps": 100_000, "num_envs": 1}
 _GENERAL: Table = {
     "trpo": {"steps": 200_000},
     "ppo": {"steps": 200_000, **_STEADY, "learning_rate": 2e-3},
     "a2c": {"steps": 500_000, **_STEADY},
     "a3c": {"steps": 500_000, **_STEADY, "workers": 4, "asynchronous": True},
     "replay-a3c": {"steps": 500_000, **_STEADY, "learning_rate": 3e-4, "value_learning_rate": 2e-3},
+    "sac": {**_REPLAYING, "learning_rate": 1e-3},
+    "td3": {**_REPLAYING, "learning_rate": 1e-3},
+    "dqn": {
+        **_REPLAYING,
+        "steps": 150_000,
+        "num_envs": 4,
+        "learning_rate": 1e-3,
+        "batch_size": 128,
+        "replay_ratio": 0.25,
+        "n_step": 3,
+        "schedule": "linear",
+    },
+    "pqn": {
+        "hidden": (128, 128),
+        "activation": "relu",
+        "steps": 500_000,
+        "schedule": "linear",
+        "exploration_steps": 100_000,
+    },
 }
 
 
@@ -37,8 +58,9 @@ _LONG_REPLAY = {"steps": 1_000_000, "value_learning_rate": 3e-3}
 
 # What each algorithm needs beyond its general settings.
 CLASSIC_CONTROL: dict[str, Table] = {
-    "CartPole-v1": {"trpo": {}, "ppo": {}, **_both(), "replay-a3c": {}},
+    "CartPole-v1": {"trpo": {}, "ppo": {}, **_both(), "replay-a3c": {}, "dqn": {}, "pqn": {}},
     "Pendulum-v1": {
+        **{name: {"steps": 20_000, "gamma": 0.98} for name in ("sac", "td3")},
         # Whole episodes, 200 steps and a padding step: a batch with no swing-up forgets how.
         "trpo": {
             "steps": 500_000,
@@ -64,8 +86,10 @@ CLASSIC_CONTROL: dict[str, Table] = {
         "ppo": {"steps": 300_000, **_GREEDY},
         **_both(**_GREEDY, lam=0.95),
         "replay-a3c": {"entropy_coef": 0.001},
+        "dqn": {},
     },
     "MountainCar-v0": {
+        "dqn": {},
         "trpo": {"steps": 500_000, **_BOLD},
         "ppo": {"steps": 1_000_000},
         **_both(**_GREEDY, lam=0.95),
@@ -100,6 +124,8 @@ _MUJOCO: Table = {
         "minibatches": 32,
     },
     **_both(steps=1_000_000, entropy_coef=0.0, lam=0.95),
+    "sac": {"learning_starts": 5000},
+    "td3": {"learning_starts": 5000},
 }
 _MUJOCO_TASKS: Table = {
     "Walker2d": {"steps": 2_000_000, "max_kl": 0.02},
@@ -117,10 +143,33 @@ _ATARI: Table = {
     "ppo": {**_FRAMES, **_SHARED, "learning_rate": 2.5e-4, "clip": 0.1},
     **_both(**_FRAMES, **_SHARED, learning_rate=7e-4, optimizer="rmsprop_tf", rollout_length=5),
     "replay-a3c": {**_FRAMES, **_SHARED, "value_learning_rate": 3e-4},
+    "dqn": {
+        **_FRAMES,
+        "learning_rate": 1e-4,
+        "batch_size": 32,
+        "learning_starts": 20_000,
+        "target_period": 250,
+        "exploration_steps": 1_000_000,
+        "final_epsilon": 0.01,
+        "schedule": "constant",
+    },
+    "pqn": {
+        **_FRAMES,
+        "num_envs": 128,
+        "learning_rate": 2.5e-4,
+        "epochs": 2,
+        "minibatches": 32,
+        "exploration_steps": 1_000_000,
+        "final_epsilon": 0.001,
+    },
+}
+_MINATAR: Table = {
+    "dqn": {"learning_rate": 2.5e-4, "batch_size": 32, "exploration_steps": 100_000},
+    "pqn": {"num_envs": 128, "epochs": 2, "minibatches": 32, "exploration_steps": 500_000},
 }
 
-# ReplayA3C takes no recurrent network.
-_RECURRENT = ("trpo", "ppo", "a2c", "a3c")
+# The algorithms with a replay buffer take no recurrent network.
+_RECURRENT = ("trpo", "ppo", "a2c", "a3c", "pqn")
 _LSTM = {"steps": 1_000_000, "network": "lstm", "hidden": (32, 32), "sequence_length": 16}
 _OURS: dict[str, Table] = {
     "rlkit:CartPoleNoVelocity": dict.fromkeys(_RECURRENT, _LSTM),
@@ -149,7 +198,7 @@ def preset(algorithm: str, env_id: str, env: Any = None) -> dict[str, Any]:
     elif env_id.startswith("playground:"):
         tables += [_MUJOCO]
     elif task.endswith("-MinAtar"):
-        tables += [{algorithm: {**_PIXELS, "hidden": (128,), "steps": 5_000_000}}]
+        tables += [{algorithm: {**_PIXELS, "hidden": (128,), "steps": 5_000_000}}, _MINATAR]
     elif _is_atari(env_id):
         tables += [_ATARI]
     settings = {key: value for table in tables for key, value in table.get(algorithm, {}).items()}

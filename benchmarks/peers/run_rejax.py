@@ -1,6 +1,6 @@
-"""Rejax's PPO on the standard workload. It runs in an environment of its own.
+"""Rejax's PPO and DQN, in an environment of their own.
 
-Usage: run_rejax.py ppo STEPS RUNS. It answers as benchmarks/workloads.py does.
+Usage: run_rejax.py {ppo,dqn} STEPS RUNS. It answers as benchmarks/workloads.py does.
 """
 
 import json
@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 import jax
-from rejax import PPO
+from rejax import DQN, PPO
 
 
 def ppo(steps: int) -> Any:
@@ -28,8 +28,28 @@ def ppo(steps: int) -> Any:
     )
 
 
+def dqn(steps: int) -> Any:
+    """Rejax updates after each step of its environments: a gradient step for four transitions."""
+    return DQN.create(
+        env="CartPole-v1",
+        total_timesteps=steps,
+        eval_freq=steps,
+        skip_initial_evaluation=True,
+        num_envs=4,
+        num_epochs=1,
+        buffer_size=100_000,
+        fill_buffer=0,
+        batch_size=64,
+        target_update_freq=400,
+        normalize_observations=True,
+        agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "relu"},
+    )
+
+
 def main(name: str, steps: int, runs: int) -> None:
-    algo = {"ppo": ppo}[name](steps).replace(eval_callback=lambda *_: ())  # only training is timed
+    algo = {"ppo": ppo, "dqn": dqn}[name](steps).replace(
+        eval_callback=lambda *_: ()
+    )  # only training is timed
     keys = jax.random.split(jax.random.PRNGKey(0), runs)
     train, keys = (jax.vmap(algo.train), keys) if runs > 1 else (algo.train, keys[0])
     began = time.perf_counter()

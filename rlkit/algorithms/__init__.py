@@ -13,35 +13,50 @@ from rlkit.algorithms.common.advantages import (
 )
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import Experience, NonFinite, commit
+from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Sample
 from rlkit.algorithms.common.replay import ReplayBuffer, StagedBuffer
 from rlkit.algorithms.common.sgd import GradientAlgorithm, fit_critic, minimize
 from rlkit.algorithms.common.validation import check_trajectory
+from rlkit.algorithms.dqn import DQN, DQNInfo, dqn_update
 from rlkit.algorithms.ppo import PPO, PPOInfo, ppo_update
+from rlkit.algorithms.pqn import PQN, PQNInfo, pqn_update
 from rlkit.algorithms.registry import ALGORITHMS
 from rlkit.algorithms.replay_a3c import ReplayA3C, ReplayA3CInfo, replay_a3c_update
+from rlkit.algorithms.sac import SAC, SACInfo, sac_update
+from rlkit.algorithms.td3 import TD3, TD3Info, td3_update
 from rlkit.algorithms.trpo import TRPO, TRPOInfo, trpo_update
 
 __all__ = [
     "A3C",
     "ALGORITHMS",
+    "DQN",
     "PPO",
+    "PQN",
+    "SAC",
+    "TD3",
     "TRPO",
     "A3CInfo",
     "Action",
     "Algorithm",
     "Batch",
+    "DQNInfo",
     "Experience",
     "Gradient",
     "GradientAlgorithm",
     "LearnerState",
     "NonFinite",
+    "OffPolicyAlgorithm",
     "PPOInfo",
+    "PQNInfo",
     "ReplayA3C",
     "ReplayA3CInfo",
     "ReplayBuffer",
     "Rewards",
+    "SACInfo",
+    "Sample",
     "StagedBuffer",
     "Steps",
+    "TD3Info",
     "TRPOInfo",
     "Values",
     "a3c_apply",
@@ -49,14 +64,18 @@ __all__ = [
     "a3c_update",
     "check_trajectory",
     "commit",
+    "dqn_update",
     "estimate_advantages",
     "fit_critic",
     "learning_rewards",
     "minimize",
     "ppo_update",
+    "pqn_update",
     "prepare_batch",
     "replay_a3c_update",
+    "sac_update",
     "summarize_experience",
+    "td3_update",
     "trpo_update",
     "value_pass",
 ]

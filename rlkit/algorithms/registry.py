@@ -2,8 +2,12 @@
 
 from rlkit.algorithms.a3c import A3C
 from rlkit.algorithms.base import Algorithm
+from rlkit.algorithms.dqn import DQN
 from rlkit.algorithms.ppo import PPO
+from rlkit.algorithms.pqn import PQN
 from rlkit.algorithms.replay_a3c import ReplayA3C
+from rlkit.algorithms.sac import SAC
+from rlkit.algorithms.td3 import TD3
 from rlkit.algorithms.trpo import TRPO
 from rlkit.errors import InputError, suggest
 from rlkit.values import CUSTOM
@@ -15,6 +19,10 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "a2c": A3C,
     "ppo": PPO,
     "replay-a3c": ReplayA3C,
+    "sac": SAC,
+    "td3": TD3,
+    "dqn": DQN,
+    "pqn": PQN,
 }
 
 

@@ -13,7 +13,7 @@ from rlkit.algorithms.common.advantages import prepare_batch, scale_and_clip
 from rlkit.algorithms.common.batch import Batch
 from rlkit.algorithms.common.chunks import encode_rows
 from rlkit.algorithms.common.commit import Experience, commit
-from rlkit.algorithms.common.replay import ReplayBuffer
+from rlkit.algorithms.common.replay import ReplayBuffer, replay
 from rlkit.algorithms.common.sgd import GradientAlgorithm
 from rlkit.algorithms.common.validation import require_actor_critic
 from rlkit.errors import InputError
@@ -91,15 +91,14 @@ def replay_a3c_update(
     batch = prepare_batch(algo, state, trajectory, lam=0.0)
     buffer = state.buffer.stage(_transitions(batch.trajectory), batch.trajectory.valid.ravel())
 
-    def replay(weights: Weights, index: Array) -> tuple[Weights, dict[str, Array]]:
-        sample = buffer.sample(jax.random.fold_in(key, index), algo.batch_size)
+    def step(weights: Weights, key: Array) -> tuple[Weights, dict[str, Array]]:
+        sample = buffer.sample(key, algo.batch_size)
         sample = sample._replace(reward=scale_and_clip(algo, sample.reward, batch.reward_scale))
         stepped, parts = _step_both(algo, state, weights, sample)
         return select(buffer.size > 0, stepped, weights), select(buffer.size > 0, parts, 0)
 
-    indices = jnp.arange(algo.gradient_steps)
-    (params, opt_state), parts = jax.lax.scan(replay, (state.params, state.opt_state), indices)
-    parts = jax.tree.map(jnp.mean, parts)
+    weights = state.params, state.opt_state
+    (params, opt_state), parts = replay(step, weights, key, algo.gradient_steps)
     state, outcome = commit(
         state,
         _experience(algo, batch),

@@ -1,14 +1,18 @@
 """Networks over time-major sequences with explicit carries, and the model that joins them."""
 
-from rlkit.networks.builder import actor_critic
+from rlkit.networks.action_values import QModel
+from rlkit.networks.builder import actor_critic, q_model
 from rlkit.networks.carries import concatenate_carries, reset_carry, run_sequences, take_carry
 from rlkit.networks.containers import Branched, Recurrent, Sequential
 from rlkit.networks.critic import ActorCritic
 from rlkit.networks.heads import (
     BernoulliHead,
+    DeterministicHead,
+    DuelingHead,
     GaussianHead,
     MellowmaxHead,
     MultiCategoricalHead,
+    SoftActorHead,
     SoftmaxHead,
 )
 from rlkit.networks.layers import Conv
@@ -23,18 +27,23 @@ __all__ = [
     "BernoulliHead",
     "Branched",
     "Conv",
+    "DeterministicHead",
+    "DuelingHead",
     "GaussianHead",
     "MellowmaxHead",
     "Model",
     "MultiCategoricalHead",
     "Network",
     "Prediction",
+    "QModel",
     "Recurrent",
     "Sequential",
+    "SoftActorHead",
     "SoftmaxHead",
     "actor_critic",
     "concatenate_carries",
     "from_nnx",
+    "q_model",
     "register_network",
     "reset_carry",
     "run_sequences",

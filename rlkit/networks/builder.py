@@ -1,5 +1,6 @@
-"""`actor_critic`: a model from a few names."""
+"""`actor_critic` and `q_model`: a model from a few names."""
 
+import functools
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ from gymnasium import spaces
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_flag, check_number
 from rlkit.networks import actions
+from rlkit.networks.action_values import QModel
 from rlkit.networks.containers import Recurrent, Sequential, is_cell
 from rlkit.networks.critic import ActorCritic
 from rlkit.networks.heads import GaussianHead, named_head
@@ -53,7 +55,8 @@ def actor_critic(
         hidden: Layer widths. For the recurrent torsos the last layer is the recurrent one.
         activation: A name such as "tanh" or "relu", or a function.
         head: None for the action space's usual one; "mellowmax", "squashed",
-            "state_dependent_std"; or a module from features to a distribution.
+            "state_dependent_std", "squashed_state_dependent_std"; or a module from features to a
+            distribution.
         head_scale: The initial scale of the policy's last layer.
         initial_log_std: Where a Gaussian head's log standard deviation starts.
         features: A pure function of one observation, applied first.
@@ -74,35 +77,8 @@ def actor_critic(
     """
     recipe = {name: value for name, value in locals().items() if name in MODEL_SETTINGS}
     actions.raw_shape(action_space)
-    recipe["hidden"] = hidden = layer_sizes("hidden", hidden)
-    keys = set(observation_space) if isinstance(observation_space, spaces.Dict) else set()
-    if policy_inputs is None and features is None and keys > {PRIVILEGED}:
-        recipe["policy_inputs"] = policy_inputs = list(keys - {PRIVILEGED})
-        if value_network == "shared" and value_inputs is None:
-            recipe["value_inputs"] = value_inputs = policy_inputs
-    for name in ("head_scale", "initial_log_std"):
-        recipe[name] = float(check_number(name, recipe[name]))
-    for name in ("normalize_observations", "estimate_q"):
-        recipe[name] = check_flag(name, recipe[name])
-    for name in ("policy_inputs", "value_inputs"):
-        recipe[name] = input_keys(name, recipe[name])
-    recipe["scale_actions"] = scale_actions is not None and check_flag(
-        "scale_actions", scale_actions
-    )
-    recipe["networks"] = networks or None
-    accepted = options_of(network) | options_of(value_network)
-    for name in network_options.keys() - accepted if "**" not in accepted else ():
-        known = [*MODEL_SETTINGS, *accepted]
-        raise InputTypeError(f"actor_critic has no setting {name!r} here{suggest(name, known)}")
-
-    def torso(choice: Any) -> list[Any]:
-        if isinstance(choice, str):
-            choice = named_torso(choice, hidden, activation, network_options)
-        choice = as_linen(choice)
-        return [Recurrent(choice) if is_cell(choice) else choice, _features]
-
-    if head is None or isinstance(head, str):
-        head = named_head(head, action_space, recipe["head_scale"], recipe["initial_log_std"])
+    recipe = _checked(observation_space, recipe, network_options)
+    torso, head = functools.partial(_torso, recipe, network_options), _head(action_space, recipe)
     value_head: Any = Linear((estimate_q and actions.choice_count(action_space)) or 1, 1.0)
     if value_network == "shared":
         shared, policy, value = Sequential(torso(network)), head, value_head
@@ -119,8 +95,8 @@ def actor_critic(
         features=features,
         normalize_observations=normalize_observations,
         estimate_q=estimate_q,
-        policy_inputs=policy_inputs,
-        value_inputs=value_inputs,
+        policy_inputs=recipe["policy_inputs"],
+        value_inputs=recipe["value_inputs"],
         scale_actions=recipe["scale_actions"],
         networks=networks,
     )
@@ -140,6 +116,73 @@ MODEL_SETTINGS = {
     for name, parameter in inspect.signature(actor_critic).parameters.items()
     if parameter.kind is parameter.KEYWORD_ONLY
 }
+
+_Q_DEFAULTS = {"hidden": (256, 256), "activation": "relu"}
+
+
+def q_model(observation_space: spaces.Space, action_space: spaces.Space, **settings: Any) -> QModel:
+    """Build a model of action values. An algorithm's `for_env` calls this with its own head.
+
+    It takes the arguments of `actor_critic`, but defaults to 256-256 with ReLU. For `Discrete`
+    actions the policy holds the values, and `head="dueling"` splits them into a state's value and
+    advantages. For a `Box`, `value_network` is the torso of two critics, and actions are scaled.
+    """
+    is_box = isinstance(action_space, spaces.Box)
+    options = {name: settings.pop(name) for name in list(settings) if name not in MODEL_SETTINGS}
+    given = MODEL_SETTINGS | _Q_DEFAULTS | settings
+    if given["scale_actions"] is None:
+        given["scale_actions"] = is_box
+    recipe = _checked(observation_space, given, options)
+    misfits = {
+        "estimate_q": recipe["estimate_q"],
+        "scale_actions": recipe["scale_actions"] != is_box,
+        "value_network": recipe["value_network"] == "shared" and is_box,
+    }
+    for name in (name for name, is_wrong in misfits.items() if is_wrong):
+        raise InputError(f"a model of action values cannot have {name}={recipe[name]!r}: omit it")
+    policy = Sequential([*_torso(recipe, options, recipe["network"]), _head(action_space, recipe)])
+    choice = recipe["network" if recipe["value_network"] == "copy" else "value_network"]
+    critic = Sequential([*_torso(recipe, options, choice), Linear(1, 1.0)]) if is_box else None
+    names = "features", "normalize_observations", "policy_inputs", "value_inputs", "networks"
+    model = QModel(observation_space, action_space, policy, critic, **{x: recipe[x] for x in names})
+    model.recipe = recipe | options
+    return model
+
+
+def _checked(space: spaces.Space, given: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """The `MODEL_SETTINGS`, each in the one form that a saved run holds."""
+    recipe = given | {"hidden": layer_sizes("hidden", given["hidden"])}
+    keys = set(space) if isinstance(space, spaces.Dict) else set()
+    if recipe["policy_inputs"] is None and recipe["features"] is None and keys > {PRIVILEGED}:
+        recipe["policy_inputs"] = list(keys - {PRIVILEGED})
+        if recipe["value_network"] == "shared" and recipe["value_inputs"] is None:
+            recipe["value_inputs"] = recipe["policy_inputs"]
+    if recipe["scale_actions"] is None:
+        recipe["scale_actions"] = False
+    for name in ("head_scale", "initial_log_std"):
+        recipe[name] = float(check_number(name, recipe[name]))
+    for name in ("normalize_observations", "estimate_q", "scale_actions"):
+        recipe[name] = check_flag(name, recipe[name])
+    for name in ("policy_inputs", "value_inputs"):
+        recipe[name] = input_keys(name, recipe[name])
+    accepted = options_of(recipe["network"]) | options_of(recipe["value_network"])
+    for name in options.keys() - accepted if "**" not in accepted else ():
+        known = [*MODEL_SETTINGS, *accepted]
+        raise InputTypeError(f"actor_critic has no setting {name!r} here{suggest(name, known)}")
+    return recipe | {"networks": recipe["networks"] or None}
+
+
+def _torso(recipe: dict[str, Any], options: dict[str, Any], choice: Any) -> list[Any]:
+    if isinstance(choice, str):
+        choice = named_torso(choice, recipe["hidden"], recipe["activation"], options)
+    choice = as_linen(choice)
+    return [Recurrent(choice) if is_cell(choice) else choice, _features]
+
+
+def _head(space: spaces.Space, recipe: dict[str, Any]) -> Any:
+    if isinstance(head := recipe["head"], str | None):
+        return named_head(head, space, recipe["head_scale"], recipe["initial_log_std"])
+    return head
 
 
 def _features(*outputs: Any) -> jax.Array:

@@ -38,6 +38,29 @@ class MellowmaxHead(nn.Module):
         return distributions.Mellowmax(Linear(self.size, self.scale)(x), self.omega)
 
 
+class DuelingHead(nn.Module):
+    """Action values V + A - mean(A) (Wang et al., 2016), as the logits of a `Categorical`."""
+
+    size: int
+    scale: float = 0.01
+
+    @nn.compact
+    def __call__(self, x: Array) -> distributions.Categorical:
+        value, advantage = jnp.split(Linear(1 + self.size, self.scale)(x), [1], axis=-1)
+        return distributions.Categorical(value + advantage - advantage.mean(-1, keepdims=True))
+
+
+class DeterministicHead(nn.Module):
+    """One action in [-1, 1], in `size` dimensions."""
+
+    size: int
+    scale: float = 0.01
+
+    @nn.compact
+    def __call__(self, x: Array) -> distributions.Deterministic:
+        return distributions.Deterministic(jnp.tanh(Linear(self.size, self.scale)(x)))
+
+
 class MultiCategoricalHead(nn.Module):
     """Independent choices among `sizes[i]` actions each."""
 
@@ -88,13 +111,25 @@ class GaussianHead(nn.Module):
         return kind(Linear(self.size, self.scale)(x), log_std)
 
 
+class SoftActorHead(GaussianHead):
+    """SAC's policy: squashed, and with a log standard deviation from the features, in [-20, 2]."""
+
+    state_dependent: bool = True
+    squashed: bool = True
+
+    def __call__(self, x: Array) -> distributions.Distribution:
+        policy: Any = super().__call__(x)
+        return type(policy)(policy.mean, policy.log_std.clip(-20, 2))
+
+
 def named_head(name: str | None, space: Any, scale: float, initial_log_std: float) -> nn.Module:
     """The head called `name` for an action space; the first that fits it if `name` is None."""
     size = math.prod(space.shape)
     heads: dict[str, nn.Module]
     if isinstance(space, spaces.Discrete):
         count = int(space.n)
-        heads = {"softmax": SoftmaxHead(count, scale), "mellowmax": MellowmaxHead(count, scale)}
+        kinds = {"softmax": SoftmaxHead, "mellowmax": MellowmaxHead, "dueling": DuelingHead}
+        heads = {name: kind(count, scale) for name, kind in kinds.items()}
     elif isinstance(space, spaces.MultiDiscrete):
         heads = {"softmax": MultiCategoricalHead(tuple(space.nvec.ravel().tolist()), scale)}
     elif isinstance(space, spaces.MultiBinary):
@@ -104,6 +139,8 @@ def named_head(name: str | None, space: Any, scale: float, initial_log_std: floa
             "gaussian": GaussianHead(size, scale, initial_log_std),
             "state_dependent_std": GaussianHead(size, scale, initial_log_std, state_dependent=True),
             "squashed": GaussianHead(size, scale, initial_log_std, squashed=True),
+            "squashed_state_dependent_std": SoftActorHead(size, scale, initial_log_std),
+            "deterministic": DeterministicHead(size, scale),
         }
     if name is not None and name not in heads:
         raise InputError(f"head {name!r} does not fit the actions {space}{suggest(name, heads)}")

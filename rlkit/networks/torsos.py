@@ -1,5 +1,6 @@
 """Built-in torsos, and the registry that names them."""
 
+import dataclasses
 import functools
 import inspect
 import math
@@ -12,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from rlkit.errors import InputError, InputTypeError, suggest
-from rlkit.hyperparameters import check_count
+from rlkit.hyperparameters import check_count, check_flag
 from rlkit.limits import LIMITS
 from rlkit.networks.cells import GRUCore, LSTMCore
 from rlkit.networks.containers import Recurrent, Sequential
@@ -37,17 +38,21 @@ ACTIVATIONS: dict[str, Activation] = {
 
 
 class MLP(nn.Module):
-    """Dense layers of the widths `hidden`, each with its activation, on the flattened inputs."""
+    """Dense layers of the widths `hidden`, each with its activation, on the flattened inputs.
+
+    `layer_norm` normalises each layer's output before its activation.
+    """
 
     hidden: Sequence[int] = (64, 64)
     activation: Activation = nn.tanh
+    layer_norm: bool = dataclasses.field(default=False, kw_only=True)
 
     @nn.compact
     def __call__(self, *inputs: Any) -> Array:
         x = join(inputs)
         rows = x.reshape(-1, x.shape[-1])
         for width in self.hidden:
-            rows = self.activation(Linear(width)(rows))
+            rows = _activated(self, Linear(width)(rows))
         return rows.reshape(*x.shape[:2], -1)
 
 
@@ -67,6 +72,7 @@ class CNN(nn.Module):
     kernels: Sequence[int] | None = None
     strides: Sequence[int] | None = None
     stacked_channels_first: bool = True
+    layer_norm: bool = dataclasses.field(default=False, kw_only=True)
 
     @nn.compact
     def __call__(self, *inputs: Any) -> Array:
@@ -74,7 +80,7 @@ class CNN(nn.Module):
         if not any(x.ndim >= 4 for x in leaves):
             raise InputError('the observation holds no image for the CNN; use network="mlp"')
         features = [self._convolve(x) if x.ndim >= 4 else x for x in leaves]
-        return MLP(self.hidden, self.activation)(features)
+        return MLP(self.hidden, self.activation, layer_norm=self.layer_norm)(features)
 
     @nn.nowrap
     def _convolve(self, image: Array) -> Array:
@@ -96,8 +102,14 @@ class CNN(nn.Module):
         if len(set(map(len, layers))) != 1:
             raise InputError(f"channels, kernels and strides must be equally long, got {layers}")
         for layer in zip(layer_sizes("channels", layers[0]), *layers[1:], strict=True):
-            x = self.activation(Conv(*layer)(x))
+            x = _activated(self, Conv(*layer)(x))
         return x.reshape(*image.shape[:2], -1)
+
+
+def _activated(torso: MLP | CNN, x: Array) -> Array:
+    if check_flag("layer_norm", torso.layer_norm):
+        x = nn.LayerNorm()(x)
+    return torso.activation(x)
 
 
 def layer_sizes(name: str, sizes: Any) -> tuple[int, ...]:
@@ -126,18 +138,27 @@ def _cnn_lstm(
     kernels: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
     stacked_channels_first: bool = True,
+    layer_norm: bool = False,
 ) -> Sequential:
     encoder = CNN(hidden, activation, channels, kernels, strides, stacked_channels_first)
-    return _recurrent(encoder, LSTMCore, depth)
+    return _recurrent(encoder.clone(layer_norm=layer_norm), LSTMCore, depth)
+
+
+def _mlp_recurrent(
+    core: Any,
+    hidden: Sequence[int],
+    activation: Activation,
+    depth: int = 1,
+    layer_norm: bool = False,
+) -> Sequential:
+    return _recurrent(MLP(hidden, activation, layer_norm=layer_norm), core, depth)
 
 
 _NETWORKS: dict[str, Callable[..., Any]] = {
     "mlp": MLP,
     "cnn": CNN,
-    "lstm": lambda hidden, activation, depth=1: _recurrent(
-        MLP(hidden, activation), LSTMCore, depth
-    ),
-    "gru": lambda hidden, activation, depth=1: _recurrent(MLP(hidden, activation), GRUCore, depth),
+    "lstm": functools.partial(_mlp_recurrent, LSTMCore),
+    "gru": functools.partial(_mlp_recurrent, GRUCore),
     "cnn_lstm": _cnn_lstm,
 }
 _BUILT_IN = frozenset(_NETWORKS) | {"copy", "shared"}

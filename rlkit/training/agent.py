@@ -3,15 +3,17 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from rlkit import storage
-from rlkit.algorithms import Algorithm
+from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs.boundary import Observations, as_numbers
 from rlkit.envs.host import Step, action_caster
 from rlkit.errors import CheckpointError, InputError, InputTypeError
@@ -50,7 +52,6 @@ class Agent:
         env: For a name, what `rlkit.envs.make` takes. The agent never steps it.
 
     Attributes:
-        state: The learner state.
         steps: The transitions observed in training.
     """
 
@@ -85,6 +86,16 @@ class Agent:
         self._unchecked = algo.required_signals
         self._observations = Observations(algo.model.observation_space)
         self._actor: tuple[Any, Any] = None, None
+
+    @property
+    def state(self) -> LearnerState:
+        """The learner state."""
+        self._is_lent = True
+        return self._state
+
+    @state.setter
+    def state(self, state: LearnerState) -> None:
+        self._state, self._is_lent = state, True
 
     def act(self, observation: Any) -> Any:
         """The action to send. After an ending, pass the observation that the reset gave."""
@@ -190,15 +201,15 @@ class Agent:
 
     def _saved(self) -> dict[str, Any]:
         counts = np.array([self.steps, self._calls[False]], np.int64)
-        return {"state": self.state, "key": self._key, "counts": counts}
+        return {"state": self._state, "key": self._key, "counts": counts}
 
     def _act(self) -> Any:
-        wanted = self.algo, self.state, self._episodes[self._evaluating], self._deterministic
+        wanted = self.algo, self._state, self._episodes[self._evaluating], self._deterministic
         if self._actor[0] is None or any(
             a is not b for a, b in zip(self._actor[0], wanted, strict=True)
         ):
             key = update_keys(self._key, 0, 2)[1][int(self._evaluating)]
-            self._actor = wanted, actor(self.algo, self.state, key, bool(self._deterministic))
+            self._actor = wanted, actor(self.algo, self._state, key, bool(self._deterministic))
         return self._actor[1]
 
     def _update(self, now: _Episodes) -> Any:
@@ -217,7 +228,14 @@ class Agent:
         )
         now.runner = runner._replace(episodes=finite)
         key = update_keys(self._key, np.uint32(self._calls[False] % 2**31), 1)[0]
-        self.state, info = self.algo.update(self.state, trajectory, key)
+        if (buffer := self._state.buffer) is None:
+            self._state, info = self.algo.update(self._state, trajectory, key)
+        else:
+            buffer = jax.tree.map(jnp.array, buffer) if self._is_lent else buffer
+            state = self._state.replace(buffer=None)
+            with uninterrupted():
+                self._state, info = _update_in_place(self.algo, state, buffer, trajectory, key)
+            self._is_lent = False
         info = jax.device_get(info)
         if error := nonfinite_error(info_fields(info), self.steps):
             raise error
@@ -239,6 +257,12 @@ class Agent:
         reader.begin(1)
         reader.put(0, observation)
         return reader.finish(), True
+
+
+@functools.partial(jax.jit, donate_argnames="buffer")
+def _update_in_place(algo: Algorithm, state: LearnerState, buffer: Any, *rest: Any) -> Any:
+    """It writes over `buffer`, which the agent copies first if its user may hold it."""
+    return algo.update(state.replace(buffer=buffer), *rest)
 
 
 def _per_environment(name: str, value: Any, width: int, dtype: Any) -> np.ndarray:

@@ -53,6 +53,7 @@ def train(
     signals: Sequence[str] = (),
     evaluate_exclusive: bool = False,
     stop_at: float | None = None,
+    save_buffer: bool = True,
     start_from: Run | PathLike | LearnerState | None = None,
     preset: Mapping[str, Any] | None = None,
     **settings: Any,
@@ -77,7 +78,8 @@ def train(
         progress: True for a bar, "plot" for a live curve in a notebook too, False for nothing.
         callback: Called with the run after every update. Returning True stops the run. It may
             call `run.log`, and replace `run.algo` or `run.env` by a copy with other floats.
-        checkpoint_every: In steps. By default there is one a minute; there is always a last one.
+        checkpoint_every: In steps. By default one a minute, or fewer if saving is slow. There is
+            always a last one.
         evaluate_every: In steps. It fills `history["evaluation_return"]` and `run.best_state`.
         evaluate_episodes: In each of those evaluations.
         evaluate_env: Where they are made, if not on `env`.
@@ -86,6 +88,8 @@ def train(
         evaluate_exclusive: For a simulator that allows few instances: close the training
             environments during an evaluation, and open no more than `num_envs` for it.
         stop_at: Stop at this return: of an evaluation, or without any of the last 20 episodes.
+        save_buffer: Keep the replay buffer in checkpoints. Without it a resumed run has to fill
+            its buffer again.
         start_from: A run, its folder or a learner state, whose normaliser and networks a new run
             begins with. With a name, the model's settings default to that run's.
         preset: With a name, settings in place of the task's preset; `{}` for none.
@@ -111,6 +115,7 @@ def train(
         evaluate_episodes=evaluate_episodes,
         evaluate_exclusive=evaluate_exclusive,
         stop_at=stop_at,
+        save_buffer=save_buffer,
         tensorboard=tensorboard,
     ).fitted(setup.algo, setup.env)
     algo = with_span(with_saved_defaults(setup.algo, record), options, setup.least_steps)

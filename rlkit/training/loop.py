@@ -52,6 +52,7 @@ def train_batch(
         driver: Driver = open_driver([tracker.task for tracker in slots], plan, place)
         stack.callback(driver.close)
         exact = driver.start(saved)
+        del saved  # a second copy of each replay buffer
         for tracker in trackers:
             tracker.begin(driver, exact[tracker.slot], stack)
         first, size = trackers[0], plan.steps_per_update

@@ -67,6 +67,9 @@ class Options(Configurable):
     checkpoint_every: int | None = setting(
         default=None, at_least=1, help="steps between checkpoints; none for one a minute"
     )
+    save_buffer: bool = setting(
+        default=True, help="keep the replay buffer in checkpoints, as an exact resume needs"
+    )
     evaluate_every: int | None = setting(
         default=None, at_least=1, help="steps between evaluations, which also keep the best policy"
     )

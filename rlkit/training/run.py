@@ -20,6 +20,7 @@ from rlkit.training.recording import record
 from rlkit.training.runtime.interrupts import uninterrupted
 from rlkit.training.runtime.xla import acting_device
 from rlkit.training.saving import record as records
+from rlkit.training.saving.buffers import trimmed
 from rlkit.training.saving.changes import with_changes
 from rlkit.training.saving.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
 from rlkit.training.saving.defaults import with_saved_defaults
@@ -215,7 +216,8 @@ def save_checkpoint(
     now = run.settings
     if run.changes and run.env is not None:
         now = records.describe_run(run.algo, run.env, Options(**run.settings["training"]))
-    trees = {"state": run.state, "best": run.best_state, "driver": snapshot, "changes": run.changes}
+    state = trimmed(run.state, run.settings["training"]["save_buffer"])
+    trees = {"state": state, "best": run.best_state, "driver": snapshot, "changes": run.changes}
     ending = {"stopped": run.stopped, "failure": run.failure, "pending": is_pending}
     write_checkpoint(
         folder,

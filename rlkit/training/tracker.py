@@ -34,6 +34,7 @@ from rlkit.training.saving.checkpoints import Checkpoint, read_checkpoint, requi
 from rlkit.training.warm import warm_started
 
 CHECKPOINT_SECONDS = 60.0
+SAVING_SHARE = 0.02  # of the time: a large replay buffer is saved less often
 TINY_REWARD = 1e-4
 
 
@@ -61,6 +62,7 @@ class Tracker:
         self._is_behind = False  # the environments have moved on from the last good update
         self._largest_reward = 0.0
         self._began = self._saved_at = time.monotonic()
+        self._saving_seconds = 0.0
 
     def lock(self, hold: bool) -> contextlib.AbstractContextManager[None]:
         """Be the folder's only writer."""
@@ -127,6 +129,11 @@ class Tracker:
     @property
     def updates(self) -> int:
         return self.history.length
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether its folder holds the last update."""
+        return self._saved == self.updates
 
     def updates_to_next_event(self) -> int:
         """How far the driver may go before this run needs the host."""
@@ -219,7 +226,8 @@ class Tracker:
     def is_overdue(self) -> bool:
         """Whether the clock asks for a checkpoint."""
         by_clock = self.job.options.checkpoint_every is None
-        return by_clock and time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+        period = max(CHECKPOINT_SECONDS, self._saving_seconds / SAVING_SHARE)
+        return by_clock and time.monotonic() - self._saved_at > period
 
     def has_reached_target(self) -> bool:
         """Whether the last evaluation, or without any the last episodes, reached `stop_at`."""
@@ -309,9 +317,9 @@ class Tracker:
 
     def _save(self) -> None:
         self._saved_at, has_news = time.monotonic(), self.run.stopped in ("diverged", "failed")
-        if self._folder is None or (self._saved == self.updates and not has_news):
+        if self._folder is None or (self.is_saved and not has_news):
             return
-        if self._saved == self.updates and self.run.stopped == "failed":
+        if self.is_saved and self.run.stopped == "failed":
             snapshot: Any = require_checkpoint(self._folder, self.run.settings).snapshot()
         else:  # in every process
             snapshot = None if self._is_behind else self._driver.snapshot(self.slot)
@@ -319,7 +327,7 @@ class Tracker:
         if self._writer and self._log:
             save_checkpoint(self._writer, self.run, snapshot, self.is_pending)
             self._log.append(self.run.history, self.run.seconds)
-        self._saved = self.updates
+        self._saved, self._saving_seconds = self.updates, time.monotonic() - self._saved_at
 
     def _next(self, period: int, update: int) -> int:
         """The first update after `update` that reaches a multiple of a period in steps."""

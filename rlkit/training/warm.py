@@ -9,6 +9,7 @@ import jax
 from rlkit import storage
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.errors import CheckpointError, InputError, InputTypeError
+from rlkit.networks.action_values import CRITICS
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.training.options import outline_of_space
 from rlkit.training.run import Run
@@ -106,7 +107,7 @@ def fitting_parts(source: Source, algo: Algorithm) -> dict[str, Any]:
     parts: dict[str, Any] = {"params": {}}
     for name, like in shapes.params.items():
         is_policy = name in ("shared", "policy")
-        reads_alike = name != "value" or _traits(source.record).get(
+        reads_alike = name not in ("value", *CRITICS) or _traits(source.record).get(
             "value_inputs", ours.get("value_inputs")
         ) == ours.get("value_inputs")
         if (
@@ -115,9 +116,8 @@ def fitting_parts(source: Source, algo: Algorithm) -> dict[str, Any]:
             parts["params"][name] = weights
     parts["normalizer"] = _take(source, shapes.normalizer, "normalizer", True)
     # The critic's unit is that of these statistics.
-    if scale := "value" in parts["params"] and _take(
-        source, shapes.return_normalizer, "return_normalizer", False
-    ):
+    has_critic = "value" in parts["params"] or parts["params"].keys() == shapes.params.keys()
+    if scale := has_critic and _take(source, shapes.return_normalizer, "return_normalizer", False):
         parts["return_normalizer"] = scale
     return parts
 

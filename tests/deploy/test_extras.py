@@ -36,6 +36,10 @@ CASES = {
     "gru": (FAR, spaces.MultiDiscrete([3, 2]), {"network": "gru", "value_network": "shared"}),
     "cnn": (spaces.Box(0, 255, (12, 12, 3), np.uint8), spaces.Box(-1, 1, (2,)), {"network": "cnn"}),
     "masked": (spaces.Dict(list(MASKED.items())[::-1]), spaces.Discrete(4, start=5), {}),
+    "SAC": (FAR, WIDE, {}),
+    "TD3": (FAR, WIDE, {}),
+    "DQN": (MASKED, spaces.Discrete(4), {"head": "dueling"}),
+    "PQN": (FAR, spaces.Discrete(4), {"network": "gru"}),
 }
 
 
@@ -55,9 +59,8 @@ def observations(space, steps, size):
 @pytest.mark.parametrize("case", CASES)
 def test_onnxruntime_alone_gives_rlkits_actions(case, tmp_path, caplog):
     seen, action_space, options = CASES[case]
-    algo = rlkit.A3C(
-        rlkit.actor_critic(seen, action_space, hidden=(16,), head_scale=1.0, **options)
-    )
+    kind = getattr(rlkit, case) if case.isupper() else rlkit.A3C
+    algo = kind(kind.build_model(seen, action_space, hidden=(16,), head_scale=1.0, **options))
     state = algo.init(jax.random.key(0))
     fitted = algo.model.encoder.observe(
         state.normalizer, observations(seen, 20, 2), np.ones((20, 2), bool)

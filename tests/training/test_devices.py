@@ -22,6 +22,7 @@ from tests.training.miniature import (
     sweep,
     train,
 )
+from tests.training.test_off_policy import case
 
 GYMNASIUM = "gymnasium:CartPole-v1"
 PATIENCE = 600  # seconds, so that a deadlock fails
@@ -92,6 +93,18 @@ def four_equal_one(name, network, options):
 )
 def test_four_devices_share_the_work_and_equal_one(with_four_devices, name, network, options):
     with_four_devices(four_equal_one, name, network, options)
+
+
+def four_replay_as_one(name):
+    four = train(**case(name), devices=4)
+    assert_close_run(four, train(**case(name)))
+    assert four.history["value_loss"][-1] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["SAC", "DQN", "PQN"])
+def test_four_devices_learn_action_values_as_one_does(with_four_devices, name):
+    with_four_devices(four_replay_as_one, name)
 
 
 def resume_elsewhere(folder):

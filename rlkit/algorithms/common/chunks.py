@@ -71,7 +71,7 @@ class Chunks:
         """Arrays `[rows, width, ...]` at `numbers`, `[length, n, ...]`; past the end, any row."""
         row = jnp.minimum(self._row(numbers), self.rows - 1) + ahead
         index = row * self.width + numbers % self.width
-        return jax.tree.map(lambda x: _spread(_gather(x, index)), arrays)
+        return jax.tree.map(lambda x: spread(_gather(x, index)), arrays)
 
     def read_mask(self, mask: Array, numbers: Array) -> Array:
         """Like `read`, but false past the end."""
@@ -99,7 +99,7 @@ def _gather(x: Array, index: Array) -> Array:
     return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _spread(x: Array) -> Array:
+def spread(x: Array) -> Array:
     """On several devices, give each its share of the chunks."""
     if MESH_AXIS not in jax.sharding.get_abstract_mesh().auto_axes:
         return x

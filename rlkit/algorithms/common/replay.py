@@ -1,5 +1,6 @@
-"""A replay buffer of fixed size, as a pytree."""
+"""A replay buffer of fixed size, as a pytree, and the loop that learns from one."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -45,8 +46,11 @@ class ReplayBuffer(struct.PyTreeNode):
         """Write the items `[n, ...]` where `mask` is true, over the oldest ones."""
         return self.stage(items, mask).write()
 
-    def stage(self, items: Any, mask: Array | None = None) -> "StagedBuffer":
-        """What `add` would give, to sample from now and to `commit` later."""
+    def stage(self, items: Any, mask: Array | None = None, rewrite: Any = 0) -> "StagedBuffer":
+        """What `add` would give, to sample from now and to `commit` later.
+
+        The first `rewrite` of the items replace as many of the newest rows.
+        """
         mask = as_mask(mask, jax.tree.leaves(items)[0].shape[:1])
 
         def cast(stored: Array, new: Array) -> Array:
@@ -54,11 +58,21 @@ class ReplayBuffer(struct.PyTreeNode):
                 raise ValueError(f"items must have shape {wanted}, got {new.shape}")
             return jnp.asarray(new).astype(stored.dtype)
 
-        return StagedBuffer(self, jax.tree.map(cast, self.items, items), mask)
+        items, count = jax.tree.map(cast, self.items, items), mask.sum(dtype=jnp.int32)
+        order = jnp.nonzero(mask, size=len(mask))[0].astype(jnp.int32)
+        return StagedBuffer(self, _take(items, order), count, count - rewrite)
 
     def sample(self, key: Array, count: int) -> Any:
         """`count` items drawn uniformly with replacement; zeros if the buffer is empty."""
-        return _take(self.items, _draw_rows(key, count, self.size))
+        return self.read(self.draw(key, count))
+
+    def draw(self, key: Array, count: int) -> Array:
+        """The numbers of `count` filled rows, drawn uniformly with replacement."""
+        return jax.random.randint(key, (count,), 0, jnp.maximum(self.size, 1), jnp.int32)
+
+    def read(self, rows: Array) -> Any:
+        """The items in those rows."""
+        return _take(self.items, rows)
 
 
 class StagedBuffer(NamedTuple):
@@ -66,47 +80,66 @@ class StagedBuffer(NamedTuple):
 
     An update learns from this, and `commit` writes the items last, if all was finite. The buffer
     is then never copied, so an update costs the same at any capacity.
+
+    Attributes:
+        items: The first `count` of them are to be written, and end `growth` rows after the last.
     """
 
     buffer: ReplayBuffer
     items: Any
-    mask: Array
+    count: Array  # type: ignore[assignment]
+    growth: Array
+
+    @property
+    def capacity(self) -> int:
+        return self.buffer.capacity
 
     @property
     def size(self) -> Array:
-        """How many rows are filled, with the new items."""
-        return jnp.minimum(self.buffer.size + self.mask.sum(dtype=jnp.int32), self.buffer.capacity)
+        return jnp.minimum(self.buffer.size + self.growth, self.capacity)
 
-    def sample(self, key: Array, count: int) -> Any:
-        """Like `ReplayBuffer.sample`."""
-        buffer, rows = self.buffer, _draw_rows(key, count, self.size)
-        totals = jnp.cumsum(self.mask, dtype=jnp.int32)
-        # How many new items come after the last one that lands in each row.
-        later = (buffer.position + totals[-1] - 1 - rows) % buffer.capacity
-        new = _take(
-            self.items, jnp.searchsorted(totals, totals[-1] - later, method="scan_unrolled")
-        )
-        return select(later < totals[-1], new, _take(buffer.items, rows))
+    @property
+    def position(self) -> Array:
+        return (self.buffer.position + self.growth) % self.capacity
+
+    sample, draw = ReplayBuffer.sample, ReplayBuffer.draw
+
+    def read(self, rows: Array) -> Any:
+        """Like `ReplayBuffer.read`."""
+        age = (self.position - 1 - rows) % self.capacity
+        new = _take(self.items, jnp.maximum(self.count - 1 - age, 0))
+        return select(age < self.count, new, self.buffer.read(rows))
 
     def write(self, where: Any = True) -> ReplayBuffer:
         """The buffer with the items in it; as it was, if the scalar `where` is false."""
-        buffer, capacity, mask = self.buffer, self.buffer.capacity, self.mask & where
-        rank, count = jnp.cumsum(mask, dtype=jnp.int32) - 1, mask.sum(dtype=jnp.int32)
-        kept = mask & (rank >= count - capacity)  # so that no row is written twice
-        rows = jnp.where(kept, (buffer.position + rank) % capacity, capacity)
-        return ReplayBuffer(
-            jax.tree.map(
-                lambda x, new: jnp.asarray(x).at[rows].set(new, mode="drop"),
-                buffer.items,
-                self.items,
-            ),
-            jnp.minimum(buffer.size + count, capacity),
-            (buffer.position + count) % capacity,
+        old, capacity = self.buffer, self.capacity
+        age = self.count - 1 - jnp.arange(len(jax.tree.leaves(self.items)[0]), dtype=jnp.int32)
+        kept = where & (age >= 0) & (age < capacity)  # so that no row is written twice
+        rows = jnp.where(kept, (self.position - 1 - age) % capacity, capacity)
+        items = jax.tree.map(
+            lambda x, new: jnp.asarray(x).at[rows].set(new, mode="drop"), old.items, self.items
         )
+        ends = select(where, (self.size, self.position), (old.size, old.position))
+        return ReplayBuffer(items, *ends)
 
 
-def _draw_rows(key: Array, count: int, size: Array) -> Array:
-    return jax.random.randint(key, (count,), 0, jnp.maximum(size, 1), jnp.int32)
+def replay(
+    step: Callable[[Any, Array], tuple[Any, Any]], learner: Any, key: Array, count: Any
+) -> tuple[Any, Any]:
+    """Apply `step(learner, key) -> (learner, parts)` `count` times, each with a key of its own.
+
+    Returns:
+        The last learner, and the means of the parts; 0 if `count`, which may be traced, is 0.
+    """
+    once = jax.jit(lambda learner, index: step(learner, jax.random.fold_in(key, index)))
+
+    def advance(index: Array, loop: tuple[Any, Any]) -> tuple[Any, Any]:
+        learner, parts = once(loop[0], jnp.int32(index))
+        return learner, jax.tree.map(lambda total, x: total + jnp.float32(x), loop[1], parts)
+
+    zeros = jax.tree.map(lambda _: jnp.float32(0), once.eval_shape(learner, jnp.int32(0))[1])
+    learner, totals = jax.lax.fori_loop(0, count, advance, (learner, zeros))
+    return learner, jax.tree.map(lambda x: x / jnp.float32(jnp.maximum(count, 1)), totals)
 
 
 def _take(items: Any, rows: Array) -> Any:

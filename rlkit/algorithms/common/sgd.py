@@ -94,6 +94,19 @@ def fit_critic(
     )
 
 
+def clipped(optimizer: optax.GradientTransformation, bound: Any) -> optax.GradientTransformation:
+    """`optimizer` on gradients whose norm is clipped to `bound`, unless that is None."""
+    if bound is None:
+        return optimizer
+
+    def clip(gradient: Any, _: Any) -> Any:
+        # Optax's own clipping fails when a swept bound is of a wider type than the weights.
+        scale = jnp.minimum(bound / optax.tree.norm(gradient), 1)
+        return jax.tree.map(lambda x: x * scale.astype(x.dtype), gradient)
+
+    return optax.chain(optax.stateless(clip), optimizer)
+
+
 class GradientAlgorithm(Algorithm):
     """An algorithm that moves all its networks by a first-order optimiser."""
 
@@ -119,12 +132,4 @@ class GradientAlgorithm(Algorithm):
 
     def clipped(self, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
         """`optimizer` on gradients clipped to `max_grad_norm`."""
-        if (bound := self.max_grad_norm) is None:
-            return optimizer
-
-        def clip(gradient: Any, _: Any) -> Any:
-            # Optax's own clipping fails when a swept bound is of a wider type than the weights.
-            scale = jnp.minimum(bound / optax.tree.norm(gradient), 1)
-            return jax.tree.map(lambda x: x * scale.astype(x.dtype), gradient)
-
-        return optax.chain(optax.stateless(clip), optimizer)
+        return clipped(optimizer, self.max_grad_norm)

@@ -1,5 +1,7 @@
 """What an update checks of its inputs: shapes while tracing, and values as a code."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from rlkit.algorithms.base import Algorithm, LearnerState
 from rlkit.algorithms.common.commit import NonFinite, first_fault
 from rlkit.errors import InputError, InputTypeError
 from rlkit.networks import ActorCritic, Model
+from rlkit.networks.actions import is_bounded
 from rlkit.trajectory import Trajectory
 
 
@@ -21,6 +24,26 @@ def require_actor_critic(algo: Algorithm) -> None:
         raise InputError(
             f"{type(algo).__name__} needs a policy with a density, and a Deterministic one "
             "has none; return a Gaussian and act with deterministic=True"
+        )
+
+
+def require_bounded_actions(kind: type, space: Any) -> None:
+    """Raise unless the actions are a `Box` that [-1, 1] can be mapped onto."""
+    if space is not None and not is_bounded(space):
+        others = "DQN, PQN or PPO" if isinstance(space, spaces.Discrete) else "PPO or TRPO"
+        bound = "declare them, or " * isinstance(space, spaces.Box)
+        raise InputError(
+            f"{kind.__name__} needs a Box of actions with finite bounds, got {space}: "
+            f"{bound}use {others}"
+        )
+
+
+def require_policy(algo: Algorithm, kind: type, head: str) -> None:
+    """Raise unless the policy is of the `kind` that the named `head` gives."""
+    if not issubclass(given := algo.model.distribution_type, kind):
+        raise InputError(
+            f"{type(algo).__name__} needs a {kind.__name__} policy, got {given.__name__}: "
+            f"use head={head!r}"
         )
 
 

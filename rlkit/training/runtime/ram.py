@@ -76,7 +76,7 @@ def least_ram(algo: Algorithm, plan: Plan, updates: int) -> dict[str, int]:
     return {
         "num_envs or rollout_length": 2 * row * plan.num_envs * (plan.rollout_length + 1),
         "hidden": 2 * _size(state.replace(buffer=None)),
-        "capacity": 2 * _size(state.buffer),
+        "capacity": _size(state.buffer),  # it is written in place
         "steps": HISTORY_BYTES_PER_UPDATE * updates,
     }
 

@@ -14,6 +14,7 @@ from rlkit import storage
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.errors import CheckpointError
 from rlkit.training.runtime.ram import state_shapes
+from rlkit.training.saving.buffers import padded
 from rlkit.training.saving.migrations import migrate_arrays
 from rlkit.training.saving.record import damage_named
 
@@ -42,7 +43,8 @@ class Checkpoint:
 
     @functools.cached_property
     def state(self) -> LearnerState:
-        return jax.device_put(storage.restore(state_shapes(self.algo), self.arrays, "state"))
+        shapes = state_shapes(self.algo)
+        return jax.device_put(storage.restore(shapes, padded(shapes, self.arrays), "state"))
 
     @functools.cached_property
     def best_state(self) -> LearnerState | None:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from rlkit.algorithms import Algorithm
-from rlkit.networks import actor_critic
 from rlkit.networks.builder import PRIVILEGED
 from rlkit.training.saving.record import Record
 
@@ -22,5 +21,5 @@ def with_saved_defaults(algo: Algorithm, record: Record | None) -> Algorithm:
     if not kept:
         return algo
     return algo.replace(
-        model=actor_critic(model.observation_space, model.action_space, **recipe | kept)
+        model=algo.build_model(model.observation_space, model.action_space, **recipe | kept)
     )

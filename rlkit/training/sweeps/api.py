@@ -11,8 +11,6 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
-
 from rlkit import envs, report, storage
 from rlkit.algorithms import Algorithm
 from rlkit.hyperparameters import check_count, check_flag
@@ -36,7 +34,15 @@ from rlkit.training.saving.sweep import (
 from rlkit.training.sweeps import scheduler
 from rlkit.training.sweeps.grid import Grid, Variant, build_variants, expand_grid
 from rlkit.training.sweeps.result import Sweep
-from rlkit.training.sweeps.saved import has_ended, is_sweep, read_run, save_source, saved_source
+from rlkit.training.sweeps.saved import (
+    has_ended,
+    is_sweep,
+    keep_on_host,
+    read_run,
+    save_source,
+    saved_source,
+    shelved,
+)
 from rlkit.training.sweeps.scheduler import Batch, Place
 from rlkit.training.warm import Source, read_source
 
@@ -46,6 +52,7 @@ _OPTIONS = (
     "evaluate_episodes",
     "evaluate_exclusive",
     "stop_at",
+    "save_buffer",
     "tensorboard",
 )
 _CODE = ("callback", "evaluate_env")
@@ -105,8 +112,8 @@ def sweep(
         start_from: As in `train`, for every run.
         preset: As in `train`.
         **options: `callback`, `evaluate_every`, `evaluate_episodes`, `evaluate_env`,
-            `evaluate_exclusive`, `checkpoint_every`, `stop_at` and `tensorboard`, as in `train`,
-            for each run. With a name, its settings too.
+            `evaluate_exclusive`, `checkpoint_every`, `save_buffer`, `stop_at` and `tensorboard`,
+            as in `train`, for each run. With a name, its settings too.
     """
     configs, seeds = expand_grid(grid, seeds)
     source, code = read_source(start_from), {name: options.pop(name, None) for name in _CODE}
@@ -197,7 +204,9 @@ def run_sweep(
     groups = collections.defaultdict(list)
     for index, variant in enumerate(variants):
         groups[variant.kind].append(index)
-    _check_results_fit([(variants[x[0]], len(x) * len(seeds)) for x in groups.values()])
+    _check_results_fit(
+        [(variants[x[0]], len(x) * len(seeds)) for x in groups.values()], out is not None
+    )
 
     folder = None if out is None else sweep_folder(out)
     evaluate_env = None if evaluate_env is None else make_env(variants[0].algo, evaluate_env)
@@ -261,17 +270,19 @@ def run_sweep(
             f"{configs[i]} and seed {seeds[j]}:\n{text}",
             stacklevel=3,
         )
-    table = [[runs.get((i, j)) for j in range(len(seeds))] for i in range(len(configs))]
+    table = [[shelved(runs.get((i, j))) for j in range(len(seeds))] for i in range(len(configs))]
     updates = [variant.options.updates for variant in variants]
     return Sweep(configs, seeds, table, folder and folder.path, updates=updates, errors=tracebacks)  # type: ignore[arg-type]
 
 
-def _check_results_fit(groups: list[tuple[Variant, int]]) -> None:
-    total = {"the grid or seeds": 0, "steps": 0}
+def _check_results_fit(groups: list[tuple[Variant, int]], is_saved: bool) -> None:
+    buffers = "capacity, or pass out to keep the replay buffers on disk"
+    total = {"the grid or seeds": 0, "steps": 0, buffers: 0}
     for (algo, _, options), count in groups:
         needs = least_ram(algo, options.plan, options.updates)
         total["steps"] += count * needs.pop("steps")
-        total["the grid or seeds"] += count * (needs["capacity"] + needs["hidden"]) // 2
+        total["the grid or seeds"] += count * needs["hidden"] // 2
+        total[buffers] += 0 if is_saved else count * needs["capacity"]
         check_ram(needs, total_ram(), "one run of this sweep")
     check_ram(total, host_ram(), "keeping this sweep's results")
 
@@ -314,7 +325,7 @@ def _ended(job: Job) -> Run | None:
     if saved is None or not has_ended(saved, job.options):
         return None
     run = saved_run(saved, job.env, job.record, storage.RunFolder(job.out or "").path)
-    run.state, run.best_state = jax.device_get((run.state, run.best_state))
+    keep_on_host(run, is_saved=True)
     return run
 
 

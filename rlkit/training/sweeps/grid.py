@@ -13,7 +13,7 @@ from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import Configurable, check_count, settings_of
 from rlkit.limits import LIMITS
-from rlkit.networks import Model, actor_critic
+from rlkit.networks import Model
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.training.keys import check_seed
 from rlkit.training.options import Options
@@ -101,7 +101,7 @@ def build_variants(
         base, recipe = changes.get("model", algo.model), settings_under("model.", config)
         if (wanted := (id(base), env_kind, fingerprint(recipe))) not in models:
             refit = getattr(base, "recipe", None) and _spaces(own_env) != _spaces(env)
-            models[wanted] = _rebuilt(base, own_env, recipe) if recipe or refit else base
+            models[wanted] = _rebuilt(algo, base, own_env, recipe) if recipe or refit else base
         own_algo = algo.replace(**changes | {"model": models[wanted]})
         shape = {name: config[name] for name in _SHAPE_KEYS if name in config}
         if (kind := (_kind(own_algo), env_kind, repr(shape))) not in fitted:
@@ -125,14 +125,14 @@ def _kind(tree: Any) -> Hashable:
     return structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves)
 
 
-def _rebuilt(model: Model, env: Any, changes: Mapping[str, Any]) -> Model:
+def _rebuilt(algo: Algorithm, model: Model, env: Any, changes: Mapping[str, Any]) -> Model:
     """`model` for the spaces of `env`, with some arguments of `actor_critic` changed."""
     if model.recipe is None:
         raise InputError(
             f"model.{next(iter(changes))} cannot be changed on a model of your own networks; "
             'sweep over whole models with the key "model"'
         )
-    return actor_critic(env.observation_space, env.action_space, **{**model.recipe, **changes})
+    return algo.build_model(env.observation_space, env.action_space, **{**model.recipe, **changes})
 
 
 def _spaces(env: Any) -> tuple[Any, Any]:

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from rlkit import envs, storage
@@ -11,16 +12,17 @@ from rlkit.algorithms import Algorithm
 from rlkit.envs.descriptions import check_options
 from rlkit.errors import CheckpointError, InputError
 from rlkit.training.options import Options
-from rlkit.training.run import PathLike, Run, load
+from rlkit.training.run import PathLike, Run, load, saved_run
 from rlkit.training.saving import record as records
-from rlkit.training.saving.checkpoints import Checkpoint, read_checkpoint
+from rlkit.training.saving.checkpoints import Checkpoint, read_checkpoint, require_checkpoint
 from rlkit.training.saving.migrations import migrate_arrays
 from rlkit.training.saving.sweep import SweepRecord, read_sweep, run_directory, sweep_folder
 from rlkit.training.sweeps.grid import settings_under
-from rlkit.training.sweeps.result import Sweep
+from rlkit.training.sweeps.result import Sweep, Unloaded
 from rlkit.training.warm import Source
 
 _SOURCE = "start.npz"
+ON_DISK = ()  # in place of a replay buffer that only the run's folder holds
 FOR_GOOD = ("diverged", "callback", "stop_at")  # reasons to stop that resuming does not undo
 
 
@@ -32,6 +34,34 @@ class _Unloaded:
 
     def load(self) -> Run:
         return load(self.directory)
+
+
+class _Shelved:
+    """A finished run whose replay buffer stays in its folder until the run is asked for."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self.history, self.stopped = run, run.history, run.stopped
+
+    def load(self) -> Run:
+        run = self._run
+        folder = storage.RunFolder(run.directory or "")
+        saved = require_checkpoint(folder, records.read_record(folder), run.algo)
+        if len(saved.history["step"]) != len(run.history["step"]):  # it was taken further since
+            return saved_run(saved, run.env, records.read_record(folder), run.directory)
+        state = run.state.replace(buffer=jax.device_get(saved.state.buffer))
+        return dataclasses.replace(run, state=state)
+
+
+def shelved(run: Run | None) -> Run | Unloaded | None:
+    """What a `Sweep` holds of a run."""
+    return _Shelved(run) if run and run.state.buffer is ON_DISK else run
+
+
+def keep_on_host(run: Run, is_saved: bool) -> None:
+    """Take a finished run's states off the device, but for a replay buffer that is saved."""
+    if is_saved and run.state.buffer is not None:
+        run.state = run.state.replace(buffer=ON_DISK)
+    run.state, run.best_state = jax.device_get((run.state, run.best_state))
 
 
 def is_sweep(directory: PathLike) -> bool:

@@ -22,6 +22,7 @@ from rlkit.training.runtime.ram import check_ram, total_ram, working_ram
 from rlkit.training.runtime.settings import current_settings, in_thread
 from rlkit.training.runtime.workers import Worker, as_worker_error
 from rlkit.training.saving.changes import with_changes
+from rlkit.training.sweeps.saved import keep_on_host
 
 _CPU_BATCH = 1  # threads are faster there than a wide vmap
 _POLL_SECONDS = 0.2
@@ -90,8 +91,8 @@ def run_batch(batch: Batch, device: Any, stop: StopRequest) -> list[Outcome]:
         trackers = train_batch(batch.jobs, Placement(device and [device]), stop, idle=idle)
     except Exception as error:  # before the first update
         return [] if stop else [Outcome(place, None, error) for place in places]
-    for run in (tracker.run for tracker in trackers):
-        run.state, run.best_state = jax.device_get((run.state, run.best_state))
+    for tracker in trackers:
+        keep_on_host(run := tracker.run, tracker.is_saved)
         run.history = {name: column.copy() for name, column in run.history.items()}
     errors = [None if x.run.stopped == "diverged" else x.error for x in trackers]
     return list(map(Outcome, places, [tracker.run for tracker in trackers], errors))

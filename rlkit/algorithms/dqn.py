@@ -1,0 +1,95 @@
+"""Deep Q-learning (Mnih et al., 2015), with double and mellowmax targets as options."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from rlkit.algorithms.base import LearnerState
+from rlkit.algorithms.common.epsilon import EpsilonGreedy
+from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Parts, Sample
+from rlkit.hyperparameters import setting
+from rlkit.limits import LIMITS
+from rlkit.networks.model import at_action
+from rlkit.trajectory import Trajectory
+
+
+class DQNInfo(NamedTuple):
+    """One update's diagnostics. The first two are means over its gradient steps, or 0."""
+
+    value_loss: Array
+    q_mean: Array
+    epsilon: Array
+    gradient_steps: Array
+    value_mean: Array
+    explained_variance: Array
+    finite: Array
+    nonfinite: Array
+
+
+class DQN(OffPolicyAlgorithm, EpsilonGreedy):
+    """DQN for `Discrete` actions. `for_env(env, head="dueling")` gives it a duelling network.
+
+    Example:
+        >>> DQN.for_env("CartPole-v1", head="dueling", n_step=3).double
+        True
+    """
+
+    info = DQNInfo
+
+    tau: float = setting(default=1.0)
+    max_grad_norm: float | None = setting(default=10.0)
+    target_period: int = setting(
+        default=100,
+        at_least=1,
+        at_most=LIMITS["capacity"],
+        help="gradient steps between two moves of the target network",
+    )
+    double: bool = setting(
+        default=True, help="choose the next action by the online network (van Hasselt, 2016)"
+    )
+    mellowmax: float | None = setting(
+        default=None, above=0, help="omega of a mellowmax in place of the target's maximum"
+    )
+
+    def optimizer_groups(self) -> dict[str, list[str]]:
+        return {"all": list(self.model.networks)}
+
+    def epsilon(self, state: LearnerState) -> Array:
+        return jnp.where(self.is_warming_up(state), 1, super().epsilon(state))
+
+    def diagnostics(self, state: LearnerState) -> Parts:
+        return {"epsilon": self.epsilon(state)}
+
+    def next_value(self, state: LearnerState, sample: Sample) -> Array:
+        """The target network's value of the next observation, over the allowed actions."""
+        target: Any = sample.policy(state.extra["target"], sample.next_observation)
+        if self.mellowmax is not None:
+            allowed = jnp.ones_like(target.logits, bool) if target.mask is None else target.mask
+            total = jax.nn.logsumexp(self.mellowmax * target.logits, -1, where=allowed)
+            return (total - jnp.log(allowed.sum(-1, dtype=jnp.float32))) / self.mellowmax
+        chooser = sample.policy(state.params, sample.next_observation) if self.double else target
+        return at_action(target.logits, chooser.mode())
+
+    def loss(self, params: Any, state: LearnerState, sample: Sample) -> tuple[Array, Parts]:
+        """The mean Huber loss of Q(s, a) against r + discount * next value, and its parts."""
+        values: Any = sample.policy(params, sample.observation)
+        q = at_action(values.logits, sample.action)
+        loss = optax.huber_loss(q, sample.target(self.next_value(state, sample))).mean()
+        return loss, {"value_loss": loss, "q_mean": q.mean()}
+
+    def gradient_step(
+        self, state: LearnerState, sample: Sample, key: Array
+    ) -> tuple[LearnerState, Parts]:
+        state, parts = self.descend("all", self.loss, state, sample)
+        is_due = state.extra["gradient_steps"] % self.target_period == 0
+        return jax.lax.cond(is_due, self.follow, lambda state: state, state), parts
+
+
+def dqn_update(
+    dqn: DQN, state: LearnerState, trajectory: Trajectory, key: Array
+) -> tuple[LearnerState, DQNInfo]:
+    """Store the trajectory, and make `DQN.gradient_step` on each replayed minibatch."""
+    return OffPolicyAlgorithm.update(dqn, state, trajectory, key)

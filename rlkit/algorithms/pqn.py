@@ -1,0 +1,105 @@
+"""Parallelised Q-learning (Gallici et al., 2025): Q(lambda) with no buffer or target network."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlkit.algorithms.base import LearnerState
+from rlkit.algorithms.common.advantages import prepare_batch
+from rlkit.algorithms.common.batch import Steps
+from rlkit.algorithms.common.commit import commit, make_info
+from rlkit.algorithms.common.epsilon import EpsilonGreedy
+from rlkit.algorithms.common.off_policy import counted
+from rlkit.algorithms.common.sgd import clipped, minimize
+from rlkit.hyperparameters import setting
+from rlkit.limits import LIMITS
+from rlkit.networks import Model
+from rlkit.networks.torsos import options_of
+from rlkit.trajectory import Trajectory
+
+
+class PQNInfo(NamedTuple):
+    """One update's diagnostics. The first two are means over its minibatches."""
+
+    value_loss: Array
+    q_mean: Array
+    epsilon: Array
+    value_mean: Array
+    explained_variance: Array
+    finite: Array
+    nonfinite: Array
+
+
+@jax.jit
+def pqn_update(
+    pqn: "PQN", state: LearnerState, trajectory: Trajectory, key: Array
+) -> tuple[LearnerState, PQNInfo]:
+    """Regress Q(s, a) on G = r + gamma ((1 - lam) max Q' + lam G'), in shuffled minibatches.
+
+    That is GAE's target for the critic, with max Q as a state's value.
+    """
+    batch = prepare_batch(pqn, state, trajectory, lam=pqn.lam, minibatches=pqn.minibatches)
+    params, opt_state, parts = minimize(
+        pqn.loss,
+        state.params,
+        clipped(pqn.optimizer_at(state.updates), pqn.max_grad_norm),
+        state.opt_state,
+        batch,
+        key,
+        epochs=pqn.epochs,
+        minibatch_size=-(-batch.cut.count // pqn.minibatches),
+    )
+    epsilon = pqn.epsilon(state)
+    extra = state.extra | {
+        "transitions": counted(state.extra["transitions"], batch.experience.steps)
+    }
+    state, outcome = commit(
+        state, batch.experience, loss=parts, params=params, opt_state=opt_state, extra=extra
+    )
+    return state, make_info(PQNInfo, **parts, epsilon=epsilon, **outcome)
+
+
+class PQN(EpsilonGreedy):
+    """PQN for `Discrete` actions. Layer normalisation is what keeps it stable.
+
+    Example:
+        >>> PQN.for_env("CartPole-v1", network="gru").model.is_recurrent
+        True
+    """
+
+    learning_rate: float = setting(default=5e-4)
+    lam: float = setting(default=0.65, at_least=0, at_most=1, help="lambda of the Q(lambda) target")
+    epochs: int = setting(
+        default=4, at_least=1, at_most=LIMITS["iterations"], help="passes over each batch"
+    )
+    minibatches: int = setting(
+        default=8, at_least=1, at_most=LIMITS["batch"], help="minibatches in each epoch"
+    )
+    max_grad_norm: float | None = setting(
+        default=10.0, above=0, help="largest norm of the gradient"
+    )
+
+    update = pqn_update
+
+    @classmethod
+    def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
+        if "layer_norm" in options_of(settings.get("network", "mlp")):
+            settings = {"layer_norm": True} | settings
+        return super().build_model(observation_space, action_space, **settings)
+
+    def default_rollout_length(self, num_envs: int) -> int:
+        return 32
+
+    def init_optimizer(self, params: Any) -> Any:
+        return clipped(self.optimizer_at(jnp.int32(0)), self.max_grad_norm).init(params)
+
+    def init_extra(self, params: Any) -> dict[str, Array]:
+        return {"transitions": jnp.zeros((), jnp.int32)}
+
+    def loss(self, params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
+        """(Q(s, a) - G)^2 / 2, and its parts. The parts that a subclass adds join the info."""
+        q = steps.critic(params)
+        error = steps.mean(jnp.square(q - steps.target))
+        return error / 2, {"value_loss": error, "q_mean": steps.mean(q)}

@@ -1,0 +1,110 @@
+"""Twin delayed deterministic policy gradients (Fujimoto et al., 2018)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlkit.algorithms.base import LearnerState
+from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Parts, Sample
+from rlkit.algorithms.common.validation import require_bounded_actions, require_policy
+from rlkit.distributions import Deterministic, Distribution
+from rlkit.hyperparameters import setting
+from rlkit.limits import LIMITS
+from rlkit.networks import Model, q_model
+from rlkit.trajectory import Trajectory
+
+_HEAD = "deterministic"
+
+
+class TD3Info(NamedTuple):
+    """One update's diagnostics. The first two are means over its gradient steps, or 0."""
+
+    value_loss: Array
+    q_mean: Array
+    gradient_steps: Array
+    value_mean: Array
+    explained_variance: Array
+    finite: Array
+    nonfinite: Array
+
+
+class TD3(OffPolicyAlgorithm):
+    """TD3 for a bounded `Box` of actions. Noise is in the units of actions scaled to [-1, 1].
+
+    Example:
+        >>> TD3.for_env("Pendulum-v1", hidden=(64, 64)).policy_delay
+        2
+    """
+
+    info = TD3Info
+
+    exploration_noise: float = setting(
+        default=0.1, at_least=0, help="standard deviation of the noise on the actions taken"
+    )
+    target_noise: float = setting(
+        default=0.2, at_least=0, help="standard deviation of the noise on the target's actions"
+    )
+    target_noise_clip: float = setting(
+        default=0.5, at_least=0, help="largest noise on the target's actions"
+    )
+    policy_delay: int = setting(
+        default=2,
+        at_least=1,
+        at_most=LIMITS["iterations"],
+        help="gradient steps of the critics for each one of the policy",
+    )
+
+    @classmethod
+    def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
+        require_bounded_actions(cls, action_space)
+        head = settings.pop("head", None) or _HEAD
+        return q_model(observation_space, action_space, head=head, **settings)
+
+    def check(self) -> None:
+        require_bounded_actions(type(self), getattr(self.model, "action_space", None))
+        super().check()
+        require_policy(self, Deterministic, _HEAD)
+
+    def explore(self, state: LearnerState, policy: Distribution, key: Array) -> tuple[Array, Array]:
+        action, keys = policy.mode(), jax.random.split(key)
+        noise = jax.random.normal(keys[0], action.shape, action.dtype)
+        uniform = jax.random.uniform(keys[1], action.shape, action.dtype, -1, 1)
+        noisy = jnp.clip(action + jnp.float32(self.exploration_noise) * noise, -1, 1)
+        return jnp.where(self.is_warming_up(state), uniform, noisy), jnp.zeros_like(action[..., 0])
+
+    def critic_loss(
+        self, params: Any, state: LearnerState, sample: Sample, key: Array
+    ) -> tuple[Array, Parts]:
+        """Each critic's squared error against r + discount * min Q'(s', pi'(s') + noise)."""
+        weights, after = state.extra["target"], sample.next_observation
+        action, bound = sample.policy(weights, after).mode(), jnp.float32(self.target_noise_clip)
+        noise = jnp.float32(self.target_noise) * jax.random.normal(key, action.shape, action.dtype)
+        action = jnp.clip(action + noise.clip(-bound, bound), -1, 1)
+        target = sample.target(sample.critics(weights, after, action).min(0))
+        q = sample.critics(params, sample.observation, sample.action)
+        error = jnp.square(q - target[None]).mean()
+        return error, {"value_loss": error, "q_mean": q.mean()}
+
+    def policy_loss(self, params: Any, state: LearnerState, sample: Sample) -> tuple[Array, Parts]:
+        """-Q(s, pi(s)), by the first critic."""
+        action = sample.policy(params, sample.observation).mode()
+        return -sample.model.q("critic_1", state.params, sample.observation, action).mean(), {}
+
+    def gradient_step(
+        self, state: LearnerState, sample: Sample, key: Array
+    ) -> tuple[LearnerState, Parts]:
+        def delayed(state: LearnerState) -> LearnerState:
+            return self.follow(self.descend("policy", self.policy_loss, state, sample)[0])
+
+        state, parts = self.descend("critics", self.critic_loss, state, sample, key)
+        is_due = state.extra["gradient_steps"] % self.policy_delay == 0
+        return jax.lax.cond(is_due, delayed, lambda state: state, state), parts
+
+
+def td3_update(
+    td3: TD3, state: LearnerState, trajectory: Trajectory, key: Array
+) -> tuple[LearnerState, TD3Info]:
+    """Store the trajectory, and make `TD3.gradient_step` on each replayed minibatch."""
+    return OffPolicyAlgorithm.update(td3, state, trajectory, key)
