@@ -26,6 +26,7 @@ nav:
   - your-own-task.md
   - concepts.md
   - algorithms.md
+  - off-policy.md
   - recipes.md
   - pure-functions.md
   - networks.md
