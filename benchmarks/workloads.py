@@ -49,7 +49,13 @@ def standard(name: str, env: Any, **settings: Any) -> Any:
         return rlkit.SAC.for_env(env, learning_starts=0, **settings)
     if name in ("dqn", "dqn-sweep"):
         return rlkit.DQN.for_env(
-            env, hidden=(64, 64), batch_size=64, replay_ratio=0.25, learning_starts=0, **settings
+            env,
+            hidden=(64, 64),
+            layer_norm=False,
+            batch_size=64,
+            replay_ratio=0.25,
+            learning_starts=0,
+            **settings,
         )
     model: dict[str, Any] = {"network": "lstm", "hidden": (64,)} if name == "lstm-ppo" else {}
     if len(env.observation_space.shape) == 3:

@@ -30,6 +30,7 @@ _GENERAL: Table = {
     "td3": {**_REPLAYING, "learning_rate": 1e-3},
     "dqn": {
         **_REPLAYING,
+        "hidden": (64, 64),
         "steps": 150_000,
         "num_envs": 4,
         "learning_rate": 1e-3,
@@ -55,12 +56,14 @@ def _both(**settings: Any) -> Table:
 _GREEDY = {"entropy_coef": 0.0}
 _BOLD = {**_GREEDY, "scale_rewards": True, "max_kl": 0.02}
 _LONG_REPLAY = {"steps": 1_000_000, "value_learning_rate": 3e-3}
+_SHORT_REPLAY = {"steps": 20_000, "gamma": 0.98, "hidden": (64, 64), "batch_size": 128}
 
 # What each algorithm needs beyond its general settings.
 CLASSIC_CONTROL: dict[str, Table] = {
     "CartPole-v1": {"trpo": {}, "ppo": {}, **_both(), "replay-a3c": {}, "dqn": {}, "pqn": {}},
     "Pendulum-v1": {
-        **{name: {"steps": 20_000, "gamma": 0.98} for name in ("sac", "td3")},
+        "sac": _SHORT_REPLAY,
+        "td3": {**_SHORT_REPLAY, "n_step": 3},
         # Whole episodes, 200 steps and a padding step: a batch with no swing-up forgets how.
         "trpo": {
             "steps": 500_000,
@@ -86,10 +89,10 @@ CLASSIC_CONTROL: dict[str, Table] = {
         "ppo": {"steps": 300_000, **_GREEDY},
         **_both(**_GREEDY, lam=0.95),
         "replay-a3c": {"entropy_coef": 0.001},
-        "dqn": {},
+        "dqn": {"normalize_observations": False},
     },
     "MountainCar-v0": {
-        "dqn": {},
+        "dqn": {"n_step": 8},
         "trpo": {"steps": 500_000, **_BOLD},
         "ppo": {"steps": 1_000_000},
         **_both(**_GREEDY, lam=0.95),

@@ -15,8 +15,6 @@ from rlkit.algorithms.common.off_policy import counted
 from rlkit.algorithms.common.sgd import clipped, minimize
 from rlkit.hyperparameters import setting
 from rlkit.limits import LIMITS
-from rlkit.networks import Model
-from rlkit.networks.torsos import options_of
 from rlkit.trajectory import Trajectory
 
 
@@ -82,12 +80,6 @@ class PQN(EpsilonGreedy):
     )
 
     update = pqn_update
-
-    @classmethod
-    def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
-        if "layer_norm" in options_of(settings.get("network", "mlp")):
-            settings = {"layer_norm": True} | settings
-        return super().build_model(observation_space, action_space, **settings)
 
     def default_rollout_length(self, num_envs: int) -> int:
         return 32

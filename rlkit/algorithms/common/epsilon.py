@@ -12,6 +12,7 @@ from rlkit.distributions import Categorical
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import setting
 from rlkit.networks import Model, QModel, q_model
+from rlkit.networks.torsos import options_of
 
 
 class EpsilonGreedy(Algorithm):
@@ -30,6 +31,9 @@ class EpsilonGreedy(Algorithm):
     @classmethod
     def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
         cls._check_actions(action_space)
+        # Without it, values fall towards the states not seen yet, and the policy avoids those.
+        if "layer_norm" in options_of(settings.get("network", "mlp")):
+            settings = {"layer_norm": True} | settings
         return q_model(observation_space, action_space, **settings)
 
     @classmethod
