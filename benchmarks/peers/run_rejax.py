@@ -42,14 +42,13 @@ def dqn(steps: int) -> Any:
         batch_size=64,
         target_update_freq=400,
         normalize_observations=True,
-        agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "relu"},
+        agent_kwargs={"activation": "relu"},  # its layers are always 64-64
     )
 
 
 def main(name: str, steps: int, runs: int) -> None:
-    algo = {"ppo": ppo, "dqn": dqn}[name](steps).replace(
-        eval_callback=lambda *_: ()
-    )  # only training is timed
+    algo = {"ppo": ppo, "dqn": dqn}[name](steps)
+    algo = algo.replace(eval_callback=lambda *_: ())  # only training is timed
     keys = jax.random.split(jax.random.PRNGKey(0), runs)
     train, keys = (jax.vmap(algo.train), keys) if runs > 1 else (algo.train, keys[0])
     began = time.perf_counter()

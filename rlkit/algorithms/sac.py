@@ -9,14 +9,11 @@ import optax
 from jax import Array
 
 from rlkit.algorithms.base import LearnerState
-from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Parts, Sample
-from rlkit.algorithms.common.validation import require_bounded_actions, require_policy
+from rlkit.algorithms.common.off_policy import Parts, Sample, TwinCritics
 from rlkit.distributions import Distribution, SquashedGaussian
 from rlkit.hyperparameters import setting
-from rlkit.networks import Model, q_model
 from rlkit.trajectory import Trajectory
 
-_HEAD = "squashed_state_dependent_std"
 _EDGE = 1 - 1e-6
 
 
@@ -35,7 +32,7 @@ class SACInfo(NamedTuple):
     nonfinite: Array
 
 
-class SAC(OffPolicyAlgorithm):
+class SAC(TwinCritics):
     """SAC for a bounded `Box` of actions. Entropies are those of actions scaled to [-1, 1].
 
     Example:
@@ -44,6 +41,7 @@ class SAC(OffPolicyAlgorithm):
     """
 
     info = SACInfo
+    default_head, distribution = "squashed_state_dependent_std", SquashedGaussian
 
     temperature: float = setting(
         default=1.0, above=0, help="weight of the entropy; where it starts, if it is learned"
@@ -54,17 +52,6 @@ class SAC(OffPolicyAlgorithm):
     target_entropy: float | None = setting(
         default=None, help="entropy to keep; none for minus the count of an action's numbers"
     )
-
-    @classmethod
-    def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
-        require_bounded_actions(cls, action_space)
-        head = settings.pop("head", None) or _HEAD
-        return q_model(observation_space, action_space, head=head, **settings)
-
-    def check(self) -> None:
-        require_bounded_actions(type(self), getattr(self.model, "action_space", None))
-        super().check()
-        require_policy(self, SquashedGaussian, _HEAD)
 
     def init_optimizer(self, params: Any) -> Any:
         temperature = self.optimizer_at(jnp.int32(0)).init(jnp.float32(0))
@@ -141,4 +128,4 @@ def sac_update(
     sac: SAC, state: LearnerState, trajectory: Trajectory, key: Array
 ) -> tuple[LearnerState, SACInfo]:
     """Store the trajectory, and make `SAC.gradient_step` on each replayed minibatch."""
-    return OffPolicyAlgorithm.update(sac, state, trajectory, key)
+    return TwinCritics.update(sac, state, trajectory, key)

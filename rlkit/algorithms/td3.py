@@ -7,15 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlkit.algorithms.base import LearnerState
-from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Parts, Sample
-from rlkit.algorithms.common.validation import require_bounded_actions, require_policy
+from rlkit.algorithms.common.off_policy import Parts, Sample, TwinCritics
 from rlkit.distributions import Deterministic, Distribution
 from rlkit.hyperparameters import setting
 from rlkit.limits import LIMITS
-from rlkit.networks import Model, q_model
 from rlkit.trajectory import Trajectory
-
-_HEAD = "deterministic"
 
 
 class TD3Info(NamedTuple):
@@ -30,7 +26,7 @@ class TD3Info(NamedTuple):
     nonfinite: Array
 
 
-class TD3(OffPolicyAlgorithm):
+class TD3(TwinCritics):
     """TD3 for a bounded `Box` of actions. Noise is in the units of actions scaled to [-1, 1].
 
     Example:
@@ -39,6 +35,7 @@ class TD3(OffPolicyAlgorithm):
     """
 
     info = TD3Info
+    default_head, distribution = "deterministic", Deterministic
 
     exploration_noise: float = setting(
         default=0.1, at_least=0, help="standard deviation of the noise on the actions taken"
@@ -55,17 +52,6 @@ class TD3(OffPolicyAlgorithm):
         at_most=LIMITS["iterations"],
         help="gradient steps of the critics for each one of the policy",
     )
-
-    @classmethod
-    def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
-        require_bounded_actions(cls, action_space)
-        head = settings.pop("head", None) or _HEAD
-        return q_model(observation_space, action_space, head=head, **settings)
-
-    def check(self) -> None:
-        require_bounded_actions(type(self), getattr(self.model, "action_space", None))
-        super().check()
-        require_policy(self, Deterministic, _HEAD)
 
     def explore(self, state: LearnerState, policy: Distribution, key: Array) -> tuple[Array, Array]:
         action, keys = policy.mode(), jax.random.split(key)
@@ -107,4 +93,4 @@ def td3_update(
     td3: TD3, state: LearnerState, trajectory: Trajectory, key: Array
 ) -> tuple[LearnerState, TD3Info]:
     """Store the trajectory, and make `TD3.gradient_step` on each replayed minibatch."""
-    return OffPolicyAlgorithm.update(td3, state, trajectory, key)
+    return TwinCritics.update(td3, state, trajectory, key)

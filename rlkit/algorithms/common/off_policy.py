@@ -16,11 +16,12 @@ from rlkit.algorithms.common.commit import commit, make_info
 from rlkit.algorithms.common.frames import Frames
 from rlkit.algorithms.common.replay import replay
 from rlkit.algorithms.common.sgd import clipped
+from rlkit.algorithms.common.validation import require_bounded_actions, require_policy
 from rlkit.distributions import Distribution
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import setting
 from rlkit.limits import LIMITS
-from rlkit.networks import QModel
+from rlkit.networks import Model, QModel, q_model
 from rlkit.networks.observations import Encoded
 from rlkit.trajectory import Trajectory
 
@@ -225,6 +226,29 @@ class OffPolicyAlgorithm(Algorithm):
             for x, acted in ((before, rows), (after, ~rows))
         )
         return Sample(self.model, before, *step, after)  # type: ignore[arg-type, call-arg]
+
+
+class TwinCritics(OffPolicyAlgorithm):
+    """A policy over a bounded `Box` of actions, and two critics.
+
+    Attributes:
+        default_head: The name of the policy's head, unless `for_env` is given one.
+        distribution: The class of what any head must return.
+    """
+
+    default_head: ClassVar[str]
+    distribution: ClassVar[type]
+
+    @classmethod
+    def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
+        require_bounded_actions(cls, action_space)
+        head = settings.pop("head", None) or cls.default_head
+        return q_model(observation_space, action_space, head=head, **settings)
+
+    def check(self) -> None:
+        require_bounded_actions(type(self), getattr(self.model, "action_space", None))
+        super().check()
+        require_policy(self, self.distribution, self.default_head)
 
 
 def counted(transitions: Array, more: Array) -> Array:

@@ -102,7 +102,13 @@ class StagedBuffer(NamedTuple):
     def position(self) -> Array:
         return (self.buffer.position + self.growth) % self.capacity
 
-    sample, draw = ReplayBuffer.sample, ReplayBuffer.draw
+    def sample(self, key: Array, count: int) -> Any:
+        """Like `ReplayBuffer.sample`."""
+        return self.read(self.draw(key, count))
+
+    def draw(self, key: Array, count: int) -> Array:
+        """Like `ReplayBuffer.draw`."""
+        return self.buffer.replace(size=self.size).draw(key, count)
 
     def read(self, rows: Array) -> Any:
         """Like `ReplayBuffer.read`."""
