@@ -89,7 +89,7 @@ CLASSIC_CONTROL: dict[str, Table] = {
         "ppo": {"steps": 300_000, **_GREEDY},
         **_both(**_GREEDY, lam=0.95),
         "replay-a3c": {"entropy_coef": 0.001},
-        "dqn": {"normalize_observations": False},
+        "dqn": {"normalize_observations": False, "gamma": 0.97, "learning_rate": 2e-3},
     },
     "MountainCar-v0": {
         "dqn": {"n_step": 8},
