@@ -4,8 +4,10 @@ Usage: python -m benchmarks.own_task [PART ...]. Cloning needs the extra `mujoco
 """
 
 import functools
+import os
 import sys
 import timeit
+from subprocess import check_output
 from typing import Any
 
 import gymnasium
@@ -13,7 +15,8 @@ import jax
 import numpy as np
 
 import rlkit
-from benchmarks.results import save
+from benchmarks.results import ROOT, save
+from benchmarks.turns import source, variables
 
 QUIET: dict[str, Any] = {"progress": False}
 
@@ -64,7 +67,17 @@ def cloning() -> dict[str, Any]:
 
 
 def latency() -> dict[str, Any]:
-    """Microseconds for one action on the host. An older release measures `act` alone."""
+    """Microseconds for one action on the host, by turns with the first release's `act`."""
+    code = "from benchmarks.own_task import microseconds as x; print(x()['act'])"
+    command, rounds = [sys.executable, "-P", "-c", code], []
+    release = variables("release", PYTHONPATH=f"{source('release')}{os.pathsep}{ROOT}")
+    for _ in range(3):
+        rounds.append(microseconds() | {"release": float(check_output(command, env=release))})
+    return {name: [x[name] for x in rounds] for name in rounds[0]}
+
+
+def microseconds() -> dict[str, float]:
+    """The best of five spans of 1,000 calls."""
     env, key = rlkit.envs.make("Pendulum-v1"), jax.random.key(0)
     algo = rlkit.TRPO(rlkit.actor_critic(env.observation_space, env.action_space))
     state, carry, first, x = (
@@ -77,9 +90,7 @@ def latency() -> dict[str, Any]:
         "act": lambda: np.asarray(algo.act(state, carry, x[None], first, key, True).env_action)
     }
     if hasattr(rlkit.Run, "policy"):
-        from rlkit.deploy import Policy
-
-        calls["policy"] = functools.partial(Policy(algo, state), x)
+        calls["policy"] = functools.partial(rlkit.train(algo, env, steps=1, **QUIET).policy(), x)
     return {name: 1e3 * min(timeit.repeat(call, number=1_000)) for name, call in calls.items()}
 
 

@@ -1,6 +1,7 @@
 """The policy alone, one observation at a time."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -54,16 +55,15 @@ def _own(carry: Any) -> dict[str, Any]:
     return {name: part for name, part in dict(carry).items() if name in ("shared", "policy")}
 
 
-@functools.lru_cache(maxsize=64)
-def _flat_step(structure: Any, deterministic: bool) -> Any:
-    def step(leaves: Any, observation: Any, carry: Any, counter: Any = None) -> Any:
-        key = None if deterministic else jax.random.fold_in(jax.random.key(counter[0]), counter[1])
-        algo, state = structure.unflatten(leaves)
-        observation = jax.tree.map(lambda x: x[0], observation)
-        action, carry = policy_step(algo, state, observation, carry, key)
-        return action[None], carry
+def _step(fixed: tuple[Algorithm, LearnerState], inputs: Any) -> tuple[Array, list[Array]]:
+    observation, carry, counter = inputs
+    key = None if counter is None else jax.random.fold_in(jax.random.key(counter[0]), counter[1])
+    action, carry = policy_step(*fixed, jax.tree.map(lambda x: x[0], observation), carry, key)
+    return action[None], carry
 
-    return jax.jit(step)
+
+def _jitted(function: Callable[[Any, Any], Any], fixed: Any) -> Callable[[Any], Any]:
+    return functools.partial(jax.jit(function), jax.device_put(jax.device_get(fixed)))
 
 
 class Policy:
@@ -76,7 +76,8 @@ class Policy:
         state: Its learner state, which is copied.
         deterministic: Take each distribution's mode, or else explore as in training.
         seed: Decides that exploration.
-        device: Where it runs; None for JAX's default.
+        bind: Compiles `function(fixed, inputs)` into a function of its inputs. `run.policy()`
+            passes the training loop's own, which is quicker than the default, `jax.jit`.
     """
 
     def __init__(
@@ -85,20 +86,13 @@ class Policy:
         state: LearnerState,
         deterministic: bool = True,
         seed: int = 0,
-        device: Any = None,
+        bind: Callable[[Any, Any], Callable[[Any], Any]] = _jitted,
     ) -> None:
         model = algo.model
         params = {name: x for name, x in state.params.items() if name in ("shared", "policy")}
-        leaves, structure = jax.tree.flatten((algo, state.for_acting().replace(params=params)))
-        self._leaves, self._step = (
-            jax.device_put(jax.device_get(leaves), device),
-            _flat_step(structure, bool(deterministic)),
-        )
-        self._reader, self._cast = (
-            Observations(policy_space(model)),
-            action_caster(model.action_space, 1),
-        )
-        self._start = jax.device_put(zero_carry(model), device)
+        self._step = bind(_step, (algo, state.for_acting().replace(params=params)))
+        self._reader = Observations(policy_space(model))
+        self._cast, self._start = action_caster(model.action_space, 1), zero_carry(model)
         self._counter = None if deterministic else np.array([seed, 0], np.uint32)
         self.reset()
 
@@ -114,5 +108,5 @@ class Policy:
             raise InputError(f"the observation holds NaN or infinity: {observation!r:.200}")
         if self._counter is not None:
             self._counter = self._counter + np.array([0, 1], np.uint32)
-        action, self._carry = self._step(self._leaves, batch, self._carry, self._counter)
+        action, self._carry = self._step((batch, self._carry, self._counter))
         return self._cast(action)[0]

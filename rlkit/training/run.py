@@ -17,8 +17,8 @@ from rlkit.training import evaluation
 from rlkit.training.keys import check_seed
 from rlkit.training.options import Options, check_algorithm, check_fit, make_env, signal_names
 from rlkit.training.recording import record
+from rlkit.training.runtime.calls import quick
 from rlkit.training.runtime.interrupts import uninterrupted
-from rlkit.training.runtime.xla import acting_device
 from rlkit.training.saving import record as records
 from rlkit.training.saving.buffers import trimmed
 from rlkit.training.saving.changes import with_changes
@@ -121,9 +121,7 @@ class Run:
         self, best: bool = False, deterministic: bool = True, seed: int = 0
     ) -> deploy.Policy:
         """The final policy, or the `best` one, as a function of one raw observation."""
-        return deploy.Policy(
-            self.algo, self._state(best), deterministic, check_seed(seed), acting_device()
-        )
+        return deploy.Policy(self.algo, self._state(best), deterministic, check_seed(seed), quick)
 
     def export(self, path: PathLike, best: bool = False) -> Path:
         """Write the deterministic policy as ONNX; see `rlkit.deploy.export_onnx`."""
