@@ -38,8 +38,13 @@ def test_what_cannot_fit_is_refused_with_the_size_and_the_setting(
 
 def test_a_sweep_whose_results_cannot_be_kept_is_refused(tmp_path):
     algo = algorithm("ReplayA3C").replace(capacity=10**6)
+    with pytest.raises(ValueError, match=r"keeping this sweep's results .* capacity, or pass out"):
+        sweep({}, algo=algo, seeds=500_000)
+    large = rlkit.A3C(
+        rlkit.actor_critic(ENV.observation_space, ENV.action_space, hidden=(2048,) * 2)
+    )
     with pytest.raises(ValueError, match=r"keeping this sweep's results .* the grid or seeds"):
-        sweep({}, algo=algo, seeds=500_000, out=tmp_path / "sweep")
+        sweep({}, algo=large, seeds=500_000, out=tmp_path / "sweep")
     assert not (tmp_path / "sweep").exists()
 
 

@@ -98,11 +98,15 @@ def test_a_full_disk_ends_the_run_but_loses_neither_it_nor_a_checkpoint(tmp_path
     assert_same_run(train(5, out=tmp_path, resume=True), train(5))
 
 
-def test_checkpoints_come_by_the_clock_without_a_period(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("share", "expected"), [(np.inf, [0, 1, 2]), (1e-9, [0, 1, 1])])
+def test_checkpoints_come_by_the_clock_within_their_share_of_it(
+    share, expected, tmp_path, monkeypatch
+):
     monkeypatch.setattr("rlkit.training.tracker.CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr("rlkit.training.tracker.SAVING_SHARE", share)
     saved = []
     train(3, out=tmp_path, callback=lambda _: saved.append(len(list(tmp_path.rglob("*.npz")))))
-    assert saved == [0, 1, 2]
+    assert saved == expected
 
 
 def test_resume_starts_a_new_folder_and_leaves_a_finished_run_as_it_is(tmp_path):
