@@ -1,6 +1,7 @@
 """Settings for the whole suite. Processes that tests start inherit them by the environment."""
 
 import contextlib
+import gc
 import os
 import signal
 from pathlib import Path
@@ -21,6 +22,17 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 # A shell's background job inherits an ignored Ctrl-C, and several tests send one.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_kernels():
+    """Each compiled kernel is mapped into memory, and Linux allows a process 65,530 mappings."""
+    import jax
+
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(autouse=True)

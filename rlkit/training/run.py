@@ -211,10 +211,10 @@ def save_checkpoint(
     folder: storage.RunFolder, run: Run, snapshot: Any = None, is_pending: bool = False
 ) -> None:
     """Write one file that holds the run and its driver's snapshot."""
-    now = run.settings
+    now, options = run.settings, Options(**run.settings["training"])
     if run.changes and run.env is not None:
-        now = records.describe_run(run.algo, run.env, Options(**run.settings["training"]))
-    state = trimmed(run.state, run.settings["training"]["save_buffer"])
+        now = records.describe_run(run.algo, run.env, options)
+    state = trimmed(run.state, options.save_buffer)
     trees = {"state": state, "best": run.best_state, "driver": snapshot, "changes": run.changes}
     ending = {"stopped": run.stopped, "failure": run.failure, "pending": is_pending}
     write_checkpoint(

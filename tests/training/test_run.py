@@ -170,6 +170,15 @@ def is_usable(folder):
     return True
 
 
+def test_a_record_without_one_training_option_gives_a_run_or_a_clear_error(run):
+    record, usable = json.loads((path := run.directory / "run.json").read_text()), {}
+    for name in record["training"]:
+        others = {key: x for key, x in record["training"].items() if key != name}
+        path.write_text(json.dumps(record | {"training": others}))
+        usable[name] = is_usable(run.directory)
+    assert usable["save_buffer"] and not usable["steps"]
+
+
 @pytest.mark.slow
 def test_any_changed_record_gives_a_run_or_a_clear_error(run):
     path, draw, outcomes = run.directory / "run.json", random.Random(0), set()
