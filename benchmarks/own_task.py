@@ -71,7 +71,7 @@ def latency() -> dict[str, Any]:
     code = "from benchmarks.own_task import microseconds as x; print(x()['act'])"
     command, rounds = [sys.executable, "-P", "-c", code], []
     release = variables("release", PYTHONPATH=f"{source('release')}{os.pathsep}{ROOT}")
-    for _ in range(3):
+    for _ in range(9):
         rounds.append(microseconds() | {"release": float(check_output(command, env=release))})
     return {name: [x[name] for x in rounds] for name in rounds[0]}
 
