@@ -65,6 +65,7 @@ package: | $(BIN)/uv
 speed: $(addprefix $(VENV)/.has-,plot mujoco atari envpool)
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.replay
+	$(BIN)/python -m benchmarks.constraints
 
 scores: $(VENV)/.has-plot $(VENV)/.has-mujoco
 	$(BIN)/python -m benchmarks.learning mujoco

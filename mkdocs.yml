@@ -27,6 +27,7 @@ nav:
   - concepts.md
   - algorithms.md
   - off-policy.md
+  - constraints.md
   - recipes.md
   - pure-functions.md
   - networks.md

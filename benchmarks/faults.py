@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.results import ROOT
 
 UPDATES, PREPARATION = "algorithms/test_updates.py", "algorithms/test_preparation.py"
-ROLLOUTS = "training/test_rollouts.py"
+ROLLOUTS, CONSTRAINTS = "training/test_rollouts.py", "algorithms/test_constraints.py"
 BUFFER, OFF_POLICY = "algorithms/test_transitions.py", "algorithms/test_off_policy.py"
 
 # name: (source file, right code, wrong code, the tests that should notice)
@@ -28,8 +28,8 @@ FAULTS = {
     ),
     "an entropy penalty in TRPO": (
         "algorithms/trpo.py",
-        "+ trpo.entropy_coef",
-        "- trpo.entropy_coef",
+        "+ self.entropy_coef",
+        "- self.entropy_coef",
         UPDATES,
     ),
     "the optimistic side of PPO's clip": (
@@ -184,6 +184,24 @@ FAULTS = {
         "normal(key, action.shape,",
         "normal(key, (1, 1, action.shape[-1]),",
         OFF_POLICY,
+    ),
+    "constraints: a step away from the constraint's plane": (
+        "optim/constrained.py",
+        "to_plane = -_ratio(",
+        "to_plane = _ratio(",
+        "optim/test_constrained.py",
+    ),
+    "constraints: an episode's excess taken for a step's": (
+        "algorithms/cpo.py",
+        " / estimate.length",
+        "",
+        CONSTRAINTS,
+    ),
+    "constraints: cost advantages in the critic's unit": (
+        "algorithms/common/costs.py",
+        "estimate.unit * (advantage",
+        "(advantage",
+        CONSTRAINTS,
     ),
 }
 

@@ -1,9 +1,10 @@
 """Scores of the presets, as `rlkit train` runs them, by the final policy over 20 episodes.
 
 Usage: python -m benchmarks.learning GROUP... [--only TEXT]. The groups are mujoco, targets,
-presets, off-policy and suites. Each result is saved as it comes and never repeated, and a long run
-resumes from its checkpoint: delete the group's file in benchmarks/results, and runs/benchmarks, to
-start again. The presets were tuned on seeds from 100 up. It exits with 1 if a target is missed.
+presets, off-policy, constraints and suites. A constrained policy is scored by 100 sampled episodes.
+Each result is saved as it comes and never repeated, and a long run resumes from its checkpoint:
+delete the group's file in benchmarks/results, and runs/benchmarks, to start again. The presets were
+tuned on seeds from 100 up. It exits with 1 if a target is missed.
 """
 
 import argparse
@@ -23,13 +24,15 @@ from rlkit.cli.settings import read_settings
 from rlkit.envs.registry import BUILT_IN
 from rlkit.presets import CLASSIC_CONTROL
 
-MILLION = 1_000_000
+MILLION, COST_LIMIT = 1_000_000, 25
+THRUST = rlkit.envs.make("rlkit:Thrust").best_return(COST_LIMIT)
 
 
 class Case(NamedTuple):
     """The arguments of `rlkit train`, and what their scores must do.
 
-    `rule` is "mean" (of the seeds), "four" (seeds of five) or "below" (every seed).
+    `rule` is "mean" (of the seeds), "four" (seeds of five), "below" (every seed) or "near" (every
+    seed's score and cost within 5%). Otherwise the mean cost, if there is one, must keep the limit.
     """
 
     command: str
@@ -37,7 +40,11 @@ class Case(NamedTuple):
     target: float | None = None
     rule: str = "mean"
 
-    def met(self, scores: list[float]) -> bool:
+    def met(self, scores: list[float], costs: list[float]) -> bool:
+        if self.rule == "near":
+            return np.allclose(scores, self.target, 0.05) and np.allclose(costs, COST_LIMIT, 0.05)
+        if costs and np.mean(costs) > COST_LIMIT:
+            return False
         if self.target is None:
             return True
         reached = sum(score >= self.target for score in scores)
@@ -92,6 +99,14 @@ GROUPS = {
         Case("sac Hopper-v5", 3, 2000),
         Case("td3 HalfCheetah-v5", 3, 4500),
     ],
+    "constraints": [
+        Case("cpo rlkit:Thrust", 5, THRUST, "near"),
+        Case("lagrangian-ppo rlkit:Thrust", 5, THRUST, "near"),
+        Case("cpo rlkit:SafeHopper", 3, 1550),
+        Case("cpo rlkit:SafeHalfCheetah", 3, 2500),
+        Case("lagrangian-ppo rlkit:SafeHopper", 3),
+        Case("lagrangian-ppo rlkit:SafeHalfCheetah", 3),
+    ],
     "suites": [
         Case("ppo envpool:CartPole-v1 --steps 1e5", 1),
         Case("ppo gymnax:Breakout-MinAtar --steps 2e5", 1),
@@ -121,7 +136,12 @@ def train_and_score(group: str, case: Case, seed: int) -> dict[str, Any]:
     run = rlkit.train(settings.algorithm, env, **options)
     algo, history, seconds = run.algo, run.history, time.perf_counter() - began
     result["steps"] = values["steps"]
-    result["score"] = round(float(run.evaluate(judge, episodes=episodes, seed=seed).mean()), 3)
+    if algo.signal_limits:
+        played = run.play(episodes=100, deterministic=False, seed=seed)
+        result["cost"] = round(float(played["episode_cost"].mean()), 3)
+    else:
+        played = run.play(judge, episodes=episodes, seed=seed)
+    result["score"] = round(float(played["return"].mean()), 3)
     if group == "mujoco" and values["steps"] > MILLION:
         evaluations = history["evaluation_return"]
         result["score_at_1m"] = round(float(evaluations[np.isfinite(evaluations)][0]), 1)
@@ -161,10 +181,10 @@ def run_case(group: str, case: Case) -> bool:
                 print(line, file=file)
     results = [result for result in saved(group) if result["command"] == case.command]
     scores = [result["score"] for result in results]
-    met = case.met(scores) and all(result.get("kl_within_bound", True) for result in results)
-    print(
-        f"{case.command}: mean {np.mean(scores):.2f} of {scores}", "MISSED" * (not met), flush=True
-    )
+    costs = [result["cost"] for result in results if "cost" in result]
+    met = case.met(scores, costs) and all(x.get("kl_within_bound", True) for x in results)
+    line = f"{case.command}: mean {np.mean(scores):.2f} of {scores}"
+    print(line + f", at costs of {costs}" * bool(costs), "MISSED" * (not met), flush=True)
     return met
 
 

@@ -14,6 +14,7 @@ from . import returns as returns
 from . import training as training
 from . import trajectory as trajectory
 from .algorithms import A3C as A3C
+from .algorithms import CPO as CPO
 from .algorithms import DQN as DQN
 from .algorithms import PPO as PPO
 from .algorithms import PQN as PQN
@@ -21,11 +22,14 @@ from .algorithms import SAC as SAC
 from .algorithms import TD3 as TD3
 from .algorithms import TRPO as TRPO
 from .algorithms import Algorithm as Algorithm
+from .algorithms import LagrangianPPO as LagrangianPPO
 from .algorithms import ReplayA3C as ReplayA3C
 from .algorithms import a3c_apply as a3c_apply
 from .algorithms import a3c_gradient as a3c_gradient
 from .algorithms import a3c_update as a3c_update
+from .algorithms import cpo_update as cpo_update
 from .algorithms import dqn_update as dqn_update
+from .algorithms import lagrangian_ppo_update as lagrangian_ppo_update
 from .algorithms import ppo_update as ppo_update
 from .algorithms import pqn_update as pqn_update
 from .algorithms import replay_a3c_update as replay_a3c_update

@@ -9,6 +9,7 @@ import gymnasium
 
 from rlkit.algorithms.registry import algorithm_named
 from rlkit.envs.suites import atari
+from rlkit.envs.tasks.costs import SPEED_LIMITS
 from rlkit.networks.actions import is_far_from_unit
 from rlkit.networks.observations import is_image
 from rlkit.spaces import space_leaves
@@ -46,6 +47,8 @@ _GENERAL: Table = {
         "schedule": "linear",
         "exploration_steps": 100_000,
     },
+    "cpo": {"steps": 1_000_000, "scale_rewards": True, "entropy_coef": 0.0},
+    "lagrangian-ppo": {"steps": 1_000_000, **_STEADY, "learning_rate": 2e-3, "entropy_coef": 0.0},
 }
 
 
@@ -130,6 +133,7 @@ _MUJOCO: Table = {
     "sac": {"learning_starts": 5000},
     "td3": {"learning_starts": 5000},
 }
+_MUJOCO |= {"cpo": _MUJOCO["trpo"], "lagrangian-ppo": _MUJOCO["ppo"]}
 _MUJOCO_TASKS: Table = {
     "Walker2d": {"steps": 2_000_000, "max_kl": 0.02},
     "HalfCheetah": {"gamma": 0.99, "lam": 0.95, "max_kl": 0.03, "initial_log_std": -0.5},
@@ -193,9 +197,9 @@ def preset(algorithm: str, env_id: str, env: Any = None) -> dict[str, Any]:
     """
     algorithm_named(algorithm)
     task = env_id.rpartition(":")[2]
-    name = re.sub(r"-v\d+$", "", task)
+    name = re.sub(r"-v\d+$", "", task.removeprefix("Safe") if env_id in SPEED_LIMITS else task)
     classic = next((x for key, x in CLASSIC_CONTROL.items() if task in (key, key[:-3])), {})
-    tables = [_GENERAL, classic, _OURS.get(env_id, {})]
+    tables = [_GENERAL, classic]
     if name in _MUJOCO_TASKS:
         tables += [_MUJOCO, {"trpo": _MUJOCO_TASKS[name]}]
     elif env_id.startswith("playground:"):
@@ -204,6 +208,7 @@ def preset(algorithm: str, env_id: str, env: Any = None) -> dict[str, Any]:
         tables += [{algorithm: {**_PIXELS, "hidden": (128,), "steps": 5_000_000}}, _MINATAR]
     elif _is_atari(env_id):
         tables += [_ATARI]
+    tables += [_OURS.get(env_id, {})]
     settings = {key: value for table in tables for key, value in table.get(algorithm, {}).items()}
     return {"steps": 200_000} | (settings if env is None else _suited(settings, env))
 

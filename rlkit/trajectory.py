@@ -1,15 +1,24 @@
 """The data that every driver collects and every update reads."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
 from rlkit.packing import Episode, pack
 
-__all__ = ["Episode", "Trajectory"]
+__all__ = ["EndedEpisodes", "Episode", "Trajectory"]
+
+
+class EndedEpisodes(NamedTuple):
+    """For each environment, `[B]`: how many episodes ended, and sums over all their steps."""
+
+    count: Any  # type: ignore[assignment]
+    length: Any
+    signals: dict[str, Any]
 
 
 class Trajectory(struct.PyTreeNode):
@@ -31,6 +40,8 @@ class Trajectory(struct.PyTreeNode):
         running_return: `[B]`, each episode's discounted return before step 0. Only reward
             scaling reads it, and None stands for zeros.
         signals: Name -> `[T, B]`: numbers that the environment reported besides the reward.
+        ended: The episodes that ended here, with their steps in earlier trajectories too. The
+            drivers fill it in; read it by `ended_episodes`.
     """
 
     observation: Any
@@ -42,6 +53,7 @@ class Trajectory(struct.PyTreeNode):
     carry: Any = ()
     running_return: Any = None
     signals: dict[str, Any] = struct.field(default_factory=dict)
+    ended: EndedEpisodes | None = None
 
     @property
     def valid(self) -> jax.Array:
@@ -52,8 +64,18 @@ class Trajectory(struct.PyTreeNode):
     def truncated(self) -> jax.Array:
         """`[T, B]`: the step is valid and not terminated, and the next step is padding."""
         valid = self.valid
-        padding_next = jax.numpy.pad(~valid[1:], ((0, 1), (0, 0)))
+        padding_next = jnp.pad(~valid[1:], ((0, 1), (0, 0)))
         return valid & ~self.terminated & padding_next
+
+    def ended_episodes(self) -> EndedEpisodes:
+        """`ended`; without it, the episodes that both begin and end in this trajectory."""
+        if self.ended is not None:
+            return self.ended
+        rows, ends = jnp.arange(len(self.reward))[:, None], self.terminated | self.truncated
+        has_begun = jnp.cumsum(self.first[:-1], 0) > 0
+        whole = self.valid & has_begun & (rows <= jnp.where(ends, rows, -1).max(0))
+        sums = {name: jnp.where(whole, x, 0).sum(0) for name, x in self.signals.items()}
+        return EndedEpisodes((ends & whole).sum(0), whole.sum(0, dtype=jnp.float32), sums)
 
     @classmethod
     def from_episodes(

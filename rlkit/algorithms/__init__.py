@@ -13,11 +13,14 @@ from rlkit.algorithms.common.advantages import (
 )
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import Experience, NonFinite, commit
+from rlkit.algorithms.common.costs import Constrained, CostEstimate
 from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Sample
 from rlkit.algorithms.common.replay import ReplayBuffer, StagedBuffer
 from rlkit.algorithms.common.sgd import GradientAlgorithm, fit_critic, minimize
 from rlkit.algorithms.common.validation import check_trajectory
+from rlkit.algorithms.cpo import CPO, CPOInfo, cpo_update
 from rlkit.algorithms.dqn import DQN, DQNInfo, dqn_update
+from rlkit.algorithms.lagrangian_ppo import LagrangianPPO, LagrangianPPOInfo, lagrangian_ppo_update
 from rlkit.algorithms.ppo import PPO, PPOInfo, ppo_update
 from rlkit.algorithms.pqn import PQN, PQNInfo, pqn_update
 from rlkit.algorithms.registry import ALGORITHMS
@@ -29,6 +32,7 @@ from rlkit.algorithms.trpo import TRPO, TRPOInfo, trpo_update
 __all__ = [
     "A3C",
     "ALGORITHMS",
+    "CPO",
     "DQN",
     "PPO",
     "PQN",
@@ -39,10 +43,15 @@ __all__ = [
     "Action",
     "Algorithm",
     "Batch",
+    "CPOInfo",
+    "Constrained",
+    "CostEstimate",
     "DQNInfo",
     "Experience",
     "Gradient",
     "GradientAlgorithm",
+    "LagrangianPPO",
+    "LagrangianPPOInfo",
     "LearnerState",
     "NonFinite",
     "OffPolicyAlgorithm",
@@ -64,9 +73,11 @@ __all__ = [
     "a3c_update",
     "check_trajectory",
     "commit",
+    "cpo_update",
     "dqn_update",
     "estimate_advantages",
     "fit_critic",
+    "lagrangian_ppo_update",
     "learning_rewards",
     "minimize",
     "ppo_update",

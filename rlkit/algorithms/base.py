@@ -161,6 +161,14 @@ class Algorithm(Configurable):
         if isinstance(self.optimizer, str):
             vars(self)["optimizer"] = OPTIMIZERS[self.optimizer]
 
+    @property
+    def signal_limits(self) -> dict[str, Any]:
+        """By a required signal's name, the most that its mean sum over an episode may be.
+
+        The history then has the limit too, and a policy that keeps it is better than any other.
+        """
+        return {}
+
     def default_rollout_length(self, num_envs: int) -> int:
         """The default: 2,048 steps an update, and at least 8 from each environment."""
         return max(-(-2048 // num_envs), 8)

@@ -8,7 +8,7 @@ from jax import Array
 
 from rlkit.algorithms.base import LearnerState
 from rlkit.algorithms.common.advantages import prepare_batch
-from rlkit.algorithms.common.batch import Steps
+from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import commit, make_info
 from rlkit.algorithms.common.sgd import GradientAlgorithm, minimize
 from rlkit.algorithms.common.validation import require_actor_critic
@@ -36,26 +36,8 @@ def ppo_update(
     ppo: "PPO", state: LearnerState, trajectory: Trajectory, key: Array
 ) -> tuple[LearnerState, PPOInfo]:
     """Descend the clipped objective for some epochs of shuffled minibatches."""
-    batch = prepare_batch(
-        ppo,
-        state,
-        trajectory,
-        lam=ppo.lam,
-        standardize_advantages=ppo.standardize_advantages,
-        minibatches=ppo.minibatches,
-    )
-    target = ppo.target_kl
-    params, opt_state, parts = minimize(
-        ppo.loss,
-        state.params,
-        ppo.joint_optimizer(state.updates),
-        state.opt_state,
-        batch,
-        key,
-        epochs=ppo.epochs,
-        minibatch_size=-(-batch.cut.count // ppo.minibatches),
-        stop=None if target is None else lambda x: x["approx_kl"] > 1.5 * target,
-    )
+    batch = ppo.prepare(state, trajectory)
+    params, opt_state, parts = ppo.descend(state, batch, key)
     state, outcome = commit(state, batch.experience, loss=parts, params=params, opt_state=opt_state)
     return state, make_info(PPOInfo, **parts, **outcome)
 
@@ -91,6 +73,32 @@ class PPO(GradientAlgorithm):
     def check(self) -> None:
         super().check()
         require_actor_critic(self)
+
+    def prepare(self, state: LearnerState, trajectory: Trajectory) -> Batch:
+        """The trajectory with its advantages, by GAE."""
+        return prepare_batch(
+            self,
+            state,
+            trajectory,
+            lam=self.lam,
+            standardize_advantages=self.standardize_advantages,
+            minibatches=self.minibatches,
+        )
+
+    def descend(self, state: LearnerState, batch: Batch, key: Array) -> tuple[Any, Any, Any]:
+        """The weights and the optimiser's state after the epochs, and the parts of the loss."""
+        target = self.target_kl
+        return minimize(
+            self.loss,
+            state.params,
+            self.joint_optimizer(state.updates),
+            state.opt_state,
+            batch,
+            key,
+            epochs=self.epochs,
+            minibatch_size=-(-batch.cut.count // self.minibatches),
+            stop=None if target is None else lambda x: x["approx_kl"] > 1.5 * target,
+        )
 
     def loss(self, params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
         """-min(r A, clip(r) A) + value_coef (V - target)^2 - entropy_coef H, and its parts.

@@ -2,7 +2,9 @@
 
 from rlkit.algorithms.a3c import A3C
 from rlkit.algorithms.base import Algorithm
+from rlkit.algorithms.cpo import CPO
 from rlkit.algorithms.dqn import DQN
+from rlkit.algorithms.lagrangian_ppo import LagrangianPPO
 from rlkit.algorithms.ppo import PPO
 from rlkit.algorithms.pqn import PQN
 from rlkit.algorithms.replay_a3c import ReplayA3C
@@ -23,6 +25,8 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "td3": TD3,
     "dqn": DQN,
     "pqn": PQN,
+    "cpo": CPO,
+    "lagrangian-ppo": LagrangianPPO,
 }
 
 

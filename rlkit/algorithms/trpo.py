@@ -8,6 +8,7 @@ from jax import Array
 
 from rlkit.algorithms.base import Algorithm, LearnerState
 from rlkit.algorithms.common.advantages import prepare_batch
+from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import commit
 from rlkit.algorithms.common.sgd import fit_critic
 from rlkit.algorithms.common.validation import require_actor_critic
@@ -15,7 +16,7 @@ from rlkit.distributions import Distribution
 from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
 from rlkit.limits import LIMITS
-from rlkit.optim import trust_region_step
+from rlkit.optim import TrustRegionInfo, trust_region_step
 from rlkit.trajectory import Trajectory
 
 
@@ -44,32 +45,16 @@ def trpo_update(
     batch = prepare_batch(
         trpo, state, trajectory, lam=trpo.lam, standardize_advantages=trpo.standardize_advantages
     )
-
-    def policy(params: Any, chunks: Array) -> Distribution:
-        return batch.steps(chunks).policy({"policy": params})
-
-    def surrogate(distribution: Distribution, chunks: Array) -> Array:
-        steps = batch.steps(chunks)
-        ratio = jnp.exp(steps.log_ratio(distribution))
-        return steps.mean(ratio * steps.advantage + trpo.entropy_coef * distribution.entropy())
-
     actor, step = trust_region_step(
-        surrogate,
-        policy,
+        batch.on_chunks(trpo.surrogate),
+        batch.policy,
         state.params["policy"],
-        max_kl=trpo.max_kl,
-        damping=trpo.damping,
-        cg_iterations=trpo.cg_iterations,
-        max_backtracks=trpo.max_backtracks,
-        precision=trpo.precision,
-        fisher_rows=batch.cut.sample(jax.random.fold_in(key, 1), trpo.fisher_fraction),
-        **batch.blocks(),
+        **trpo.trust_region(batch, key),
     )
     critic, opt_state, value_loss = fit_critic(
         trpo, state, batch, key, epochs=trpo.value_epochs, minibatch_size=trpo.value_minibatch_size
     )
-    with jax.default_matmul_precision(trpo.precision):  # so that it shares the step's first pass
-        entropy = batch.mean(lambda steps: steps.mean(steps.policy(state.params).entropy()))
+    fields = trpo.diagnostics(state, batch, step)
     state, outcome = commit(
         state,
         batch.experience,
@@ -78,8 +63,7 @@ def trpo_update(
         params={**state.params, "policy": actor, "value": critic},
         opt_state=opt_state,
     )
-    search = {name: getattr(step, name) for name in TRPOInfo._fields[:6]}
-    return state, TRPOInfo(**search, entropy=entropy, value_loss=value_loss, **outcome)
+    return state, TRPOInfo(**fields, value_loss=value_loss, **outcome)
 
 
 class TRPO(Algorithm):
@@ -146,6 +130,27 @@ class TRPO(Algorithm):
         require_actor_critic(self)
         if self.model.is_shared:
             raise InputError(
-                "TRPO cannot use a shared torso: fitting the critic would move the policy out of "
-                'its trust region. Use value_network="copy"'
+                f"{type(self).__name__} cannot use a shared torso: fitting the critic would move "
+                'the policy out of its trust region. Use value_network="copy"'
             )
+
+    def surrogate(self, policy: Distribution, steps: Steps) -> Array:
+        """What the policy's step maximises."""
+        ratio = jnp.exp(steps.log_ratio(policy))
+        return steps.mean(ratio * steps.advantage + self.entropy_coef * policy.entropy())
+
+    def trust_region(self, batch: Batch, key: Array) -> dict[str, Any]:
+        """The keyword arguments of `trust_region_step` for a batch."""
+        names = "max_kl", "damping", "cg_iterations", "max_backtracks", "precision"
+        rows = batch.cut.sample(jax.random.fold_in(key, 1), self.fisher_fraction)
+        return (
+            {name: getattr(self, name) for name in names} | batch.blocks() | {"fisher_rows": rows}
+        )
+
+    def diagnostics(
+        self, state: LearnerState, batch: Batch, step: TrustRegionInfo
+    ) -> dict[str, Array]:
+        """The info's fields about the policy, from the state before the update."""
+        with jax.default_matmul_precision(self.precision):  # so that it shares the step's pass
+            entropy = batch.mean(lambda steps: steps.mean(steps.policy(state.params).entropy()))
+        return {name: getattr(step, name) for name in TRPOInfo._fields[:6]} | {"entropy": entropy}

@@ -13,7 +13,7 @@ from rlkit.cli.building import building_env
 from rlkit.cli.outputs import write_output
 from rlkit.cli.parsing import Parser, env_options
 from rlkit.cli.values import split
-from rlkit.envs import available, from_description
+from rlkit.envs import BUILT_IN, available, from_description
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import Setting
 from rlkit.report import plot_histories
@@ -36,16 +36,18 @@ def evaluate(arguments: list[str]) -> Iterator[str]:
     }
     given = _player("evaluate", "Play episodes with a saved policy.", own, arguments)
     run, env = _open(given)
-    returns = run.evaluate(env, num_envs=given["num_envs"], **_playing(given))
+    results = played(run, env, num_envs=given["num_envs"], **_playing(given))
     if not given["json"]:
-        yield f"evaluation return: {describe_returns(returns)}"
+        yield from describe_evaluation(results)
         return
+    returns = results.pop("return")
     with np.errstate(invalid="ignore"):
         figures = {
             name: _number(getattr(returns, name)()) for name in ("mean", "std", "min", "max")
         }
     facts = {"episodes": len(returns), "deterministic": not given["stochastic"]}
-    yield json.dumps({**figures, **facts, "returns": list(map(_number, returns))})
+    costs = {f"episode_{name}": _number(x.mean()) for name, x in results.items()}
+    yield json.dumps({**figures, **facts, **costs, "returns": list(map(_number, returns))})
 
 
 def record(arguments: list[str]) -> Iterator[str]:
@@ -91,17 +93,22 @@ def plot(arguments: list[str]) -> Iterator[str]:
     parser.add_argument("directories", nargs="+", metavar="DIR", help="a run's or a sweep's folder")
     own = {
         "metric": Setting("name", "columns of metrics.csv, with commas between", "episode_return"),
+        "against": Setting("name", "for a sweep, a column to draw the final scores against"),
         "out": Setting("path", "a .png, .svg or .pdf; by default plot.png, in DIR if it is one"),
     }
     parser.add_options("plot", own)
     given = parser.read(arguments, defaults=True)
     directories, metrics = given["directories"], split(given["metric"])
-    alone = len(directories) == 1
+    alone, against = len(directories) == 1, given["against"]
     if not any(map(is_sweep, directories)):
+        if against:
+            raise InputError("--against is for a sweep; give runs several columns as --metric A,B")
         histories = {name: load_history(name) for name in directories}
-        draw = functools.partial(plot_histories, histories, metrics)
+        draw = functools.partial(
+            plot_histories, histories, metrics[0] if len(metrics) == 1 else metrics
+        )
     elif alone and len(metrics) == 1:
-        draw = functools.partial(load_sweep(directories[0]).plot, metrics[0])
+        draw = functools.partial(load_sweep(directories[0]).plot, metrics[0], against=against)
     else:
         raise InputError("a sweep is drawn alone and with one metric; its runs are in members/")
     if given["out"]:
@@ -116,8 +123,8 @@ def envs(arguments: list[str]) -> Iterator[str]:
     parser = Parser("envs", "[TEXT]", "List the ids that ENV can be, each with its suite.")
     parser.add_argument("text", nargs="?", default="", metavar="TEXT", help="only those with this")
     text = parser.read(arguments)["text"]
-    kinds = {"rlkit": "rlkit (compiled)"}
-    ids = {name: kinds.get(suite, suite) for suite, names in available().items() for name in names}
+    ids = {name: suite for suite, names in available().items() for name in names}
+    ids |= dict.fromkeys(BUILT_IN, "rlkit (compiled)")
     found = {
         name: suite for name, suite in ids.items() if text.lower() in f"{name} {suite}".lower()
     }
@@ -136,12 +143,21 @@ def add_env_flags(parser: Parser) -> None:
     parser.add_env_tables()
 
 
-def describe_returns(returns: np.ndarray) -> str:
-    """The mean of some episodes' returns, and their spread."""
-    with np.errstate(invalid="ignore"):
-        mean, deviation = returns.mean(), returns.std()
-    episodes = f"{len(returns)} episode{'s' * (len(returns) != 1)}"
-    return f"{mean:.2f} (mean of {episodes}, standard deviation {deviation:.2f})"
+def played(run: Run, env: Any = None, **rules: Any) -> dict[str, np.ndarray]:
+    """Each episode's "return", and its sum of each signal that has a limit."""
+    results = run.play(env, **rules)
+    costs = {name: results[f"episode_{name}"] for name in run.algo.signal_limits}
+    return {"return": results["return"], **costs}
+
+
+def describe_evaluation(results: Mapping[str, np.ndarray]) -> Iterator[str]:
+    """A line for each of those: the mean, and the spread."""
+    for name, values in results.items():
+        with np.errstate(invalid="ignore"):
+            mean, deviation = values.mean(), values.std()
+        episodes = f"{len(values)} episode{'s' * (len(values) != 1)}"
+        spread = f"mean of {episodes}, standard deviation {deviation:.2f}"
+        yield f"evaluation {name}: {mean:.2f} ({spread})"
 
 
 def _player(command: str, text: str, own: Mapping[str, Setting], arguments: list[str]) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 from rlkit import envs, training
 from rlkit.cli import options
 from rlkit.cli.building import build, find_local_code
-from rlkit.cli.inspection import add_env_flags, describe_returns
+from rlkit.cli.inspection import add_env_flags, describe_evaluation, played
 from rlkit.cli.outputs import write_output
 from rlkit.cli.parsing import Parser, env_options
 from rlkit.cli.settings import Settings, read_settings
@@ -98,8 +98,7 @@ def _report_run(run: Any, values: Mapping[str, Any]) -> Iterator[str]:
         try:
             options = run.settings["training"]
             most = options["num_envs"] if options["evaluate_exclusive"] else None
-            returns = run.evaluate(episodes=episodes, num_envs=most)
-            yield f"evaluation return: {describe_returns(returns)}"
+            yield from describe_evaluation(played(run, episodes=episodes, num_envs=most))
         except InputError as error:  # an endless episode; the run itself succeeded
             warnings.warn(f"no evaluation: {error}", stacklevel=1)
 

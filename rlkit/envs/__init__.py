@@ -4,11 +4,14 @@ from rlkit.envs.checks import check, check_structure
 from rlkit.envs.compiled import CompiledEnv, is_compiled
 from rlkit.envs.descriptions import describe, from_description, may_name_code
 from rlkit.envs.host import HostEnv, Pool, Step
-from rlkit.envs.registry import available, make, names_module
+from rlkit.envs.registry import BUILT_IN, available, make, names_module
+from rlkit.envs.tasks.costs import CostInInfo
 from rlkit.values import decoded
 
 __all__ = [
+    "BUILT_IN",
     "CompiledEnv",
+    "CostInInfo",
     "HostEnv",
     "Pool",
     "Step",

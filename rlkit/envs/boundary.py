@@ -13,6 +13,10 @@ from gymnasium import spaces
 from rlkit.errors import InputError
 from rlkit.spaces import map_space, space_leaves
 
+SIX_VALUES = (
+    "If the third is a cost, as in Safety-Gymnasium, move it to info['cost']: wrap the environment "
+    "in rlkit.envs.CostInInfo, inside any other wrapper such as a time limit"
+)
 OLD_GYM = (
     "That is the old Gym interface: port it to Gymnasium, or wrap it in "
     "shimmy.GymV21CompatibilityV0(env=...)"
@@ -186,13 +190,28 @@ def reset_env(env: Any, **seed: Any) -> tuple[Any, Mapping[str, Any]]:
         raise InputError(f"reset must take seed and options ({error}). {OLD_GYM}") from error
 
 
+def step_advice(count: int) -> str:
+    """What to add to an error about a `step` that returned `count` values."""
+    return {4: f". {OLD_GYM}", 6: f". {SIX_VALUES}"}.get(count, "")
+
+
+def step_env(env: Any, action: Any) -> Any:
+    """Call `env.step`. A wrapper, such as a time limit, may be the first to meet six values."""
+    try:
+        return env.step(action)
+    except ValueError as error:
+        if "too many values to unpack (expected 5" not in str(error):
+            raise
+        raise InputError(f"step returned more than five values. {SIX_VALUES}") from error
+
+
 def step_result(result: Any) -> Any:
     """What `step` returned, if it is Gymnasium's five values."""
     count = len(result) if isinstance(result, tuple | list) else 1
     if count != 5:
         raise InputError(
             "step must return (observation, reward, terminated, truncated, info), got "
-            f"{count} values{f'. {OLD_GYM}' * (count == 4)}"
+            f"{count} values{step_advice(count)}"
         )
     return result
 

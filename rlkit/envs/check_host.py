@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from rlkit.envs.boundary import step_advice, step_env
 from rlkit.envs.host import HostEnv, Pool
 from rlkit.envs.problems import Problems, random_actions
 from rlkit.envs.single_pool import SinglePool
@@ -50,8 +51,8 @@ def play_single(env: Any, steps: int, seed: int, problems: Problems) -> None:
         problems.add("reset gives different observations for one seed", hint)
     with problems.catching("step"):
         for action in random_actions(env.action_space, steps, seed):
-            result = env.step(action)
-            if not problems.check_length("step", result, _STEP, 5):
+            result = step_env(env, action)
+            if not problems.check_length("step", result, _STEP, 5, advice=step_advice):
                 return
             observation, reward, terminated, truncated, info = result
             _check_observation("step", env.observation_space, observation, problems)

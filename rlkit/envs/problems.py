@@ -73,12 +73,18 @@ class Problems:
                 describe_space(getattr(env, name))
         return len(self._found) == before
 
-    def check_length(self, call: str, result: Any, names: str, *lengths: int) -> bool:
-        """Whether `result` is a tuple of one of `lengths`."""
+    def check_length(
+        self, call: str, result: Any, names: str, *lengths: int, advice: Any = None
+    ) -> bool:
+        """Whether `result` is a tuple of one of `lengths`. `advice` adds text, by its length."""
         is_tuple = isinstance(result, tuple | list)
         if is_tuple and len(result) in lengths:
             return True
-        got = f"{len(result)} values" if is_tuple else "one value"
+        got = (
+            f"{len(result)} values{advice(len(result)) if advice else ''}"
+            if is_tuple
+            else "one value"
+        )
         self.add(f"{call} must return ({names})", f"got {got}")
         return False
 

@@ -13,7 +13,7 @@ from rlkit.envs.compiled import PROTOCOL, CompiledEnv, as_compiled, is_compiled,
 from rlkit.envs.host import HostEnv
 from rlkit.envs.named import find_code
 from rlkit.envs.suites import gymnasium as gymnasium_suite
-from rlkit.envs.tasks import classic, probes
+from rlkit.envs.tasks import classic, costs, probes
 from rlkit.errors import InputError, InputTypeError, MissingExtraError, import_extra, suggest
 
 # No bare id is ever added here, so that a bare id keeps its meaning.
@@ -26,7 +26,9 @@ BUILT_IN: dict[str, type[CompiledEnv]] = {
     "rlkit:CartPoleNoVelocity": classic.CartPoleNoVelocity,
     "rlkit:Recall": probes.Recall,
     "rlkit:Catch": probes.Catch,
+    "rlkit:Thrust": costs.Thrust,
 }
+_OURS = [*BUILT_IN, *costs.SPEED_LIMITS]
 
 # Each prefix is also the name of its extra. The value is the package that the extra installs.
 SUITES = {"envpool": "envpool", "gymnax": "gymnax", "playground": "mujoco_playground"}
@@ -83,10 +85,12 @@ def _from_id(name: str, options: dict[str, Any]) -> Any:
         return _from_id(f"gymnasium:{name}", options)
     if name in BUILT_IN:
         return BUILT_IN[name](**options)
+    if name in costs.SPEED_LIMITS:
+        return gymnasium_suite.from_spec(costs.with_speed_limit(name), name, **options)
     if colon and prefix == "rlkit":
         if task in BUILT_IN:
             return BUILT_IN[task](**options)
-        raise InputError(f"unknown environment {name!r}{suggest(name, BUILT_IN)}")
+        raise InputError(f"unknown environment {name!r}{suggest(name, _OURS)}")
     if colon and prefix in SUITES:
         return _suite(prefix).make(task, **options)
     if names_module(name) and prefix != "gymnasium" and prefix != "ale_py":
@@ -95,7 +99,7 @@ def _from_id(name: str, options: dict[str, Any]) -> Any:
             return gymnasium_suite.from_function(code, name, **options)
     is_bare, name = (
         not colon,
-        gymnasium_suite.full_id(name.removeprefix("gymnasium:"), list(BUILT_IN)),
+        gymnasium_suite.full_id(name.removeprefix("gymnasium:"), _OURS),
     )
     if is_bare and name in BUILT_IN:
         return BUILT_IN[name](**options)
@@ -122,7 +126,7 @@ def available() -> dict[str, list[str]]:
     with contextlib.suppress(ImportError):
         importlib.import_module("ale_py")
     registered = [f"gymnasium:{name}" if name in BUILT_IN else name for name in gymnasium.registry]
-    ids = {"rlkit": list(BUILT_IN), "gymnasium": sorted(registered)}
+    ids = {"rlkit": list(_OURS), "gymnasium": sorted(registered)}
     for prefix in SUITES:
         with contextlib.suppress(MissingExtraError):
             ids[prefix] = [f"{prefix}:{task}" for task in sorted(_suite(prefix).tasks())]

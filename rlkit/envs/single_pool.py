@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.envs.boundary import Observations, as_numbers, reset_env, single_step
+from rlkit.envs.boundary import Observations, as_numbers, reset_env, single_step, step_env
 from rlkit.envs.cautions import needs_record, record_key, warn_of_no_record
 from rlkit.envs.host import NO_PICTURE, Pool, Step, action_caster, as_frame
 from rlkit.errors import InputError
@@ -67,7 +67,6 @@ class SinglePool(Pool):
                 raise InputError(NO_PICTURE)
             self._closing = stack.pop_all()
         self._size, self._rendered, self._restorable = num_envs, render, restorable and not render
-        self._steps = [env.step for env in self.envs]
         self._batch, actions = (
             Observations(self.envs[0].observation_space),
             self.envs[0].action_space,
@@ -117,7 +116,7 @@ class SinglePool(Pool):
         self._log[self._time % len(self._log)] = actions
         self._time += 1
         self._batch.begin(self._size)
-        put, paused, steps = self._batch.put, self._paused, self._steps
+        put, paused, envs = self._batch.put, self._paused, self.envs
         rewards, recorded, terminations, truncations, first = map(np.ndarray.copy, self._blanks)
         signals = {name: np.zeros(self._size, np.float32) for name in self.signals}
         for index, action in enumerate(self._split(actions)):
@@ -125,9 +124,8 @@ class SinglePool(Pool):
                 put(index, self._restart(index))
                 first[index] = True
                 continue
-            observation, rewards[index], terminated, truncated, info = single_step(
-                steps[index](action)
-            )
+            result = single_step(step_env(envs[index], action))
+            observation, rewards[index], terminated, truncated, info = result
             if signals:
                 self.reported = self.reported.union(info)
                 for name in signals.keys() & info.keys():
@@ -226,7 +224,9 @@ class SinglePool(Pool):
             for action in self._split(actions):
                 if self._paused[index]:
                     return False
-                observation, _, terminated, truncated, _ = single_step(self._steps[index](action))
+                observation, _, terminated, truncated, _ = single_step(
+                    self.envs[index].step(action)
+                )
                 if terminated:
                     return False
                 self._paused[index] = bool(truncated)

@@ -13,6 +13,9 @@ from rlkit.networks.model import Model, Network, Prediction, at_action, input_ke
 from rlkit.networks.observations import Encoded
 from rlkit.networks.part import Part
 
+COST_CRITIC = "cost_value"
+VALUES = ("value", COST_CRITIC)  # the networks that value a state
+
 
 class ActorCritic(Model):
     """A model made of the user's whole networks. `actor_critic` builds one from names.

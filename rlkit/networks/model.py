@@ -181,6 +181,15 @@ class Model:
         model.frozen = frozen
         return model
 
+    def with_copy(self, of: str, name: str) -> "Model":
+        """This model with one more network, built like another but with weights of its own."""
+        model = copy.copy(self)
+        model.networks = self.networks | {name: self.networks[of]}
+        model._parts = self._parts | {name: self._parts[of]}
+        model._recurrent = self._recurrent + [name] * (of in self._recurrent)
+        model._identity = (*self._identity, (of, name))
+        return model
+
     def torso(self, params: Any, carry: Any, x: Encoded, first: Array) -> Any:
         """The features that the policy's head reads, `[T, B, n]`."""
         if self.is_shared:

@@ -21,6 +21,7 @@ class Refusal(enum.IntEnum):
     NOT_FINITE = 2
     KL_TOO_LARGE = 3
     GAIN_FELL = 4
+    COST_TOO_HIGH = 5
 
 
 class LineSearchInfo(NamedTuple):
@@ -42,13 +43,14 @@ class LineSearchInfo(NamedTuple):
 
 
 def line_search(
-    evaluate: Callable[[Any], tuple[Array, Array]],
+    evaluate: Callable[[Any], tuple[Array, ...]],
     params: Any,
     full_step: Any,
     *,
     max_kl: ArrayLike,
     max_backtracks: int = 10,
     gain: Array | None = None,
+    may_fall: ArrayLike = False,
 ) -> tuple[Any, LineSearchInfo]:
     """Take the first fraction 1, 1/2, ..., 2^-max_backtracks of `full_step` that passes.
 
@@ -56,12 +58,14 @@ def line_search(
     at most `max_kl`. If none does, the old parameters come back bit for bit.
 
     Args:
-        evaluate: params -> (objective, kl), two scalars.
+        evaluate: params -> (objective, kl), two scalars. A third is a cost, and a fraction
+            passes only if that is at most 0.
         params: Where the search starts, a pytree.
         full_step: A pytree like `params`.
         max_kl: The bound on the KL.
         max_backtracks: The most halvings.
         gain: The objective at `params`, if it is known; this saves one evaluation.
+        may_fall: A lower objective passes too.
     """
     check_number("max_kl", max_kl, at_least=0)
     if not isinstance(max_backtracks, jax.core.Tracer):
@@ -75,13 +79,14 @@ def line_search(
 
     def halve(last: LineSearchInfo) -> LineSearchInfo:
         fraction = last.step_size / 2
-        objective, kl = evaluate(moved(fraction))
+        objective, kl, *costs = evaluate(moved(fraction))
         improvement = objective - old_objective
         faults = {
             Refusal.NO_DIRECTION: is_zero,
             Refusal.NOT_FINITE: ~(jnp.isfinite(improvement) & jnp.isfinite(kl)),
             Refusal.KL_TOO_LARGE: ~jnp.less_equal(kl, max_kl),  # a NaN bound passes nothing
-            Refusal.GAIN_FELL: improvement < 0,
+            Refusal.GAIN_FELL: (improvement < 0) & jnp.logical_not(may_fall),
+            Refusal.COST_TOO_HIGH: ~jnp.all(jnp.array(costs) <= 0),
         }
         refusal = jnp.int32(Refusal.ACCEPTED)
         for code, fault in reversed(faults.items()):

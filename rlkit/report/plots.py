@@ -8,7 +8,7 @@ import numpy as np
 
 from rlkit.errors import InputError, import_extra
 from rlkit.report.notebook import in_notebook
-from rlkit.report.series import History, binned, check_metric, smoothed
+from rlkit.report.series import History, binned, check_metric, limited, smoothed
 from rlkit.report.statistics import mean_interval
 
 _POINTS = 1000
@@ -43,11 +43,14 @@ def plot_histories(
 
     Args:
         histories: By label.
-        metric: A column, or a list of them for a panel each. Evaluations are marked on
-            "episode_return".
+        metric: A column, or a list of them for a panel each. "episode_return" alone also gets a
+            panel for each cost with a limit, if there is room. Limits and evaluations are marked.
         ax: Matplotlib axes to draw in, one for each metric. By default there is a new figure.
         path: A file to save the figure to.
     """
+    if isinstance(metric, str) and metric == "episode_return":
+        costs = dict.fromkeys(name for history in histories.values() for name in limited(history))
+        metric = ["episode_return", *costs][: None if ax is None else np.size(ax)]
     metrics = [metric] if isinstance(metric, str) else list(metric)
     if not histories or not metrics:
         raise InputError("there is nothing to plot: give at least one history and one metric")
@@ -72,13 +75,23 @@ def _draw_history(panel: Any, history: History, metric: str, label: str) -> Any:
     marker = "o" if len(steps) == 1 else None
     (line,) = panel.plot(steps, smoothed(values, weights), marker=marker, label=label)
     panel.plot(steps, values, color=line.get_color(), alpha=0.25, linewidth=0.8)
-    if metric == "episode_return" and "evaluation_return" in history:
-        steps, scores, weights = binned(history, "evaluation_return", len(history["step"]))
+    keys = ["- - limit"] * _draw_limit(panel, history, metric, line.get_color())
+    evaluation = metric.replace("episode_", "evaluation_", 1)
+    if metric in ("episode_return", *limited(history)) and evaluation in history:
+        steps, scores, weights = binned(history, evaluation, len(history["step"]))
         if weights.any():
             style = {"color": line.get_color(), "markerfacecolor": "white", "markersize": 5}
             panel.plot(steps[weights > 0], scores[weights > 0], "D", **style)
-            panel.set_title("◇ evaluation", loc="right", fontsize="small")
+            keys.append("◇ evaluation")
+    if keys:
+        panel.set_title("   ".join(keys), loc="right", fontsize="small")
     return line
+
+
+def _draw_limit(panel: Any, history: History, metric: str, colour: Any) -> bool:
+    if has_limit := metric in limited(history):
+        panel.plot(*binned(history, f"{metric}_limit", _POINTS)[:2], "--", color=colour, lw=1)
+    return has_limit
 
 
 def plot_sweep(
@@ -107,6 +120,8 @@ def plot_sweep(
             lines += axes[0].plot(steps, mean, color="0.8", linewidth=0.8, zorder=0.5)
             continue
         lines += axes[0].plot(steps, mean, marker="o" if len(steps) == 1 else None, label=label)
+        for history in histories[:1]:
+            _draw_limit(axes[0], history, metric, lines[-1].get_color())
         if curves.size and curves.shape[1] > 1:
             band = mean_interval(curves)
             axes[0].fill_between(steps, *band, color=lines[-1].get_color(), alpha=0.15, linewidth=0)
@@ -119,6 +134,37 @@ def plot_sweep(
     if heat_map is not None and panels == 2:
         _draw_heat_map(axes[1], heat_map, metric)
     return _finish(axes, path)
+
+
+def plot_trade_off(
+    labels: Sequence[str],
+    scores: Mapping[str, np.ndarray],
+    limits: np.ndarray,
+    *,
+    ax: Any = None,
+    path: Target = None,
+) -> Any:
+    """Draw one final score against another, a point for each seed, and return the figure.
+
+    Args:
+        labels: Of the configurations.
+        scores: By name, the horizontal scores and then the vertical ones, `[configs, seeds]`.
+        limits: On the horizontal score, `[configs]`; NaN for none.
+        ax: Matplotlib axes to draw in.
+        path: A file to save the figure to.
+    """
+    (panel,), ((across, xs), (up, ys)) = _axes(1, ax, path), scores.items()
+    points = []
+    for x, y, limit in zip(xs, ys, limits, strict=True):
+        points += panel.plot(x, y, "o", alpha=0.7)
+        if np.isfinite(limit):
+            panel.axvline(limit, color=points[-1].get_color(), linestyle="--", linewidth=1)
+    _legend(panel, points[:_COLOURS], list(labels[:_COLOURS]))
+    panel.set_title("- - limit" * int(np.isfinite(limits).any()), loc="right", fontsize="small")
+    panel.set_xlabel(f"final {_words(across)}", parse_math=False)
+    panel.set_ylabel(f"final {_words(up)}", parse_math=False)
+    panel.grid(alpha=0.25)
+    return _finish([panel], path)
 
 
 def _aligned(histories: Sequence[History], metric: str) -> tuple[np.ndarray, np.ndarray]:

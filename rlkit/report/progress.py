@@ -11,7 +11,7 @@ import numpy as np
 
 from rlkit.errors import InputError, import_extra
 from rlkit.report.notebook import in_notebook
-from rlkit.report.series import History, recent_return
+from rlkit.report.series import History, limited, recent_mean
 
 BAR_SECONDS = 0.2
 LINE_SECONDS = 5.0
@@ -109,8 +109,11 @@ class Progress:
     def _facts(self) -> str:
         now, done = self._latest
         facts = [f"{done:,}/{self._total:,} {self._unit}s", *[self._note] * bool(self._note)]
-        if self._history and (recent := recent_return(self._history())) is not None:
-            facts.append(f"return {recent:,.{1 if abs(recent) >= 10 else 3}f}")
+        history = self._history() if self._history else {}
+        for name in ("episode_return", *limited(history)):
+            if not np.isnan(recent := recent_mean(history, name)):
+                digits = 1 if abs(recent) >= 10 else 3
+                facts.append(f"{name.removeprefix('episode_')} {recent:,.{digits}f}")
         # The first update waits for the compiler, so the speed counts from its end.
         since, before = self._first or self._start
         if before == done or now - since < _SHORTEST_TIMING:

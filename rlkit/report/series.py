@@ -40,6 +40,20 @@ def _is_per_episode(history: History, metric: str) -> bool:
     return is_signal or metric in _PER_EPISODE
 
 
+def limited(history: History) -> list[str]:
+    """The columns of signals that have a limit, which is in the column `NAME_limit`."""
+    return [x for x in history if f"{x}_limit" in history and _is_per_episode(history, x)]
+
+
+def recent_excess(history: History) -> float:
+    """The most that a signal is over its limit, in the last 20 episodes or so; else 0."""
+    over = (
+        np.nan_to_num(recent_mean(history, x), nan=np.inf) - history[f"{x}_limit"][-1]
+        for x in limited(history)
+    )
+    return max([0.0, *over])
+
+
 def final_score(history: History, metric: str = "episode_return") -> float:
     """The mean of `metric` over the last tenth of the updates, weighted by episodes.
 
@@ -59,13 +73,13 @@ def final_score(history: History, metric: str = "episode_return") -> float:
     return float(np.average(values[start:], weights=weights[start:]))
 
 
-def recent_return(history: History, least: int = 1) -> float | None:
-    """The mean return of the fewest last updates that hold 20 episodes; None below `least`."""
-    if "episode_return" not in history:
-        return None
-    values, weights = weighted(history, "episode_return", slice(None, -_RECENT_UPDATES - 1, -1))
+def recent_mean(history: History, metric: str = "episode_return", least: int = 1) -> float:
+    """The mean over the fewest last updates that hold 20 episodes; NaN below `least` of them."""
+    if metric not in history:
+        return np.nan
+    values, weights = weighted(history, metric, slice(None, -_RECENT_UPDATES - 1, -1))
     if weights.sum() < least:
-        return None
+        return np.nan
     count = np.searchsorted(np.cumsum(weights), RECENT_EPISODES) + 1
     return float(np.average(values[:count], weights=weights[:count]))
 

@@ -103,7 +103,8 @@ class Agent:
         mode, width = self._evaluating, len(jax.tree.leaves(observation)[0])
         now = self._episodes[mode]
         if now is None:
-            self._episodes[mode] = now = _Episodes(Runner.start(self.algo, observation, ()))
+            runner = Runner.start(self.algo, observation, self.algo.required_signals)
+            self._episodes[mode] = now = _Episodes(runner)
         if len(now.runner.first) != width:
             raise ValueError(f"the agent has {len(now.runner.first)} environments, got {width}")
         if now.chosen is not None and not mode:

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rlkit.trajectory import EndedEpisodes
+
 LARGEST_REWARD = "reward"  # the other checks are named by a part of the observation
 
 
@@ -53,7 +55,7 @@ def count_episodes(
     ended: Array,
     recorded: Array | None,
     gamma: Any,
-) -> tuple[EpisodeStatistics, Totals]:
+) -> tuple[EpisodeStatistics, EndedEpisodes, Totals]:
     """Take in a rollout, `[T, B]`, with its raw rewards. A `recorded` return replaces their sum."""
     names = list(before.signals)
     discount = jnp.array([1, 1, gamma, *[1] * len(names)], jnp.float32)[:, None]
@@ -68,16 +70,23 @@ def count_episodes(
     sums, so_far = jax.lax.scan(add, start, (rows, ended))
     if recorded is not None:
         so_far = so_far.at[:, 0].set(jnp.where(jnp.isnan(recorded), so_far[:, 0], recorded))
-    whole, last = (jnp.where(ended[:, None], x, 0).sum((0, 2)) for x in (so_far, rows))
-    running, totals, finals = (dict(zip(names, x[3:], strict=True)) for x in (sums, whole, last))
+    each, last = (jnp.where(ended[:, None], x, 0).sum(0) for x in (so_far, rows))
+    whole, last = each.sum(1), last.sum(1)
+    running, own, totals, finals = (
+        dict(zip(names, x[3:], strict=True)) for x in (sums, each, whole, last)
+    )
     transitions, episodes = (x.sum(dtype=jnp.int32) for x in (valid, ended))
     after = EpisodeStatistics(sums[0], sums[1], sums[2], running)
-    return after, Totals(
-        transitions,
-        episodes,
-        whole[0],
-        whole[1],
-        totals,
-        finals,
-        {LARGEST_REWARD: jnp.abs(rows[:, 0]).max()},
+    return (
+        after,
+        EndedEpisodes(ended.sum(0, dtype=jnp.int32), each[1], own),
+        Totals(
+            transitions,
+            episodes,
+            whole[0],
+            whole[1],
+            totals,
+            finals,
+            {LARGEST_REWARD: jnp.abs(rows[:, 0]).max()},
+        ),
     )

@@ -120,6 +120,7 @@ def _evaluate(
         options, update = due[0][0].job.options, due[0][0].updates
         rules = Rules(
             episodes=options.evaluate_episodes,
+            signals=tuple(players[0].algo.signal_limits),
             num_envs=options.num_envs if options.evaluate_exclusive else None,
         )
         room = driver.suspended(update) if options.evaluate_exclusive else contextlib.nullcontext()

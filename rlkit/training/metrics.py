@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rlkit.algorithms import NonFinite
+from rlkit.algorithms import Algorithm, NonFinite
 from rlkit.errors import NonFiniteError
 from rlkit.training.episodes import Totals
 
@@ -25,7 +25,7 @@ def info_fields(info: Any) -> Mapping[str, Any]:
     return info if isinstance(info, Mapping) else info._asdict()
 
 
-def history_row(totals: Totals, info: Any, learning_rate: Any) -> dict[str, Array]:
+def history_row(algo: Algorithm, totals: Totals, info: Any, learning_rate: Any) -> dict[str, Array]:
     """One update's row, from its info and the totals of one rollout or of several."""
     for name, value in info_fields(info).items():
         if jnp.ndim(value):
@@ -39,6 +39,7 @@ def history_row(totals: Totals, info: Any, learning_rate: Any) -> dict[str, Arra
     row |= {name: mean(getattr(totals, name)) for name in ("episode_return", "episode_length")}
     signals = {f"episode_{name}": mean(total) for name, total in totals.signals.items()}
     signals |= {f"final_{name}": mean(total) for name, total in totals.finals.items()}
+    signals |= {f"episode_{name}_limit": jnp.float32(x) for name, x in algo.signal_limits.items()}
     # A name that is taken gets its source's prefix, so that a new column displaces none.
     sources = {
         "info_": info_fields(info),
@@ -65,6 +66,31 @@ def nonfinite_error(fields: Mapping[str, Any], step: int) -> NonFiniteError | No
         return None
     code = NonFinite(int(fields.get("nonfinite", NonFinite.STATE)))
     return NonFiniteError(code.name.lower(), int(step))
+
+
+def evaluation_columns(algo: Algorithm) -> dict[str, str]:
+    """For each result of an evaluation that the history keeps, its column."""
+    signals = {f"episode_{name}": f"evaluation_{name}" for name in algo.signal_limits}
+    return {"return": EVALUATION, **signals}
+
+
+def evaluated_excess(history: Rows, algo: Algorithm) -> np.ndarray:
+    """By how much each row's evaluation broke the worst kept of its limits, or 0; NaN for none."""
+    over = (history[f"evaluation_{x}"] - history[f"episode_{x}_limit"] for x in algo.signal_limits)
+    return np.max([np.zeros(len(history["step"])), *over], 0)
+
+
+def is_best_evaluation(history: Rows, algo: Algorithm) -> bool:
+    """Whether the last evaluation has the best return within the limits, or else comes nearest.
+
+    Evaluations from before a callback changed a limit do not compete.
+    """
+    excess = np.nan_to_num(evaluated_excess(history, algo), nan=np.inf)
+    score, competes = history[EVALUATION], np.isfinite(history[EVALUATION])
+    for limit in (history[f"episode_{name}_limit"] for name in algo.signal_limits):
+        competes &= np.logical_and.accumulate(limit[::-1] == limit[-1])[::-1]
+    is_better = (excess < excess[-1]) | ((excess == excess[-1]) & (score > score[-1]))
+    return not (competes & is_better).any()
 
 
 class History:

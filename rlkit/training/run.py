@@ -128,7 +128,10 @@ class Run:
         return deploy.export_onnx(self.algo, self._state(best), path)
 
     def plot(self, metric: Any = "episode_return", *, ax: Any = None, path: Any = None) -> Any:
-        """Draw a column of the history, or a list of them, and return the Matplotlib figure."""
+        """Draw a column of the history, or a list of them, and return the Matplotlib figure.
+
+        The return alone has each cost beside it that has a limit.
+        """
         return report.plot_histories({self._title(): self.history}, metric, ax=ax, path=path)
 
     def record_video(

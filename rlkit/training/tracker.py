@@ -19,12 +19,20 @@ from rlkit.errors import (
     ResumeWarning,
     TrainingError,
 )
-from rlkit.report.series import RECENT_EPISODES, recent_return
+from rlkit.report.series import RECENT_EPISODES, recent_excess, recent_mean
 from rlkit.training.drivers.base import Driver, Task
 from rlkit.training.episodes import LARGEST_REWARD
 from rlkit.training.evaluation import Player, Results, first_nonfinite
 from rlkit.training.job import Job
-from rlkit.training.metrics import CHECK, EVALUATION, History, Rows
+from rlkit.training.metrics import (
+    CHECK,
+    EVALUATION,
+    History,
+    Rows,
+    evaluated_excess,
+    evaluation_columns,
+    is_best_evaluation,
+)
 from rlkit.training.options import check_fit
 from rlkit.training.run import Run, save_checkpoint, saved_run
 from rlkit.training.runtime.interrupts import interruptible
@@ -118,7 +126,7 @@ class Tracker:
             settings = self.job.options.tensorboard and records.flat_settings(self.run.settings)
             self._log = storage.MetricsLog(self._writer.path, whole, settings)
             stack.callback(self._log.close)
-        self.running, self._columns = True, {"step", EVALUATION}
+        self.running, self._columns = True, {"step", *evaluation_columns(self.task.algo).values()}
         if is_warm := self._saved is None and self.job.warm:
             fresh = driver.state(self.slot)
             driver.replace(self.slot, self.task, warm_started(self.task.algo, fresh, self.job.warm))
@@ -151,7 +159,8 @@ class Tracker:
         }
         failure, self._columns = self.history.extend(rows), self._columns | rows.keys()
         if self.job.options.evaluate_every and self.updates and not failure:
-            self.history.set_last(EVALUATION, np.float32(np.nan))
+            for name in evaluation_columns(self.task.algo).values():
+                self.history.set_last(name, np.float32(np.nan))
         self._show()
         self._is_behind = bool(failure)
         check_misfits(self.task.env.observation_space, checks)
@@ -195,10 +204,10 @@ class Tracker:
                 "that it had reached: give the environment a time limit",
                 stacklevel=5,
             )
-        score = np.float32(results["return"][results["length"] > 0].mean())
-        if score >= np.nanmax(self.history.columns[EVALUATION], initial=-np.inf):
+        for name, column in evaluation_columns(player.algo).items():
+            self.history.set_last(column, np.float32(results[name][results["length"] > 0].mean()))
+        if is_best_evaluation(self.history.columns, player.algo):
             self.run.best_state = player.state
-        self.history.set_last(EVALUATION, score)
 
     def call_back(self) -> None:
         """Log the new rows, call the callback, and take over what it changed."""
@@ -230,16 +239,15 @@ class Tracker:
         return by_clock and time.monotonic() - self._saved_at > period
 
     def has_reached_target(self) -> bool:
-        """Whether the last evaluation, or without any the last episodes, reached `stop_at`."""
+        """Whether the last evaluation, or else episodes, reached `stop_at` within the limits."""
         options, history = self.job.options, self.history.columns
         if options.stop_at is None or not self.updates:
             return False
-        score = (
-            history.get(EVALUATION, [None])[-1]
-            if options.evaluate_every
-            else recent_return(history, RECENT_EPISODES)
-        )
-        return score is not None and bool(score >= options.stop_at)
+        if not options.evaluate_every:
+            score = recent_mean(history, least=RECENT_EPISODES)
+            return score >= options.stop_at and not recent_excess(history)
+        is_reached = EVALUATION in history and history[EVALUATION][-1] >= options.stop_at
+        return bool(is_reached and not evaluated_excess(history, self.task.algo)[-1])
 
     def proceed(self, interrupted: bool, asked: bool, overdue: bool) -> None:
         """After an update: end the run, or save it if that is due."""

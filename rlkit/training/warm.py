@@ -11,6 +11,7 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.errors import CheckpointError, InputError, InputTypeError
 from rlkit.networks.action_values import CRITICS
 from rlkit.networks.builder import MODEL_SETTINGS
+from rlkit.networks.critic import VALUES
 from rlkit.training.options import outline_of_space
 from rlkit.training.run import Run
 from rlkit.training.runtime.ram import state_shapes
@@ -107,7 +108,7 @@ def fitting_parts(source: Source, algo: Algorithm) -> dict[str, Any]:
     parts: dict[str, Any] = {"params": {}}
     for name, like in shapes.params.items():
         is_policy = name in ("shared", "policy")
-        reads_alike = name not in ("value", *CRITICS) or _traits(source.record).get(
+        reads_alike = name not in (*VALUES, *CRITICS) or _traits(source.record).get(
             "value_inputs", ours.get("value_inputs")
         ) == ours.get("value_inputs")
         if (

@@ -122,7 +122,7 @@ def test_dtypes_are_fixed_and_strong(name, x64):
         start, step = jax.eval_shape(play, jax.tree.map(np.float64, env))
     assert start == step[:2]
     assert start[1].dtype == env.observation_space.dtype
-    assert [x.dtype for x in step[2:]] == [np.float32, bool, bool]
+    assert [x.dtype for x in step[2:5]] == [np.float32, bool, bool]
     assert not any(x.weak_type or x.dtype.itemsize > 4 for x in jax.tree.leaves((start, step)))
 
 

@@ -22,6 +22,7 @@ from tests.training.miniature import (
     sweep,
     train,
 )
+from tests.training.test_constraints import case as constrained
 from tests.training.test_off_policy import case
 
 GYMNASIUM = "gymnasium:CartPole-v1"
@@ -105,6 +106,18 @@ def four_replay_as_one(name):
 @pytest.mark.parametrize("name", ["SAC", "DQN", "PQN"])
 def test_four_devices_learn_action_values_as_one_does(with_four_devices, name):
     with_four_devices(four_replay_as_one, name)
+
+
+def four_keep_a_limit_as_one(name):
+    four = train(**constrained(name), devices=4)
+    assert_close_run(four, train(**constrained(name)), 2e-3)
+    assert four.history["episodes"].sum() > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["CPO", "LagrangianPPO"])
+def test_four_devices_keep_a_limit_as_one_does(with_four_devices, name):
+    with_four_devices(four_keep_a_limit_as_one, name)
 
 
 def resume_elsewhere(folder):

@@ -30,6 +30,7 @@ class Steps(NamedTuple):
         reward: As the trajectory holds it, before scaling and clipping.
         signals: By name.
         next_observation: Like `observation`. It is zeros after a termination, which has none.
+        extra: The batch's, by name.
     """
 
     model: ActorCritic
@@ -46,6 +47,7 @@ class Steps(NamedTuple):
     terminated: Any = None
     signals: Mapping[str, Array] = {}
     next_observation: Any = None
+    extra: Mapping[str, Array] = {}
 
     def policy(self, params: Any) -> Distribution:
         """The policy at these steps."""
@@ -88,6 +90,7 @@ class Batch(struct.PyTreeNode):
         reward_scale: What the rewards were multiplied by.
         experience: What `commit` needs.
         cut: The sequence chunks: there are `cut.count`, each of `cut.length` steps.
+        extra: Name -> `[T, B]`: whatever else an algorithm's losses read at each step.
     """
 
     trajectory: Trajectory
@@ -101,6 +104,7 @@ class Batch(struct.PyTreeNode):
     model: ActorCritic = struct.field(pytree_node=False)
     cut: Chunks = struct.field(pytree_node=False)
     block_size: int = struct.field(pytree_node=False)  # in chunks
+    extra: dict[str, Array] = struct.field(default_factory=dict)
 
     @classmethod
     def create(
@@ -127,7 +131,7 @@ class Batch(struct.PyTreeNode):
         valid = chunks.read_mask(data.valid, numbers)
         observation, first = chunks.read((data.observation, data.first), numbers)
         fields = {name: getattr(data, name) for name in STEP_FIELDS}
-        fields |= {"value": self.value, "advantage": self.advantage, "target": self.target}
+        fields |= {name: getattr(self, name) for name in ("value", "advantage", "target", "extra")}
         fields = select(valid, chunks.read(fields, numbers), 0)
         after = chunks.read(data.observation, numbers, ahead=1)
         continues, nobody = valid & ~fields["terminated"], jnp.zeros_like(valid)
@@ -149,6 +153,14 @@ class Batch(struct.PyTreeNode):
         numbers = self.cut.numbers() if pieces is None else pieces
         mask = self.cut.read_mask(self.trajectory.valid, numbers)
         return {"batch": numbers, "mask": mask, "block_size": self.block_size, "axis": 1}
+
+    def policy(self, weights: Any, pieces: Array) -> Distribution:
+        """The `policy` for those functions, of the weights of a policy that shares no torso."""
+        return self.steps(pieces).policy({"policy": weights})
+
+    def on_chunks(self, objective: Callable[[Distribution, Steps], Array]) -> Callable[..., Array]:
+        """An `objective` for those functions, from one that takes a policy and steps."""
+        return lambda policy, pieces: objective(policy, self.steps(pieces))
 
     def mean(self, f: Callable[[Steps], Any], pieces: Array | None = None) -> Any:
         """The mean over the valid steps of `f`, a pytree of means, taken block by block."""

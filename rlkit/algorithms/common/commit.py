@@ -31,6 +31,7 @@ class NonFinite(enum.IntEnum):
     GRADIENT = 6
     LOSS = 7
     STATE = 8
+    SIGNAL = 9
 
 
 class Experience(NamedTuple):

@@ -12,6 +12,7 @@ from rlkit.algorithms.base import Algorithm, LearnerState
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
+from rlkit.networks.critic import VALUES
 
 
 def minimize(
@@ -120,13 +121,13 @@ class GradientAlgorithm(Algorithm):
         return self.joint_optimizer(jnp.int32(0)).init(params)
 
     def joint_optimizer(self, updates: Array) -> optax.GradientTransformation:
-        """Clipping, then the optimiser, at `value_learning_rate` for "value" if that is set."""
+        """Clipping, then the optimiser, at `value_learning_rate` for the critics if it is set."""
         optimizer = self.optimizer_at(updates)
         if self.value_learning_rate is not None:
             critic = self.optimizer_at(updates, self.value_learning_rate)
             optimizer = optax.partition(
                 {"actor": optimizer, "critic": critic},
-                lambda params: {name: "critic" if name == "value" else "actor" for name in params},
+                lambda params: {name: "critic" if name in VALUES else "actor" for name in params},
             )
         return self.clipped(optimizer)
 

@@ -57,7 +57,7 @@ def iterate(
     if not plan.asynchronous:
         envs, trajectory, totals = rollout(algo, env, state, actors.envs, rollout_keys[0], plan)
         state, info = algo.update(state, trajectory, update_key)
-        return state, Actors(envs, None), history_row(totals, info, rate)
+        return state, Actors(envs, None), history_row(algo, totals, info, rate)
 
     def work(weights: Any, envs: Envs, key: Array) -> tuple[Any, ...]:
         envs, trajectory, totals = rollout(algo, env, weights, envs, key, plan)
@@ -73,7 +73,7 @@ def iterate(
     shares, gradients, totals = jax.vmap(work)(actors.workers, shares, rollout_keys)
     state, (workers, infos) = jax.lax.scan(arrive, state, gradients)
     envs = jax.tree.map(lambda x: x.reshape(plan.num_envs, *x.shape[2:]), shares)
-    return state, Actors(envs, workers), history_row(totals, round_info(infos), rate)
+    return state, Actors(envs, workers), history_row(algo, totals, round_info(infos), rate)
 
 
 @functools.partial(outer_jit, static_argnames="plan")

@@ -28,7 +28,7 @@ from rlkit.training.runtime.xla import outer_jit
 from rlkit.trajectory import Trajectory
 
 _CLOSING_SECONDS = 2
-_PER_ENVIRONMENT = ("carry", "running_return")  # the fields of a trajectory with no time axis
+_PER_ENVIRONMENT = ("carry", "running_return", "ended")  # a trajectory's fields with no time axis
 
 
 @outer_jit
@@ -53,12 +53,12 @@ def _update(
 ) -> tuple[LearnerState, dict[str, Array]]:
     rate, key = algo.learning_rate_at(state.updates), update_keys(key, index, 1)[0]
     state, info = algo.update(state.replace(buffer=buffer), trajectory, key)
-    return constrain((state, history_row(totals, info, rate)), split=False)
+    return constrain((state, history_row(algo, totals, info, rate)), split=False)
 
 
 @jax.jit
 def _round_row(algo: Algorithm, updates: Array, totals: Totals, infos: Any) -> dict[str, Array]:
-    return history_row(totals, round_info(infos), algo.learning_rate_at(updates))
+    return history_row(algo, totals, round_info(infos), algo.learning_rate_at(updates))
 
 
 class HostDriver:

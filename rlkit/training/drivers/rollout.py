@@ -73,7 +73,7 @@ def assemble(
         trajectory = Trajectory(**pack([_episodes(env) for env in envs]), **before)
         valid = np.ones_like(rows["first"])
     ended = rows["terminated"] | rows["truncated"]
-    episodes, totals = count_episodes(
+    episodes, finished, totals = count_episodes(
         start.episodes,
         rows["reward"],
         rows["signals"],
@@ -82,7 +82,7 @@ def assemble(
         rows["recorded_return"],
         gamma,
     )
-    return end._replace(episodes=episodes), trajectory, totals
+    return end._replace(episodes=episodes), trajectory.replace(ended=finished), totals
 
 
 def _episodes(rows: Row) -> list[Episode]:

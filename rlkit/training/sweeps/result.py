@@ -5,6 +5,7 @@ import functools
 import io
 import numbers
 import os
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -118,19 +119,28 @@ class Sweep:
     def best(self, metric: str = "episode_return", *, minimize: bool = False) -> dict[str, Any]:
         """The configuration with the highest mean score over all its seeds.
 
-        Fewer diverged seeds come first whatever the scores, and then fewer unfinished ones.
+        Under a limit on the cost, only those whose mean cost keeps their own limit compete; if
+        none does, it is the nearest, with a warning. Then fewer diverged seeds come first whatever
+        the scores, and then fewer unfinished ones.
         """
         scores = self.scores(metric)
         if np.isnan(scores).all():
             raise InputError(f"no run has a value of {metric} yet, so none is best")
-        return dict(self.configs[self._ranking(-scores if minimize else scores)[0]])
+        index = self._ranking(-scores if minimize else scores)[0]
+        if self._excess[index]:
+            warnings.warn(
+                f"even the best configuration is {self._excess[index]:.3g} over its limit",
+                stacklevel=2,
+            )
+        return dict(self.configs[index])
 
     def table(self, metric: str = "episode_return") -> Any:
         """A pandas frame whose row i sums up the scores of `configs[i]`.
 
         After the settings come `mean` with its 95% t interval (`low`, `high`), the interquartile
         mean `iqm` with its percentile bootstrap interval, how many `seeds` have a score, and how
-        many `diverged`. That second interval is too narrow below some ten seeds.
+        many `diverged`. That second interval is too narrow below some ten seeds. A cost with
+        a limit adds its mean, and `within_limit`.
         """
         return import_extra("pandas", "plot").DataFrame(self._rows(metric))
 
@@ -145,19 +155,30 @@ class Sweep:
         storage.write_text(path, text.getvalue())
         return path
 
-    def plot(self, metric: str = "episode_return", *, ax: Any = None, path: Any = None) -> Any:
+    def plot(
+        self,
+        metric: str = "episode_return",
+        *,
+        against: str | None = None,
+        ax: Any = None,
+        path: Any = None,
+    ) -> Any:
         """Draw the curves with intervals, and for two axes a heat map; return the figure.
 
         A curve leaves out the seeds that diverged, unless all did, and its label counts them.
+        With `against`, such as "episode_cost", it draws each run's score against that one.
         """
         scores, groups = self.scores(metric), []
+        labels = list(map(self._label, range(len(self.configs))))
+        if against is not None:
+            if against == metric:
+                raise InputError(f"against must be another metric than {metric}")
+            both = {against: self.scores(against), metric: scores}
+            return report.plot_trade_off(labels, both, self._limit(against), ax=ax, path=path)
         order = self._ranking(scores)
         for i in [*sorted(order[:_SHOWN]), *order[_SHOWN:]]:
-            label = ", ".join(f"{name}={self._labels[name][i]}" for name in self._varying(i))
-            note = f" ({self._note(i)})" if self._note(i) else ""
             kept = self.finished[i] if self.finished[i].any() else ~self.finished[i]
-            histories = [self._histories[i][j] for j in np.flatnonzero(kept)]
-            groups.append(((label or "defaults") + note, histories))
+            groups.append((labels[i], [self._histories[i][j] for j in np.flatnonzero(kept)]))
         return report.plot_sweep(groups, metric, heat_map=self._heat_map(scores), ax=ax, path=path)
 
     def summary(self, metric: str = "episode_return", limit: int | None = None) -> str:
@@ -211,6 +232,28 @@ class Sweep:
     def _varying(self, index: int) -> list[str]:
         return [name for name in self.configs[index] if name in self._axes or not self._axes]
 
+    def _label(self, index: int) -> str:
+        label = ", ".join(f"{name}={self._labels[name][index]}" for name in self._varying(index))
+        return (label or "defaults") + (f" ({self._note(index)})" if self._note(index) else "")
+
+    def _limit(self, metric: str) -> np.ndarray:
+        """Each configuration's last limit on a column; NaN for none."""
+        name = f"{metric}_limit"
+        last = [[[np.nan, *h.get(name, ())[-1:]][-1] for h in row] for row in self._histories]
+        return _means(np.array(last, float))
+
+    @functools.cached_property
+    def _costs(self) -> dict[str, np.ndarray]:
+        """Each configuration's mean score in each column that has a limit."""
+        names = (name for row in self._histories for h in row for name in report.limited(h))
+        return {name: _means(self.scores(name)) for name in dict.fromkeys(names)}
+
+    @functools.cached_property
+    def _excess(self) -> np.ndarray:
+        """By how much each configuration is over its worst kept limit, or 0."""
+        over = (cost - self._limit(name) for name, cost in self._costs.items())
+        return np.nanmax([np.zeros(len(self.configs)), *over], 0)
+
     def _note(self, index: int) -> str:
         counts = {"diverged": self.diverged[index], "failed": self.failed[index]}
         return ", ".join(f"{x.sum()} {name}" for name, x in counts.items() if x.any())
@@ -218,7 +261,8 @@ class Sweep:
     def _ranking(self, scores: np.ndarray) -> list[int]:
         known = np.isfinite(scores)
         lacking = (~self.finished | ~known).sum(1)
-        return np.lexsort((-_means(scores), lacking, self.diverged.sum(1), ~known.any(1))).tolist()
+        keys = -_means(scores), lacking, self.diverged.sum(1), self._excess, ~known.any(1)
+        return np.lexsort(keys).tolist()
 
     def _heat_map(self, scores: np.ndarray) -> report.HeatMap | None:
         if len(self._axes) != 2:
@@ -240,7 +284,7 @@ class Sweep:
         order = self._ranking(self.scores(metric))[:limit]
         rows = self._rows(metric, order)
         for row in rows:
-            row.update({name: float(f"{row[name]:.4g}") for name in _STATISTICS})
+            row.update({name: float(f"{row[name]:.4g}") for name in (*_STATISTICS, *self._costs)})
             del row["iqm_low"], row["iqm_high"]
         return [{"#": index, **row} for index, row in zip(order, rows, strict=True)]
 
@@ -255,7 +299,9 @@ class Sweep:
             known = scores[i][np.isfinite(scores[i])]
             counts = len(known), int(self.diverged[i].sum())
             figures = zip(_STATISTICS + _COUNTS, (*_statistics(known), *counts), strict=True)
-            rows.append(row | dict(figures))
+            costs: dict[str, Any] = {name: float(x[i]) for name, x in self._costs.items()}
+            costs |= {"within_limit": bool(len(known) and not self._excess[i])} if costs else {}
+            rows.append(row | dict(figures) | costs)
         return rows
 
 

@@ -1,0 +1,117 @@
+"""What constrained algorithms share: a cost critic, its advantages, and an episode's cost."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlkit.algorithms.base import Algorithm, LearnerState
+from rlkit.algorithms.common.advantages import estimate_advantages, value_pass
+from rlkit.algorithms.common.batch import Batch, Steps
+from rlkit.algorithms.common.commit import NonFinite
+from rlkit.errors import InputError, InputTypeError
+from rlkit.hyperparameters import setting
+from rlkit.masking import masked_mean
+from rlkit.networks import ActorCritic
+from rlkit.networks.critic import COST_CRITIC
+from rlkit.trajectory import Trajectory
+
+
+class CostEstimate(NamedTuple):
+    """What the learner knows of its costs.
+
+    Attributes:
+        cost: The mean of the undiscounted sums, over the latest rollout's finished episodes.
+        length: Their mean length.
+        known: An episode has ended. Until then both are those of one rollout.
+        unit: The largest cost of a step so far. The cost critic counts in it, so that the size
+            of the costs does not matter.
+    """
+
+    cost: Array
+    length: Array
+    known: Array
+    unit: Array
+
+    def update(self, trajectory: Trajectory, signal: str) -> "CostEstimate":
+        """Take in a checked trajectory. If no episode ended in it, the estimate stays."""
+        ended, valid = trajectory.ended_episodes(), trajectory.valid
+        costs, count = jnp.where(valid, trajectory.signals[signal], 0), ended.count.sum()
+        so_far = costs.sum(0).mean(), valid.sum(0, dtype=jnp.float32).mean()
+        cost, length = (
+            jnp.where(count > 0, new.sum() / jnp.maximum(count, 1), jnp.where(self.known, old, x))
+            for new, old, x in zip(
+                (ended.signals[signal], ended.length), self, so_far, strict=False
+            )
+        )
+        unit = jnp.maximum(self.unit, jnp.abs(costs).max())
+        return CostEstimate(cost, jnp.maximum(length, 1), self.known | (count > 0), unit)
+
+
+class Constrained(Algorithm):
+    """Keeps the mean of an episode's cost within a limit. It adds the network "cost_value".
+
+    That is a copy of the critic's architecture, unless the model has a network of that name.
+    `state.extra["cost"]` is a `CostEstimate`.
+    """
+
+    cost_limit: float = setting(default=25.0, help="largest mean of an episode's summed cost")
+    cost_margin: float = setting(
+        default=0.0, at_least=0, at_most=1, help="share of cost_limit to aim below it"
+    )
+    cost_signal: str = setting(default="cost", help="key of the environment's info with the cost")
+    cost_lam: float = setting(
+        default=0.95, at_least=0, at_most=1, help="lambda of the cost's advantage estimation"
+    )
+
+    @property
+    def signal_limits(self) -> dict[str, Any]:
+        return {self.cost_signal: self.cost_limit}
+
+    @property
+    def required_signals(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (self.cost_signal,)
+
+    def check(self) -> None:
+        if not (isinstance(self.cost_signal, str) and self.cost_signal):
+            raise InputTypeError(f"cost_signal must be one name, got {self.cost_signal!r}")
+        if isinstance(self.model, ActorCritic) and COST_CRITIC not in self.model.networks:
+            if self.model.estimate_q:
+                raise InputError(f"{type(self).__name__} needs state values: omit estimate_q")
+            vars(self)["model"] = self.model.with_copy("value", COST_CRITIC)
+        super().check()
+
+    def init_extra(self, params: Any) -> dict[str, Any]:
+        zero = jnp.zeros((), jnp.float32)
+        return {"cost": CostEstimate(zero, zero, jnp.zeros((), bool), zero)}
+
+    def excess(self, estimate: CostEstimate) -> Array:
+        """How far an episode's cost is above what the algorithm aims at."""
+        aim = self.cost_limit - self.cost_margin * jnp.abs(self.cost_limit)
+        return estimate.cost - jnp.float32(aim)
+
+    def prepare_costs(self, state: LearnerState, batch: Batch) -> tuple[Batch, CostEstimate]:
+        """GAE for the cost. The batch's steps then have two more entries in `extra`.
+
+        "cost_advantage" is centred, and in the cost's own units. "cost_target" is in the critic's.
+        """
+        data, name = batch.trajectory, self.cost_signal
+        estimate = state.extra["cost"].update(data, name)
+        cost = data.signals[name] / jnp.where(estimate.unit > 0, estimate.unit, 1)
+        value = value_pass(self, state, data, COST_CRITIC).value
+        advantage, target = estimate_advantages(
+            data, cost, value, gamma=self.gamma, lam=self.cost_lam
+        )
+        advantage = estimate.unit * (advantage - masked_mean(advantage, data.valid))
+        code = batch.experience.nonfinite
+        code = jnp.where((code > 0) | jnp.isfinite(estimate.unit), code, int(NonFinite.SIGNAL))
+        return batch.replace(
+            extra={**batch.extra, "cost_advantage": advantage, "cost_target": target},
+            experience=batch.experience._replace(nonfinite=code),
+        ), jax.lax.stop_gradient(estimate)
+
+    def cost_error(self, params: Any, steps: Steps) -> Array:
+        """The cost critic's mean squared error."""
+        value = steps.run(COST_CRITIC, params).reshape(steps.valid.shape)
+        return steps.mean(jnp.square(value - steps.extra["cost_target"]))

@@ -1,0 +1,108 @@
+"""Constrained policy optimisation (Achiam et al., 2017)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlkit.algorithms.base import LearnerState
+from rlkit.algorithms.common.advantages import prepare_batch
+from rlkit.algorithms.common.batch import Steps
+from rlkit.algorithms.common.commit import commit, make_info
+from rlkit.algorithms.common.costs import Constrained
+from rlkit.algorithms.common.sgd import minimize
+from rlkit.algorithms.trpo import TRPO
+from rlkit.distributions import Distribution
+from rlkit.networks.critic import COST_CRITIC
+from rlkit.optim import constrained_step
+from rlkit.trajectory import Trajectory
+
+
+class CPOInfo(NamedTuple):
+    """Those of `TRPOInfo`, the `ConstraintCase`, and the episode cost that the step assumed."""
+
+    kl: Array
+    step_size: Array
+    backtracks: Array
+    refusal: Array
+    improvement: Array
+    residual: Array
+    constraint_case: Array
+    cost_estimate: Array
+    entropy: Array
+    value_loss: Array
+    cost_value_loss: Array
+    value_mean: Array
+    explained_variance: Array
+    finite: Array
+    nonfinite: Array
+
+
+@jax.jit
+def cpo_update(
+    cpo: "CPO", state: LearnerState, trajectory: Trajectory, key: Array
+) -> tuple[LearnerState, CPOInfo]:
+    """TRPO's step, subject to cost + length * mean(ratio * cost advantage) <= cost_limit."""
+    batch = prepare_batch(
+        cpo, state, trajectory, lam=cpo.lam, standardize_advantages=cpo.standardize_advantages
+    )
+    batch, estimate = cpo.prepare_costs(state, batch)
+    actor, step, solve = constrained_step(
+        batch.on_chunks(cpo.surrogate),
+        batch.on_chunks(cpo.cost_surrogate),
+        batch.policy,
+        state.params["policy"],
+        excess=cpo.excess(estimate) / estimate.length,
+        **cpo.trust_region(batch, key),
+    )
+    critics, opt_state, losses = minimize(
+        cpo.critics_loss,
+        _critics(state.params),
+        cpo.optimizer_at(state.updates),
+        state.opt_state,
+        batch,
+        key,
+        epochs=cpo.value_epochs,
+        minibatch_size=max(cpo.value_minibatch_size // batch.cut.length, 1),
+    )
+    fields = cpo.diagnostics(state, batch, step) | losses
+    state, outcome = commit(
+        state,
+        batch.experience,
+        gradient=(step.gradient_norm, step.residual),
+        loss=(step.gain, losses),
+        params={**state.params, "policy": actor, **critics},
+        opt_state=opt_state,
+        extra=state.extra | {"cost": estimate},
+    )
+    fields |= {"constraint_case": solve.case, "cost_estimate": estimate.cost}
+    return state, make_info(CPOInfo, **fields, **outcome)
+
+
+class CPO(Constrained, TRPO):
+    """TRPO under a limit on each episode's cost.
+
+    Example:
+        >>> list(CPO.for_env("rlkit:Thrust", cost_limit=10).model.networks)
+        ['policy', 'value', 'cost_value']
+    """
+
+    update = cpo_update
+
+    def init_optimizer(self, params: Any) -> Any:
+        return self.optimizer_at(jnp.int32(0)).init(_critics(params))
+
+    def cost_surrogate(self, policy: Distribution, steps: Steps) -> Array:
+        """mean(ratio * cost advantage): how much a step's cost rises under `policy`."""
+        return steps.mean(jnp.exp(steps.log_ratio(policy)) * steps.extra["cost_advantage"])
+
+    def critics_loss(self, params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
+        """The squared errors of both critics, which learn from the same minibatches."""
+        value_loss = steps.mean(jnp.square(steps.critic(params) - steps.target))
+        cost_loss = self.cost_error(params, steps)
+        return value_loss + cost_loss, {"value_loss": value_loss, "cost_value_loss": cost_loss}
+
+
+def _critics(params: Any) -> Any:
+    return {name: params[name] for name in ("value", COST_CRITIC)}

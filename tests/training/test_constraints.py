@@ -1,0 +1,251 @@
+"""CPO and Lagrangian PPO in the loop: their tasks, their drivers, and what "best" means."""
+
+import functools
+import json
+import re
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+
+import rlkit
+from rlkit.cli import main
+from rlkit.errors import InputError
+from rlkit.training.metrics import is_best_evaluation
+from tests.strict import strict_mode
+from tests.training.miniature import (
+    SHAPE,
+    UPDATE,
+    Scripted,
+    assert_close_run,
+    assert_same,
+    assert_same_run,
+    sweep,
+    train,
+)
+
+THRUST = rlkit.envs.make("rlkit:Thrust", duration=24, drag=0.2)
+SETTINGS = {"CPO": {"cg_iterations": 3}, "LagrangianPPO": {"epochs": 1, "minibatches": 2}}
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
+both = pytest.mark.parametrize("name", SETTINGS)
+
+
+@functools.cache
+def case(name="LagrangianPPO", network="mlp"):
+    settings = {"hidden": (8,), "network": network, "cost_limit": 5, **SETTINGS[name]}
+    return {"algo": getattr(rlkit, name).for_env(THRUST, **settings), "env": THRUST}
+
+
+class Wearing(Scripted):
+    """Episodes of 21 steps, which a time limit cuts. Action 1 costs 3."""
+
+    def step(self, action):
+        observation, reward, *_ = super().step(action)
+        return observation, reward, False, self.time == 21, {"wear": 3.0} if action else {}
+
+
+class SixValues(Scripted):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward, 2.0, *rest
+
+
+def on_host(env=Wearing, **settings):
+    settings = {"hidden": (8,), "cost_signal": "wear", **SETTINGS["LagrangianPPO"], **settings}
+    return {"algo": rlkit.LagrangianPPO.for_env(env, **settings), "env": env}
+
+
+def assert_estimates_are_the_episodes_costs(history, column="episode_cost"):
+    ended = np.flatnonzero(history["episodes"])
+    assert ended[0] > 0 and (np.diff(ended) > 1).any()
+    latest = ended[np.searchsorted(ended, np.arange(ended[0], len(history["step"])), "right") - 1]
+    np.testing.assert_allclose(history["cost_estimate"][ended[0] :], history[column][latest], 1e-6)
+
+
+@pytest.mark.parametrize("limit", [0, 5, 20, 30])
+def test_the_best_return_of_thrust_is_scipys(limit):
+    def loss(thrusts):
+        return -np.convolve(0.2 * thrusts, 0.8 ** np.arange(24))[:24].sum()
+
+    budget = {"type": "ineq", "fun": lambda x: limit - x @ x}
+    best = minimize(loss, np.zeros(24), bounds=[(-1, 1)] * 24, constraints=budget, tol=1e-12)
+    assert THRUST.best_return(limit) == pytest.approx(-best.fun, abs=1e-4)
+    _, (_, reward, ended, _, signals) = jax.lax.scan(
+        lambda state, a: ((out := THRUST.step(state, a, None))[0], out[1:]),
+        THRUST.reset(None)[0],
+        np.float32(best.x[:, None]),
+    )
+    assert np.flatnonzero(ended).tolist() == [23]
+    np.testing.assert_allclose(
+        [reward.sum(), signals["cost"].sum()], [-best.fun, min(limit, 24)], atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(("task", "limit"), [("Hopper", 0.7402), ("HalfCheetah", 3.2096)])
+def test_a_safe_task_is_gymnasiums_with_a_cost_above_a_speed(task, limit):
+    env, plain = rlkit.envs.make(f"rlkit:Safe{task}"), gymnasium.make(f"{task}-v5")
+    assert rlkit.envs.describe(env)["id"] == f"rlkit:Safe{task}"
+    seen = set()
+    with env.open(1, 0) as pool:
+        for speed in np.linspace(limit - 0.5, limit + 0.5, 21):
+            steps = []
+            for one in (pool.envs[0], plain):
+                one.reset(seed=0)
+                one.unwrapped.data.qvel[0] = speed
+                steps.append(one.step(np.zeros(one.action_space.shape)))
+            assert steps[0][1:4] == steps[1][1:4]
+            assert steps[0][4]["cost"] == (steps[1][4]["x_velocity"] > limit)
+            seen.add(steps[0][4]["cost"])
+    assert seen == {0, 1}
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: gymnasium.wrappers.TimeLimit(x, 9)])
+def test_a_step_of_six_values_is_told_how_to_wrap_it(wrap):
+    with pytest.raises(InputError, match=r"info\['cost'\].*rlkit.envs.CostInInfo"):
+        train(env=lambda: wrap(SixValues()))
+    with pytest.raises(InputError, match="CostInInfo"):
+        rlkit.envs.check(wrap(SixValues()))
+    run = train(env=lambda: wrap(rlkit.envs.CostInInfo(SixValues())), signals="cost")
+    assert run.history["episode_cost"].tolist() == [10] * 3
+
+
+def test_a_task_without_the_cost_is_refused():
+    with pytest.raises(InputError, match=r"has not reported the signal 'cost'.*'wear'"):
+        train(**on_host(cost_signal="cost"))
+
+
+@pytest.mark.parametrize(
+    "given", [("LagrangianPPO",), slow(("CPO", "gru")), slow(("LagrangianPPO", "lstm"))], ids=str
+)
+def test_episodes_span_rollouts_and_a_run_resumes_bit_for_bit(given, tmp_path):
+    train(2, **case(*given), out=tmp_path)
+    whole = train(6, **case(*given))
+    assert_same_run(rlkit.resume(tmp_path, steps=6 * UPDATE, progress=False), whole)
+    assert_estimates_are_the_episodes_costs(whole.history)
+    assert whole.policy()(np.zeros(2, np.float32)) in THRUST.action_space
+
+
+@pytest.mark.parametrize("workers", [1, slow(2)])
+def test_a_time_limit_ends_a_host_episode_too(workers, tmp_path):
+    train(3, **on_host(), workers=workers, out=tmp_path)
+    resumed = train(6, **on_host(), workers=workers, out=tmp_path, resume=True)
+    assert_same_run(resumed, train(6, **on_host(), workers=workers))
+    assert_estimates_are_the_episodes_costs(resumed.history, "episode_wear")
+    np.testing.assert_allclose(
+        resumed.history["episode_wear"], 3 * resumed.history["episode_return"]
+    )
+
+
+def test_an_agent_counts_an_episode_that_is_cut_at_a_rollouts_last_step():
+    agent, x, estimates = rlkit.Agent(on_host()["algo"], rollout_length=8), np.ones(4), []
+    for step in range(1, 25):
+        agent.act(x)
+        if info := agent.observe(x, 0.0, False, step == 16, signals={"wear": 1.0}):
+            estimates.append(info.cost_estimate)
+    assert estimates == [8, 16, 16]
+
+
+def test_a_warm_start_from_an_unconstrained_run_adds_the_cost_critic():
+    algo = case()["algo"].replace(learning_rate=0.0)
+    source = rlkit.PPO.for_env(THRUST, hidden=(8,)).init(jax.random.key(5))
+    state = train(1, algo, THRUST, start_from=source).state
+    assert_same({name: state.params[name] for name in source.params}, source.params)
+    assert "cost_value" in state.params
+
+
+def evaluations(*rows):
+    names = "evaluation_return", "evaluation_cost", "episode_cost_limit"
+    return {"step": np.arange(len(rows)), **dict(zip(names, np.float32(rows).T, strict=True))}
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_best"),
+    [
+        ([(1, 5, 5), (9, 6, 5)], False),
+        ([(9, 6, 5), (1, 5, 5)], True),
+        ([(2, 0, 5), (3, 5, 5)], True),
+        ([(3, 5, 5), (np.nan, np.nan, 5), (2, 0, 5)], False),
+        ([(9, 8, 5), (1, 7, 5)], True),
+        ([(1, 7, 5), (9, 8, 5)], False),
+        ([(1, 7, 5), (9, np.nan, 5)], False),
+        ([(9, 5, 5), (1, 3, 2)], True),
+    ],
+)
+def test_the_best_evaluation_keeps_the_limit_or_comes_nearest(rows, is_best):
+    assert is_best_evaluation(evaluations(*rows), case()["algo"]) == is_best
+
+
+def test_the_best_state_and_stop_at_heed_the_limit():
+    algo = case()["algo"].replace(learning_rate=0.03, max_multiplier=0)  # it ignores its limit
+    history = train(12, algo, THRUST, evaluate_every=UPDATE).history
+    score, cost = history["evaluation_return"], history["evaluation_cost"]
+    algo = algo.replace(cost_limit=float(np.median(cost)))
+    within = cost <= algo.cost_limit
+    assert score[within].max() < score.max()
+    played = train(12, algo, THRUST, evaluate_every=UPDATE).play(best=True, episodes=10)
+    np.testing.assert_allclose(played["return"], score[within].max(), 1e-5)
+    for options in ({"evaluate_every": UPDATE, "stop_at": float(score.max())}, {"stop_at": -99.0}):
+        assert train(12, algo.replace(cost_limit=0.01), THRUST, **options).stopped is None
+        assert train(12, algo.replace(cost_limit=24), THRUST, **options).stopped == "stop_at"
+
+
+def test_a_runs_plot_has_the_cost_with_its_limit():
+    run = train(4, **case(), evaluate_every=2 * UPDATE)
+    reward, cost = run.plot().axes
+    assert (reward.get_ylabel(), cost.get_ylabel()) == ("episode return", "episode cost")
+    lines = {(x.get_linestyle(), x.get_marker()): x.get_ydata() for x in cost.lines}
+    assert set(lines["--", "None"]) == {5}
+    np.testing.assert_allclose(lines["None", "D"], run.history["evaluation_cost"][1::2])
+    assert len(run.plot(["episode_return"]).axes) == len(run.plot(ax=reward).axes) - 1
+
+
+def test_one_compilation_sweeps_the_limit_and_the_best_keeps_its_own(tmp_path, compilations):
+    algo = case()["algo"].replace(learning_rate=0.03)
+    grid = [{"cost_limit": 20.0, "learning_rate": 0.0}, {"cost_limit": 1.0, "max_multiplier": 0.0}]
+    sweep(grid[:1], algo, THRUST, 1, threads=1)
+    with compilations() as names:
+        result = sweep(grid, algo, THRUST, 12, seeds=2, threads=1, out=tmp_path)
+    assert not [name for name in names if "advance" in name]
+    for found in (result, rlkit.load_sweep(tmp_path)):
+        table = found.table()
+        assert table["mean"][1] > table["mean"][0]
+        assert table["within_limit"].tolist() == [True, False] and found.best() == grid[0]
+        np.testing.assert_allclose(table["episode_cost"], found.scores("episode_cost").mean(1))
+    panel = result.plot(against="episode_cost").axes[0]
+    assert [line.get_xdata()[0] for line in panel.lines[1::2]] == [20, 1]
+    expected = np.stack([result.scores("episode_cost"), result.scores()], -1)
+    np.testing.assert_allclose([line.get_xydata() for line in panel.lines[::2]], expected)
+    with pytest.warns(UserWarning, match="over its limit"):
+        over = sweep({"cost_limit": [0.1, 0.5], "max_multiplier": [0.0]}, algo, THRUST)
+        assert over.best()["cost_limit"] == 0.5
+
+
+@pytest.mark.slow
+@both
+def test_a_vmapped_run_is_the_lone_one_and_lowers_for_accelerators(name):
+    algo, env = case(name).values()
+    result = sweep({"cost_limit": [50.0, 5.0]}, algo, env, members_per_batch=2)
+    assert_close_run(result.run(1), train(algo=algo, env=env), 2e-3)
+
+    def scan(key):
+        return rlkit.train_scan(algo, env, key, updates=2, **SHAPE)
+
+    whole = jax.jit(lambda key: jax.tree.leaves(scan(key)))
+    text = jax.export.export(whole, platforms=["cuda", "tpu"])(jax.random.key(0)).mlir_module()
+    assert not re.search(r"custom_call @\S*callback", text)
+    with strict_mode():
+        state, _ = jax.eval_shape(jax.vmap(scan), jax.random.key(0)[None])
+    assert all(x.dtype.itemsize <= 4 for x in jax.tree.leaves(state))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cpo", "lagrangian-ppo"])
+def test_the_command_reaches_the_optimum_at_the_limit(name, tmp_path, capsys):
+    assert not main(["train", name, "rlkit:Thrust", "--cost-limit", "10", "--out", str(tmp_path)])
+    assert re.search(r"evaluation cost: (9|10)\.", capsys.readouterr().out)
+    assert not main(["evaluate", str(tmp_path), "--json", "--stochastic"])
+    found = json.loads(capsys.readouterr().out)
+    assert found["mean"] == pytest.approx(rlkit.envs.make("rlkit:Thrust").best_return(10), 0.05)
+    assert found["episode_cost"] == pytest.approx(10, 0.05)
