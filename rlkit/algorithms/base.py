@@ -79,9 +79,11 @@ class Algorithm(Configurable):
 
     Attributes:
         required_signals: The signals that `update` reads. Every driver then collects them.
+        copied_networks: Pairs of names. A model that lacks the first gets one like the second.
     """
 
     required_signals: ClassVar[tuple[str, ...]] = ()
+    copied_networks: ClassVar[tuple[tuple[str, str], ...]] = ()
 
     model: Model = setting(kw_only=False)
     gamma: float = setting(default=0.99, at_least=0, at_most=1, help="discount factor")
@@ -154,10 +156,11 @@ class Algorithm(Configurable):
         names = sorted(
             {self.freeze} if isinstance(self.freeze, str) else set(self.freeze or ()), key=str
         )
-        known = ["torso", "normalizer", *self.model.networks]
+        model = self.model.with_copies(dict(self.copied_networks))
+        known = ["torso", "normalizer", *model.networks]
         for name in (name for name in names if name not in known):
             raise InputError(f"freeze names {name!r}, which the model lacks{suggest(name, known)}")
-        vars(self).update(freeze=tuple(names), model=self.model.freezing(names))
+        vars(self).update(freeze=tuple(names), model=model.freezing(names))
         if isinstance(self.optimizer, str):
             vars(self)["optimizer"] = OPTIMIZERS[self.optimizer]
 

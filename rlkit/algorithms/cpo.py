@@ -57,7 +57,7 @@ def cpo_update(
         **cpo.trust_region(batch, key),
     )
     critics, opt_state, losses = minimize(
-        cpo.critics_loss,
+        lambda critics, steps: cpo.critics_loss(state.params | critics, steps),
         _critics(state.params),
         cpo.optimizer_at(state.updates),
         state.opt_state,

@@ -3,9 +3,11 @@
 No value changes on the way, except that numbers are rounded to float32.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium
 import jax
 import numpy as np
 from gymnasium import spaces
@@ -14,8 +16,8 @@ from rlkit.errors import InputError
 from rlkit.spaces import map_space, space_leaves
 
 SIX_VALUES = (
-    "If the third is a cost, as in Safety-Gymnasium, move it to info['cost']: wrap the environment "
-    "in rlkit.envs.CostInInfo, inside any other wrapper such as a time limit"
+    "If the third is a cost, as in Safety-Gymnasium, move it to info['cost']: wrap the bare "
+    "environment, as in rlkit.envs.CostInInfo(env.unwrapped), and put any time limit around that"
 )
 OLD_GYM = (
     "That is the old Gym interface: port it to Gymnasium, or wrap it in "
@@ -199,8 +201,10 @@ def step_env(env: Any, action: Any) -> Any:
     """Call `env.step`. A wrapper, such as a time limit, may be the first to meet six values."""
     try:
         return env.step(action)
-    except ValueError as error:
-        if "too many values to unpack (expected 5" not in str(error):
+    except (ValueError, gymnasium.error.Error) as error:
+        if not re.search(
+            r"too many values to unpack \(expected 5|elements returned: 6", str(error)
+        ):
             raise
         raise InputError(f"step returned more than five values. {SIX_VALUES}") from error
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from rlkit.envs.boundary import Observations, as_numbers, reset_env, step_result
+from rlkit.envs.boundary import Observations, as_numbers, reset_env, step_env, step_result
 from rlkit.envs.cautions import needs_record, record_key, warn_of_no_record
 from rlkit.envs.host import Pool, Step, action_caster, as_frame
 from rlkit.errors import InputError
@@ -48,7 +48,8 @@ class VectorPool(Pool):
         return self._batch.copy(observation, self._size)
 
     def step(self, actions: np.ndarray) -> Step:
-        raw, reward, terminated, truncated, info = step_result(self.env.step(self._cast(actions)))
+        result = step_env(self.env, self._cast(actions))
+        raw, reward, terminated, truncated, info = step_result(result)
         observation, reward = (
             self._batch.copy(raw, self._size),
             as_numbers("the reward", reward, self._size),

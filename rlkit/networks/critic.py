@@ -37,7 +37,7 @@ class ActorCritic(Model):
         networks: More networks by name.
     """
 
-    _lenient = ("shared", "policy", "value")
+    _lenient = ("shared", "policy", *VALUES)
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class ActorCritic(Model):
         self.estimate_q = estimate_q
         if estimate_q and not isinstance(action_space, spaces.Discrete):
             raise InputError(f"estimate_q needs Discrete actions, got {action_space}")
-        for name in (name for name in networks or () if name in self._lenient):
+        for name in (name for name in networks or () if name in ("shared", "policy", "value")):
             raise InputError(f"networks cannot hold {name!r}, which is an argument of its own")
         if shared is None:
             own = {"policy": Network(policy, policy_inputs), "value": Network(value, value_inputs)}
@@ -94,6 +94,6 @@ class ActorCritic(Model):
         super()._check_output(name, output)
         count = actions.choice_count(self.action_space)
         shapes = [(*Part.EXAMPLE, count)] if self.estimate_q else [Part.EXAMPLE, (*Part.EXAMPLE, 1)]
-        if name == "value" and getattr(output, "shape", None) not in shapes:
+        if name in VALUES and getattr(output, "shape", None) not in shapes:
             wanted = " or ".join(map(str, shapes))
             raise ValueError(f"it must return an array of shape {wanted}, got {output}")

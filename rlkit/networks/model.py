@@ -68,6 +68,7 @@ class Model:
     """
 
     _lenient: tuple[str, ...] = ()  # the networks whose input may be rearranged to fit them
+    _built: "Model | None" = None  # the one that `with_copies` made this from
 
     def __init__(
         self,
@@ -181,13 +182,17 @@ class Model:
         model.frozen = frozen
         return model
 
-    def with_copy(self, of: str, name: str) -> "Model":
-        """This model with one more network, built like another but with weights of its own."""
-        model = copy.copy(self)
-        model.networks = self.networks | {name: self.networks[of]}
-        model._parts = self._parts | {name: self._parts[of]}
-        model._recurrent = self._recurrent + [name] * (of in self._recurrent)
-        model._identity = (*self._identity, (of, name))
+    def with_copies(self, copies: Mapping[str, str]) -> "Model":
+        """The model as it was built, with each network that it lacks built like a named one."""
+        built = self._built or self
+        added = {k: x for k, x in copies.items() if k not in built.networks and x in built.networks}
+        if not added:
+            return built
+        model = copy.copy(built)
+        model.networks = built.networks | {name: built.networks[x] for name, x in added.items()}
+        model._parts = built._parts | {name: built._parts[x] for name, x in added.items()}
+        model._recurrent = built._recurrent + [k for k, x in added.items() if x in built._recurrent]
+        model._built, model._identity = built, (*built._identity, *added.items())
         return model
 
     def torso(self, params: Any, carry: Any, x: Encoded, first: Array) -> Any:

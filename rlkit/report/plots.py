@@ -8,7 +8,7 @@ import numpy as np
 
 from rlkit.errors import InputError, import_extra
 from rlkit.report.notebook import in_notebook
-from rlkit.report.series import History, binned, check_metric, limited, smoothed
+from rlkit.report.series import History, binned, check_metric, limit_of, limited, smoothed
 from rlkit.report.statistics import mean_interval
 
 _POINTS = 1000
@@ -90,7 +90,7 @@ def _draw_history(panel: Any, history: History, metric: str, label: str) -> Any:
 
 def _draw_limit(panel: Any, history: History, metric: str, colour: Any) -> bool:
     if has_limit := metric in limited(history):
-        panel.plot(*binned(history, f"{metric}_limit", _POINTS)[:2], "--", color=colour, lw=1)
+        panel.plot(*binned(history, limit_of(metric), _POINTS)[:2], "--", color=colour, lw=1)
     return has_limit
 
 

@@ -40,15 +40,21 @@ def _is_per_episode(history: History, metric: str) -> bool:
     return is_signal or metric in _PER_EPISODE
 
 
+def limit_of(metric: str) -> str:
+    """The name of the column that holds the limit on a signal's column."""
+    return f"limit_{metric}"
+
+
 def limited(history: History) -> list[str]:
-    """The columns of signals that have a limit, which is in the column `NAME_limit`."""
-    return [x for x in history if f"{x}_limit" in history and _is_per_episode(history, x)]
+    """The columns of signals that have a limit."""
+    signals = (x for x in history if x not in _PER_EPISODE and _is_per_episode(history, x))
+    return [name for name in signals if limit_of(name) in history]
 
 
 def recent_excess(history: History) -> float:
     """The most that a signal is over its limit, in the last 20 episodes or so; else 0."""
     over = (
-        np.nan_to_num(recent_mean(history, x), nan=np.inf) - history[f"{x}_limit"][-1]
+        np.nan_to_num(recent_mean(history, x), nan=np.inf) - history[limit_of(x)][-1]
         for x in limited(history)
     )
     return max([0.0, *over])

@@ -2,6 +2,7 @@
 
 import functools
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -144,7 +145,7 @@ def test_the_multiplier_follows_the_pid_rule():
     assert (min(seen), max(seen)) == (0, 5)
 
 
-def test_a_limit_of_zero_counts_the_error_in_the_largest_cost():
+def test_a_limit_of_zero_counts_the_error_in_the_critics_unit():
     algo, state = algorithm("LagrangianPPO").replace(cost_limit=0), start("LagrangianPPO")
     for unit in (0.0, 4.0):
         estimate = CostEstimate(*np.float32([2 * unit, 10, 1, unit]))
@@ -170,12 +171,36 @@ def test_a_task_without_costs_yet_learns(name):
     assert np.abs(flat(state.params["policy"]) - flat(start(name).params["policy"])).max() > 0
 
 
+def test_the_cost_critics_unit_forgets_an_outlier():
+    estimate, units = start("CPO").extra["cost"], []
+    for scale in [0, 1, 1000, 0, *[1] * 20]:
+        estimate = estimate.update(trajectory("CPO", scale=scale), "cost")
+        units.append(float(estimate.unit))
+    assert units[0] == 0 and units[1] == pytest.approx(np.nanmax(trajectory("CPO").signals["cost"]))
+    assert units[3] == units[2] < 5 * units[1] and units[-1] < 1.02 * units[1]
+
+
+def test_a_cost_critic_of_ones_own_is_checked_and_may_read_the_torso():
+    def build(outputs):
+        networks = {"cost_value": rlkit.Network(nn.Dense(outputs), torso=True)}
+        return rlkit.CPO(
+            rlkit.actor_critic(cases.NUMBERS, cases.CONTROLS, scale_actions=True, networks=networks)
+        )
+
+    algo = build(1)
+    state, _ = jax.eval_shape(algo.update, algo.init(KEY), trajectory("CPO"), KEY)
+    assert state.params["cost_value"]["kernel"].shape == (64, 1)
+    with pytest.raises(ValueError, match=r"cost_value network.*must return an array of shape"):
+        build(2)
+
+
 def test_bad_settings_name_their_cause():
     with pytest.raises(ValueError, match="CPO cannot use a shared torso"):
         rlkit.CPO.for_env("rlkit:Thrust", value_network="shared")
     with pytest.raises(ValueError, match="omit estimate_q"):
         rlkit.LagrangianPPO(cases.masked_model())
-    with pytest.raises(ValueError, match="cost_signal"):
-        algorithm("CPO").replace(cost_signal="")
+    for name in ("", "length"):
+        with pytest.raises(ValueError, match="cost_signal"):
+            algorithm("CPO").replace(cost_signal=name)
     with pytest.raises(ValueError, match=r"needs trajectory.signals\['cost'\]"):
         algorithm("CPO").update(start("CPO"), cases.trajectory(), KEY)

@@ -101,7 +101,15 @@ def test_a_safe_task_is_gymnasiums_with_a_cost_above_a_speed(task, limit):
     assert seen == {0, 1}
 
 
-@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: gymnasium.wrappers.TimeLimit(x, 9)])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda x: x,
+        lambda x: gymnasium.wrappers.TimeLimit(x, 9),
+        lambda x: gymnasium.wrappers.TimeLimit(gymnasium.wrappers.PassiveEnvChecker(x), 9),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning:gymnasium")
 def test_a_step_of_six_values_is_told_how_to_wrap_it(wrap):
     with pytest.raises(InputError, match=r"info\['cost'\].*rlkit.envs.CostInInfo"):
         train(env=lambda: wrap(SixValues()))
@@ -109,6 +117,22 @@ def test_a_step_of_six_values_is_told_how_to_wrap_it(wrap):
         rlkit.envs.check(wrap(SixValues()))
     run = train(env=lambda: wrap(rlkit.envs.CostInInfo(SixValues())), signals="cost")
     assert run.history["episode_cost"].tolist() == [10] * 3
+
+
+def test_so_is_a_vector_of_them():
+    with pytest.raises(InputError, match="CostInInfo"):
+        train(env=gymnasium.vector.SyncVectorEnv([SixValues] * 4))
+
+
+def test_a_users_own_columns_set_no_limit():
+    def log(run):
+        run.log(limit_episode_length=1, episode_wear_limit=0)
+
+    assert train(9, env=Wearing, signals="wear", stop_at=0, callback=log).stopped == "stop_at"
+
+
+def test_a_baseline_on_a_constrained_model_has_no_cost_critic():
+    assert rlkit.PPO(case()["algo"].model) == rlkit.PPO.for_env(THRUST, hidden=(8,))
 
 
 def test_a_task_without_the_cost_is_refused():
@@ -156,7 +180,7 @@ def test_a_warm_start_from_an_unconstrained_run_adds_the_cost_critic():
 
 
 def evaluations(*rows):
-    names = "evaluation_return", "evaluation_cost", "episode_cost_limit"
+    names = "evaluation_return", "evaluation_cost", "limit_episode_cost"
     return {"step": np.arange(len(rows)), **dict(zip(names, np.float32(rows).T, strict=True))}
 
 

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -13,7 +12,6 @@ from rlkit.algorithms.common.commit import NonFinite
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import setting
 from rlkit.masking import masked_mean
-from rlkit.networks import ActorCritic
 from rlkit.networks.critic import COST_CRITIC
 from rlkit.trajectory import Trajectory
 
@@ -25,8 +23,8 @@ class CostEstimate(NamedTuple):
         cost: The mean of the undiscounted sums, over the latest rollout's finished episodes.
         length: Their mean length.
         known: An episode has ended. Until then both are those of one rollout.
-        unit: The largest cost of a step so far. The cost critic counts in it, so that the size
-            of the costs does not matter.
+        unit: The cost critic counts in it, so that the size of the costs does not matter. It is
+            a running geometric mean of each rollout's largest cost, which forgets an outlier.
     """
 
     cost: Array
@@ -45,7 +43,9 @@ class CostEstimate(NamedTuple):
                 (ended.signals[signal], ended.length), self, so_far, strict=False
             )
         )
-        unit = jnp.maximum(self.unit, jnp.abs(costs).max())
+        largest = jnp.abs(costs).max()
+        before = jnp.where(self.unit == 0, largest, self.unit)
+        unit = jnp.where(largest == 0, before, before**0.8 * largest**0.2)
         return CostEstimate(cost, jnp.maximum(length, 1), self.known | (count > 0), unit)
 
 
@@ -55,6 +55,8 @@ class Constrained(Algorithm):
     That is a copy of the critic's architecture, unless the model has a network of that name.
     `state.extra["cost"]` is a `CostEstimate`.
     """
+
+    copied_networks = ((COST_CRITIC, "value"),)
 
     cost_limit: float = setting(default=25.0, help="largest mean of an episode's summed cost")
     cost_margin: float = setting(
@@ -76,10 +78,13 @@ class Constrained(Algorithm):
     def check(self) -> None:
         if not (isinstance(self.cost_signal, str) and self.cost_signal):
             raise InputTypeError(f"cost_signal must be one name, got {self.cost_signal!r}")
-        if isinstance(self.model, ActorCritic) and COST_CRITIC not in self.model.networks:
-            if self.model.estimate_q:
-                raise InputError(f"{type(self).__name__} needs state values: omit estimate_q")
-            vars(self)["model"] = self.model.with_copy("value", COST_CRITIC)
+        if self.cost_signal in ("return", "length"):
+            raise InputError(
+                f"cost_signal cannot be {self.cost_signal!r}, since episode_{self.cost_signal} is "
+                "a column of its own: report the cost under another name"
+            )
+        if getattr(self.model, "estimate_q", False):
+            raise InputError(f"{type(self).__name__} needs state values: omit estimate_q")
         super().check()
 
     def init_extra(self, params: Any) -> dict[str, Any]:
@@ -109,7 +114,7 @@ class Constrained(Algorithm):
         return batch.replace(
             extra={**batch.extra, "cost_advantage": advantage, "cost_target": target},
             experience=batch.experience._replace(nonfinite=code),
-        ), jax.lax.stop_gradient(estimate)
+        ), estimate
 
     def cost_error(self, params: Any, steps: Steps) -> Array:
         """The cost critic's mean squared error."""

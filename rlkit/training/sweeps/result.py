@@ -238,7 +238,7 @@ class Sweep:
 
     def _limit(self, metric: str) -> np.ndarray:
         """Each configuration's last limit on a column; NaN for none."""
-        name = f"{metric}_limit"
+        name = report.limit_of(metric)
         last = [[[np.nan, *h.get(name, ())[-1:]][-1] for h in row] for row in self._histories]
         return _means(np.array(last, float))
 
