@@ -71,8 +71,9 @@ scores: $(VENV)/.has-plot $(VENV)/.has-mujoco
 	$(BIN)/python -m benchmarks.learning mujoco
 	$(BIN)/python -m benchmarks.curves
 
-learning: $(VENV)/.has-plot
+learning: $(VENV)/.has-plot $(VENV)/.has-tune
 	$(BIN)/python -m benchmarks.learning targets presets
+	$(BIN)/python -m benchmarks.tuning
 
 # With EXTRA=cuda or EXTRA=tpu it installs JAX for that hardware first.
 accelerator: $(VENV)/.has-test $(if $(EXTRA),$(VENV)/.has-$(EXTRA))

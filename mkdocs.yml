@@ -34,6 +34,7 @@ nav:
   - environments.md
   - runs.md
   - sweeps.md
+  - tuning.md
   - agent.md
   - devices.md
   - command-line.md

@@ -56,6 +56,7 @@ from .training import resume as resume
 from .training import sweep as sweep
 from .training import train as train
 from .training import train_scan as train_scan
+from .training import tune as tune
 from .trajectory import Episode as Episode
 from .trajectory import Trajectory as Trajectory
 

@@ -1,10 +1,12 @@
 """Atomic writes, and careful reads of small text files."""
 
 import contextlib
+import csv
+import io
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -69,3 +71,14 @@ def shown_path(path: Path) -> Path:
 def as_text(text: str) -> str:
     """A CSV cell that a spreadsheet shows as text and never runs as a formula."""
     return f"'{text}" if text.lstrip(" ").startswith(tuple("=+-@\t\r")) else text
+
+
+def write_table(path: str | os.PathLike[str], rows: Sequence[Mapping[str, Any]]) -> Path:
+    """Write rows with the same keys as CSV, whose text stays text, and return the path."""
+    writer = csv.writer(text := io.StringIO())
+    for cells in (list(rows[0]), *(row.values() for row in rows)):
+        writer.writerow(as_text(x) if isinstance(x, str) else x for x in cells)
+    path = Path(path).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, text.getvalue())
+    return path

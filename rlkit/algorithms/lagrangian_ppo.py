@@ -74,7 +74,7 @@ class LagrangianPPO(Constrained, PPO):
     """
 
     proportional_gain: float = setting(
-        default=1.0, at_least=0, help="multiplier for a cost of twice the limit"
+        default=5.0, at_least=0, help="multiplier for a cost of twice the limit"
     )
     integral_gain: float = setting(
         default=0.1, at_least=0, help="growth of the multiplier in an update at such a cost"

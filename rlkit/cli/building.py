@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from rlkit import envs, presets
+from rlkit.cli.axes import PAIR
 from rlkit.cli.settings import Settings
 from rlkit.cli.values import shown
 from rlkit.errors import InputError
@@ -55,4 +56,24 @@ def build(settings: Settings) -> tuple[Any, dict[str, Any]]:
         else {k: x for k, x in preset.items() if chosen.get(k, x) is not None}
     )
     arguments = {name: x for name, x in chosen.items() if name not in ("plot", "episodes")}
-    return env, arguments | network_options | {"preset": kept}
+    if "scheduler" in arguments:
+        arguments["executor"] = arguments.pop("scheduler")
+    # With several algorithms or tasks, each pair has a preset of its own.
+    varies = any(name in config for config in configs_of(settings.grid) for name in PAIR)
+    return env, arguments | network_options | {"preset": None if varies and kept else kept}
+
+
+def configs_of(grid: Any) -> list[dict[str, Any]]:
+    """A list of configurations as it is, and a grid as a list of one."""
+    return grid if isinstance(grid, list) else [grid]
+
+
+def build_grid(settings: Settings) -> Any:
+    """The grid or the space. `--env-option` applies to every environment on its axis."""
+    configs, is_list = configs_of(settings.grid), isinstance(settings.grid, list)
+    fixed = {f"env.{k}": x if is_list else [x] for k, x in settings.chosen["env_options"].items()}
+    for config in configs:
+        for name in [config.get("env")] if is_list else config.get("env", [None]):
+            find_local_code(name, ["wrappers"] * ("env.wrappers" in config))
+    configs = [config | (fixed | config) if "env" in config else config for config in configs]
+    return configs if is_list else configs[0]

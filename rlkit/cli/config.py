@@ -65,6 +65,8 @@ def _tidied(content: dict[str, Any]) -> dict[str, Any]:
         config["grid"] = [_dotted(_table("each entry of grid", entry)) for entry in grid]
     elif grid is not None:
         config["grid"] = _dotted(_table("grid", grid))
+    if "space" in config:
+        config["space"] = _dotted(_table("space", config["space"]))
     return config
 
 

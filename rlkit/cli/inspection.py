@@ -16,8 +16,7 @@ from rlkit.cli.values import split
 from rlkit.envs import BUILT_IN, available, from_description
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import Setting
-from rlkit.report import plot_histories
-from rlkit.training import Run, is_sweep, load, load_history, load_sweep
+from rlkit.training import Run, is_sweep, load, plot_saved
 
 _PLAYING = {
     "seed": Setting("int", "seed of the episodes", 0),
@@ -87,30 +86,18 @@ def export(arguments: list[str]) -> Iterator[str]:
 
 def plot(arguments: list[str]) -> Iterator[str]:
     """`rlkit plot`."""
-    parser = Parser(
-        "plot", "DIR...", "Draw runs together, or one sweep, and print the file's path."
-    )
+    parser = Parser("plot", "DIR...", "Draw runs and sweeps together, and print the file's path.")
     parser.add_argument("directories", nargs="+", metavar="DIR", help="a run's or a sweep's folder")
     own = {
         "metric": Setting("name", "columns of metrics.csv, with commas between", "episode_return"),
-        "against": Setting("name", "for a sweep, a column to draw the final scores against"),
+        "against": Setting("name", "a column to draw the final scores against"),
         "out": Setting("path", "a .png, .svg or .pdf; by default plot.png, in DIR if it is one"),
     }
     parser.add_options("plot", own)
     given = parser.read(arguments, defaults=True)
     directories, metrics = given["directories"], split(given["metric"])
-    alone, against = len(directories) == 1, given["against"]
-    if not any(map(is_sweep, directories)):
-        if against:
-            raise InputError("--against is for a sweep; give runs several columns as --metric A,B")
-        histories = {name: load_history(name) for name in directories}
-        draw = functools.partial(
-            plot_histories, histories, metrics[0] if len(metrics) == 1 else metrics
-        )
-    elif alone and len(metrics) == 1:
-        draw = functools.partial(load_sweep(directories[0]).plot, metrics[0], against=against)
-    else:
-        raise InputError("a sweep is drawn alone and with one metric; its runs are in members/")
+    alone, metric = len(directories) == 1, metrics[0] if len(metrics) == 1 else metrics
+    draw = functools.partial(plot_saved, directories, metric, against=given["against"])
     if given["out"]:
         draw(path=(path := Path(given["out"]).expanduser()))
     else:

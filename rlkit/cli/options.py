@@ -1,9 +1,9 @@
-"""Every setting of `train` and `sweep`. Defaults and limits come from the code that takes them."""
+"""Every setting of the commands that train. Defaults come from the code that takes them."""
 
 import inspect
 from typing import Any
 
-from rlkit import actor_critic, sweep, train
+from rlkit import actor_critic, sweep, train, tune
 from rlkit.algorithms import ALGORITHMS
 from rlkit.hyperparameters import LIMITS, Setting, describe_settings
 from rlkit.training import Options
@@ -35,6 +35,19 @@ SWEEP = {"seeds": Setting("seeds", "number of seeds, or a list such as 1,2,3", 4
     memory_limit=("int", "bytes of RAM for the batches in flight, such as 2e9"),
     threads=("int", "batches in flight"),
     members_per_batch=("int", "runs in one vmap"),
+)
+SWEEP["scheduler"] = Setting(
+    "name", "address of a Dask scheduler whose workers train the runs", optional=True
+)
+TUNE = SWEEP | _arguments(
+    tune,
+    resume=("bool", "resume if --out already holds this search"),
+    trials=("int", "configurations to try"),
+    seeds=("seeds", "number of seeds for each trial, or a list"),
+    test_seeds=("seeds", "number of fresh seeds for the winner, or a list"),
+    rungs=("int", "stages of successive halving; 1 trains every trial in full"),
+    reduction=("int", "one in so many trials reaches the next stage"),
+    sampler_seed=("int", "seed of the proposals"),
 )
 OUTPUT = {
     "progress": Setting("bool", "show progress on standard error", True),

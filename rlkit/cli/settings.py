@@ -1,4 +1,4 @@
-"""The settings of `train` and `sweep`: flags over a config file over the task's preset."""
+"""The settings of `train`, `sweep` and `tune`: flags over a config file over the task's preset."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from rlkit.algorithms import ALGORITHMS
 from rlkit.cli import options
+from rlkit.cli.axes import PAIR, algorithm_name, read_axes
 from rlkit.cli.config import TABLES, read_config
 from rlkit.cli.parsing import Parser, env_options, flag
-from rlkit.cli.values import assignments, convert, literal, option_table, restored, shown, split
+from rlkit.cli.values import assignments, convert, option_table, shown, split
 from rlkit.envs import decoded, names_module
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import CUSTOM, Setting
@@ -16,8 +17,10 @@ from rlkit.hyperparameters import CUSTOM, Setting
 _DESCRIPTIONS = {
     "train": "Train, save, evaluate and draw the learning curve.",
     "sweep": "Train every combination in a grid with several seeds, and compare them.",
+    "tune": "Search a space by successive halving, and train the winner on fresh seeds.",
 }
-_OWN = {"train": options.RUN | options.FINAL, "sweep": options.SWEEP}
+_OWN = {"train": options.RUN | options.FINAL, "sweep": options.SWEEP, "tune": options.TUNE}
+_AXES = {"sweep": "grid", "tune": "space"}  # the flag, and the config's table
 _ALWAYS_SAVED = {
     "steps",
     "num_envs",
@@ -40,7 +43,7 @@ class Settings(NamedTuple):
             "network_options".
         values: The same over every option's default. The preset comes between the two later.
         is_whole: The file is a saved run's `settings.toml`.
-        grid: For `rlkit.sweep`.
+        grid: For `rlkit.sweep`, or the space for `rlkit.tune`.
     """
 
     algorithm: str
@@ -56,24 +59,32 @@ def read_settings(command: str, arguments: Sequence[str]) -> Settings:
     flags = _parser(command, arguments).read(arguments)
     path = flags.pop("config", None)
     file = {} if path is None else read_config(path)
+    word = _AXES.get(command, "grid")
+    axes = assignments(f"--{word}", flags.pop(word, []))
+    for name in PAIR if command in _AXES else ():  # several names are an axis, and so is one there
+        if "," in (flags[name] or ""):
+            axes = {name: flags[name]} | axes
+            flags[name] = None
+        if flags[name] is None and split(axes.get(name, "")):
+            flags[name] = split(axes[name])[0]
     algorithm, env = _names(command, flags, file, path)
     known = _options(command, algorithm)
     tables = {
         "env_options": env_options(flags),
         "network_options": option_table("--network-option", flags.pop("network_option")),
     }
-    axes = assignments("--grid", flags.pop("grid", []))
     for name in flags.keys() - known.keys():
         raise InputError(f"{flag(name)} {_belongs(name, command, algorithm)}")
     try:
-        grid = _grid(file.pop("grid", {}), algorithm) if command == "sweep" else {}
+        grid = read_axes(file.pop(word, {}), algorithm, word) if command in _AXES else {}
         from_file = _file_values(file, command, algorithm)
     except ValueError as error:
         raise InputError(f"in {path}: {error}") from None
     if axes and isinstance(grid, list):
         raise InputError(f"--grid cannot change the list of configurations in {path}")
     if axes:
-        grid |= _grid({name: split(text) for name, text in axes.items()}, algorithm, text=True)
+        typed = read_axes(axes, algorithm, word, text=True)
+        grid = {name: typed[name] for name in PAIR if name in typed} | grid | typed
     saved_wrappers = from_file.get("env_options", {}).get("wrappers")
     in_grid = any(
         "env.wrappers" in config for config in (grid if isinstance(grid, list) else [grid])
@@ -114,6 +125,9 @@ def _parser(command: str, arguments: Sequence[str]) -> Parser:
     parser.add_table("network_option", "an argument of the network, such as depth=2")
     if command == "sweep":
         parser.add_table("grid", "an axis, such as max_kl=0.003,0.01", "NAME=A,B")
+    if command == "tune":
+        text = "a range, such as max_kl=0.001:0.1:log or lam=0.8:1, or a choice, such as epochs=2,4"
+        parser.add_table("space", text, "NAME=LOW:HIGH")
     parser.add_options("training", options.SHARED | _OWN[command] | options.OUTPUT)
     parser.add_options("model", options.MODEL)
     # Every algorithm's flags parse, since a config may be what names the algorithm.
@@ -142,8 +156,7 @@ def _names(command: str, flags: dict, file: dict, path: str | None) -> tuple[str
         value = convert(name, saved if given is None else given, Setting("name"))
         if value == CUSTOM:
             raise InputError(f"the {name} of {path} was your own code, which no config can hold")
-        if name == "algorithm" and (value := value.lower().replace("_", "-")) not in ALGORITHMS:
-            raise InputError(f"unknown algorithm {shown(value)}{suggest(value, ALGORITHMS)}")
+        value = algorithm_name(value) if name == "algorithm" else value
         if name == "env" and given is None and names_module(value):
             raise InputError(
                 f"the environment {shown(value)} in {path} names a module, and rlkit imports "
@@ -162,7 +175,7 @@ def _file_values(file: Mapping[str, Any], command: str, algorithm: str) -> dict[
             values[name] = value
         elif name in known:
             values[name] = convert(name, value, known[name])
-        elif command == "sweep" and (option := _OWN["train"].get(name)):
+        elif command in _AXES and (option := _OWN["train"].get(name)):
             # A run's saved settings are a good start for a sweep, and hold its seed.
             if convert(name, value, option) != option.default:
                 warnings.warn(f"a sweep does not use the config's {name}", stacklevel=1)
@@ -177,30 +190,7 @@ def _belongs(name: str, command: str, algorithm: str) -> str:
         return f"is a setting of {' and '.join(owners)}, not of {algorithm}"
     if name == "grid" or name in options.SWEEP:
         return "is a setting of `rlkit sweep`"
+    if name == "space" or name in options.TUNE:
+        return "is a setting of `rlkit tune`"
     known = [*_options(command, algorithm), *TABLES, "algorithm", "env"]
     return f"is an unknown setting{suggest(name, known)}"
-
-
-def _grid(grid: Any, algorithm: str, text: bool = False) -> Any:
-    """A grid, or a list of configurations, with the keys and values that `rlkit.sweep` takes."""
-    if isinstance(grid, list):
-        singles = (_grid({k: [v] for k, v in config.items()}, algorithm) for config in grid)
-        return [{name: values[0] for name, values in single.items()} for single in singles]
-    known = options.hyperparameters(algorithm) | {f"model.{k}": v for k, v in options.MODEL.items()}
-    known |= {name: options.SHARED[name] for name in ("num_envs", "rollout_length")}
-    axes = {}
-    for key, values in grid.items():
-        name = f"model.{key}" if key in options.MODEL else key
-        if name in ("seed", "seeds"):
-            raise InputError("seeds are no axis of the grid; give them as --seeds")
-        if name not in known and not name.startswith(("env.", "model.")):
-            raise InputError(f"unknown grid key {shown(name)}{suggest(name, known)}")
-        if name in axes:
-            raise InputError(f"the grid has {name} twice")
-        if not isinstance(values, list):
-            raise InputError(f"the grid's {name} must be a list of values, got {shown(values)}")
-        if name in known:
-            axes[name] = [convert(f"the grid's {name}", value, known[name]) for value in values]
-        else:
-            axes[name] = list(map(literal if text else restored, values))
-    return axes

@@ -1,6 +1,7 @@
-"""The commands that train: `train`, `sweep` and `resume`."""
+"""The commands that train: `train`, `sweep`, `tune` and `resume`."""
 
 import contextlib
+import functools
 import importlib.util
 import itertools
 import os
@@ -13,7 +14,7 @@ from typing import Any
 
 from rlkit import envs, training
 from rlkit.cli import options
-from rlkit.cli.building import build, find_local_code
+from rlkit.cli.building import build, build_grid, find_local_code
 from rlkit.cli.inspection import add_env_flags, describe_evaluation, played
 from rlkit.cli.outputs import write_output
 from rlkit.cli.parsing import Parser, env_options
@@ -41,12 +42,34 @@ def sweep(arguments: list[str]) -> Iterator[str]:
     """`rlkit sweep`."""
     settings = read_settings("sweep", arguments)
     (env, chosen), values = build(settings), settings.values
-    if "env.wrappers" in settings.grid:
-        find_local_code(settings.env, ["wrappers"])
+    grid = build_grid(settings)
     with _folder(settings, "sweep-") as out, _resumable(out, settings.env, values["env_options"]):
         chosen |= {"out": out, "seeds": values["seeds"]}
-        result = _finished(training.sweep(settings.algorithm, env, settings.grid, **chosen))
+        result = _finished(training.sweep(settings.algorithm, env, grid, **chosen))
     yield from _report(result, values)
+
+
+def tune(arguments: list[str]) -> Iterator[str]:
+    """`rlkit tune`."""
+    settings = read_settings("tune", arguments)
+    if not settings.grid:
+        raise InputError("there is nothing to tune: give --space, such as max_kl=0.001:0.1:log")
+    (env, chosen), space = build(settings), build_grid(settings)
+    with _folder(settings, "tune-") as out:
+        chosen["out"] = out
+        try:
+            result: Any = training.tune(settings.algorithm, env, space, **chosen)
+        except KeyboardInterrupt as interruption:
+            interruption.add_note(
+                f"to resume, repeat the command with --out {shlex.quote(str(out))}"
+            )
+            raise
+    yield repr(result)
+    yield f"saved in: {shown_path(result.directory)}"
+    yield f"table: {write_output(result.directory / 'table.csv', result.to_csv)}"
+    yield from _curve(result, settings.values)
+    config = shlex.quote(str(shown_path(result.directory / "best.toml")))
+    yield f"to train the winner, run: rlkit train --config {config}"
 
 
 def resume(arguments: list[str]) -> Iterator[str]:
@@ -61,7 +84,8 @@ def resume(arguments: list[str]) -> Iterator[str]:
         "stop_at": Setting("float", "new return at which a run stops"),
     }
     machine = {
-        name: options.SWEEP[name] for name in ("memory_limit", "threads", "members_per_batch")
+        name: options.SWEEP[name]
+        for name in ("memory_limit", "threads", "members_per_batch", "scheduler")
     }
     parser.add_options("training", own | options.OUTPUT | options.FINAL)
     parser.add_options("sweeps", machine)
@@ -70,6 +94,8 @@ def resume(arguments: list[str]) -> Iterator[str]:
     directory, changes = given["directory"], env_options(given)
     names = *own, "env", "progress", *(machine if training.is_sweep(directory) else ())
     chosen = {name: given[name] for name in names if given[name] is not None}
+    if "scheduler" in chosen:
+        chosen["executor"] = chosen.pop("scheduler")
     find_local_code(given["env"], changes)
     with _resumable(directory, given["env"], changes):
         result = _finished(training.resume(directory, env_options=changes, **chosen))
@@ -105,11 +131,15 @@ def _report_run(run: Any, values: Mapping[str, Any]) -> Iterator[str]:
 
 def _report_sweep(result: Any, values: Mapping[str, Any]) -> Iterator[str]:
     yield result.summary()
+    tasks = result.labels.task_axes if "env" in result.labels.axes else []
     with contextlib.suppress(InputError):  # no episode has ended, as the table shows
-        best = (f"{name}={describe_value(x)}" for name, x in result.best().items())
+        best = (f"{name}={describe_value(x)}" for name, x in result.best(over=tasks).items())
         yield f"best: {', '.join(best) or 'the only configuration'}"
     yield f"saved in: {shown_path(result.directory)}"
     yield f"table: {write_output(result.directory / 'table.csv', result.to_csv)}"
+    if tasks:
+        write = functools.partial(result.to_csv, across_tasks=True)
+        yield f"across tasks: {write_output(result.directory / 'across_tasks.csv', write)}"
     yield from _curve(result, values)
     if result.errors:
         names = ", ".join(f"{i}-{j}" for i, j in itertools.islice(result.errors, 10))

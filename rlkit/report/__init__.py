@@ -5,21 +5,41 @@ load on first use.
 """
 
 from rlkit.files import shown_path
-from rlkit.report.plots import HeatMap, plot_histories, plot_sweep, plot_trade_off
+from rlkit.report.comparisons import (
+    Colour,
+    Curve,
+    HeatMap,
+    Panel,
+    Scatter,
+    plot_sweep,
+    plot_trade_off,
+)
+from rlkit.report.plots import plot_histories
 from rlkit.report.progress import Progress, check_progress
 from rlkit.report.series import check_metric, final_score, limit_of, limited
-from rlkit.report.statistics import bootstrap_interval, interquartile_mean, mean_interval
+from rlkit.report.statistics import (
+    bootstrap_interval,
+    improvement,
+    interquartile_mean,
+    mean_interval,
+    stratified_iqm,
+)
 from rlkit.report.summaries import describe_value, run_html, table_html, table_text
 from rlkit.report.video import write_video
 
 __all__ = [
+    "Colour",
+    "Curve",
     "HeatMap",
+    "Panel",
     "Progress",
+    "Scatter",
     "bootstrap_interval",
     "check_metric",
     "check_progress",
     "describe_value",
     "final_score",
+    "improvement",
     "interquartile_mean",
     "limit_of",
     "limited",
@@ -29,6 +49,7 @@ __all__ = [
     "plot_trade_off",
     "run_html",
     "shown_path",
+    "stratified_iqm",
     "table_html",
     "table_text",
     "write_video",

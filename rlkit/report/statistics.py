@@ -1,6 +1,6 @@
 """Statistics over seeds that one lucky run cannot carry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,36 @@ def bootstrap_interval(
         rng=np.random.default_rng(seed),
     )
     return result.confidence_interval.low, result.confidence_interval.high
+
+
+def stratified_iqm(tasks: Sequence[ArrayLike], resamples: int = 9999) -> tuple[float, ...]:
+    """The interquartile mean of all tasks' scores, and the ends of its 95% bootstrap interval.
+
+    Each resample draws every task's seeds anew, and keeps the tasks. The interval is NaN if a
+    task has one score.
+    """
+    from scipy import stats
+
+    def pooled(*samples: np.ndarray, axis: int) -> Any:
+        return interquartile_mean(np.concatenate(samples, axis), axis)
+
+    samples, ends = list(map(_checked, tasks)), (np.nan, np.nan)
+    if min(map(len, samples)) > 1:
+        batch, rng = max(1, _RESAMPLED_NUMBERS // sum(map(len, samples))), np.random.default_rng(0)
+        options = {"n_resamples": resamples, "batch": batch, "method": "percentile", "rng": rng}
+        ends = stats.bootstrap(samples, pooled, **options).confidence_interval
+    return tuple(map(float, (pooled(*samples, axis=-1), *ends)))
+
+
+def improvement(ours: Sequence[ArrayLike], theirs: Sequence[ArrayLike]) -> float:
+    """The probability that a run of ours beats one of theirs on a random task. A tie counts half.
+
+    Example:
+        >>> improvement([[1, 2], [5]], [[2], [0, 4]])
+        0.625
+    """
+    pairs = zip(map(_checked, ours), map(_checked, theirs), strict=True)
+    return float(np.mean([np.sign(np.subtract.outer(a, b)).mean() for a, b in pairs]) / 2 + 0.5)
 
 
 def _checked(scores: ArrayLike) -> np.ndarray:

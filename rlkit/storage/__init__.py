@@ -1,6 +1,6 @@
 """Checkpoints and logs on disk. Every write is atomic, and reading runs no code."""
 
-from rlkit.files import as_text, free_name, read_json, write_text
+from rlkit.files import as_text, free_name, read_json, write_table, write_text
 from rlkit.storage.archive import FORMAT, read_archive, write_archive
 from rlkit.storage.folder import RunFolder
 from rlkit.storage.metrics import MetricsLog
@@ -19,5 +19,6 @@ __all__ = [
     "restore",
     "subtree",
     "write_archive",
+    "write_table",
     "write_text",
 ]

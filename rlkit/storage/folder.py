@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.errors import CheckpointError, InputError, InputTypeError, ResumeWarning
-from rlkit.files import free_name, read_json, write_text
+from rlkit.files import free_name, read_json, replacing, write_text
 from rlkit.storage.archive import FORMAT, DamagedError, check_format, read_archive, write_archive
 from rlkit.storage.writer import Writer
 
@@ -23,7 +23,11 @@ _OURS = (
     "checkpoints",
     "members",
     "start.npz",
+    "tune.json",
+    "trials",
+    "best.toml",
 )
+_PACKED = ("run.json", "settings.toml", "checkpoints/*.npz", "metrics.csv", "tensorboard/*")
 
 
 class RunFolder:
@@ -42,7 +46,7 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"out must be a folder, but {self.path} is a file")
         root = self.path.resolve()
-        for name in ("checkpoints", "tensorboard", "members", "members/*"):
+        for name in ("checkpoints", "tensorboard", "members", "members/*", "trials", "trials/*"):
             for link in (x for x in self.path.glob(name) if not x.resolve().is_relative_to(root)):
                 raise InputError(
                     f"{link} is a link to {link.resolve()}, and rlkit writes nothing outside a "
@@ -84,6 +88,22 @@ class RunFolder:
         record = read_json(self.record_path)
         check_format(record, self.record_path)
         return record
+
+    def pack(self) -> dict[str, bytes]:
+        """A run's files by their names, to take it to a machine that does not see this folder."""
+        paths = (path for pattern in _PACKED for path in sorted(self.path.glob(pattern)))
+        return {x.relative_to(self.path).as_posix(): x.read_bytes() for x in paths if x.is_file()}
+
+    def unpack(self, files: Mapping[str, bytes]) -> None:
+        """Write what `pack` gave, and only then delete the files of its kinds that it lacks."""
+        with self.lock():
+            for name, content in files.items():
+                (self.path / name).parent.mkdir(exist_ok=True)
+                with replacing(self.path / name) as file:
+                    file.write(content)
+            for path in (*self.checkpoints(), *self.path.glob("tensorboard/*tfevents*")):
+                if path.relative_to(self.path).as_posix() not in files:
+                    path.unlink()
 
     def checkpoints(self) -> list[Path]:
         """The checkpoint files, oldest first."""

@@ -9,15 +9,18 @@ from rlkit.training.resuming import resume
 from rlkit.training.run import Run, load, load_history
 from rlkit.training.runtime.cache import mending_cache
 from rlkit.training.sweeps.api import sweep
+from rlkit.training.sweeps.folders import plot_saved
 from rlkit.training.sweeps.grid import expand_grid
 from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.saved import is_sweep, load_sweep
+from rlkit.training.sweeps.tuning import Tuning, tune
 
 __all__ = [
     "Agent",
     "Options",
     "Run",
     "Sweep",
+    "Tuning",
     "clone",
     "evaluate",
     "expand_grid",
@@ -26,8 +29,10 @@ __all__ = [
     "load_history",
     "load_sweep",
     "mending_cache",
+    "plot_saved",
     "resume",
     "sweep",
     "train",
     "train_scan",
+    "tune",
 ]

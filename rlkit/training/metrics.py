@@ -10,7 +10,6 @@ from jax import Array
 
 from rlkit.algorithms import Algorithm, NonFinite
 from rlkit.errors import NonFiniteError
-from rlkit.report.series import limit_of
 from rlkit.training.episodes import Totals
 
 EVALUATION = "evaluation_return"
@@ -40,9 +39,7 @@ def history_row(algo: Algorithm, totals: Totals, info: Any, learning_rate: Any) 
     row |= {name: mean(getattr(totals, name)) for name in ("episode_return", "episode_length")}
     signals = {f"episode_{name}": mean(total) for name, total in totals.signals.items()}
     signals |= {f"final_{name}": mean(total) for name, total in totals.finals.items()}
-    signals |= {
-        limit_of(f"episode_{name}"): jnp.float32(x) for name, x in algo.signal_limits.items()
-    }
+    signals |= {f"limit_episode_{name}": jnp.float32(x) for name, x in algo.signal_limits.items()}
     # A name that is taken gets its source's prefix, so that a new column displaces none.
     sources = {
         "info_": info_fields(info),
@@ -79,9 +76,7 @@ def evaluation_columns(algo: Algorithm) -> dict[str, str]:
 
 def evaluated_excess(history: Rows, algo: Algorithm) -> np.ndarray:
     """By how much each row's evaluation broke the worst kept of its limits, or 0; NaN for none."""
-    over = (
-        history[f"evaluation_{x}"] - history[limit_of(f"episode_{x}")] for x in algo.signal_limits
-    )
+    over = (history[f"evaluation_{x}"] - history[f"limit_episode_{x}"] for x in algo.signal_limits)
     return np.max([np.zeros(len(history["step"])), *over], 0)
 
 
@@ -92,7 +87,7 @@ def is_best_evaluation(history: Rows, algo: Algorithm) -> bool:
     """
     excess = np.nan_to_num(evaluated_excess(history, algo), nan=np.inf)
     score, competes = history[EVALUATION], np.isfinite(history[EVALUATION])
-    for limit in (history[limit_of(f"episode_{name}")] for name in algo.signal_limits):
+    for limit in (history[f"limit_episode_{name}"] for name in algo.signal_limits):
         competes &= np.logical_and.accumulate(limit[::-1] == limit[-1])[::-1]
     is_better = (excess < excess[-1]) | ((excess == excess[-1]) & (score > score[-1]))
     return not (competes & is_better).any()

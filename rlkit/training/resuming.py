@@ -14,6 +14,7 @@ from rlkit.training.sweeps.api import run_sweep
 from rlkit.training.sweeps.grid import Variant
 from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.saved import is_sweep, saved_env
+from rlkit.training.sweeps.schedule import Means
 
 
 def resume(
@@ -36,9 +37,13 @@ def resume(
         env: Needed if the environment was your own. Naming the saved id keeps its options.
         env_options: Options of the environment that a file is not trusted with, such as paths.
         **options: What `train` or `sweep` takes and does not save, such as `devices`, `callback`
-            or a sweep's `workers`.
+            or a sweep's `workers` and `executor`.
     """
     longer = {} if steps is None else {"steps": steps}
+    if storage.RunFolder(directory, "tune.json").record_path.exists():
+        raise InputError(
+            f"{directory} holds a search: repeat its call or command, with this as out"
+        )
     if not is_sweep(directory):
         folder = storage.RunFolder(directory)
         record = records.read_record(folder)
@@ -57,7 +62,8 @@ def resume(
         own = Options(**record["training"] | longer).fitted(algo, own_env)
         variants.append(Variant(algo, own_env, own))
     options["evaluate_env"] = _evaluate_env(saved.runs[0], options.get("evaluate_env"))
-    return run_sweep(variants, saved.configs, saved.seeds, out=directory, **options)
+    means = Means(**{name: options.pop(name) for name in Means._fields if name in options})
+    return run_sweep(variants, saved.configs, saved.seeds, means, out=directory, **options)
 
 
 def _evaluate_env(record: records.Record, given: Any) -> Any:

@@ -173,3 +173,34 @@ def test_tasks_with_discrete_observations_train(rlkit, env):
     result = rlkit(f"train a2c {env} {TINY} --no-plot --episodes 2 --out a")
     assert "evaluation return" in result.out
     assert load("a").history["episodes"].sum() > 0
+
+
+def test_one_command_compares_algorithms_on_tasks(rlkit):
+    shape = TINY + " --seeds 2 --env-option max_episode_steps=20"
+    out = rlkit(f"sweep a2c,ppo CartPole-v1,gymnasium:Acrobot-v1 {shape} --out a").out
+    assert "beats ppo" in out and "best: algorithm=" in out
+    assert Path("a/across_tasks.csv").read_text().startswith("algorithm,iqm,iqm_low,iqm_high,beats")
+    assert Path("a/learning_curve.png").exists()
+    assert load("a/members/3-0").history["episode_length"][-1] == 20
+    assert (
+        "for ppo: " in rlkit(f"sweep trpo,ppo CartPole-v1 {shape} --grid max_kl=0.1", status=2).err
+    )
+    Path("c.toml").write_text('[grid]\nenv = ["os:getcwd"]')
+    assert "names a module" in rlkit("sweep a2c CartPole-v1 --config c.toml", status=2).err
+
+
+def test_tune_writes_a_config_that_trains_the_winner(rlkit):
+    line = f"tune a2c CartPole-v1 {TINY} --trials 3 --rungs 2 --seeds 1 --test-seeds 2 --out a"
+    Path("c.toml").write_text('[space]\nlam = "0.5:1"\nschedule = ["constant", "linear"]')
+    out = rlkit(f"{line} --config c.toml --space learning-rate=1e-4:0.1:log").out
+    assert "score on fresh seeds" in out and "rlkit train --config a/best.toml" in out
+    rlkit("train --config a/best.toml --seed 1 --out b --no-plot --episodes 0")
+    assert Path("b/metrics.csv").read_text() == Path("a/test/members/0-0/metrics.csv").read_text()
+    assert len(Path("a/table.csv").read_text().splitlines()) == 4
+    assert "repeat its call" in rlkit("resume a", status=2).err
+    for space, cause in (
+        ("lam=1:0.5", "reversed"),
+        ("lam=0.1,1,log", "0.1:1:log"),
+        ("lam=", "empty"),
+    ):
+        assert cause in rlkit(f"{line} --space {space}", status=2).err

@@ -43,7 +43,7 @@ def test_panels_long_and_empty_histories_and_labels_that_look_like_mathematics(t
     figure = plot_histories(histories, ["episode_return", "kl", "$^$"], path=tmp_path / "a" / "b")
     assert (tmp_path / "a" / "b").read_bytes().startswith(b"\x89PNG")
     assert [ax.get_ylabel() for ax in figure.axes] == ["episode return", "kl", "$^$"]
-    assert [text.get_text() for text in figure.axes[0].get_legend().texts] == list(histories)
+    assert [text.get_text() for text in figure.legends[0].texts] == list(histories)
     assert len(figure.axes[0].lines[0].get_xdata()) == 1000
 
 

@@ -98,7 +98,7 @@ def test_buffers_that_cannot_fit_are_refused_with_the_way_out(monkeypatch):
     with pytest.raises(InputError, match=r"one rollout can take 68 rows.*raise capacity"):
         train(algo=case()["algo"].replace(capacity=67))
     monkeypatch.setattr("rlkit.training.runtime.ram.host_ram", lambda: 10**9)
-    monkeypatch.setattr("rlkit.training.sweeps.api.host_ram", lambda: 10**9)
+    monkeypatch.setattr("rlkit.training.sweeps.schedule.host_ram", lambda: 10**9)
     with pytest.raises(InputError, match=r"GiB of RAM.*lower capacity"):
         train(algo=case()["algo"].replace(capacity=10**8))
     with pytest.raises(InputError, match="pass out to keep the replay buffers on disk"):

@@ -4,6 +4,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
 from scipy import stats
 
 from rlkit.training.sweeps.result import Sweep
@@ -68,21 +70,128 @@ def test_labels_stay_text_and_tell_values_apart(tmp_path):
     assert "<script>" in ElementTree.fromstring(sweep._repr_html_()).itertext()
 
 
-def test_two_axes_give_curves_with_bands_and_a_heat_map(tmp_path):
+def legend_of(owner):
+    return [
+        text.get_text()
+        for text in (getattr(owner, "legends", None) or [owner.get_legend()])[0].texts
+    ]
+
+
+def assert_legends_cover_no_panel(figure):
+    figure.draw_without_rendering()
+    legends = [*figure.legends, *(x.get_legend() for x in figure.axes if x.get_legend())]
+    boxes = [(x.get_window_extent(), panel.bbox) for x in legends for panel in figure.axes]
+    assert boxes and not any(a.fully_overlaps(b) for a, b in boxes)
+
+
+def two_axes():
     configs = [{"a": a, "$b^$": b, "same": 0} for a in (1, 2) for b in ("x", "$_$")]
-    rows = [[1, 3], [4, 6], [7, entry(1, 3, "diverged")], [entry(0, 0, "diverged")] * 2]
-    curves, heat, _ = sweep_of(configs, rows).plot(path=tmp_path / "a.png").axes
-    labels = [text.get_text() for text in curves.get_legend().texts]
-    assert labels[::2] == ["a=1, $b^$=x", "a=2, $b^$=x (1 diverged)"]
-    assert [line.get_ydata()[-1] for line in curves.lines[:3]] == [2, 5, 7]
-    assert curves.collections[1].get_paths()[0].vertices[:, 1].max() == pytest.approx(
-        5 + 12.706, abs=1e-3
+    return sweep_of(
+        configs, [[1, 3], [4, 6], [7, entry(1, 3, "diverged")], [entry(0, 0, "diverged")] * 2]
     )
+
+
+def test_two_axes_give_a_panel_for_each_value_of_the_second_and_a_heat_map(tmp_path):
+    figure = two_axes().plot(path=tmp_path / "a.png")
+    first, second, heat, _ = figure.axes
+    assert [first.get_title(), second.get_title()] == ["$b^$=x", "$b^$=$_$"]
+    assert legend_of(figure) == ["a=1", "a=2 (3 diverged)"]
+    assert [line.get_ydata()[-1] for line in (*first.lines, second.lines[0])] == [2, 7, 5]
+    band = second.collections[0].get_paths()[0].vertices[:, 1]
+    assert band.max() == pytest.approx(5 + 12.706, abs=1e-3)
+    assert first.get_ylim() == second.get_ylim() and first.get_ylim()[1] > band.max()
     assert heat.images[0].get_array().tolist() == [[2, 5], [4, None]]
+    assert_legends_cover_no_panel(figure)
 
 
-def test_a_large_random_search_names_its_best(tmp_path):
-    sweep = sweep_of([{"a": i, "b": -i} for i in range(13)], [[i] for i in range(13)])
-    (curves,) = sweep.plot(path=tmp_path / "a.png").axes
-    labels = [text.get_text() for text in curves.get_legend().texts]
-    assert labels == [f"a={i}, b={-i}" for i in range(3, 13)] + ["3 more"]
+def test_one_ax_gets_every_curve_and_keeps_the_labels_that_it_had():
+    ax = Figure().add_subplot()
+    ax.axhline(3, label="solved")
+    sweep_of([{"c": "p"}], [[1]]).plot(ax=ax)
+    assert two_axes().plot(ax=ax) is ax.figure
+    assert legend_of(ax)[:4] == ["solved", "c=p", "a=1, $b^$=x", "a=1, $b^$=$_$"]
+    assert len({(to_rgb(x.get_color()), x.get_linestyle()) for x in ax.lines}) == 6
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("steps", "episode return")
+    curves, heat = Figure().subplots(1, 2)
+    two_axes().plot(ax=[curves, heat])
+    assert (len(curves.lines), len(heat.images)) == (4, 1)
+
+
+def test_an_axis_of_numbers_gets_colours_in_its_order(tmp_path):
+    figure = sweep_of([{"a": a} for a in (3, 1, 30, 10)], [[1]] * 4).plot(path=tmp_path / "a")
+    lightness = [sum(to_rgb(line.get_color())[:2]) for line in figure.axes[0].lines]
+    assert np.argsort(lightness).tolist() == [1, 0, 3, 2]
+    assert_legends_cover_no_panel(figure)
+
+
+def test_a_large_random_search_names_its_best_and_draws_each_setting(tmp_path):
+    sweep = sweep_of(
+        [{"a": 2.0**i, "b": "xy"[i % 2], "c": -i} for i in range(13)], [[i] for i in range(13)]
+    )
+    _, a, b, c = (figure := sweep.plot(path=tmp_path / "a.png")).axes
+    assert legend_of(figure) == [f"#{i}" for i in range(12, 2, -1)] + ["3 more"]
+    assert [x.get_xydata().tolist() for x in c.lines] == [[[-i, i]] for i in range(13)]
+    assert (a.get_xscale(), c.get_xscale(), b.get_xlabel()) == ("log", "linear", "b")
+
+
+def comparison(*last):
+    configs = [{"algorithm": a, "env": e} for a in ("p", "q") for e in ("small", "large")]
+    return sweep_of(configs, [[0, 4, 8], [100, 300, 900], [8, 9, 10], last or [100, 200, 500]])
+
+
+def test_each_task_gets_a_panel_and_an_algorithm_one_colour(tmp_path):
+    small, large = (figure := comparison().plot(path=tmp_path / "a.png")).axes
+    assert (small.get_title(), large.get_title(), legend_of(figure)) == (
+        "small",
+        "large",
+        ["p", "q"],
+    )
+    assert [x.get_color() for x in small.lines] == [x.get_color() for x in large.lines]
+    assert small.get_ylim()[1] < 100 < large.get_ylim()[1]
+
+
+def test_the_summary_across_tasks_is_of_normalised_scores():
+    p, q = comparison().across_tasks().to_dict("records")
+    assert p["iqm"] == pytest.approx((0 + 0.25 + 0.4 + 0.8) / 4)
+    assert q["iqm"] == pytest.approx((0.125 + 0.5 + 0.8 + 0.9) / 4)
+    wins = stats.mannwhitneyu([[0, 4, 8], [100, 300, 900]], [[8, 9, 10], [100, 200, 500]], axis=1)
+    assert p["beats q"] == pytest.approx(wins.statistic.mean() / 9) == 1 - q["beats p"]
+    drawn = np.random.default_rng(1).integers(3, size=(2, 50_000, 3))
+    pooled = np.sort(
+        np.hstack([np.array([0.8, 0.9, 1])[drawn[0]], np.array([0, 0.125, 0.5])[drawn[1]]])
+    )
+    ends = np.percentile(pooled[:, 1:-1].mean(1), [2.5, 97.5])
+    assert (q["iqm_low"], q["iqm_high"]) == pytest.approx(tuple(ends), abs=0.02)
+    given = comparison().across_tasks(references={"small": (0, 20), "large": (0, 1000)})
+    assert given["iqm"][0] == pytest.approx((0.1 + 0.2 + 0.3 + 0.4) / 4)
+    assert comparison(None, None, None).across_tasks()["iqm"].isna().tolist() == [False, True]
+    for references, cause in (({"smal": (0, 1)}, "did you mean"), ({"small": (1, 1)}, "different")):
+        with pytest.raises(ValueError, match=cause):
+            comparison().across_tasks(references=references)
+
+
+def test_best_averages_over_axes_and_over_tasks_on_one_scale():
+    sweep = sweep_of(
+        [{"a": a, "env.mass": m} for a in (1, 2) for m in (1, 2)], [[9], [0], [5], [6]]
+    )
+    assert (sweep.best(), sweep.best(over=("env.mass",))) == ({"a": 1, "env.mass": 1}, {"a": 2})
+    assert sweep.best(over="env.mass", minimize=True) == {"a": 1}
+    assert comparison().best(over="env") == {"algorithm": "q"}
+    with pytest.raises(ValueError, match=r"did you mean 'env\.mass'"):
+        sweep.best(over="env.mas")
+
+
+def test_the_frame_has_a_row_for_each_run_and_update():
+    configs = [{"episodes": 7, "model.hidden": (8, 8)}, {"episodes": 9, "model.hidden": (4,)}]
+    frame = sweep_of(configs, [[1, entry(5, 4, "diverged")], [None, 3]]).frame()
+    assert list(frame) == [
+        "episodes",
+        "model.hidden",
+        "seed",
+        "step",
+        "episode_return",
+        "history.episodes",
+    ]
+    last = frame.groupby(["model.hidden", "seed"])["episode_return"].agg(["last", "size"])
+    assert last.to_dict("split")["data"] == [[3, 10], [1, 10], [5, 4]]
+    assert frame["step"].max() == 10 * 2**31

@@ -20,10 +20,6 @@ class SweepRecord(NamedTuple):
     configs: list[dict[str, Any]]
     runs: list[Record]
 
-    @property
-    def steps(self) -> int:
-        return self.runs[0]["training"]["steps"]
-
 
 def sweep_folder(directory: Any) -> storage.RunFolder:
     """The folder of a sweep."""
@@ -58,8 +54,13 @@ def open_sweep(
     if resume and folder.record_path.exists():
         saved = read_sweep(folder)
         filled = list(map(records.comparable, saved.runs, given.runs, algos))
-        old = _identity(saved._replace(runs=filled), max(saved.steps, given.steps))
-        records.check_same(old, _identity(given, given.steps), str(folder.path))
+        steps = [
+            [x["training"]["steps"] for x in pair]
+            for pair in zip(saved.runs, given.runs, strict=False)
+        ]
+        was, now = max(steps, key=lambda pair: pair[0] - pair[1])  # they may only grow
+        old = _identity(saved._replace(runs=filled), max(was, now))
+        records.check_same(old, _identity(given, now), str(folder.path))
         records.check_evaluated_alike(saved.runs[0], given.runs[0], str(folder.path))
     else:
         folder.check_unused()

@@ -20,6 +20,7 @@ from rlkit.training.options import Options
 from rlkit.values import fingerprint, unboxed
 
 _SHAPE_KEYS = ("num_envs", "rollout_length")
+PAIR = ("algorithm", "env")  # the keys that replace the first two arguments
 
 Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
@@ -42,7 +43,7 @@ def expand_grid(grid: Grid, seeds: int | Sequence[int]) -> tuple[list[dict[str, 
     listed = _as_sequence(seeds)
     seed_count = check_count("seeds", seeds) if listed is None else len(listed)
     if isinstance(grid, Mapping):
-        axes = {name: _axis(name, values) for name, values in grid.items()}
+        axes = {name: axis_values(name, values) for name, values in grid.items()}
         count = math.prod(map(len, axes.values()))
     elif isinstance(grid, Sequence) and all(isinstance(config, Mapping) for config in grid):
         count = len(grid)
@@ -72,11 +73,12 @@ def _as_sequence(values: Any) -> Sequence[Any] | None:
     return values if isinstance(values, Sequence) else list(values)
 
 
-def _axis(name: str, values: Any) -> Sequence[Any]:
+def axis_values(name: str, values: Any, owner: str = "grid") -> Sequence[Any]:
+    """The values of one key, of which there must be some."""
     if (listed := _as_sequence(values)) is None:
-        raise InputTypeError(f"the grid's {name} must be a list of values, got {values!r}")
+        raise InputTypeError(f"the {owner}'s {name} must be a list of values, got {values!r}")
     if not listed:
-        raise InputError(f"the grid's {name} is empty")
+        raise InputError(f"the {owner}'s {name} is empty")
     return listed
 
 
@@ -94,14 +96,15 @@ def build_variants(
     def variant(config: dict[str, Any]) -> Variant:
         for name in config:
             if name not in known and not str(name).startswith(("model.", "env.")):
-                raise InputError(f"unknown grid key {name!r}{suggest(name, known)}")
+                hint = suggest(name, [*known, *PAIR])
+                raise InputError(f"unknown grid key {name!r} for {type(algo).__name__}{hint}")
         own_env = envs.make(env, **settings_under("env.", config))
         env_kind = _kind(own_env)
         changes = {name: value for name, value in config.items() if name in fields}
         base, recipe = changes.get("model", algo.model), settings_under("model.", config)
         if (wanted := (id(base), env_kind, fingerprint(recipe))) not in models:
-            refit = getattr(base, "recipe", None) and _spaces(own_env) != _spaces(env)
-            models[wanted] = _rebuilt(algo, base, own_env, recipe) if recipe or refit else base
+            refit = getattr(base, "recipe", None) and spaces_of(own_env) != spaces_of(env)
+            models[wanted] = rebuilt(algo, base, own_env, recipe) if recipe or refit else base
         own_algo = algo.replace(**changes | {"model": models[wanted]})
         shape = {name: config[name] for name in _SHAPE_KEYS if name in config}
         if (kind := (_kind(own_algo), env_kind, repr(shape))) not in fitted:
@@ -125,7 +128,7 @@ def _kind(tree: Any) -> Hashable:
     return structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves)
 
 
-def _rebuilt(algo: Algorithm, model: Model, env: Any, changes: Mapping[str, Any]) -> Model:
+def rebuilt(algo: Algorithm, model: Model, env: Any, changes: Mapping[str, Any]) -> Model:
     """`model` for the spaces of `env`, with some arguments of `actor_critic` changed."""
     if model.recipe is None:
         raise InputError(
@@ -135,7 +138,8 @@ def _rebuilt(algo: Algorithm, model: Model, env: Any, changes: Mapping[str, Any]
     return algo.build_model(env.observation_space, env.action_space, **{**model.recipe, **changes})
 
 
-def _spaces(env: Any) -> tuple[Any, Any]:
+def spaces_of(env: Any) -> tuple[Any, Any]:
+    """Of an environment or a model."""
     return env.observation_space, env.action_space
 
 

@@ -1,21 +1,20 @@
 """The result of a sweep, and how its configurations compare."""
 
-import csv
 import functools
-import io
-import numbers
 import os
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
 
 from rlkit import report, storage
-from rlkit.errors import InputError, import_extra
+from rlkit.errors import InputError, import_extra, suggest
 from rlkit.training.run import Run
-from rlkit.values import fingerprint
+from rlkit.training.sweeps import figures, tasks
+from rlkit.training.sweeps.labels import Labels
 
 _STATISTICS = ("mean", "low", "high", "iqm", "iqm_low", "iqm_high")
 _COUNTS = ("seeds", "diverged")
@@ -52,7 +51,7 @@ class Sweep:
         runs: Sequence[Sequence[Run | Unloaded | None]],
         directory: Path | None = None,
         *,
-        updates: Sequence[int] | None = None,
+        updates: Sequence[Any] | None = None,
         errors: Mapping[tuple[int, int], str] | None = None,
     ) -> None:
         self.configs, self.seeds, self.directory = list(configs), list(seeds), directory
@@ -61,13 +60,14 @@ class Sweep:
                 f"runs must have a row for each of {len(configs)} configurations and a column for "
                 f"each of {len(seeds)} seeds, and at least one of both"
             )
+        self._updates = [None] * len(configs) if updates is None else list(updates)
         self._runs, self.errors = runs, dict(errors or {})
         self._histories: list[list[dict[str, np.ndarray]]] = [[{} for _ in row] for row in runs]
         endings = np.full((len(configs), len(seeds)), "absent", object)
         for i, j in np.ndindex(endings.shape):
             if (run := runs[i][j]) is not None:
                 # A run that was taken further on its own counts at the sweep's length.
-                length = None if updates is None else updates[i]
+                length = self._updates[i]
                 self._histories[i][j] = {name: x[:length] for name, x in run.history.items()}
                 is_whole = length is not None and len(run.history["step"]) >= length
                 endings[i, j] = "" if is_whole else run.stopped or ""
@@ -75,6 +75,25 @@ class Sweep:
                 endings[i, j] = "failed"
         self.diverged, self.failed = endings == "diverged", endings == "failed"
         self.finished = np.isin(endings, ("", "callback", "stop_at"))
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[tuple["Sweep", int]], directory: Path | None = None) -> "Sweep":
+        """One sweep of configurations from others with the same seeds, each by its place there."""
+        errors = {
+            (new, j): text
+            for new, (sweep, i) in enumerate(rows)
+            for (own, j), text in sweep.errors.items()
+            if own == i
+        }
+        configs, runs, updates = zip(
+            *((x.configs[i], x._runs[i], x._updates[i]) for x, i in rows), strict=True
+        )
+        return cls(configs, rows[0][0].seeds, runs, directory, updates=updates, errors=errors)
+
+    @functools.cached_property
+    def labels(self) -> Labels:
+        """The configurations as text."""
+        return Labels(self.configs)
 
     @functools.cached_property
     def history(self) -> dict[str, np.ndarray]:
@@ -116,23 +135,79 @@ class Sweep:
         scores = [[report.final_score(h, metric) for h in row] for row in self._histories]
         return np.where(self.finished | self.diverged, scores, np.nan)
 
-    def best(self, metric: str = "episode_return", *, minimize: bool = False) -> dict[str, Any]:
+    def means(self, metric: str = "episode_return") -> np.ndarray:
+        """Each configuration's mean over the seeds that have a score, `[configs]`."""
+        return _means(self.scores(metric))
+
+    def limits(self, metric: str) -> np.ndarray:
+        """Each configuration's last limit on a column such as "episode_cost"; NaN for none."""
+        name = report.limit_of(metric)
+        last = [[[np.nan, *h.get(name, ())[-1:]][-1] for h in row] for row in self._histories]
+        return _means(np.array(last, float))
+
+    @property
+    def is_sound(self) -> np.ndarray:
+        """bool `[configs]`: every seed finished, and the mean cost keeps any limit."""
+        return self.finished.all(1) & (self._excess == 0)
+
+    def ranking(self, metric: str = "episode_return") -> list[int]:
+        """The places of the configurations, in the order of `best`."""
+        return self._ranking(self.scores(metric), np.arange(len(self.configs))[:, None].tolist())
+
+    def best(
+        self, metric: str = "episode_return", *, minimize: bool = False, over: Sequence[str] = ()
+    ) -> dict[str, Any]:
         """The configuration with the highest mean score over all its seeds.
 
         Under a limit on the cost, only those whose mean cost keeps their own limit compete; if
         none does, it is the nearest, with a warning. Then fewer diverged seeds come first whatever
         the scores, and then fewer unfinished ones.
+
+        It also averages `over` the named axes, which the result then lacks. Over "env" it
+        averages the normalised scores of `across_tasks`.
         """
-        scores = self.scores(metric)
+        scores, over = self.scores(metric), [over] if isinstance(over, str) else list(over)
+        for name in (name for name in over if name not in self.labels.columns):
+            raise InputError(f"the sweep has no axis {name!r}{suggest(name, self.labels.columns)}")
         if np.isnan(scores).all():
             raise InputError(f"no run has a value of {metric} yet, so none is best")
-        index = self._ranking(-scores if minimize else scores)[0]
-        if self._excess[index]:
+        scores = tasks.normalized(scores, self.labels, None) if "env" in over else scores
+        alone = np.arange(len(self.configs))[:, None].tolist()
+        groups = [*self.labels.groups(self.labels.axes.keys() - over).values()] if over else alone
+        group = groups[self._ranking(-scores if minimize else scores, groups)[0]]
+        if excess := self._excess[group].max():
             warnings.warn(
-                f"even the best configuration is {self._excess[index]:.3g} over its limit",
-                stacklevel=2,
+                f"even the best configuration is {excess:.3g} over its limit", stacklevel=2
             )
-        return dict(self.configs[index])
+        return {name: x for name, x in self.configs[group[0]].items() if name not in over}
+
+    def frame(self) -> Any:
+        """A pandas frame with a row for each run and update: the settings, `seed`, the history.
+
+        A column of the history that has a setting's name, as `learning_rate` may, becomes
+        `history.learning_rate`.
+        """
+        pandas, parts = import_extra("pandas", "plot"), []
+        for i, j in np.ndindex(self.finished.shape):
+            history, fixed = self._histories[i][j], self.labels.cells(i) | {"seed": self.seeds[j]}
+            if count := len(history.get("step", ())):
+                columns = {"history." * (name in fixed) + name: x for name, x in history.items()}
+                parts.append(pandas.DataFrame({k: [x] * count for k, x in fixed.items()} | columns))
+        empty = pandas.DataFrame(columns=[*self.labels.columns, "seed", *self._metrics])
+        return pandas.concat(parts or [empty], ignore_index=True)
+
+    def across_tasks(
+        self, metric: str = "episode_return", references: tasks.References | None = None
+    ) -> Any:
+        """A pandas frame that sums up each algorithm, or other configuration, over all tasks.
+
+        `iqm` is the interquartile mean of the normalised scores, between the ends of its 95%
+        stratified bootstrap interval. `beats X` is the probability that a run beats one of X on
+        a random task. On each task 0 and 1 are the sweep's lowest and highest scores, unless
+        `references` maps the task's label to two others. A row that lacks a task is NaN.
+        """
+        rows = tasks.summary_rows(self.scores(metric), self.labels, references)
+        return import_extra("pandas", "plot").DataFrame(rows)
 
     def table(self, metric: str = "episode_return") -> Any:
         """A pandas frame whose row i sums up the scores of `configs[i]`.
@@ -142,48 +217,73 @@ class Sweep:
         many `diverged`. That second interval is too narrow below some ten seeds. A cost with
         a limit adds its mean, and `within_limit`.
         """
-        return import_extra("pandas", "plot").DataFrame(self._rows(metric))
+        return import_extra("pandas", "plot").DataFrame(self.rows(metric))
 
-    def to_csv(self, path: str | os.PathLike[str], metric: str = "episode_return") -> Path:
-        """Write the table, with no cell that a spreadsheet would run, and return the path."""
-        rows, text = self._rows(metric), io.StringIO()
-        writer = csv.writer(text)
-        for cells in (list(rows[0]), *(row.values() for row in rows)):
-            writer.writerow(storage.as_text(x) if isinstance(x, str) else x for x in cells)
-        path = Path(path).expanduser()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        storage.write_text(path, text.getvalue())
-        return path
+    def to_csv(
+        self,
+        path: str | os.PathLike[str],
+        metric: str = "episode_return",
+        *,
+        across_tasks: bool = False,
+    ) -> Path:
+        """Write either table, with no cell that a spreadsheet would run, and return the path."""
+        return storage.write_table(
+            path, self._across(metric) if across_tasks else self.rows(metric)
+        )
 
     def plot(
         self,
-        metric: str = "episode_return",
+        metric: str | Sequence[str] = "episode_return",
         *,
         against: str | None = None,
         ax: Any = None,
         path: Any = None,
     ) -> Any:
-        """Draw the curves with intervals, and for two axes a heat map; return the figure.
+        """Draw the curves with intervals, and return the figure.
 
-        A curve leaves out the seeds that diverged, unless all did, and its label counts them.
+        Each task, or else each value of the last axis, gets a panel. Two axes add a heat map, and
+        a search adds the score against each setting. One `ax` gets all the curves. A curve leaves
+        out the seeds that diverged, unless all did, and its label counts them.
+
         With `against`, such as "episode_cost", it draws each run's score against that one.
         """
-        scores, groups = self.scores(metric), []
-        labels = list(map(self._label, range(len(self.configs))))
-        if against is not None:
-            if against == metric:
-                raise InputError(f"against must be another metric than {metric}")
-            both = {against: self.scores(against), metric: scores}
-            return report.plot_trade_off(labels, both, self._limit(against), ax=ax, path=path)
-        order = self._ranking(scores)
-        for i in [*sorted(order[:_SHOWN]), *order[_SHOWN:]]:
-            kept = self.finished[i] if self.finished[i].any() else ~self.finished[i]
-            groups.append((labels[i], [self._histories[i][j] for j in np.flatnonzero(kept)]))
-        return report.plot_sweep(groups, metric, heat_map=self._heat_map(scores), ax=ax, path=path)
+        metrics = [metric] if isinstance(metric, str) else list(metric)
+        for name in metrics or [""]:
+            report.check_metric(name, {"episode_return", *self._metrics})
+        if against is None:
+            return figures.plot_grid(self, metrics, ax, path)
+        if len(metrics) > 1:
+            raise InputError(f"against takes one metric, got {metrics}")
+        return figures.plot_against(self, metrics[0], against, ax, path)
+
+    def curve(self, index: int, *style: Any) -> report.Curve:
+        """One configuration's histories, with the other fields of a `Curve`."""
+        kept = self.finished[index] if self.finished[index].any() else ~self.finished[index]
+        histories = [self._histories[index][j] for j in np.flatnonzero(kept)]
+        return report.Curve(style[0], histories, *style[1:])
+
+    def row(self, index: int) -> list[Any]:
+        """One configuration's runs, each as its `history` and `stopped` alone, or None."""
+        return [
+            run and SimpleNamespace(history=history, stopped=None if finished else run.stopped)
+            for run, history, finished in zip(
+                self._runs[index], self._histories[index], self.finished[index], strict=True
+            )
+        ]
 
     def summary(self, metric: str = "episode_return", limit: int | None = None) -> str:
-        """The table as text, best first, with at most `limit` rows. It needs no pandas."""
-        return report.table_text(self._leaders(metric, limit))
+        """The table as text, best first, with at most `limit` rows. It needs no pandas.
+
+        With several environments the rows go by task, and `across_tasks` follows.
+        """
+        text = report.table_text(self._leaders(metric, limit))
+        if "env" not in self.labels.axes:
+            return text
+        rows = [
+            {k: round(x, 2) if k.startswith(("iqm", "beats ")) else x for k, x in row.items()}
+            for row in self._across(metric)
+        ]
+        return f"{text}\n\nnormalised scores across tasks:\n{report.table_text(rows)}"
 
     def __repr__(self) -> str:
         return f"{self._title()}\n{self.summary(limit=_SHOWN)}"
@@ -199,6 +299,7 @@ class Sweep:
         }
         title += "".join(f", {x.sum()} {name}" for name, x in counts.items() if x.any())
         shown = f"the best {_SHOWN}" if len(self.configs) > _SHOWN else "best first"
+        shown = "by task" if "env" in self.labels.axes else shown
         return f"{title}: final episode return, {shown}"
 
     @functools.cached_property
@@ -206,102 +307,57 @@ class Sweep:
         return list({name: None for row in self._histories for h in row for name in h})
 
     @functools.cached_property
-    def _labels(self) -> dict[str, list[str]]:
-        """By setting, a label for each configuration. Values that differ never share one."""
-        labels = {}
-        marks: dict[int, Hashable] = {}  # what has no content to go by still equals itself
-        for name in {name: None for config in self.configs for name in config}:
-            alike: dict[str, list[Hashable]] = {}
-            column = []
-            for config in self.configs:
-                value = config.get(name, "default")
-                others = alike.setdefault(text := report.describe_value(value), [])
-                if (mark := marks.setdefault(id(value), fingerprint(value))) not in others:
-                    others.append(mark)
-                place = others.index(mark)
-                column.append(f"{text} #{place + 1}" if place else text)
-            labels[name] = column
-        return labels
-
-    @functools.cached_property
-    def _axes(self) -> dict[str, list[str]]:
-        """The labels of each setting that takes several values."""
-        distinct = {name: list(dict.fromkeys(column)) for name, column in self._labels.items()}
-        return {name: labels for name, labels in distinct.items() if len(labels) > 1}
-
-    def _varying(self, index: int) -> list[str]:
-        return [name for name in self.configs[index] if name in self._axes or not self._axes]
-
-    def _label(self, index: int) -> str:
-        label = ", ".join(f"{name}={self._labels[name][index]}" for name in self._varying(index))
-        return (label or "defaults") + (f" ({self._note(index)})" if self._note(index) else "")
-
-    def _limit(self, metric: str) -> np.ndarray:
-        """Each configuration's last limit on a column; NaN for none."""
-        name = report.limit_of(metric)
-        last = [[[np.nan, *h.get(name, ())[-1:]][-1] for h in row] for row in self._histories]
-        return _means(np.array(last, float))
-
-    @functools.cached_property
     def _costs(self) -> dict[str, np.ndarray]:
         """Each configuration's mean score in each column that has a limit."""
         names = (name for row in self._histories for h in row for name in report.limited(h))
-        return {name: _means(self.scores(name)) for name in dict.fromkeys(names)}
+        return {name: self.means(name) for name in dict.fromkeys(names)}
 
     @functools.cached_property
     def _excess(self) -> np.ndarray:
         """By how much each configuration is over its worst kept limit, or 0."""
-        over = (cost - self._limit(name) for name, cost in self._costs.items())
+        over = (cost - self.limits(name) for name, cost in self._costs.items())
         return np.nanmax([np.zeros(len(self.configs)), *over], 0)
 
-    def _note(self, index: int) -> str:
-        counts = {"diverged": self.diverged[index], "failed": self.failed[index]}
-        return ", ".join(f"{x.sum()} {name}" for name, x in counts.items() if x.any())
+    def _across(self, metric: str) -> list[dict[str, Any]]:
+        return tasks.summary_rows(self.scores(metric), self.labels, None)
 
-    def _ranking(self, scores: np.ndarray) -> list[int]:
-        known = np.isfinite(scores)
-        lacking = (~self.finished | ~known).sum(1)
-        keys = -_means(scores), lacking, self.diverged.sum(1), self._excess, ~known.any(1)
-        return np.lexsort(keys).tolist()
+    def _ranking(self, scores: np.ndarray, groups: list[list[int]]) -> list[int]:
+        """The places of groups of configurations, best first. A smaller group lacks runs."""
+        known, most = np.isfinite(scores), max(map(len, groups)) * len(self.seeds)
+        means, whole = _means(scores), known & self.finished
 
-    def _heat_map(self, scores: np.ndarray) -> report.HeatMap | None:
-        if len(self._axes) != 2:
-            return None
-        shape = tuple(map(len, self._axes.values()))
-        if np.prod(shape) > 2 * len(self.configs):  # a random search, with few cells filled
-            return None
-        cells = list(
-            zip(*(map(x.index, self._labels[n]) for n, x in self._axes.items()), strict=True)
-        )
-        if len(set(cells)) < len(cells):
-            return None
-        means, notes = np.full(shape, np.nan), np.full(shape, "", object)
-        for index, (cell, mean) in enumerate(zip(cells, _means(scores), strict=True)):
-            means[cell], notes[cell] = mean, self._note(index)
-        return report.HeatMap(self._axes, means, notes)
+        def key(place: int) -> tuple[Any, ...]:
+            rows = groups[place]
+            faults = self._excess[rows].max(), self.diverged[rows].sum(), most - whole[rows].sum()
+            return not known[rows].any(), *faults, -np.nan_to_num(_means(means[None, rows])[0])
+
+        return sorted(range(len(groups)), key=key)
 
     def _leaders(self, metric: str, limit: int | None) -> list[dict[str, Any]]:
-        order = self._ranking(self.scores(metric))[:limit]
-        rows = self._rows(metric, order)
+        order, envs = self.ranking(metric), self.labels.axes.get("env")
+        if envs:
+            order.sort(key=lambda index: envs.index(self.labels.columns["env"][index]))
+        order = order[:limit]
+        rows = self.rows(metric, order)
         for row in rows:
             row.update({name: float(f"{row[name]:.4g}") for name in (*_STATISTICS, *self._costs)})
             del row["iqm_low"], row["iqm_high"]
         return [{"#": index, **row} for index, row in zip(order, rows, strict=True)]
 
-    def _rows(self, metric: str, order: Sequence[int] | None = None) -> list[dict[str, Any]]:
+    def rows(
+        self, metric: str = "episode_return", order: Sequence[int] | None = None
+    ) -> list[dict[str, Any]]:
+        """The rows of `table` as dicts, which need no pandas; with `order`, only those."""
         scores, rows = self.scores(metric), []
         for i in range(len(self.configs)) if order is None else order:
-            row = {}
-            for name, labels in self._labels.items():
-                value = self.configs[i].get(name, labels[i])
-                column = f"config.{name}" if name in _STATISTICS + _COUNTS else name
-                row[column] = value if _is_data(value) else labels[i]
+            cells = self.labels.cells(i).items()
+            row = {"config." * (name in _STATISTICS + _COUNTS) + name: x for name, x in cells}
             known = scores[i][np.isfinite(scores[i])]
             counts = len(known), int(self.diverged[i].sum())
-            figures = zip(_STATISTICS + _COUNTS, (*_statistics(known), *counts), strict=True)
+            numbers = zip(_STATISTICS + _COUNTS, (*_statistics(known), *counts), strict=True)
             costs: dict[str, Any] = {name: float(x[i]) for name, x in self._costs.items()}
             costs |= {"within_limit": bool(len(known) and not self._excess[i])} if costs else {}
-            rows.append(row | dict(figures) | costs)
+            rows.append(row | dict(numbers) | costs)
         return rows
 
 
@@ -309,21 +365,15 @@ def _statistics(scores: np.ndarray) -> list[float]:
     if not len(scores):
         return [np.nan] * len(_STATISTICS)
     iqm = report.interquartile_mean
-    figures = (
+    numbers = (
         scores.mean(),
         *report.mean_interval(scores),
         iqm(scores),
         *report.bootstrap_interval(scores, iqm),
     )
-    return list(map(float, figures))
+    return list(map(float, numbers))
 
 
 def _means(scores: np.ndarray) -> np.ndarray:
     counts = np.isfinite(scores).sum(1)
     return np.where(counts, np.nansum(scores, 1) / np.maximum(counts, 1), np.nan)
-
-
-def _is_data(value: Any) -> bool:
-    if isinstance(value, tuple | list):
-        return all(map(_is_data, value))
-    return isinstance(value, numbers.Number | np.generic | str | None)

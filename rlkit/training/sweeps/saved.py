@@ -140,6 +140,8 @@ def saved_env(saved: SweepRecord, index: int, env: Any, options: dict[str, Any])
     description = saved.runs[index]["env"]
     if env is None or (isinstance(env, str) and env == description["id"]):
         return records.build_env(description, env, options)
+    if "env" in saved.configs[index]:  # `env` names another configuration's
+        return records.build_env(description, None, options)
     own = settings_under("env.", saved.configs[index])
     check_options(env, own)
     return envs.make(env, **options | own)

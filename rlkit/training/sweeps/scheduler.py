@@ -4,6 +4,7 @@ import collections
 import concurrent.futures
 import os
 import queue
+import threading
 import time
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ from rlkit.training.saving.changes import with_changes
 from rlkit.training.sweeps.saved import keep_on_host
 
 _CPU_BATCH = 1  # threads are faster there than a wide vmap
-_POLL_SECONDS = 0.2
+POLL_SECONDS = 0.2
 _SAVING_SECONDS = 30  # for a worker to save its run, once a request to stop is urgent
 
 Place = tuple[int, int]  # in the configurations and in the seeds
@@ -113,10 +114,17 @@ def run_on_threads(
     free: queue.SimpleQueue = queue.SimpleQueue()
     for device in devices:
         free.put(device)
-    settings = current_settings()
+    settings, lock = current_settings(), threading.Lock()
+
+    def one_at_a_time(job: Job) -> Job:
+        def call(run: Run) -> Any:
+            with lock:
+                return job.callback and job.callback(run)
+
+        return job._replace(callback=call) if job.callback else job
 
     def work(batch: Batch) -> list[Outcome]:
-        device = free.get()
+        device, batch = free.get(), batch._replace(jobs=list(map(one_at_a_time, batch.jobs)))
         try:
             with in_thread(settings):
                 return run_batch(batch, device, stop)
@@ -144,15 +152,15 @@ def run_in_workers(batches: Sequence[Batch], count: int, stop: StopRequest) -> G
         while (busy or (waiting and not stop)) and time.monotonic() < deadline:
             while waiting and idle and not stop:
                 worker, batch = idle.pop(), waiting.popleft()
-                busy[worker.run(_work, batch)] = worker, batch
+                busy[worker.run(run_elsewhere, batch)] = worker, batch
             if stop and told != (told := stop.urgent):
                 for worker, _ in busy.values():
                     worker.interrupt(stop)
                 deadline = time.monotonic() + _SAVING_SECONDS if told else deadline
-            for future in concurrent.futures.wait(busy, _POLL_SECONDS, "FIRST_COMPLETED").done:
+            for future in concurrent.futures.wait(busy, POLL_SECONDS, "FIRST_COMPLETED").done:
                 worker, batch = busy.pop(future)
                 try:
-                    outcomes = [_received(batch.jobs[0], x) for x in worker.result(future)]
+                    outcomes = [received(batch.jobs[0], x) for x in worker.result(future)]
                 except WorkerError as error:  # it died, or SIGTERM ended its call after the save
                     outcomes = [
                         Outcome(place, None, error) for place in batch.places if place and not stop
@@ -166,7 +174,7 @@ def run_in_workers(batches: Sequence[Batch], count: int, stop: StopRequest) -> G
             worker.kill()
 
 
-def _work(batch: Batch) -> list[Outcome]:
+def run_elsewhere(batch: Batch) -> list[Outcome]:
     """In a worker. The parent has the algorithm and the environment already."""
     with StopRequest() as stop:
         outcomes = run_batch(batch, None, stop)
@@ -175,7 +183,8 @@ def _work(batch: Batch) -> list[Outcome]:
     return [x._replace(error=x.error and as_worker_error(x.error, "a worker")) for x in outcomes]
 
 
-def _received(job: Job, outcome: Outcome) -> Outcome:
+def received(job: Job, outcome: Outcome) -> Outcome:
+    """What `run_elsewhere` sent, whole again."""
     if run := outcome.run:
         run.algo, run.env = (
             with_changes(job.algo, run.changes, "algo"),

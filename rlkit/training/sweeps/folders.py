@@ -1,0 +1,88 @@
+"""Saved runs and sweeps, drawn together."""
+
+import json
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from rlkit import report, storage
+from rlkit.training.run import PathLike, load_history
+from rlkit.training.saving import record as records
+from rlkit.training.saving.sweep import read_sweep, sweep_folder
+from rlkit.training.sweeps.result import Sweep
+from rlkit.training.sweeps.saved import is_sweep, load_sweep
+
+
+class _Group(NamedTuple):
+    """Runs that differ only by seed. `pair` is their algorithm and their environment."""
+
+    folder: str
+    pair: tuple[str, str]
+    settings: dict[str, Any]
+    runs: dict[int, Any]
+
+
+def plot_saved(
+    directories: Sequence[PathLike],
+    metric: str | Sequence[str] = "episode_return",
+    *,
+    against: str | None = None,
+    ax: Any = None,
+    path: Any = None,
+) -> Any:
+    """Draw saved runs and sweeps as of their last checkpoints, and return the figure.
+
+    Runs that differ only by seed make one curve with its interval, and each task gets a panel.
+    The other arguments are those of `Sweep.plot`.
+    """
+    if len(directories) == 1 and is_sweep(directories[0]):
+        return load_sweep(directories[0]).plot(metric, against=against, ax=ax, path=path)
+    groups: list[_Group] = []
+    for new in (group for directory in directories for group in _groups_in(directory)):
+        alike = (x for x in groups if x[1:3] == new[1:3] and x.runs.keys().isdisjoint(new.runs))
+        if known := next(alike, None):
+            known.runs.update(new.runs)
+        else:
+            groups.append(new)
+    if len(groups) == len(directories) and not any(map(is_sweep, directories)) and not against:
+        histories = {x.folder: run.history for x in groups for run in x.runs.values()}
+        return report.plot_histories(histories, metric, ax=ax, path=path)
+    width = max(len(group.runs) for group in groups)
+    runs = [[*x.runs.values(), *[None] * (width - len(x.runs))] for x in groups]
+    configs = [{"algorithm": _label(x, groups), "env": x.pair[1]} for x in groups]
+    return Sweep(configs, range(width), runs).plot(metric, against=against, ax=ax, path=path)
+
+
+def _groups_in(directory: PathLike) -> Iterator[_Group]:
+    if not is_sweep(directory):
+        record = records.read_record(storage.RunFolder(directory))
+        run = SimpleNamespace(history=load_history(directory), stopped=None)
+        yield _group(directory, record, {record["training"]["seed"]: run})
+        return
+    sweep = load_sweep(directory)
+    for index, record in enumerate(read_sweep(sweep_folder(directory)).runs):
+        yield _group(directory, record, dict(zip(sweep.seeds, sweep.row(index), strict=True)))
+
+
+def _group(directory: PathLike, record: records.Record, runs: dict[int, Any]) -> _Group:
+    flat, shape = records.flat_settings(record), records.identity(record)
+    ignored = {"seed", "algorithm", "env", *(record["training"].keys() - shape.keys())}
+    settings = {name: x for name, x in flat.items() if name not in ignored}
+    for table, prefix in (("env_options", "env."), ("network_options", "")):
+        settings |= {prefix + name: x for name, x in settings.pop(table, {}).items()}
+    outline = record["env"].get("outline", {})  # of the user's own environment
+    settings |= {f"env.{name}": x for name, x in outline.items() if name != "class"}
+    pair = flat["algorithm"], record["env"]["id"] or outline.get("class", flat["env"])
+    return _Group(str(directory), pair, json.loads(json.dumps(settings)), runs)
+
+
+def _label(group: _Group, groups: list[_Group]) -> str:
+    """The algorithm, and what tells this group from its others on the same task."""
+    rivals = [x for x in groups if x.pair == group.pair and x is not group]
+    differing = (
+        f"{name}={report.describe_value(value)}"
+        for name, value in group.settings.items()
+        if any(x.settings.get(name) != value for x in rivals)
+    )
+    has_twin = any(x.settings == group.settings for x in rivals)
+    return ", ".join([group.pair[0], *differing, *[group.folder] * has_twin])

@@ -1,0 +1,51 @@
+"""A sweep's scores across its tasks, as Agarwal et al. (2021) recommend."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rlkit import report
+from rlkit.errors import InputError, suggest
+from rlkit.training.sweeps.labels import Labels
+
+References = Mapping[Any, tuple[float, float]]
+
+
+def normalized(scores: np.ndarray, labels: Labels, references: References | None) -> np.ndarray:
+    """Scores `[configs, seeds]` on each task's scale from 0 to 1; 0.5 where all are equal."""
+    tasks, references = labels.groups(labels.task_axes or ["env"]), references or {}
+    for name, ends in references.items():
+        if name not in tasks:
+            raise InputError(f"references names the unknown task {name!r}{suggest(name, tasks)}")
+        if np.shape(ends) != (2,) or not np.isfinite(ends).all() or ends[0] == ends[1]:
+            raise InputError(f"the references of {name} must be two different scores, got {ends}")
+    result = np.array(scores, float)
+    for name, rows in tasks.items():
+        if len(known := scores[rows][np.isfinite(scores[rows])]):
+            low, high = references.get(name, (known.min(), known.max()))
+            result[rows] = (
+                (scores[rows] - low) / (high - low) if high != low else 0 * scores[rows] + 0.5
+            )
+    return result
+
+
+def summary_rows(
+    scores: np.ndarray, labels: Labels, references: References | None
+) -> list[dict[str, Any]]:
+    """A row for each group of configurations that differ only in their task."""
+    scores, others = normalized(scores, labels, references), labels.axes.keys() - labels.task_axes
+    tasks, entries, rows = labels.groups(labels.task_axes).values(), {}, []
+    for name, group in labels.groups(others).items():
+        own = (scores[sorted({*group} & {*task})].ravel() for task in tasks)
+        entries[name] = [x[np.isfinite(x)] for x in own]
+        rows.append({k: x for k, x in labels.cells(group[0]).items() if k in others})
+    whole = {name: x for name, x in entries.items() if all(map(len, x))}
+    for row, name in zip(rows, entries, strict=True):
+        figures = report.stratified_iqm(whole[name]) if name in whole else [np.nan] * 3
+        row |= dict(zip(("iqm", "iqm_low", "iqm_high"), figures, strict=True))
+        for other in entries if len(entries) > 1 else ():
+            compares = {name, other} <= whole.keys()
+            chance = report.improvement(whole[name], whole[other]) if compares else np.nan
+            row[f"beats {other}"] = chance
+    return rows

@@ -1,0 +1,264 @@
+"""`tune`: a search with successive halving, whose winner is scored on fresh seeds."""
+
+import contextlib
+import dataclasses
+import inspect
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlkit import report, storage
+from rlkit.algorithms import Algorithm
+from rlkit.errors import InputError, import_extra
+from rlkit.hyperparameters import check_count, check_flag
+from rlkit.limits import LIMITS
+from rlkit.training.keys import check_seed
+from rlkit.training.run import PathLike
+from rlkit.training.runtime.interrupts import StopRequest
+from rlkit.training.saving import record as records
+from rlkit.training.sweeps import figures
+from rlkit.training.sweeps.api import read_arguments, run_sweep, sweep
+from rlkit.training.sweeps.executors import opened
+from rlkit.training.sweeps.grid import Variant, expand_grid
+from rlkit.training.sweeps.result import Sweep
+from rlkit.training.sweeps.schedule import Means, Schedule
+from rlkit.training.sweeps.space import Proposer, check_space, corners
+from rlkit.training.sweeps.variants import Request
+
+_ROUND = 8  # trials that are proposed together
+
+
+@dataclasses.dataclass(repr=False)
+class Tuning:
+    """The result of `tune`.
+
+    Attributes:
+        search: Every trial, as far as it went. Scores at different lengths do not compare.
+        ranking: The trials' places in `search.configs`: those that went furthest, best first.
+        test: The winner on the fresh seeds.
+        directory: Where the search is saved, or None.
+    """
+
+    search: Sweep
+    ranking: list[int]
+    test: Sweep
+    directory: Path | None = None
+
+    @property
+    def best(self) -> dict[str, Any]:
+        """The winning configuration."""
+        return dict(self.test.configs[0])
+
+    @property
+    def test_scores(self) -> np.ndarray:
+        """Its score on each fresh seed. Report these: its score in the search won by luck too."""
+        return self.test.scores()[0]
+
+    @property
+    def steps_used(self) -> int:
+        """By the search, without the fresh seeds."""
+        return int(self._steps.sum())
+
+    def table(self) -> Any:
+        """A pandas frame of the trials in the order of `ranking`, with each one's `steps`."""
+        return import_extra("pandas", "plot").DataFrame(self._rows())
+
+    def to_csv(self, path: PathLike) -> Path:
+        """Write the table, and return the path."""
+        return storage.write_table(path, self._rows())
+
+    def plot(self, *, ax: Any = None, path: Any = None) -> Any:
+        """Draw the curves, and the last score against each setting; return the figure."""
+        steps = self._steps.max(1)
+        finalists = int((steps > 0.75 * steps[self.ranking[0]]).sum())
+        order = self.ranking[: min(finalists, figures.SHOWN)]
+        return figures.plot_search(self.search, "episode_return", order, ax=ax, path=path)
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{k}={report.describe_value(x)}" for k, x in self.best.items())
+        scores = ", ".join(f"{score:.4g}" for score in self.test_scores)
+        return (
+            f"best of {len(self.ranking)} trials, in {self.steps_used:,} steps: {settings}\n"
+            f"score on fresh seeds: {self.test_scores.mean():.4g} ({scores})"
+        )
+
+    def _rows(self) -> list[dict[str, Any]]:
+        rows = zip(self.ranking, self.search.rows(order=self.ranking), strict=True)
+        return [{"trial": i, "steps": int(self._steps[i].max()), **row} for i, row in rows]
+
+    @property
+    def _steps(self) -> np.ndarray:
+        return np.nan_to_num(self.search.history["step"]).max(-1, initial=0).astype(np.int64)
+
+
+def tune(
+    algo: Algorithm | str,
+    env: Any,
+    space: dict[str, Any],
+    *,
+    steps: int | None = None,
+    trials: int = 32,
+    seeds: int | Sequence[int] = 3,
+    test_seeds: int | Sequence[int] = 5,
+    rungs: int = 3,
+    reduction: int = 3,
+    sampler_seed: int = 0,
+    out: PathLike | None = None,
+    resume: bool = True,
+    progress: bool = True,
+    **options: Any,
+) -> Tuning:
+    """Search for the settings with the best final return. It needs the extra `tune`.
+
+    Args:
+        algo: As in `sweep`.
+        env: As in `sweep`.
+        space: By the keys of a sweep's grid: `(low, high)` or `(low, high, "log")` for a range,
+            and a list for a choice.
+        steps: Of a run that reaches the last rung.
+        trials: How many configurations to try.
+        seeds: Of each trial: a count, for 0 to n - 1, or a list.
+        test_seeds: For the winner: a count, for those that follow the largest seed, or a list.
+        rungs: Stages of successive halving. With 1, every trial trains in full.
+        reduction: One in so many trials goes on to the next rung, which is so many times as long.
+        sampler_seed: Decides the proposals.
+        out: A folder, for the trials, the fresh seeds and the winner's config, `best.toml`.
+        resume: If `out` holds this same search, resume it.
+        progress: Show a bar for each stage.
+        **options: The other arguments of `sweep`, such as `num_envs` or `executor`.
+
+    Raises:
+        KeyboardInterrupt: After Ctrl-C, once the runs are saved. The same call resumes them.
+    """
+    trials = check_count("trials", trials, at_most=LIMITS["runs"])
+    rungs, reduction = (
+        check_count("rungs", rungs, at_most=20),
+        check_count("reduction", reduction, 2),
+    )
+    checked, seeds = check_space(space), expand_grid({"trial": range(trials)}, seeds)[1]
+    fresh, resume = _fresh_seeds(test_seeds, seeds), check_flag("resume", resume)
+    report.check_progress(progress)
+    known = [*inspect.signature(tune).parameters, *inspect.signature(sweep).parameters]
+    request, means = read_arguments(algo, env, {"steps": steps, **options}, known)
+    examples, workers = request.variants(corners(checked))
+    proposer = Proposer(checked, examples[0], trials, check_seed(sampler_seed))
+    Schedule(examples, seeds, lambda *_: Path(), means)  # raises for what no trial could do
+    with contextlib.ExitStack() as stack:
+        means = means._replace(
+            workers=workers, executor=stack.enter_context(opened(means.executor))
+        )
+        stop = stack.enter_context(StopRequest())
+        # A trial goes on from its checkpoint, so it needs a folder even without `out`.
+        path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
+        stack.enter_context((folder := storage.RunFolder(path, "tune.json")).lock())
+        identity = {
+            "space": records.plain_settings(checked),
+            "runs": {
+                str(i): records.identity(records.describe_run(*x)) for i, x in enumerate(examples)
+            },
+            "steps": examples[0].options.steps,
+            "start_from": means.source and means.source.describe()["weights"],
+        }
+        counts = {"trials": trials, "rungs": rungs, "reduction": reduction, "seed": sampler_seed}
+        _open(folder, identity | counts | {"seeds": seeds, "test_seeds": fresh}, resume)
+        search = _Search(request, means, seeds, folder.path / "trials", stop, progress)
+        ranking = search.halve(proposer, trials, rungs, reduction)
+        winner, config = search.variants[ranking[0]], search.configs[ranking[0]]
+        storage.write_text(
+            folder.path / "best.toml", records.settings_toml(records.describe_run(*winner))
+        )
+        saved = None if out is None else folder.path
+        test = run_sweep(
+            [winner], [config], fresh, means, out=saved and saved / "test", progress=progress
+        )
+        if not (test.finished | test.diverged | test.failed).all():
+            raise KeyboardInterrupt
+        return Tuning(search.result(saved), ranking, test, saved)
+
+
+class _Search:
+    """The trials so far, and the latest stage that each has reached."""
+
+    def __init__(
+        self,
+        request: Request,
+        means: Means,
+        seeds: list[int],
+        folder: Path,
+        stop: StopRequest,
+        progress: bool,
+    ) -> None:
+        self._request, self._means, self._seeds = request, means, seeds
+        self._folder, self._stop, self._progress = folder, stop, progress
+        self.configs: list[dict[str, Any]] = []
+        self.variants: list[Variant] = []
+        self._latest: dict[int, tuple[Sweep, int]] = {}
+
+    def halve(self, proposer: Proposer, trials: int, rungs: int, reduction: int) -> list[int]:
+        """Run the search, and rank its trials. Repeating it finds each stage in the folders."""
+        for start in range(0, trials, _ROUND):
+            new = list(range(start, min(start + _ROUND, trials)))
+            self.configs += [proposer.ask() for _ in new]
+            self.variants += self._request.variants(self.configs[start:])[0]
+            stage = self._train(new, reduction ** (rungs - 1))
+            proposer.tell(new, np.where(stage.is_sound, stage.scores().mean(1), np.nan).tolist())
+        alive, stopped = list(range(trials)), list[int]()
+        for rung in reversed(range(rungs - 1)):
+            ranked, has_scores = self._ranked(alive)
+            count = -(-len(alive) // reduction) if has_scores else len(alive)
+            alive, stopped = sorted(ranked[:count]), ranked[count:] + stopped
+            self._train(alive, reduction**rung)
+        self._joined(alive).best()  # raises if no episode has ended, and warns of a broken limit
+        return self._ranked(alive)[0] + stopped
+
+    def result(self, directory: Path | None) -> Sweep:
+        return self._joined(range(len(self.configs)), directory)
+
+    def _train(self, trials: list[int], divisor: int) -> Sweep:
+        """Take these trials to a share of their steps. Their schedules span the whole."""
+        variants = []
+        for variant in (self.variants[trial] for trial in trials):
+            steps = -(-variant.options.steps // divisor)
+            variants.append(variant._replace(options=variant.options.replace(steps=steps)))
+        schedule = Schedule(
+            variants, self._seeds, lambda i, j: self._folder / f"{trials[i]}-{j}", self._means
+        )
+        stage = schedule.train([self.configs[i] for i in trials], self._stop, self._progress)
+        if self._stop or not (stage.finished | stage.diverged | stage.failed).all():
+            raise KeyboardInterrupt
+        self._latest |= {trial: (stage, row) for row, trial in enumerate(trials)}
+        return stage
+
+    def _joined(self, trials: Sequence[int], directory: Path | None = None) -> Sweep:
+        return Sweep.of_rows([self._latest[trial] for trial in trials], directory)
+
+    def _ranked(self, trials: list[int]) -> tuple[list[int], bool]:
+        stage = self._joined(trials)
+        return [trials[i] for i in stage.ranking()], bool(np.isfinite(stage.scores()).any())
+
+
+def _fresh_seeds(test_seeds: Any, seeds: list[int]) -> list[int]:
+    try:
+        fresh = expand_grid({}, test_seeds)[1]
+    except InputError as error:
+        raise InputError(f"in test_seeds: {error}") from error
+    if not np.iterable(test_seeds):
+        return [check_seed(max(seeds) + 1 + index) for index in fresh]
+    if used := sorted(set(fresh) & set(seeds)):
+        raise InputError(f"test_seeds must be fresh, but the search uses {used}")
+    return fresh
+
+
+def _open(folder: storage.RunFolder, identity: dict[str, Any], resume: bool) -> None:
+    """Write `tune.json`, unless the folder holds anything but this search."""
+    if resume and folder.record_path.exists():
+        saved = folder.read_record()
+        for part in (identity.keys() - {"runs"}, ["runs"]):  # the plainer cause first
+            old, new = ({name: x.get(name) for name in part} for x in (saved, identity))
+            records.check_same(old, new, str(folder.path))
+    else:
+        folder.check_unused()
+    folder.write_record(identity)

@@ -1,0 +1,139 @@
+import functools
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import optuna
+import pytest
+
+import rlkit
+from rlkit.errors import InputError
+from rlkit.training.sweeps.grid import Variant
+from rlkit.training.sweeps.space import Proposer, check_space
+from tests.training.miniature import ENV, SHAPE, UPDATE, algorithm, assert_same_run, train
+
+SPACE = {"learning_rate": (1e-4, 0.1, "log"), "lam": (0, 1), "env.gravity": [9.8, 5.0]}
+
+
+def tune(space=SPACE, **options):
+    given = {"steps": 9 * UPDATE, "trials": 10, "seeds": 2, "test_seeds": 3, "progress": False}
+    return rlkit.tune(algorithm(), ENV, space, **SHAPE | given | options)
+
+
+@functools.cache
+def result():
+    return tune()
+
+
+def alone(config, updates, seed):
+    algo = algorithm().replace(learning_rate=config["learning_rate"], lam=config["lam"])
+    return train(updates, algo, ENV.replace(gravity=config["env.gravity"]), seed=seed)
+
+
+def test_each_rung_keeps_the_best_third_and_they_go_on_from_where_they_were():
+    search = result().search
+    updates = np.isfinite(search.history["step"]).sum(-1)[:, 0]
+    assert updates[result().ranking].tolist() == [9] * 2 + [3] * 2 + [1] * 6
+    for length in (1, 3, 9):
+        entered = np.flatnonzero(updates >= length)
+        scores = search.history["episode_return"][entered, :, length - 1].mean(1)
+        kept = updates[entered] > length if length < 9 else entered == result().ranking[0]
+        assert scores[kept].min() >= scores[~kept].max() - 1e-5
+    assert result().best == search.configs[result().ranking[0]]
+    assert_same_run(search.run(result().ranking[0], 1), alone(result().best, 9, 1))
+    assert result().steps_used == np.nanmax(search.history["step"], -1).sum()
+    assert result().table()["trial"].tolist() == result().ranking
+    assert len(result().plot().axes) == 1 + len(SPACE)
+
+
+def test_the_reported_score_is_of_seeds_that_the_search_never_used():
+    assert result().test.seeds == [2, 3, 4]
+    expected = [alone(result().best, 9, seed).history["episode_return"][-1] for seed in (2, 3, 4)]
+    np.testing.assert_allclose(result().test_scores, expected)
+
+
+def test_a_new_float_compiles_nothing_and_optuna_stays_quiet(compilations, capfd):
+    before, verbosity = result().search.configs, optuna.logging.get_verbosity()
+    with compilations() as names:
+        assert tune(sampler_seed=1, trials=2, test_seeds=1).search.configs[0] not in before
+    assert not names and not capfd.readouterr().err
+    assert optuna.logging.get_verbosity() == verbosity
+
+
+def test_an_interrupted_search_resumes_to_the_same_result(tmp_path):
+    def interrupt(run):
+        if len(run.history["step"]) == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tune(out=tmp_path, callback=interrupt)
+    seen = []
+    again = tune(out=tmp_path, callback=lambda run: seen.append(run.settings["training"]["seed"]))
+    assert (again.best, again.ranking) == (result().best, result().ranking)
+    assert again.table().equals(result().table())
+    np.testing.assert_array_equal(again.test_scores, result().test_scores)
+    assert sum(seed < 2 for seed in seen) == 4 * 6 - 2  # the last rung, less what was done
+    with pytest.raises(InputError, match="its trials is 10"):
+        tune(out=tmp_path, trials=11)
+    with pytest.raises(InputError, match="already holds"):
+        tune(out=tmp_path, resume=False)
+
+
+KILLED = """
+import os, signal, sys
+from tests.training.test_tuning import tune
+kill = lambda run: len(run.history["step"]) == 6 and os.kill(os.getpid(), signal.SIGKILL)
+tune(out=sys.argv[1], callback=kill)
+"""
+
+
+@pytest.mark.slow
+def test_a_search_survives_sigkill(tmp_path):
+    killed = subprocess.run([sys.executable, "-c", KILLED, tmp_path], cwd=Path(__file__).parents[2])
+    assert killed.returncode == -9
+    assert tune(out=tmp_path).table().equals(result().table())
+
+
+def test_trials_are_not_stopped_before_any_episode_has_ended():
+    short = {"rollout_length": 2, "steps": 9 * 8, "trials": 3, "seeds": 1, "test_seeds": 1}
+    search = tune(**short, rungs=2, reduction=9).search
+    assert np.isfinite(search.history["step"]).all()
+
+
+def test_proposals_keep_their_kinds_and_move_towards_good_scores():
+    space = {"lam": (0, 1), "num_envs": (1, 64, "log"), "model.hidden": [(8,), (4, 4)]}
+    proposer, drawn = Proposer(check_space(space), Variant(algorithm(), ENV, None), 60, 0), []
+    for trial in range(60):
+        drawn.append(proposer.ask())
+        lam = drawn[-1]["lam"]
+        proposer.tell([trial], [np.nan if lam > 0.8 else -abs(lam - 0.3)])
+    assert {type(x["num_envs"]) for x in drawn} == {int}
+    assert {x["model.hidden"] for x in drawn} == {(8,), (4, 4)}
+    distances = np.abs([x["lam"] - 0.3 for x in drawn])
+    assert np.median(distances[30:]) < np.median(distances[:30]) / 2
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"space": {"lam": (0.5, 0.5)}}, "range of lam is empty"),
+        ({"space": {"lam": (1, 0.5)}}, "range of lam is reversed"),
+        ({"space": {"lam": (0, 1, "log")}}, "must stay above 0"),
+        ({"space": {"lam": (0, np.inf)}}, "must be finite"),
+        ({"space": {"lam": (0.1, 0.5, 0.9)}}, "a choice is a list"),
+        ({"space": {"lam": []}}, "space's lam is empty"),
+        ({"space": {"lam": (0, 2)}}, "lam must be at least 0 and at most 1"),
+        ({"space": {"num_envs": (1.5, 4)}}, "whole number"),
+        ({"space": {"lamb": (0, 1)}}, "did you mean 'lam'"),
+        ({"space": {"algorithm": ["trpo", "ppo"], "max_kl": (0.01, 0.1)}}, "for ppo"),
+        ({"space": {}}, "space must map"),
+        ({"test_seeds": [1, 7]}, r"the search uses \[1\]"),
+        ({"reduction": 1}, "reduction must be at least 2"),
+        ({"trails": 3}, "did you mean 'trials'"),
+    ],
+)
+def test_a_bad_search_is_refused_before_anything_is_written(given, cause, tmp_path):
+    with pytest.raises(InputError, match=cause):
+        tune(**given, out=tmp_path / "a")
+    assert not list(tmp_path.iterdir())
