@@ -67,6 +67,11 @@ def read_settings(command: str, arguments: Sequence[str]) -> Settings:
             flags[name] = None
         if flags[name] is None and split(axes.get(name, "")):
             flags[name] = split(axes[name])[0]
+        listed = file[word].get(name) if isinstance(file.get(word), dict) else None
+        if isinstance(listed, list) and listed and name not in axes:
+            file.setdefault(name, listed[0])
+            if flags[name] is not None and flags[name] not in listed:
+                warnings.warn(f"the {name} axis of {path} replaces {flags[name]}", stacklevel=1)
     algorithm, env = _names(command, flags, file, path)
     known = _options(command, algorithm)
     tables = {

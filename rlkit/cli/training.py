@@ -70,6 +70,8 @@ def tune(arguments: list[str]) -> Iterator[str]:
     yield from _curve(result, settings.values)
     config = shlex.quote(str(shown_path(result.directory / "best.toml")))
     yield f"to train the winner, run: rlkit train --config {config}"
+    if not result.test.finished.any() or result.test.failed.any():
+        raise TrainingError("the winner failed or diverged on the fresh seeds")
 
 
 def resume(arguments: list[str]) -> Iterator[str]:

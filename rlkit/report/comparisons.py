@@ -173,7 +173,12 @@ def _draw_curve(panel: Any, curve: Curve, metric: str, taken: int) -> None:
     style = {"linestyle": _STYLES[curve.style % len(_STYLES)], "marker": "o" * (len(steps) == 1)}
     panel.plot(steps, mean, color=colour, label=curve.label, **style)
     if seeds.size and seeds.shape[1] > 1:
-        panel.fill_between(steps, *mean_interval(seeds), color=colour, alpha=0.15, linewidth=0)
+        band, before = mean_interval(seeds), panel.dataLim.frozen()
+        panel.fill_between(steps, *band, color=colour, alpha=0.15, linewidth=0)
+        # The band of a few seeds can be far wider than their range, and would flatten the curves.
+        panel.dataLim.set(before)
+        ends = np.clip([band[0].min(), band[1].max()], seeds.min(), seeds.max())
+        panel.update_datalim([(steps[0], end) for end in ends])
     for history in curve.histories[:1]:
         draw_limit(panel, history, metric, colour)
 

@@ -179,7 +179,7 @@ def test_one_command_compares_algorithms_on_tasks(rlkit):
     shape = TINY + " --seeds 2 --env-option max_episode_steps=20"
     out = rlkit(f"sweep a2c,ppo CartPole-v1,gymnasium:Acrobot-v1 {shape} --out a").out
     assert "beats ppo" in out and "best: algorithm=" in out
-    assert Path("a/across_tasks.csv").read_text().startswith("algorithm,iqm,iqm_low,iqm_high,beats")
+    assert Path("a/across_tasks.csv").read_text().startswith("algorithm,runs,diverged,iqm,")
     assert Path("a/learning_curve.png").exists()
     assert load("a/members/3-0").history["episode_length"][-1] == 20
     assert (

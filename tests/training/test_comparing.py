@@ -64,3 +64,5 @@ def test_folders_are_drawn_together_and_seeds_make_one_curve(tmp_path, monkeypat
     assert figure.axes[0].lines[1].get_ydata() == pytest.approx(together.get_ydata())
     assert len(plot_saved(["a", "b"], ["episode_return", "entropy"], path="b.png").axes) == 2
     assert legend_of(plot_saved(["b", "again"], path="c.png").axes[0]) == ["b", "again"]
+    train(1, seed=7, out="short")
+    assert legend_of(plot_saved(["b", "short"], path="c.png").axes[0]) == ["b", "short"]

@@ -99,7 +99,7 @@ def test_two_axes_give_a_panel_for_each_value_of_the_second_and_a_heat_map(tmp_p
     assert [line.get_ydata()[-1] for line in (*first.lines, second.lines[0])] == [2, 7, 5]
     band = second.collections[0].get_paths()[0].vertices[:, 1]
     assert band.max() == pytest.approx(5 + 12.706, abs=1e-3)
-    assert first.get_ylim() == second.get_ylim() and first.get_ylim()[1] > band.max()
+    assert first.get_ylim() == second.get_ylim() and 7 < first.get_ylim()[1] < 8
     assert heat.images[0].get_array().tolist() == [[2, 5], [4, None]]
     assert_legends_cover_no_panel(figure)
 
@@ -195,3 +195,14 @@ def test_the_frame_has_a_row_for_each_run_and_update():
     last = frame.groupby(["model.hidden", "seed"])["episode_return"].agg(["last", "size"])
     assert last.to_dict("split")["data"] == [[3, 10], [1, 10], [5, 4]]
     assert frame["step"].max() == 10 * 2**31
+
+
+def test_the_order_of_a_configurations_keys_splits_no_group():
+    configs = [{"a": 1, "b": 1, "m": 1}, {"b": 1, "a": 1, "m": 2}]
+    configs += [{"a": 2, "b": 2, "m": m} for m in (1, 2)]
+    assert sweep_of(configs, [[9], [9], [1], [1]]).best(over="m") == {"a": 1, "b": 1}
+
+
+def test_the_summary_counts_the_runs_that_it_rests_on():
+    summary = comparison(100, None, entry(0, 0, "diverged")).across_tasks()
+    assert summary[["runs", "diverged"]].to_numpy().tolist() == [[6, 0], [4, 1]]

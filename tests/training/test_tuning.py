@@ -1,4 +1,5 @@
 import functools
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -80,6 +81,31 @@ def test_an_interrupted_search_resumes_to_the_same_result(tmp_path):
         tune(out=tmp_path, resume=False)
 
 
+def test_failed_trials_end_no_search_and_change_no_proposal_when_they_are_tried_again(tmp_path):
+    def fail(run):
+        if run.directory.name in ("0-0", "8-0"):
+            raise OSError("lost")
+
+    options = {"trials": 9, "seeds": 1, "test_seeds": [4], "rungs": 2, "out": tmp_path}
+    with pytest.warns(UserWarning, match="the first is run [08]-0"):
+        first = tune(**options, callback=lambda run: "trials" in run.directory.parts and fail(run))
+    assert np.flatnonzero(first.search.failed).tolist() == [0, 8]
+    again = tune(**options)
+    assert (again.search.configs, again.ranking) == (first.search.configs, first.ranking)
+    assert again.search.finished.all()
+
+
+@pytest.mark.slow
+def test_a_trial_keeps_its_replay_buffer_between_rungs_and_after_the_search():
+    algo, given = algorithm("ReplayA3C"), {"trials": 2, "seeds": 1, "test_seeds": 1, "rungs": 2}
+    given |= SHAPE | {"steps": 3 * UPDATE, "save_buffer": False, "progress": False}
+    found = rlkit.tune(algo, ENV, {"gamma": (0.9, 1)}, **given)
+    assert_same_run(run := found.search.run(found.ranking[0]), train(3, algo.replace(**found.best)))
+    del found
+    gc.collect()
+    assert not run.directory.exists()
+
+
 KILLED = """
 import os, signal, sys
 from tests.training.test_tuning import tune
@@ -107,7 +133,7 @@ def test_proposals_keep_their_kinds_and_move_towards_good_scores():
     for trial in range(60):
         drawn.append(proposer.ask())
         lam = drawn[-1]["lam"]
-        proposer.tell([trial], [np.nan if lam > 0.8 else -abs(lam - 0.3)])
+        proposer.tell([trial], [None if lam > 0.8 else -abs(lam - 0.3)])
     assert {type(x["num_envs"]) for x in drawn} == {int}
     assert {x["model.hidden"] for x in drawn} == {(8,), (4, 4)}
     distances = np.abs([x["lam"] - 0.3 for x in drawn])

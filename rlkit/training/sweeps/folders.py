@@ -6,6 +6,8 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from rlkit import report, storage
+from rlkit.errors import InputError
+from rlkit.training.options import Options
 from rlkit.training.run import PathLike, load_history
 from rlkit.training.saving import record as records
 from rlkit.training.saving.sweep import read_sweep, sweep_folder
@@ -54,9 +56,14 @@ def plot_saved(
 
 
 def _groups_in(directory: PathLike) -> Iterator[_Group]:
+    if storage.RunFolder(directory, "tune.json").record_path.exists():
+        raise InputError(f"{directory} holds a search: name its folder test, or those in trials")
     if not is_sweep(directory):
         record = records.read_record(storage.RunFolder(directory))
         run = SimpleNamespace(history=load_history(directory), stopped=None)
+        if len(run.history["step"]) < Options(**record["training"]).updates:
+            # A curve ends with its shortest run, so one that is cut short gets its own.
+            record["training"]["steps"] = int(run.history["step"].max(initial=0))
         yield _group(directory, record, {record["training"]["seed"]: run})
         return
     sweep = load_sweep(directory)
@@ -66,7 +73,7 @@ def _groups_in(directory: PathLike) -> Iterator[_Group]:
 
 def _group(directory: PathLike, record: records.Record, runs: dict[int, Any]) -> _Group:
     flat, shape = records.flat_settings(record), records.identity(record)
-    ignored = {"seed", "algorithm", "env", *(record["training"].keys() - shape.keys())}
+    ignored = {"seed", "algorithm", "env", *(record["training"].keys() - {*shape, "steps"})}
     settings = {name: x for name, x in flat.items() if name not in ignored}
     for table, prefix in (("env_options", "env."), ("network_options", "")):
         settings |= {prefix + name: x for name, x in settings.pop(table, {}).items()}

@@ -45,8 +45,8 @@ class Labels:
         names = self.axes or self.columns if names is None else names
         return ", ".join(
             f"{name}=" * (name not in ("algorithm", "env")) + self.columns[name][index]
-            for name in self._configs[index]
-            if name in names
+            for name in self.columns
+            if name in names and name in self._configs[index]
         )
 
     def groups(self, names: Collection[str]) -> dict[str, list[int]]:

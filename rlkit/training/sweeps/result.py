@@ -206,7 +206,7 @@ class Sweep:
         a random task. On each task 0 and 1 are the sweep's lowest and highest scores, unless
         `references` maps the task's label to two others. A row that lacks a task is NaN.
         """
-        rows = tasks.summary_rows(self.scores(metric), self.labels, references)
+        rows = tasks.summary_rows(self.scores(metric), self.diverged, self.labels, references)
         return import_extra("pandas", "plot").DataFrame(rows)
 
     def table(self, metric: str = "episode_return") -> Any:
@@ -319,7 +319,7 @@ class Sweep:
         return np.nanmax([np.zeros(len(self.configs)), *over], 0)
 
     def _across(self, metric: str) -> list[dict[str, Any]]:
-        return tasks.summary_rows(self.scores(metric), self.labels, None)
+        return tasks.summary_rows(self.scores(metric), self.diverged, self.labels, None)
 
     def _ranking(self, scores: np.ndarray, groups: list[list[int]]) -> list[int]:
         """The places of groups of configurations, best first. A smaller group lacks runs."""

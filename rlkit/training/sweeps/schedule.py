@@ -90,6 +90,7 @@ class Schedule:
         stop: StopRequest,
         progress: bool,
         directory: Path | None = None,
+        may_all_fail: bool = False,
     ) -> Sweep:
         """Train the runs that have not ended in their folders, until `stop` is requested."""
         jobs, errors = self.jobs, dict[Place, BaseException]()
@@ -107,12 +108,13 @@ class Schedule:
                 if error or run.stopped != "interrupted":
                     runs[place] = run
                     bar.update(len(runs))
-        if len(errors) == len(jobs):
+        if len(errors) == len(jobs) and not may_all_fail:
             raise errors[0, 0]
         texts = {x: "".join(traceback.format_exception(errors[x])) for x in sorted(errors)}
         for (i, j), text in itertools.islice(texts.items(), 1):
+            name = Path(jobs[i, j].out or f"{i}-{j}").name
             warnings.warn(
-                f"{len(errors)} of the sweep's {len(jobs)} runs failed; the first is run {i}-{j}, "
+                f"{len(errors)} of the sweep's {len(jobs)} runs failed; the first is run {name}, "
                 f"with {configs[i]} and seed {self._seeds[j]}:\n{text}",
                 stacklevel=4,
             )

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import numbers
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -69,7 +70,9 @@ class Proposer:
     """
 
     def __init__(self, space: Space, example: Variant, trials: int, seed: int) -> None:
-        self._optuna = optuna = import_extra("optuna", "tune")
+        with warnings.catch_warnings():  # its progress bar, which is not used, asks for widgets
+            warnings.filterwarnings("ignore", "IProgress not found")
+            self._optuna = optuna = import_extra("optuna", "tune")
         self._space, self._distributions = space, {}
         for name, x in space.items():
             kinds = optuna.distributions
@@ -90,12 +93,12 @@ class Proposer:
             for name, x in self._space.items()
         }
 
-    def tell(self, trials: Sequence[int], scores: Sequence[float]) -> None:
-        """A score of NaN counts as worse than any other."""
+    def tell(self, trials: Sequence[int], scores: Sequence[float | None]) -> None:
+        """A score of None counts as worse than any other."""
         pruned = self._optuna.trial.TrialState.PRUNED
         with self._quiet():
             for trial, score in zip(trials, scores, strict=True):
-                result = {"state": pruned} if math.isnan(score) else {"values": score}
+                result = {"state": pruned} if score is None else {"values": score}
                 self._study.tell(trial, **result)
 
     @contextlib.contextmanager

@@ -31,7 +31,7 @@ def normalized(scores: np.ndarray, labels: Labels, references: References | None
 
 
 def summary_rows(
-    scores: np.ndarray, labels: Labels, references: References | None
+    scores: np.ndarray, diverged: np.ndarray, labels: Labels, references: References | None
 ) -> list[dict[str, Any]]:
     """A row for each group of configurations that differ only in their task."""
     scores, others = normalized(scores, labels, references), labels.axes.keys() - labels.task_axes
@@ -40,6 +40,7 @@ def summary_rows(
         own = (scores[sorted({*group} & {*task})].ravel() for task in tasks)
         entries[name] = [x[np.isfinite(x)] for x in own]
         rows.append({k: x for k, x in labels.cells(group[0]).items() if k in others})
+        rows[-1] |= {"runs": sum(map(len, entries[name])), "diverged": int(diverged[group].sum())}
     whole = {name: x for name, x in entries.items() if all(map(len, x))}
     for row, name in zip(rows, entries, strict=True):
         figures = report.stratified_iqm(whole[name]) if name in whole else [np.nan] * 3

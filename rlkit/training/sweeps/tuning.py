@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import inspect
+import shutil
 import tempfile
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import numpy as np
 
 from rlkit import report, storage
 from rlkit.algorithms import Algorithm
-from rlkit.errors import InputError, import_extra
+from rlkit.errors import CheckpointError, InputError, import_extra
 from rlkit.hyperparameters import check_count, check_flag
 from rlkit.limits import LIMITS
 from rlkit.training.keys import check_seed
@@ -46,6 +48,7 @@ class Tuning:
     ranking: list[int]
     test: Sweep
     directory: Path | None = None
+    _owner: Any = None  # of the trials' temporary folder, which holds their replay buffers
 
     @property
     def best(self) -> dict[str, Any]:
@@ -80,6 +83,8 @@ class Tuning:
     def __repr__(self) -> str:
         settings = ", ".join(f"{k}={report.describe_value(x)}" for k, x in self.best.items())
         scores = ", ".join(f"{score:.4g}" for score in self.test_scores)
+        counts = {"diverged": self.test.diverged.sum(), "failed": self.test.failed.sum()}
+        scores += "".join(f"; {count} {name}" for name, count in counts.items() if count)
         return (
             f"best of {len(self.ranking)} trials, in {self.steps_used:,} steps: {settings}\n"
             f"score on fresh seeds: {self.test_scores.mean():.4g} ({scores})"
@@ -152,8 +157,10 @@ def tune(
         )
         stop = stack.enter_context(StopRequest())
         # A trial goes on from its checkpoint, so it needs a folder even without `out`.
-        path = stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out
-        stack.enter_context((folder := storage.RunFolder(path, "tune.json")).lock())
+        folder = storage.RunFolder(tempfile.mkdtemp() if out is None else out, "tune.json")
+        if out is None:
+            weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
+        stack.enter_context(folder.lock())
         identity = {
             "space": records.plain_settings(checked),
             "runs": {
@@ -164,7 +171,7 @@ def tune(
         }
         counts = {"trials": trials, "rungs": rungs, "reduction": reduction, "seed": sampler_seed}
         _open(folder, identity | counts | {"seeds": seeds, "test_seeds": fresh}, resume)
-        search = _Search(request, means, seeds, folder.path / "trials", stop, progress)
+        search = _Search(request, means, seeds, folder, stop, progress)
         ranking = search.halve(proposer, trials, rungs, reduction)
         winner, config = search.variants[ranking[0]], search.configs[ranking[0]]
         storage.write_text(
@@ -176,7 +183,7 @@ def tune(
         )
         if not (test.finished | test.diverged | test.failed).all():
             raise KeyboardInterrupt
-        return Tuning(search.result(saved), ranking, test, saved)
+        return Tuning(search.result(saved), ranking, test, saved, folder)
 
 
 class _Search:
@@ -187,7 +194,7 @@ class _Search:
         request: Request,
         means: Means,
         seeds: list[int],
-        folder: Path,
+        folder: storage.RunFolder,
         stop: StopRequest,
         progress: bool,
     ) -> None:
@@ -196,37 +203,55 @@ class _Search:
         self.configs: list[dict[str, Any]] = []
         self.variants: list[Variant] = []
         self._latest: dict[int, tuple[Sweep, int]] = {}
+        self._record, self._made = folder.read_record(), 0
 
     def halve(self, proposer: Proposer, trials: int, rungs: int, reduction: int) -> list[int]:
-        """Run the search, and rank its trials. Repeating it finds each stage in the folders."""
+        """Run the search, and rank its trials. Repeating it finds each stage in the folder."""
         for start in range(0, trials, _ROUND):
             new = list(range(start, min(start + _ROUND, trials)))
             self.configs += [proposer.ask() for _ in new]
             self.variants += self._request.variants(self.configs[start:])[0]
             stage = self._train(new, reduction ** (rungs - 1))
-            proposer.tell(new, np.where(stage.is_sound, stage.scores().mean(1), np.nan).tolist())
+            scores = zip(stage.means().tolist(), stage.is_sound, strict=True)
+            proposer.tell(
+                new, self._decided([x if ok and np.isfinite(x) else None for x, ok in scores])
+            )
         alive, stopped = list(range(trials)), list[int]()
         for rung in reversed(range(rungs - 1)):
-            ranked, has_scores = self._ranked(alive)
+            ranked, has_scores = self._decided(self._ranked(alive))
             count = -(-len(alive) // reduction) if has_scores else len(alive)
             alive, stopped = sorted(ranked[:count]), ranked[count:] + stopped
             self._train(alive, reduction**rung)
         self._joined(alive).best()  # raises if no episode has ended, and warns of a broken limit
-        return self._ranked(alive)[0] + stopped
+        return self._decided(self._ranked(alive))[0] + stopped
 
     def result(self, directory: Path | None) -> Sweep:
         return self._joined(range(len(self.configs)), directory)
+
+    def _decided(self, outcome: Any) -> Any:
+        """What this step found the first time. A failed run may succeed when the search resumes."""
+        made, self._made = self._record["decisions"], self._made + 1
+        if len(made) < self._made:
+            made.append(outcome)
+            self._folder.write_record(self._record)
+        return made[self._made - 1]
 
     def _train(self, trials: list[int], divisor: int) -> Sweep:
         """Take these trials to a share of their steps. Their schedules span the whole."""
         variants = []
         for variant in (self.variants[trial] for trial in trials):
             steps = -(-variant.options.steps // divisor)
-            variants.append(variant._replace(options=variant.options.replace(steps=steps)))
+            variants.append(
+                variant._replace(options=variant.options.replace(steps=steps, save_buffer=True))
+            )
         schedule = Schedule(
-            variants, self._seeds, lambda i, j: self._folder / f"{trials[i]}-{j}", self._means
+            variants,
+            self._seeds,
+            lambda i, j: self._folder.path / "trials" / f"{trials[i]}-{j}",
+            self._means,
         )
-        stage = schedule.train([self.configs[i] for i in trials], self._stop, self._progress)
+        configs, is_later = [self.configs[trial] for trial in trials], bool(self._latest)
+        stage = schedule.train(configs, self._stop, self._progress, may_all_fail=is_later)
         if self._stop or not (stage.finished | stage.diverged | stage.failed).all():
             raise KeyboardInterrupt
         self._latest |= {trial: (stage, row) for row, trial in enumerate(trials)}
@@ -259,6 +284,8 @@ def _open(folder: storage.RunFolder, identity: dict[str, Any], resume: bool) -> 
         for part in (identity.keys() - {"runs"}, ["runs"]):  # the plainer cause first
             old, new = ({name: x.get(name) for name in part} for x in (saved, identity))
             records.check_same(old, new, str(folder.path))
+        if not isinstance(saved.get("decisions"), list):
+            raise CheckpointError(f"{folder.record_path} is damaged: it lacks its decisions")
     else:
         folder.check_unused()
-    folder.write_record(identity)
+        folder.write_record(identity | {"decisions": []})
