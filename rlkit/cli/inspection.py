@@ -111,7 +111,7 @@ def envs(arguments: list[str]) -> Iterator[str]:
     parser.add_argument("text", nargs="?", default="", metavar="TEXT", help="only those with this")
     text = parser.read(arguments)["text"]
     ids = {name: suite for suite, names in available().items() for name in names}
-    ids |= dict.fromkeys(BUILT_IN, "rlkit (compiled)")
+    ids |= dict.fromkeys(ids.keys() & BUILT_IN, "rlkit (compiled)")
     found = {
         name: suite for name, suite in ids.items() if text.lower() in f"{name} {suite}".lower()
     }

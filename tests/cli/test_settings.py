@@ -86,7 +86,7 @@ def test_a_config_reads_like_a_clean_one(config, content):
     [
         ("gama = 1", "c.toml: 'gama' is an unknown setting; did you mean 'gamma'"),
         ("max-kl = 1", "max_kl is set twice"),
-        ("clip = 1", "setting of ppo, not of trpo"),
+        ("clip = 1", "setting of ppo and lagrangian-ppo, not of trpo"),
         ("seed = 1.5", "seed must be a whole number"),
         ("seed = true", "seed must be a whole number"),
         ("gamma = nan", "gamma must be finite"),

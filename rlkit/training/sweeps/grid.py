@@ -96,8 +96,7 @@ def build_variants(
     def variant(config: dict[str, Any]) -> Variant:
         for name in config:
             if name not in known and not str(name).startswith(("model.", "env.")):
-                hint = suggest(name, [*known, *PAIR])
-                raise InputError(f"unknown grid key {name!r} for {type(algo).__name__}{hint}")
+                raise InputError(f"unknown grid key {name!r}{suggest(name, [*known, *PAIR])}")
         own_env = envs.make(env, **settings_under("env.", config))
         env_kind = _kind(own_env)
         changes = {name: value for name, value in config.items() if name in fields}
