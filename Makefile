@@ -57,7 +57,7 @@ deploy: | $(BIN)/uv
 # The fast tests on the oldest Python and the lowest versions that pyproject.toml allows.
 lowest: | $(BIN)/uv
 	$(call fresh,.venv-lowest,3.11) --resolution lowest-direct -e ".[test]"
-	.venv-lowest/bin/python $(PYTEST) -m "not suite and not slow"
+	.venv-lowest/bin/python $(PYTEST) -m "not suite and not slow" $(TESTS)
 
 package: | $(BIN)/uv
 	UV=$(abspath $(BIN)/uv) bash scripts/check_package.sh $(foreach version,3.11 3.12 3.13 3.14,$(call python_of,$(version)))

@@ -71,7 +71,7 @@ def solve_constrained(
     Example:
         >>> g, b = jnp.array([1.0, 1.0]), jnp.array([1.0, 0.0])
         >>> x, info = solve_constrained(lambda v: v, g, b, -3.0, max_kl=12.5)
-        >>> x.round(3).tolist(), ConstraintCase(info.case).name
+        >>> [round(v, 3) for v in x.tolist()], ConstraintCase(int(info.case)).name
         ([3.0, 4.0], 'SATISFIED')
     """
     shapes = [jax.tree.map(jnp.shape, tree) for tree in (g, b)]
