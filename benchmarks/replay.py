@@ -3,7 +3,7 @@
 Usage: python -m benchmarks.replay [ROUNDS]. Run nothing else meanwhile. The two capacities take
 turns. A time is the difference between a long and a short run, so filling the buffer with zeros
 and returning it do not count. It exits with 1 if a median ratio is above 1.5, or if saving takes
-5% of a run's time. With ROUNDS 0 it times only the saving, which takes some five minutes.
+5% of a run's time. With ROUNDS 0 it times only the saving, which takes some seven minutes.
 """
 
 import statistics
