@@ -187,8 +187,8 @@ FAULTS = {
     ),
     "constraints: a step away from the constraint's plane": (
         "optim/constrained.py",
-        "to_plane = -_ratio(",
-        "to_plane = _ratio(",
+        "to_plane = -depth",
+        "to_plane = depth",
         "optim/test_constrained.py",
     ),
     "constraints: an episode's excess taken for a step's": (

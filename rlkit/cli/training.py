@@ -106,11 +106,7 @@ def resume(arguments: list[str]) -> Iterator[str]:
 
 def _finished(result: Any) -> Any:
     is_run = isinstance(result, training.Run)
-    if (
-        result.stopped == "interrupted"
-        if is_run
-        else not (result.finished | result.diverged | result.failed).all()
-    ):
+    if result.stopped == "interrupted" if is_run else result.unfinished.any():
         raise KeyboardInterrupt
     return result
 

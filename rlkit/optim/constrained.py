@@ -90,14 +90,15 @@ def solve_constrained(
     solve = functools.partial(natural_step, product, max_kl=max_kl, cg_iterations=cg_iterations)
     (best, first), (costliest, second) = solve(g), solve(b)
     reach = jnp.sum(b * costliest)  # the most that b'x changes within the region
-    to_plane = -_ratio(jnp.clip(c, -reach, reach), reach) * costliest
+    depth = _ratio(jnp.clip(c, -reach, reach), reach)
+    to_plane = -depth * costliest
     along = best
     for _ in range(2):  # the second pass removes the first one's rounding
         along -= _ratio(jnp.sum(b * along), reach) * costliest
     # The distance t solves (to_plane + t along)'H(to_plane + t along) = 2 max_kl.
     curved = _ratio(product(along), 2 * max_kl)
     square, cross = jnp.sum(along * curved), jnp.sum(to_plane * curved)
-    room = 1 - jnp.square(_ratio(jnp.clip(c, -reach, reach), reach))
+    room = 1 - jnp.square(depth)
     root = jnp.sqrt(jnp.maximum(cross**2 + square * room, 0))
     distance = _ratio(jnp.sign(jnp.sum(g * along)) * root - cross, square)
     distance = jnp.where((square < _PARALLEL) | (c >= reach), 0, distance)

@@ -1,6 +1,6 @@
 """Checkpoints and logs on disk. Every write is atomic, and reading runs no code."""
 
-from rlkit.files import as_text, free_name, read_json, write_table, write_text
+from rlkit.files import free_name, read_json, write_table, write_text
 from rlkit.storage.archive import FORMAT, read_archive, write_archive
 from rlkit.storage.folder import RunFolder
 from rlkit.storage.metrics import MetricsLog
@@ -10,7 +10,6 @@ __all__ = [
     "FORMAT",
     "MetricsLog",
     "RunFolder",
-    "as_text",
     "flatten",
     "free_name",
     "leaf_name",

@@ -9,7 +9,7 @@ from rlkit.training.api import train
 from rlkit.training.options import Options
 from rlkit.training.run import PathLike, Run
 from rlkit.training.saving import record as records
-from rlkit.training.saving.sweep import read_sweep, sweep_folder
+from rlkit.training.saving.sweep import read_sweep, search_folder, sweep_folder
 from rlkit.training.sweeps.api import run_sweep
 from rlkit.training.sweeps.grid import Variant
 from rlkit.training.sweeps.result import Sweep
@@ -40,7 +40,7 @@ def resume(
             or a sweep's `workers` and `executor`.
     """
     longer = {} if steps is None else {"steps": steps}
-    if storage.RunFolder(directory, "tune.json").record_path.exists():
+    if search_folder(directory).record_path.exists():
         raise InputError(
             f"{directory} holds a search: repeat its call or command, with this as out"
         )

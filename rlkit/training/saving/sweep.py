@@ -26,6 +26,11 @@ def sweep_folder(directory: Any) -> storage.RunFolder:
     return storage.RunFolder(directory, "sweep.json")
 
 
+def search_folder(directory: Any) -> storage.RunFolder:
+    """The folder of a search."""
+    return storage.RunFolder(directory, "tune.json")
+
+
 def run_directory(folder: storage.RunFolder, config: int, seed: int) -> Path:
     """Where a sweep keeps a run, by its places in the configurations and the seeds."""
     return folder.path / "members" / f"{config}-{seed}"

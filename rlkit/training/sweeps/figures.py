@@ -59,8 +59,9 @@ def plot_search(sweep: "Sweep", metric: str, leaders: list[int], *, ax: Any, pat
     names = {i: f"#{i}" if len(labels.axes) > 2 else labels.text(i) for i in order}
     curves = [sweep.curve(i, _label(sweep, names[i], [i]), colours.get(i)) for i in order]
     shades = [colours.get(index) for index in range(len(sweep.configs))]
+    means = sweep.means(metric)
     scatters = [
-        report.Scatter(name, metric, column if x is None else x, sweep.means(metric), shades)
+        report.Scatter(name, metric, column if x is None else x, means, shades)
         for name, column in labels.columns.items()
         if name in labels.axes
         for x in [labels.numbers(name)]

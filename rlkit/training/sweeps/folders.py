@@ -10,7 +10,7 @@ from rlkit.errors import InputError
 from rlkit.training.options import Options
 from rlkit.training.run import PathLike, load_history
 from rlkit.training.saving import record as records
-from rlkit.training.saving.sweep import read_sweep, sweep_folder
+from rlkit.training.saving.sweep import read_sweep, search_folder, sweep_folder
 from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.saved import is_sweep, load_sweep
 
@@ -56,7 +56,7 @@ def plot_saved(
 
 
 def _groups_in(directory: PathLike) -> Iterator[_Group]:
-    if storage.RunFolder(directory, "tune.json").record_path.exists():
+    if search_folder(directory).record_path.exists():
         raise InputError(f"{directory} holds a search: name its folder test, or those in trials")
     if not is_sweep(directory):
         record = records.read_record(storage.RunFolder(directory))

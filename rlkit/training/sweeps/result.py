@@ -41,6 +41,7 @@ class Sweep:
         finished: bool `[configs, seeds]`: it made all its updates, or a callback or `stop_at`
             ended it.
         failed: bool `[configs, seeds]`: it raised an exception.
+        unfinished: bool `[configs, seeds]`: none of these, since the sweep was interrupted.
         errors: The traceback of each that failed, by its places in `configs` and `seeds`.
     """
 
@@ -75,6 +76,7 @@ class Sweep:
                 endings[i, j] = "failed"
         self.diverged, self.failed = endings == "diverged", endings == "failed"
         self.finished = np.isin(endings, ("", "callback", "stop_at"))
+        self.unfinished = ~(self.finished | self.diverged | self.failed)
 
     @classmethod
     def of_rows(cls, rows: Sequence[tuple["Sweep", int]], directory: Path | None = None) -> "Sweep":
@@ -293,10 +295,7 @@ class Sweep:
 
     def _title(self) -> str:
         title = f"Sweep of {len(self.configs)} x {len(self.seeds)} runs (configurations x seeds)"
-        counts = {
-            "failed": self.failed,
-            "unfinished": ~(self.finished | self.diverged | self.failed),
-        }
+        counts = {"failed": self.failed, "unfinished": self.unfinished}
         title += "".join(f", {x.sum()} {name}" for name, x in counts.items() if x.any())
         shown = f"the best {_SHOWN}" if len(self.configs) > _SHOWN else "best first"
         shown = "by task" if "env" in self.labels.axes else shown

@@ -21,6 +21,7 @@ from rlkit.training.keys import check_seed
 from rlkit.training.run import PathLike
 from rlkit.training.runtime.interrupts import StopRequest
 from rlkit.training.saving import record as records
+from rlkit.training.saving.sweep import search_folder
 from rlkit.training.sweeps import figures
 from rlkit.training.sweeps.api import read_arguments, run_sweep, sweep
 from rlkit.training.sweeps.executors import opened
@@ -157,7 +158,7 @@ def tune(
         )
         stop = stack.enter_context(StopRequest())
         # A trial goes on from its checkpoint, so it needs a folder even without `out`.
-        folder = storage.RunFolder(tempfile.mkdtemp() if out is None else out, "tune.json")
+        folder = search_folder(tempfile.mkdtemp() if out is None else out)
         if out is None:
             weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
         stack.enter_context(folder.lock())
@@ -181,7 +182,7 @@ def tune(
         test = run_sweep(
             [winner], [config], fresh, means, out=saved and saved / "test", progress=progress
         )
-        if not (test.finished | test.diverged | test.failed).all():
+        if test.unfinished.any():
             raise KeyboardInterrupt
         return Tuning(search.result(saved), ranking, test, saved, folder)
 
@@ -252,7 +253,7 @@ class _Search:
         )
         configs, is_later = [self.configs[trial] for trial in trials], bool(self._latest)
         stage = schedule.train(configs, self._stop, self._progress, may_all_fail=is_later)
-        if self._stop or not (stage.finished | stage.diverged | stage.failed).all():
+        if self._stop or stage.unfinished.any():
             raise KeyboardInterrupt
         self._latest |= {trial: (stage, row) for row, trial in enumerate(trials)}
         return stage
