@@ -14,6 +14,7 @@ from rlkit.algorithms.common.costs import Constrained
 from rlkit.algorithms.common.sgd import minimize
 from rlkit.algorithms.trpo import TRPO
 from rlkit.distributions import Distribution
+from rlkit.hyperparameters import setting
 from rlkit.networks.critic import COST_CRITIC
 from rlkit.optim import constrained_step
 from rlkit.trajectory import Trajectory
@@ -53,8 +54,8 @@ def cpo_update(
         batch.on_chunks(cpo.cost_surrogate),
         batch.policy,
         state.params["policy"],
-        excess=cpo.excess(estimate) / estimate.length,
-        **cpo.trust_region(batch, key),
+        excess=cpo.excess_gain * cpo.excess(estimate) / estimate.length,
+        **cpo.trust_region(state, batch, key),
     )
     critics, opt_state, losses = minimize(
         lambda critics, steps: cpo.critics_loss(state.params | critics, steps),
@@ -87,6 +88,10 @@ class CPO(Constrained, TRPO):
         >>> list(CPO.for_env("rlkit:Thrust", cost_limit=10).model.networks)
         ['policy', 'value', 'cost_value']
     """
+
+    excess_gain: float = setting(
+        default=1.0, above=0, help="factor on the cost's excess, for a cost that stays too high"
+    )
 
     update = cpo_update
 

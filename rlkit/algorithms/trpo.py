@@ -49,7 +49,7 @@ def trpo_update(
         batch.on_chunks(trpo.surrogate),
         batch.policy,
         state.params["policy"],
-        **trpo.trust_region(batch, key),
+        **trpo.trust_region(state, batch, key),
     )
     critic, opt_state, value_loss = fit_critic(
         trpo, state, batch, key, epochs=trpo.value_epochs, minibatch_size=trpo.value_minibatch_size
@@ -83,6 +83,9 @@ class TRPO(Algorithm):
     )
     max_kl: float = setting(
         default=0.01, above=0, help="largest mean KL divergence of a policy step"
+    )
+    final_max_kl: float | None = setting(
+        default=None, above=0, help="what max_kl falls to as the schedule falls to 0"
     )
     entropy_coef: float = setting(default=0.01, at_least=0, help="weight of the entropy bonus")
     damping: float = setting(default=0.01, at_least=0, help="damping of the Fisher matrix")
@@ -139,13 +142,20 @@ class TRPO(Algorithm):
         ratio = jnp.exp(steps.log_ratio(policy))
         return steps.mean(ratio * steps.advantage + self.entropy_coef * policy.entropy())
 
-    def trust_region(self, batch: Batch, key: Array) -> dict[str, Any]:
+    def max_kl_at(self, updates: Array) -> Any:
+        """The size of the trust region after `updates` updates."""
+        if self.final_max_kl is None:
+            return self.max_kl
+        return self.final_max_kl + self.learning_rate_at(updates, self.max_kl - self.final_max_kl)
+
+    def trust_region(self, state: LearnerState, batch: Batch, key: Array) -> dict[str, Any]:
         """The keyword arguments of `trust_region_step` for a batch."""
-        names = "max_kl", "damping", "cg_iterations", "max_backtracks", "precision"
-        rows = batch.cut.sample(jax.random.fold_in(key, 1), self.fisher_fraction)
-        return (
-            {name: getattr(self, name) for name in names} | batch.blocks() | {"fisher_rows": rows}
-        )
+        names = "damping", "cg_iterations", "max_backtracks", "precision"
+        return {name: getattr(self, name) for name in names} | {
+            "max_kl": self.max_kl_at(state.updates),
+            "fisher_rows": batch.cut.sample(jax.random.fold_in(key, 1), self.fisher_fraction),
+            **batch.blocks(),
+        }
 
     def diagnostics(
         self, state: LearnerState, batch: Batch, step: TrustRegionInfo

@@ -76,8 +76,10 @@ def test_cpo_spends_the_slack_of_an_episode_over_its_length():
     data = trajectory("CPO")
     batch, _ = algo.prepare_costs(state, prepare_batch(algo, state, data, lam=0.8))
 
-    def change(excess):
-        new, info = algo.update(state, with_episode(data, 2 + excess), KEY)
+    def change(excess, gain=1.0):
+        new, info = algo.replace(excess_gain=gain).update(
+            state, with_episode(data, 2 + excess), KEY
+        )
         policy = algo.predict(state.replace(params=new.params), (), data.observation, data.first)
         ratio = np.exp(policy.distribution[:-1].log_prob(data.action) - data.log_prob)
         rise = 10 * np.mean((ratio * batch.extra["cost_advantage"])[data.valid])
@@ -88,6 +90,7 @@ def test_cpo_spends_the_slack_of_an_episode_over_its_length():
     rise, info = change(-0.9 * most)
     assert info.constraint_case == ConstraintCase.VIOLATED
     assert rise == pytest.approx(0.9 * most, rel=0.02)
+    assert change(-0.3 * most, gain=3.0)[0] == pytest.approx(0.9 * most, rel=0.02)
 
 
 @both

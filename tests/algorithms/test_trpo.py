@@ -109,3 +109,14 @@ def test_fisher_fraction_decides_a_shape_so_it_is_no_leaf():
         jax.vmap(lambda x: trpo.replace(fisher_fraction=x).gamma)(np.ones(2))
     with pytest.raises(ValueError, match="fisher_fraction must be above 0"):
         trpo.replace(fisher_fraction=0)
+
+
+def test_final_max_kl_shrinks_the_trust_region_with_the_schedule():
+    trpo, data = cases.algorithm("TRPO").replace(max_kl=0.01), cases.trajectory()
+    shrinking = trpo.replace(final_max_kl=0.002, schedule="linear", schedule_updates=4)
+    for updates, max_kl in ((0, 0.01), (3, 0.004), (9, 0.002)):
+        state = trpo.init(KEY).replace(updates=np.int32(updates))
+        got, info = shrinking.update(state, data, KEY)
+        expected, _ = trpo.replace(max_kl=max_kl).update(state, data, KEY)
+        assert_close(got.params["policy"], expected.params["policy"])
+        assert max_kl / 5 < info.kl <= max_kl
