@@ -109,11 +109,13 @@ _OTHERS_CALL = {
         "value_epochs": "vf_iters n_critic_updates",
         "standardize_advantages": "normalize_advantage norm_adv",
         "capacity": "buffer_size",
+        "noise_period": "sde_sample_freq",
+        "head": "use_sde",
     }.items()
     for theirs in names.split()
 }
 _ELSEWHERE = {
-    **dict.fromkeys(("rollout_length", "num_envs", "steps"), "train"),
+    **dict.fromkeys(("rollout_length", "num_envs", "steps", "stagger"), "train"),
     "hidden": "actor_critic",
 }
 _ELSEWHERE |= dict.fromkeys(("learning_rate", "lam", "gamma", "entropy_coef"), "the algorithm")

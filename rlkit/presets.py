@@ -59,6 +59,14 @@ def _both(**settings: Any) -> Table:
 _GREEDY = {"entropy_coef": 0.0}
 _BOLD = {**_GREEDY, "scale_rewards": True, "max_kl": 0.02}
 _LONG_REPLAY = {"steps": 1_000_000, "value_learning_rate": 3e-3}
+# For episodes of 200 steps and a padding step.
+_STAGGERED = {
+    **_GREEDY,
+    "steps": 1_500_000,
+    "stagger": 201,
+    "rollout_length": 32,
+    "standardize_advantages": True,
+}
 _SHORT_REPLAY = {"steps": 20_000, "gamma": 0.98, "hidden": (64, 64), "batch_size": 128}
 
 # What each algorithm needs beyond its general settings.
@@ -76,15 +84,23 @@ CLASSIC_CONTROL: dict[str, Table] = {
             "activation": "relu",
         },
         "ppo": {"steps": 400_000, **_GREEDY, "gamma": 0.95},
-        **_both(
-            steps=1_000_000,
-            **_GREEDY,
-            gamma=0.9,
-            rollout_length=8,
-            scale_rewards=False,
-            value_learning_rate=3e-3,
-            activation="relu",
-        ),
+        "a2c": {
+            **_STAGGERED,
+            "steps": 1_000_000,
+            "activation": "relu",
+            "gamma": 0.95,
+            "lam": 0.8,
+            "learning_rate": 1e-3,
+            "value_learning_rate": 3e-3,
+        },
+        "a3c": {
+            **_STAGGERED,
+            "activation": "relu",
+            "gamma": 0.947,
+            "lam": 0.844,
+            "learning_rate": 2.9e-4,
+            "value_learning_rate": 9.4e-4,
+        },
         "replay-a3c": {**_LONG_REPLAY, "gamma": 0.95, "entropy_coef": 0.001},
     },
     "Acrobot-v1": {
@@ -98,11 +114,17 @@ CLASSIC_CONTROL: dict[str, Table] = {
         "dqn": {"n_step": 8},
         "trpo": {"steps": 500_000, **_BOLD},
         "ppo": {"steps": 1_000_000},
-        **_both(**_GREEDY, lam=0.95),
+        **_both(
+            **_STAGGERED | {"entropy_coef": 2e-4},
+            gamma=0.997,
+            lam=0.96,
+            learning_rate=1.5e-3,
+            value_learning_rate=5e-3,
+        ),
         "replay-a3c": {**_LONG_REPLAY, "entropy_coef": 0.003},
     },
     "MountainCarContinuous-v0": {
-        "trpo": _BOLD,
+        "trpo": {**_BOLD, "steps": 100_000, "head": "state_dependent_noise", "noise_period": 128},
         "ppo": {"steps": 500_000, **_GREEDY},
         **_both(**_GREEDY, lam=0.9, learning_rate=3e-4, value_learning_rate=2e-3),
         "replay-a3c": {"entropy_coef": 0.001},
@@ -172,15 +194,61 @@ _ATARI: Table = {
 }
 _MINATAR: Table = {
     "dqn": {"learning_rate": 2.5e-4, "batch_size": 32, "exploration_steps": 100_000},
-    "pqn": {"num_envs": 128, "epochs": 2, "minibatches": 32, "exploration_steps": 500_000},
+    "pqn": {
+        "num_envs": 128,
+        "learning_rate": 1.5e-3,
+        "epochs": 2,
+        "minibatches": 32,
+        "exploration_steps": 500_000,
+    },
 }
 
 # The algorithms with a replay buffer take no recurrent network.
 _RECURRENT = ("trpo", "ppo", "a2c", "a3c", "pqn")
 _LSTM = {"steps": 1_000_000, "network": "lstm", "hidden": (32, 32), "sequence_length": 16}
+# The cost swings from one policy to the next, so these aim well below the limit.
+_SAFE_CPO = {
+    "num_envs": 8,
+    "rollout_length": 500,
+    "gamma": 0.99,
+    "lam": 0.95,
+    "schedule": "linear",
+    "max_kl": 0.03,
+    "final_max_kl": 0.001,
+    "fisher_fraction": 0.25,
+    "value_minibatch_size": 256,
+    "excess_gain": 10.0,
+    "cost_margin": 0.4,
+}
+# Larger gains trap Hopper in a safe fall, before it has learnt to hop.
+_SAFE_PPO = {
+    "num_envs": 4,
+    "rollout_length": 1001,
+    "proportional_gain": 0.6,
+    "integral_gain": 0.005,
+    "derivative_gain": 0.1,
+    "cost_margin": 0.45,
+}
 _OURS: dict[str, Table] = {
     "rlkit:CartPoleNoVelocity": dict.fromkeys(_RECURRENT, _LSTM),
     "rlkit:Recall": {name: {"network": "gru", "hidden": (32,)} for name in _RECURRENT},
+    "rlkit:Thrust": {"lagrangian-ppo": {"clip": 0.1, "error_smoothing": 0.0}},
+    "rlkit:SafeHopper": {"cpo": _SAFE_CPO, "lagrangian-ppo": _SAFE_PPO | {"gamma": 0.995}},
+    "rlkit:SafeHalfCheetah": {
+        "cpo": {
+            **_SAFE_CPO,
+            "steps": 2_000_000,
+            "num_envs": 16,
+            "rollout_length": 256,
+            "stagger": 1000,
+            "initial_log_std": -1.0,
+            "max_kl": 0.04,
+            "damping": 0.03,
+            "excess_gain": 5.0,
+            "cost_margin": 0.35,
+        },
+        "lagrangian-ppo": _SAFE_PPO | {"initial_log_std": -1.0, "integral_gain": 0.02},
+    },
     "rlkit:Catch": {name: {**_PIXELS, "hidden": (64,), "steps": 100_000} for name in _GENERAL},
 }
 
@@ -219,6 +287,8 @@ def _suited(settings: dict[str, Any], env: Any) -> dict[str, Any]:
         settings = _PIXELS | settings
     elif all(len(space.shape) < 2 for space in parts) and settings.get("network") == "cnn":
         settings = settings | {"network": "mlp"}  # such as a game's RAM
+    if getattr(env, "in_lockstep", False):
+        settings = {name: value for name, value in settings.items() if name != "stagger"}
     return settings | ({"scale_actions": True} if is_far_from_unit(env.action_space) else {})
 
 

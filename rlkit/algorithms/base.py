@@ -109,7 +109,12 @@ class Algorithm(Configurable):
         at_least=1,
         help="steps that a network reads at once; none to go by the observation's size",
     )
-
+    noise_period: int = setting(
+        default=1,
+        at_least=1,
+        below=2**31,
+        help="steps for which an environment keeps the random numbers behind its actions",
+    )
     freeze: tuple[str, ...] = setting(
         default=(),
         help="parts that do not learn: torso (the policy's), normalizer, or a network's name",
@@ -248,7 +253,8 @@ class Algorithm(Configurable):
     ) -> Action:
         """Choose actions for observations `[B, ...]`; `first` is `[B]`.
 
-        A `Dict` may lack the keys that the policy does not read. The value is then NaN.
+        A `Dict` may lack the keys that the policy does not read. The value is then NaN. Every
+        driver passes one `key` for `noise_period` steps in a row; so should a loop of your own.
         """
         first = jnp.asarray(first, bool)
         if first.ndim != 1:

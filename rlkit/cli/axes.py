@@ -40,7 +40,7 @@ def read_axes(given: Any, algorithm: str, word: str, text: bool = False) -> Any:
         for k, x in options.hyperparameters(name).items()
     }
     known |= {f"model.{name}": x for name, x in options.MODEL.items()}
-    known |= {name: options.SHARED[name] for name in ("num_envs", "rollout_length")}
+    known |= {name: options.SHARED[name] for name in ("num_envs", "rollout_length", "stagger")}
     for key, values in ((key, x) for key, x in lists.items() if key not in PAIR):
         name = f"model.{key}" if key in options.MODEL else key
         if name in ("seed", "seeds"):

@@ -69,8 +69,8 @@ MODEL = _arguments(
     activation=("name", "activation function, such as tanh or relu"),
     head=(
         "name",
-        "head of the policy: mellowmax, squashed, state_dependent_std, or for DQN and PQN dueling; "
-        "none for the usual one",
+        "head of the policy: mellowmax, squashed, state_dependent_std, state_dependent_noise, or "
+        "for DQN and PQN dueling; none for the usual one",
     ),
     head_scale=("float", "initial scale of the policy's last layer"),
     initial_log_std=("float", "initial log standard deviation of a Gaussian head"),

@@ -57,7 +57,9 @@ def _own(carry: Any) -> dict[str, Any]:
 
 def _step(fixed: tuple[Algorithm, LearnerState], inputs: Any) -> tuple[Array, list[Array]]:
     observation, carry, counter = inputs
-    key = None if counter is None else jax.random.fold_in(jax.random.key(counter[0]), counter[1])
+    key = None
+    if counter is not None:
+        key = jax.random.fold_in(jax.random.key(counter[0]), counter[1] // fixed[0].noise_period)
     action, carry = policy_step(*fixed, jax.tree.map(lambda x: x[0], observation), carry, key)
     return action[None], carry
 

@@ -4,7 +4,7 @@ from rlkit.distributions.base import Distribution
 from rlkit.distributions.categorical import Categorical
 from rlkit.distributions.deterministic import Deterministic, clip_actions
 from rlkit.distributions.factored import Bernoulli, MultiCategorical
-from rlkit.distributions.gaussian import Gaussian, SquashedGaussian
+from rlkit.distributions.gaussian import Gaussian, SquashedGaussian, StateDependentNoise
 from rlkit.distributions.mellowmax import Mellowmax
 
 __all__ = [
@@ -16,5 +16,6 @@ __all__ = [
     "Mellowmax",
     "MultiCategorical",
     "SquashedGaussian",
+    "StateDependentNoise",
     "clip_actions",
 ]

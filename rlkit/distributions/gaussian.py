@@ -1,4 +1,4 @@
-"""Diagonal Gaussians, plain and squashed by tanh."""
+"""Diagonal Gaussians: plain, with state-dependent noise, and squashed by tanh."""
 
 import functools
 import math
@@ -66,6 +66,48 @@ class Gaussian(Distribution):
 
     def mode(self) -> Array:
         return self.mean
+
+
+class StateDependentNoise(Gaussian):
+    """A `Gaussian` whose noise, for one key, is a smooth function of the state.
+
+        x = mean + std * W f / |f|,  W ~ N(0, 1),  f = (features, 1)
+
+    This is generalised state-dependent exploration (Raffin et al., 2021) with `f` scaled to length
+    1. A sample then has exactly the distribution `Gaussian(mean, log_std)` in every state, so the
+    log-probability, the entropy and the KL are that one's. The key decides `W`: keep it for some
+    steps, as an algorithm's `noise_period` does, and like states get like noise.
+
+    Args:
+        mean: `[*batch, A]`.
+        log_std: `[*batch, A]`, `[A]` or a scalar.
+        features: `[*batch, n]`. No derivative flows through them.
+
+    Example:
+        >>> key = jax.random.key(0)
+        >>> a, b = (StateDependentNoise([0.0], 0.0, [x]).sample(key) for x in (1.0, 1.01))
+        >>> bool(abs(a - b)[0] < 0.02)
+        True
+    """
+
+    def __init__(self, mean: Any, log_std: Any, features: Any) -> None:
+        super().__init__(mean, log_std)
+        self.features = jax.lax.stop_gradient(jnp.asarray(features, self.mean.dtype))
+        if not self.features.ndim or self.features.shape[:-1] != self.batch_shape:
+            raise ValueError(
+                f"features must have the batch shape {self.batch_shape} and one more axis, "
+                f"got {self.features.shape}"
+            )
+
+    @property
+    def params(self) -> tuple[Array, ...]:
+        return self.mean, self.log_std
+
+    def sample(self, key: Array) -> Array:
+        features = jnp.concatenate([self.features, jnp.ones_like(self.mean[..., :1])], axis=-1)
+        direction = features / jnp.linalg.norm(features, axis=-1, keepdims=True)
+        weights = jax.random.normal(key, (*self.mean.shape, features.shape[-1]), self.mean.dtype)
+        return self.mean + self.std * jnp.sum(weights * jnp.expand_dims(direction, -2), -1)
 
 
 class SquashedGaussian(Distribution):

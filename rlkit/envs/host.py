@@ -75,6 +75,10 @@ class Pool(abc.ABC):
     def close(self) -> None:
         """Close the environments that this pool built."""
 
+    def hold(self, which: np.ndarray) -> None:
+        """Make the next step a padding step for some instances, which have yet to take one."""
+        raise InputError(f"the instances of a {type(self).__name__} cannot wait: set stagger to 0")
+
     def snapshot(self) -> dict[str, np.ndarray] | None:
         """Numeric arrays from which `restore` rebuilds this moment, or None if it could not."""
         return None
@@ -105,6 +109,7 @@ class HostEnv:
         cautions: What training or evaluating on it should warn of.
         render_fps: Steps in a second of the task's own time, if it says.
         unmasked: It without the `MultiDiscrete` mask of its `info`, for a model that has none.
+        in_lockstep: It is a vector environment, whose instances cannot wait for one another.
     """
 
     observation_space: spaces.Space
@@ -117,6 +122,7 @@ class HostEnv:
     cautions: tuple[str, ...] = ()
     render_fps: float | None = None
     unmasked: "HostEnv | None" = None
+    in_lockstep: bool = False
 
     def __post_init__(self) -> None:
         describe_space(self.observation_space)

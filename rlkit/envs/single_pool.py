@@ -1,6 +1,7 @@
 """A pool over single Gymnasium environments, which can be restored in mid-episode."""
 
 import contextlib
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -86,7 +87,7 @@ class SinglePool(Pool):
         self._blanks = numbers, numbers + np.nan, *np.zeros((3, num_envs), bool)
         self._observation: Any = None
         self._paused = [False] * num_envs
-        self._began = [0] * num_envs
+        self._began, self._held = [0] * num_envs, set[int]()
         # None stands for the first episode, which began from the seed.
         self._origins: list[Any] = [None] * num_envs
 
@@ -109,6 +110,9 @@ class SinglePool(Pool):
         self._observation = self._batch.finish()
         return self._observation
 
+    def hold(self, which: np.ndarray) -> None:
+        self._held = set(np.flatnonzero(which).tolist())
+
     def step(self, actions: np.ndarray) -> Step:
         if self._observation is None:
             raise RuntimeError("call reset or restore before step")
@@ -117,9 +121,14 @@ class SinglePool(Pool):
         self._time += 1
         self._batch.begin(self._size)
         put, paused, envs = self._batch.put, self._paused, self.envs
+        held, self._held = self._held, set()
         rewards, recorded, terminations, truncations, first = map(np.ndarray.copy, self._blanks)
         signals = {name: np.zeros(self._size, np.float32) for name in self.signals}
         for index, action in enumerate(self._split(actions)):
+            if index in held:
+                put(index, jax.tree.map(operator.itemgetter(index), self._observation))
+                first[index], self._began[index] = True, self._time
+                continue
             if paused[index]:
                 put(index, self._restart(index))
                 first[index] = True

@@ -14,6 +14,7 @@ from rlkit.networks.heads import (
     MultiCategoricalHead,
     SoftActorHead,
     SoftmaxHead,
+    StateDependentNoiseHead,
 )
 from rlkit.networks.layers import Conv
 from rlkit.networks.model import Model, Network, Prediction
@@ -40,6 +41,7 @@ __all__ = [
     "Sequential",
     "SoftActorHead",
     "SoftmaxHead",
+    "StateDependentNoiseHead",
     "actor_critic",
     "concatenate_carries",
     "from_nnx",

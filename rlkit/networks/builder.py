@@ -55,8 +55,8 @@ def actor_critic(
         hidden: Layer widths. For the recurrent torsos the last layer is the recurrent one.
         activation: A name such as "tanh" or "relu", or a function.
         head: None for the action space's usual one; "mellowmax", "squashed",
-            "state_dependent_std", "squashed_state_dependent_std"; or a module from features to a
-            distribution.
+            "state_dependent_std", "squashed_state_dependent_std", "state_dependent_noise"; or a
+            module from features to a distribution.
         head_scale: The initial scale of the policy's last layer.
         initial_log_std: Where a Gaussian head's log standard deviation starts.
         features: A pure function of one observation, applied first.

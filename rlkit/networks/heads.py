@@ -122,6 +122,14 @@ class SoftActorHead(GaussianHead):
         return type(policy)(policy.mean, policy.log_std.clip(-20, 2))
 
 
+class StateDependentNoiseHead(GaussianHead):
+    """A Gaussian whose noise is a function of the features, for as long as its key stays."""
+
+    def __call__(self, x: Array) -> distributions.Distribution:
+        mean, log_std = super().__call__(x).params
+        return distributions.StateDependentNoise(mean, log_std, x)
+
+
 def named_head(name: str | None, space: Any, scale: float, initial_log_std: float) -> nn.Module:
     """The head called `name` for an action space; the first that fits it if `name` is None."""
     size = math.prod(space.shape)
@@ -138,6 +146,7 @@ def named_head(name: str | None, space: Any, scale: float, initial_log_std: floa
         heads = {
             "gaussian": GaussianHead(size, scale, initial_log_std),
             "state_dependent_std": GaussianHead(size, scale, initial_log_std, state_dependent=True),
+            "state_dependent_noise": StateDependentNoiseHead(size, scale, initial_log_std),
             "squashed": GaussianHead(size, scale, initial_log_std, squashed=True),
             "squashed_state_dependent_std": SoftActorHead(size, scale, initial_log_std),
             "deterministic": DeterministicHead(size, scale),

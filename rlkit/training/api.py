@@ -40,6 +40,7 @@ def train(
     rollout_length: int | None = None,
     workers: int | None = None,
     asynchronous: bool | None = None,
+    stagger: int | None = None,
     devices: Devices = None,
     out: PathLike | None = None,
     resume: bool = False,
@@ -72,6 +73,8 @@ def train(
         workers: Processes for a host environment; by default 1. A compiled one needs none, and
             there this counts only the modelled workers of an asynchronous run.
         asynchronous: Apply each worker's gradient as it arrives (A3C).
+        stagger: Spread the environments' starts over so many steps; by default 0. With an
+            episode's length, a short rollout sees every phase of an episode.
         devices: A count, "all" or a list of JAX devices, to share the environments and the batch.
         out: A folder for the settings, checkpoints and `metrics.csv`. It never replaces a run.
         resume: Start from the newest checkpoint in `out`, if there is one.
@@ -101,7 +104,8 @@ def train(
     """
     resume, source = check_flag("resume", resume), read_source(start_from)
     record = record_in(out) if resume else None
-    shape = dict(zip(SHAPE, (steps, num_envs, rollout_length, workers, asynchronous), strict=True))
+    given = steps, num_envs, rollout_length, workers, asynchronous, stagger
+    shape = dict(zip(SHAPE, given, strict=True))
     saved = saved_settings(algo, record, steps)
     setup = set_up(
         algo, env, shape | settings, inspect.signature(train).parameters, preset, source, saved
@@ -148,6 +152,7 @@ def train_scan(
     rollout_length: int | None = None,
     workers: int | None = None,
     asynchronous: bool | None = None,
+    stagger: int | None = None,
     signals: Sequence[str] = (),
     **settings: Any,
 ) -> tuple[LearnerState, dict[str, Array]]:
@@ -160,7 +165,8 @@ def train_scan(
         The final state, and the history: name -> `[updates]`, with the "transitions" of each
         update in place of "step".
     """
-    shape = dict(zip(SHAPE, (1, num_envs, rollout_length, workers, asynchronous), strict=True))
+    given = 1, num_envs, rollout_length, workers, asynchronous, stagger
+    shape = dict(zip(SHAPE, given, strict=True))
     setup = set_up(algo, env, shape | settings, inspect.signature(train_scan).parameters)
     if not envs.is_compiled(env := setup.env):
         raise InputError(f"train_scan needs a compiled environment, got {env}; use rlkit.train")

@@ -207,9 +207,12 @@ def _play_compiled(players: Any, max_steps: Array, key: Array, rules: Rules) -> 
 
         def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
             index, results, carry, env_state, observation, misfits = loop
-            keys = jax.random.split(jax.random.fold_in(key, index), 1 + rules.episodes)
+            keys, noise = (
+                jax.random.split(jax.random.fold_in(key, x), 1 + rules.episodes)
+                for x in (index, index // algo.noise_period)
+            )
             first = jnp.full(rules.episodes, index == 0)
-            chosen = algo.act(state, carry, observation, first, keys[0], rules.deterministic)
+            chosen = algo.act(state, carry, observation, first, noise[0], rules.deterministic)
             env_state, step, more, _ = step_envs(
                 env, env_state, chosen.env_action, keys[1:], rules.signals
             )

@@ -12,7 +12,8 @@ from rlkit.training.options import Options, make_env
 from rlkit.training.saving import record as records
 from rlkit.training.warm import Source
 
-SHAPE = ("steps", "num_envs", "rollout_length", "workers", "asynchronous")  # what presets may set
+# The options that presets may set.
+SHAPE = ("steps", "num_envs", "rollout_length", "workers", "asynchronous", "stagger")
 
 
 class Setup(NamedTuple):

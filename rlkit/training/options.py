@@ -37,6 +37,13 @@ class Plan(NamedTuple):
     workers: int
     asynchronous: bool
     signals: tuple[str, ...] = ()
+    stagger: int = 0
+
+    @property
+    def delays(self) -> np.ndarray | None:
+        """The padding steps before each environment's first episode, `[num_envs]`."""
+        delays = np.arange(self.num_envs, dtype=np.int64) * self.stagger // self.num_envs
+        return delays.astype(np.int32) if self.stagger else None
 
     @property
     def steps_per_update(self) -> int:
@@ -58,6 +65,12 @@ class Options(Configurable):
         default=None,
         at_least=1,
         help="steps of each environment per update; none for the algorithm's",
+    )
+    stagger: int = setting(
+        default=0,
+        at_least=0,
+        below=2**31,
+        help="steps over which the environments' starts are spread, such as an episode's length",
     )
     workers: int = setting(
         default=1, at_least=1, at_most=LIMITS["workers"], help="processes for a host environment"
@@ -125,6 +138,11 @@ class Options(Configurable):
                 raise InputError(
                     "workers build environments of their own, so they cannot share a vector "
                     "environment; pass an id, or a function that returns one gymnasium.Env"
+                )
+            if self.stagger and env.in_lockstep:
+                raise InputError(
+                    "stagger makes some environments wait, and a vector environment steps all of "
+                    "them at once; set it to 0, or pass a function that returns one gymnasium.Env"
                 )
         length = self.rollout_length or algo.default_rollout_length(num_envs)
         return self.replace(rollout_length=length, workers=workers, signals=signals)

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
-from rlkit.distributions import Gaussian, SquashedGaussian
+from rlkit.distributions import Gaussian, SquashedGaussian, StateDependentNoise
 
 draw = jax.jit(lambda p: p.sample_and_log_prob(jax.random.key(0)))
 
@@ -18,6 +18,28 @@ def test_samples_follow_the_density_with_a_shared_deviation():
     exact = stats.norm([1, -3], [0.5, 2])
     assert_allclose(log_probs, exact.logpdf(samples).sum(-1), rtol=1e-5)
     assert stats.kstest(exact.cdf(samples).ravel(), "uniform").pvalue > 1e-3
+
+
+@pytest.mark.parametrize("features", [[0.0, 0.0], [0.3, -2.0], [1e4, 1.0]])
+def test_state_dependent_noise_is_the_plain_gaussian_in_every_state(features):
+    mean, log_std = np.full((4000, 2), [1.0, -3.0]), np.log([0.5, 2.0])
+    p = StateDependentNoise(mean, log_std, np.full((4000, 2), features))
+    (samples, log_probs), exact = draw(p), stats.norm([1, -3], [0.5, 2])
+    assert_allclose(log_probs, exact.logpdf(samples).sum(-1), rtol=1e-5)
+    assert stats.kstest(exact.cdf(samples).ravel(), "uniform").pvalue > 1e-3
+    assert abs(np.corrcoef(samples.T)[0, 1]) < 0.06
+    assert_allclose(p.entropy(), exact.entropy().sum(), rtol=1e-6)
+    assert_allclose(p.kl(Gaussian(mean + 1, log_std)), (1 / 0.25 + 1 / 4) / 2, rtol=1e-6)
+
+
+def test_one_key_correlates_the_noise_of_two_states_by_the_cosine_of_their_features():
+    a, b = (
+        draw(StateDependentNoise(np.zeros((20_000, 1)), 0.0, np.full((20_000, 2), x)))[0][:, 0]
+        for x in ([2.0, 2.0], [-2.0, -2.0])
+    )
+    assert np.corrcoef(a, b)[0, 1] == pytest.approx((1 - 8) / 9, abs=0.02)
+    with pytest.raises(ValueError, match="features must have the batch shape"):
+        StateDependentNoise(np.zeros((3, 1)), 0.0, np.zeros((4, 2)))
 
 
 def test_squashed_samples_follow_the_density():

@@ -281,4 +281,5 @@ def from_vector(env: VectorEnv, /, **options: Any) -> HostEnv:
         num_envs=env.num_envs,
         cautions=cautions_of(env),
         render_fps=env.metadata.get("render_fps"),
+        in_lockstep=True,
     )

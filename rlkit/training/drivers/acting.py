@@ -32,7 +32,7 @@ def actor(algo: Algorithm, state: LearnerState, key: Any, deterministic: bool = 
 
 def _choose(fixed: Any, inputs: Any, deterministic: bool = True) -> Choice:
     (algo, state, key), (carry, observation, first, step) = fixed, inputs
-    key = jax.random.fold_in(jax.random.wrap_key_data(key), step)
+    key = jax.random.fold_in(jax.random.wrap_key_data(key), step // algo.noise_period)
     chosen = algo.act(state, carry, observation, first, key, deterministic)
     sent = chosen.env_action
     if algo.model.is_continuous:

@@ -104,20 +104,20 @@ def step_envs(
 def start_envs(algo: Algorithm, env: Any, key: Array, plan: Plan) -> Envs:
     """Every environment at the start of an episode."""
     state, observation, _ = reset_envs(env, jax.random.split(key, plan.num_envs))
-    return Envs(
-        state, jnp.zeros(plan.num_envs, bool), Runner.start(algo, observation, plan.signals)
-    )
+    runner = Runner.start(algo, observation, plan.signals, jax.tree.map(jnp.asarray, plan.delays))
+    return Envs(state, jnp.zeros(plan.num_envs, bool), runner)
 
 
 def rollout(
     algo: Algorithm, env: Any, state: LearnerState, envs: Envs, key: Array, plan: Plan
 ) -> tuple[Envs, Trajectory, Totals]:
     """Take `plan.rollout_length` steps."""
-    length, width = plan.rollout_length, len(envs.paused)
+    length, width, period = plan.rollout_length, len(envs.paused), algo.noise_period
     # As plain data, since JAX's check for reused keys takes any vmapped scan over keys for a reuse.
     keys = jax.random.key_data(jax.random.split(key, (length, 1 + 2 * width)))
     as_keys = functools.partial(jax.random.wrap_key_data, impl=jax.random.key_impl(key))
     act_keys, step_keys = keys[:, 0], keys[:, 1 : 1 + width]
+    act_keys = jnp.repeat(act_keys[::period], min(period, length), axis=0)[:length]
     starts: Any = keys[:, 1 + width :]
     # Drawing every possible start before the scan is faster, where they are small.
     size = sum(math.prod(x.shape) for x in jax.tree.leaves((envs.state, envs.runner.observation)))
@@ -125,21 +125,23 @@ def rollout(
     if ahead:
         starts = jax.vmap(lambda keys: reset_envs(env, as_keys(keys)))(starts)
 
-    def advance(now: Envs, drawn: tuple[Array, Array, Any]) -> tuple[Envs, Any]:
-        (act_key, step_keys, start), runner = drawn, now.runner
+    def advance(now: Envs, drawn: tuple[Array, Array, Array, Any]) -> tuple[Envs, Any]:
+        (time, act_key, step_keys, start), runner = drawn, now.runner
         chosen = algo.act(state, runner.carry, runner.observation, runner.first, as_keys(act_key))
         moved, step, misfits, logs = step_envs(
             env, now.state, chosen.env_action, as_keys(step_keys), plan.signals
         )
-        terminated, truncated = ~now.paused & step.terminated, ~now.paused & step.truncated
-        restart = terminated | now.paused
+        padding = now.paused if runner.delay is None else now.paused | (runner.delay > time)
+        terminated, truncated = ~padding & step.terminated, ~padding & step.truncated
+        restart = terminated | padding
         fresh = start if ahead else reset_envs(env, as_keys(start))
         moved, observation, misfits = select(restart, fresh, (moved, step.observation, misfits))
         endings: Any = {"terminated": terminated, "truncated": truncated, "first": restart}
         runner, row = runner.take(chosen, step._replace(observation=observation, **endings))
         return Envs(moved, truncated, runner), (row, misfits, logs)
 
-    end, (rows, misfits, logs) = jax.lax.scan(advance, envs, (act_keys, step_keys, starts))
+    drawn = jnp.arange(length), act_keys, step_keys, starts
+    end, (rows, misfits, logs) = jax.lax.scan(advance, envs, drawn)
     first = _misfits(env, envs.runner.observation)
     misfits = {
         name: jnp.fmax(jnp.nanmax(x), jnp.nanmax(first[name])) for name, x in misfits.items()

@@ -15,8 +15,8 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs.boundary import empty_observations
 from rlkit.errors import WorkerError
 from rlkit.training.drivers.base import Saved, Task
-from rlkit.training.drivers.host_rollout import Collector, Delivery, Order
-from rlkit.training.drivers.rollout import Runner, stack
+from rlkit.training.drivers.host_rollout import Collector, Delivery, Order, start_runner
+from rlkit.training.drivers.rollout import stack
 from rlkit.training.episodes import Totals
 from rlkit.training.keys import host_seed, seed_key, start_keys, update_keys
 from rlkit.training.metrics import Rows, history_row, round_info
@@ -152,7 +152,7 @@ class HostDriver:
     def _open(self, index: int) -> list[tuple[Worker, concurrent.futures.Future]]:
         (algo, env, _), plan = self._task, self._plan
         shares = zip(self._shares, self._seeds(index), strict=True)
-        arguments = [(algo, env, len(share), plan, seed) for share, seed in shares]
+        arguments = [(algo, env, share, plan, seed) for share, seed in shares]
         if plan.workers == 1 and not plan.asynchronous:
             self._collector = Collector(*arguments[0])
             return []
@@ -165,7 +165,7 @@ class HostDriver:
             return None
         algo, env, _ = self._task
         observation = empty_observations(env.observation_space, len(self._shares[number]))
-        template = Runner.start(algo, observation, self._plan.signals)
+        template = start_runner(algo, observation, self._plan, self._shares[number])
         return pool, saved.fill(template, f"{number}/runner")
 
     def _each(self, method: str, *arguments: Sequence[Any]) -> list[Any]:

@@ -40,14 +40,16 @@ class Delivery(NamedTuple):
 class Collector:
     """A pool of environments with its runner state: one worker's share of a run."""
 
-    def __init__(self, algo: Algorithm, env: HostEnv, num_envs: int, plan: Plan, seed: int) -> None:
+    def __init__(
+        self, algo: Algorithm, env: HostEnv, share: np.ndarray, plan: Plan, seed: int
+    ) -> None:
         self._algo: Any = algo
-        self._env, self._num_envs, self._plan, self._unseeded = env, num_envs, plan, False
+        self._env, self._share, self._plan, self._unseeded = env, share, plan, False
         self.open(seed)
 
     def open(self, seed: int) -> None:
         """Build the environments, at first or after `close`."""
-        self._pool = self._env.open(self._num_envs, seed)
+        self._pool = self._env.open(len(self._share), seed)
         self._pool.signals = self._plan.signals
 
     def start(self, saved: tuple[Mapping[str, np.ndarray], Runner] | None) -> bool:
@@ -58,16 +60,19 @@ class Collector:
         before = _global_generators()
         observation = self._pool.reset()
         self._unseeded |= before != _global_generators()
-        self._runner = Runner.start(self._algo, observation, self._pool.signals)
+        self._runner = start_runner(self._algo, observation, self._plan, self._share)
         return False
 
     def collect(self, order: Order) -> Delivery:
         """One rollout's trajectory."""
         self._algo = algo = jax.tree.unflatten(jax.tree.structure(self._algo), order.floats)
         act, pool, runner = actor(algo, order.state, order.key_data), self._pool, self._runner
-        (observation, first, carry, _), taken, before = runner, [], _global_generators()
+        (observation, first, carry, _, delay), taken, before = runner, [], _global_generators()
+        longest_delay = 0 if delay is None else int(delay.max())
         for index in range(self._plan.rollout_length):  # whatever can wait is left out of this
             chosen = act((carry, observation, first, index))
+            if index < longest_delay:
+                pool.hold(delay > index)
             step = pool.step(chosen.env_action)
             taken.append((observation, first, *chosen[:-1], *step[1:]))
             observation, first, carry = step.observation, step.first, chosen.carry
@@ -97,6 +102,12 @@ class Collector:
 
     def close(self) -> None:
         self._pool.close()
+
+
+def start_runner(algo: Algorithm, observation: Any, plan: Plan, share: np.ndarray) -> Runner:
+    """The runner state of the environments whose numbers are `share`, at their start."""
+    delay = jax.tree.map(lambda x: x[share], plan.delays)
+    return Runner.start(algo, observation, plan.signals, delay)
 
 
 def _global_generators() -> Any:

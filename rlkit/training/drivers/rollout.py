@@ -17,20 +17,27 @@ Row = dict[str, Any]  # one step of `B` environments; with a first axis of time,
 
 
 class Runner(NamedTuple):
-    """The runner state: what each environment carries from one step to the next, `[B, ...]`."""
+    """The runner state: what each environment carries from one step to the next, `[B, ...]`.
+
+    With staggered starts, `delay` is the padding steps that remain before the first episode.
+    """
 
     observation: Any
     first: Any
     carry: Any
     episodes: EpisodeStatistics
+    delay: Any = None
 
     @classmethod
-    def start(cls, algo: Algorithm, observation: Any, signals: Iterable[str]) -> "Runner":
+    def start(
+        cls, algo: Algorithm, observation: Any, signals: Iterable[str], delay: Any = None
+    ) -> "Runner":
         """At the first observation of an episode."""
         leaf = jax.tree.leaves(observation)[0]
         arrays, width = _arrays_like(leaf), len(leaf)
         episodes = EpisodeStatistics.create(width, signals, arrays.zeros)
-        return cls(observation, arrays.ones(width, bool), algo.initial_carry(width), episodes)
+        first = arrays.ones(width, bool)
+        return cls(observation, first, algo.initial_carry(width), episodes, delay)
 
     def take(self, chosen: Any, step: Step) -> tuple["Runner", Row]:
         """The runner after the `chosen` action led to `step`, and that step's row."""
@@ -41,7 +48,9 @@ class Runner(NamedTuple):
             action=chosen.action,
             log_prob=chosen.log_prob,
         )
-        return Runner(step.observation, step.first, chosen.carry, self.episodes), row
+        return self._replace(
+            observation=step.observation, first=step.first, carry=chosen.carry
+        ), row
 
 
 def stack(trees: Sequence[Any]) -> Any:
@@ -82,7 +91,8 @@ def assemble(
         rows["recorded_return"],
         gamma,
     )
-    return end._replace(episodes=episodes), trajectory.replace(ended=finished), totals
+    delay = jax.tree.map(lambda x: (x - len(ended)).clip(0), start.delay)
+    return end._replace(episodes=episodes, delay=delay), trajectory.replace(ended=finished), totals
 
 
 def _episodes(rows: Row) -> list[Episode]:

@@ -32,7 +32,7 @@ def _record_from_1(record: Record) -> Record:
     """Adds the options that format 1 lacked, and keeps its way of building a model and a game."""
     added: Record = dict.fromkeys(["checkpoint_every", "evaluate_every", "stop_at"])
     added |= {"evaluate_episodes": 10, "evaluate_exclusive": False, "signals": []}
-    added |= {"tensorboard": False, "save_buffer": True}
+    added |= {"tensorboard": False, "save_buffer": True, "stagger": 0}
     record = {**record, "training": added | record["training"]}
     record["training"]["steps"] = min(record["training"]["steps"], LIMITS["steps"])
     space, model, env = record["observation_space"], record["model"], record["env"]

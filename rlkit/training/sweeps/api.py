@@ -55,6 +55,7 @@ def sweep(
     rollout_length: int | None = None,
     workers: int | None = None,
     asynchronous: bool | None = None,
+    stagger: int | None = None,
     devices: Devices = None,
     out: PathLike | None = None,
     resume: bool = True,
@@ -78,8 +79,8 @@ def sweep(
         algo: The settings that the grid does not name; or a name, as in `train`.
         env: Anything that `rlkit.envs.make` takes.
         grid: Name -> values, for every combination; or a list of configurations. A name is a
-            field of `algo`, `model.hidden` and the like, `env.gravity` and the like, `num_envs`
-            or `rollout_length`. `algorithm` and `env` take the place of the first two arguments.
+            field of `algo`, `model.hidden` and the like, `env.gravity` and the like, `num_envs`,
+            `rollout_length` or `stagger`. `algorithm` and `env` replace the first two arguments.
         seeds: A count, for 0 to n - 1, or a list.
         steps: For each run.
         num_envs: As in `train`.
@@ -87,6 +88,7 @@ def sweep(
         workers: Processes that each train whole runs on a host environment. With `asynchronous`,
             as in `train`.
         asynchronous: As in `train`.
+        stagger: As in `train`.
         devices: To spread the runs over; by default all of this machine's.
         out: A folder, with an ordinary run in `members/` for each.
         resume: If `out` holds this same sweep, resume it. `steps` may have grown.

@@ -19,7 +19,7 @@ from rlkit.training.keys import check_seed
 from rlkit.training.options import Options
 from rlkit.values import fingerprint, unboxed
 
-_SHAPE_KEYS = ("num_envs", "rollout_length")
+_SHAPE_KEYS = ("num_envs", "rollout_length", "stagger")
 PAIR = ("algorithm", "env")  # the keys that replace the first two arguments
 
 Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
