@@ -9,7 +9,7 @@ python_of = $$(PYENV_VERSION=$(1) python$(1) -c 'import sys; print(sys.executabl
 fresh = $(BIN)/uv venv -q --clear -p $(call python_of,$(2)) $(1) && $(BIN)/uv pip install -q --compile-bytecode -p $(1)
 PYTEST = -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test slow lint docs notebooks suites deploy lowest package speed scores learning accelerator
+.PHONY: demo test slow lint docs notebooks suites deploy lowest package speed scores learning tables accelerator
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -64,6 +64,7 @@ package: | $(BIN)/uv
 
 speed: $(addprefix $(VENV)/.has-,plot mujoco atari envpool)
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.time_to_policy
 	$(BIN)/python -m benchmarks.replay
 	$(BIN)/python -m benchmarks.constraints
 
@@ -72,8 +73,11 @@ scores: $(VENV)/.has-plot $(VENV)/.has-mujoco
 	$(BIN)/python -m benchmarks.curves
 
 learning: $(VENV)/.has-plot $(VENV)/.has-tune
-	$(BIN)/python -m benchmarks.learning targets presets
+	$(BIN)/python -m benchmarks.learning classic
 	$(BIN)/python -m benchmarks.tuning
+
+tables: $(VENV)/.has-plot
+	$(BIN)/python -m benchmarks.tables
 
 # With EXTRA=cuda or EXTRA=tpu it installs JAX for that hardware first.
 accelerator: $(VENV)/.has-test $(if $(EXTRA),$(VENV)/.has-$(EXTRA))

@@ -2,31 +2,30 @@
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy import stats
 
-from benchmarks.learning import GROUPS, saved
+from benchmarks.cases import GROUPS, saved
 from benchmarks.results import ROOT
+
+COLOURS = {"trpo": "C0", "ppo": "C1"}
 
 
 def main() -> None:
-    figure = Figure(figsize=(12, 3), layout="constrained")
-    for ax, case in zip(figure.subplots(1, 4), GROUPS["mujoco"], strict=True):
-        runs = [result for result in saved("mujoco") if result["command"] == case.command]
+    measured = {case.command: runs for case in GROUPS["mujoco"] if (runs := saved("mujoco", case))}
+    tasks = list(dict.fromkeys(command.split()[1] for command in measured))
+    figure = Figure(figsize=(12, 2.8), layout="constrained")
+    axes = dict(zip(tasks, figure.subplots(1, len(tasks), squeeze=False)[0], strict=True))
+    for command, runs in measured.items():
+        algorithm, task = command.split()
+        ax, colour, length = axes[task], COLOURS[algorithm], runs[0]["steps"] / 1e6
         curves = np.array([run["curve"] for run in runs], float)
-        length = runs[0]["steps"] / 1e6
         steps = (np.arange(curves.shape[1]) + 0.5) * length / curves.shape[1]
-        interval = stats.bootstrap(
-            (curves,), np.mean, method="percentile", rng=0
-        ).confidence_interval
-        ax.plot(steps, curves.mean(0), label="training episodes")
-        ax.fill_between(steps, *interval, alpha=0.25, label="95% bootstrap interval")
-        scores = [run["score"] for run in runs]
-        ax.plot([length] * len(runs), scores, "o", color="C1", markersize=4, label="final policies")
-        ax.axhline(case.target, color="gray", linestyle=":", label="ChainerRL (v2 tasks)")
-        ax.set(title=case.command.split()[1], xlabel="million steps")
+        ax.plot(steps, curves.mean(0), color=colour, label=algorithm.upper())
+        ax.fill_between(steps, curves.min(0), curves.max(0), color=colour, alpha=0.2, linewidth=0)
+        ax.plot([length] * len(runs), [run["score"] for run in runs], ".", color=colour)
+        ax.set(title=task, xlabel="million steps")
         ax.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("return")
-    figure.axes[0].legend(frameon=False, fontsize=8, loc="lower right")
+    figure.axes[0].legend(frameon=False, loc="lower right")
     figure.savefig(ROOT / "docs" / "mujoco.png", dpi=100)
 
 

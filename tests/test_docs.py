@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import rlkit
+from benchmarks import tables
 from rlkit.envs.registry import SUITES
 from tests.test_public_api import public_names
 
@@ -83,6 +84,12 @@ def test_the_docstring_examples_give_what_they_show():
     outcomes = {name: doctest.testmod(importlib.import_module(name)) for name in names}
     assert sum(outcome.attempted for outcome in outcomes.values()) > 30
     assert [name for name, outcome in outcomes.items() if outcome.failed] == []
+
+
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
+def test_the_tables_show_the_saved_results_of_todays_presets(page):
+    text = page.read_text(encoding="utf-8")
+    assert "<!-- table: " in text and tables.filled(page) == text, "run make tables"
 
 
 def test_the_readme_lists_every_page():

@@ -1,0 +1,240 @@
+"""Write the tables of docs/benchmarks.md and the README from benchmarks/results.
+
+Usage: python -m benchmarks.tables. It replaces what stands between `<!-- table: NAME -->` and
+`<!-- end -->` with what the function NAME returns. A case without results is left out.
+"""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.cases import GROUPS, ON_POLICY, SOLVED, Case, saved
+from benchmarks.results import RESULTS, ROOT
+from benchmarks.speed import ROWS
+
+PAGES = ROOT / "README.md", ROOT / "docs/benchmarks.md"
+NAMES = {"replay-a3c": "ReplayA3C", "lagrangian-ppo": "Lagrangian PPO"}
+Results = list[dict[str, Any]]
+
+
+def read(name: str) -> dict[str, Any]:
+    content = json.loads((RESULTS / f"{name}.json").read_text())
+    return {key: value for key, value in content.items() if key != "machine"}
+
+
+def table(header: str, rows: Iterable[Sequence[Any]]) -> str:
+    names = header.split(" | ")
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in (names, *rows)]
+    return "\n".join([lines[0], "|---" * len(names) + "|", *lines[1:]])
+
+
+def rate(x: float) -> str:
+    return f"{float(f'{x:.3g}'):,.0f}"
+
+
+def score(x: float) -> str:
+    return f"{x:.{0 if abs(x) >= 100 else 1 if abs(x) > 1 else 2}f}"
+
+
+def steps(x: int) -> str:
+    return f"{x / 1e6:g}M" if x >= 1e6 else f"{x / 1e3:.0f}k"
+
+
+def marked(text: str, is_met: bool) -> str:
+    return text if is_met else f"*{text}*"
+
+
+def spread(ratios: Sequence[float], is_met: bool = True) -> str:
+    return f"{marked(f'{np.median(ratios):.2f}', is_met)} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def column(results: Results, name: str = "score") -> list[float]:
+    return [result[name] for result in results]
+
+
+def measured(group: str) -> list[tuple[Case, Results]]:
+    return [(case, results) for case in GROUPS[group] if (results := saved(group, case))]
+
+
+def pair(case: Case) -> tuple[str, str]:
+    algorithm, task = case.command.split(maxsplit=1)
+    return NAMES.get(algorithm, algorithm.upper()), f"`{task}`"
+
+
+def comparisons(unit: str, show: Any) -> list[list[str]]:
+    """The rows of speed.json that were measured in `unit`."""
+    return [
+        [
+            *name.replace("the release", "rlkit 0.1").split("; "),
+            show(row["rlkit"][unit]),
+            show(row["other"][unit]),
+            spread(row["ratios"], row["ratio"] >= row["target"]),
+        ]
+        for name, *_ in itertools.chain(*ROWS.values())
+        if unit in (row := read("speed")[name])["rlkit"]
+    ]
+
+
+def speed() -> str:
+    alone = read("speed")["TRPO, Pong"]
+    last = [f"TRPO, Pong, in {alone['peak_mb']:,.0f} MB", "", rate(alone["rate"]), "", ""]
+    return table("Workload | Beside | Rate | Its rate | Ratio", [*comparisons("rate", rate), last])
+
+
+def start() -> str:
+    rows = comparisons("seconds", "{:.1f}".format)
+    return table("TRPO on CartPole | Beside | Seconds | Its seconds | Ratio", rows)
+
+
+def growth() -> str:
+    sizes = {name: x for name, x in read("growth").items() if isinstance(x, dict)}
+    rows = ([name, rate(x["milliseconds_per_update"]), x["peak_mb"]] for name, x in sizes.items())
+    return table("Size | Milliseconds per update | Peak RAM, MB", rows)
+
+
+def updates() -> str:
+    pairs = {
+        f"ReplayA3C, a large buffer against a small: {k}": x for k, x in read("replay").items()
+    }
+    pairs["CPO against TRPO"] = read("constraints")
+    rows = (
+        [name, " against ".join(f"{t:.1f}" for t in x["milliseconds"][::-1]), spread(x["ratios"])]
+        for name, x in pairs.items()
+    )
+    return table("An update with its rollout | Milliseconds | Ratio", rows)
+
+
+def saving() -> str:
+    x = read("saving")
+    return (
+        f"With a buffer of {x['buffer_mb']} MB, {len(x['saves'])} checkpoints took "
+        f"{x['share']:.1%} of the run's {x['seconds']} seconds."
+    )
+
+
+def scores(group: str) -> str:
+    rows = []
+    for case, results in measured(group):
+        names = ["score", *["cost"] * ("cost" in results[0])]
+        row = [*pair(case), steps(results[0]["steps"])]
+        for values in (column(results, name) for name in names):
+            row += [
+                marked(score(np.mean(values)), case.met(results)),
+                ", ".join(map(score, values)),
+            ]
+        rows.append(row)
+    header = "Algorithm | Task | Steps | Mean | Seeds"
+    return table(header + " | Mean cost | Seeds" * (group == "constraints"), rows)
+
+
+def classic() -> str:
+    cells = {
+        case.command: f"{marked(score(np.mean(column(results))), case.met(results))} "
+        f"({score(min(column(results)))}), {steps(results[0]['steps'])}"
+        for case, results in measured("classic")
+    }
+    rows = (
+        [f"{task[:-3]} ({solved})", *(cells.get(f"{name} {task}", "") for name in ON_POLICY)]
+        for task, solved in SOLVED.items()
+    )
+    names = (NAMES.get(name, name.upper()) for name in ON_POLICY)
+    return table(" | ".join(["Task (solved at)", *names]), rows)
+
+
+def suites() -> str:
+    rows = (
+        [*pair(case), score(x["untrained"]), score(x["score"]), x["memory_mb"]]
+        for case, (x,) in measured("suites")
+    )
+    return table("Algorithm | Task | Untrained | Trained | Peak RAM, MB", rows)
+
+
+def tuning() -> str:
+    rows = (
+        [
+            task,
+            f"{x['share_of_steps']:.2f}",
+            score(x["tuned"]),
+            f"{score(x['full'])} ({' to '.join(map(score, x['full_interval']))})",
+            score(x["median_trial"]),
+        ]
+        for task, x in read("tuning").items()
+    )
+    winners = "Winner of `tune` | Winner of the full search, with its 95% t interval"
+    return table(f"Task | Share of the steps | {winners} | Median trial", rows)
+
+
+def own_task() -> str:
+    wide, tuned, cloned, acting = (
+        read(f"own_task_{name}") for name in ("wide", "fine_tuning", "cloning", "latency")
+    )
+    warm, cold = ("; ".join(rate(x[k]) for x in tuned.values()) for k in ("tuned", "scratch"))
+    rows = [
+        ["Wide actions", score(wide["watts"]), f"{score(wide['unit'])} with actions in [-1, 1]"],
+        ["Fine-tuning", f"{warm} steps", f"{cold} from scratch"],
+        ["Cloning", score(cloned["clone"]), f"{score(cloned['expert'])} of the expert"],
+        [
+            "Acting",
+            f"{np.median(acting['policy']):.0f} µs",
+            f"{np.median(acting['release']):.0f} µs of 0.1's `algo.act`",
+        ],
+    ]
+    return table("Step | Result | Against", rows)
+
+
+def endurance() -> str:
+    runs = read("endurance")
+    resident = runs.pop("50 million steps")["resident_mb"]
+    rows = [[f"A sweep of TRPO, {name}", f"{x['peak_mb']} at the peak"] for name, x in runs.items()]
+    long = ["A2C, 50 million steps", f"{resident[0]} after a tenth, {resident[-1]} at the end"]
+    return table("On CartPole | RAM, MB", [*rows, long])
+
+
+def headlines() -> str:
+    speeds = read("speed")
+    chosen = (
+        "TRPO, compiled CartPole; sb3-contrib",
+        "TRPO, Hopper, two workers; sb3-contrib",
+        "A sweep of 16 PPO runs; Rejax",
+        "DQN, compiled CartPole; SBX",
+    )
+    rows = (
+        [workload, rate(speeds[name]["rlkit"]["rate"]), f"{speeds[name]['ratio']:.1f}x {peer}"]
+        for name in chosen
+        for workload, peer in [name.split("; ")]
+    )
+    means: dict[str, dict[str, str]] = {}
+    for case, results in measured("mujoco") + measured("off-policy"):
+        if (task := case.command.split()[1]).endswith("-v5"):
+            label = f"{pair(case)[0]}, {steps(results[0]['steps'])} steps"
+            means.setdefault(label, {})[task] = score(np.mean(column(results)))
+    tasks = list(dict.fromkeys(task for own in means.values() for task in own))
+    presets = ([label, *(own.get(task, "") for task in tasks)] for label, own in means.items())
+    return "\n\n".join(
+        [
+            table("Workload | Steps per second | Against", rows),
+            table(" | ".join(["Presets, means of three seeds", *tasks]), presets),
+        ]
+    )
+
+
+def filled(page: Path) -> str:
+    """The page with today's results."""
+
+    def fill(found: re.Match[str]) -> str:
+        name = found[1]
+        content = globals()[name]() if name in globals() else scores(name)
+        return f"<!-- table: {name} -->\n\n{content}\n\n<!-- end -->"
+
+    text = page.read_text(encoding="utf-8")
+    return re.sub(r"<!-- table: (\S+) -->.*?<!-- end -->", fill, text, flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(filled(page), encoding="utf-8")
