@@ -1,7 +1,7 @@
 """Write the tables of docs/benchmarks.md and the README from benchmarks/results.
 
 Usage: python -m benchmarks.tables. It replaces what stands between `<!-- table: NAME -->` and
-`<!-- end -->` with what the function NAME returns. A case without results is left out.
+`<!-- end -->` with what the function NAME returns. A case that lacks a seed is left out.
 """
 
 import itertools
@@ -58,7 +58,7 @@ def column(results: Results, name: str = "score") -> list[float]:
 
 
 def measured(group: str) -> list[tuple[Case, Results]]:
-    return [(case, results) for case in GROUPS[group] if (results := saved(group, case))]
+    return [(case, x) for case in GROUPS[group] if len(x := saved(group, case)) == case.seeds]
 
 
 def pair(case: Case) -> tuple[str, str]:

@@ -90,7 +90,7 @@ class CPO(Constrained, TRPO):
     """
 
     excess_gain: float = setting(
-        default=1.0, above=0, help="factor on the cost's excess, for a cost that stays too high"
+        default=1.0, above=0, help="factor on the gap between the cost and its aim, on either side"
     )
 
     update = cpo_update

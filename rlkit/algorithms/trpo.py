@@ -85,7 +85,7 @@ class TRPO(Algorithm):
         default=0.01, above=0, help="largest mean KL divergence of a policy step"
     )
     final_max_kl: float | None = setting(
-        default=None, above=0, help="what max_kl falls to as the schedule falls to 0"
+        default=None, above=0, help="what max_kl falls to under a linear or cosine schedule"
     )
     entropy_coef: float = setting(default=0.01, at_least=0, help="weight of the entropy bonus")
     damping: float = setting(default=0.01, at_least=0, help="damping of the Fisher matrix")
@@ -146,7 +146,8 @@ class TRPO(Algorithm):
         """The size of the trust region after `updates` updates."""
         if self.final_max_kl is None:
             return self.max_kl
-        return self.final_max_kl + self.learning_rate_at(updates, self.max_kl - self.final_max_kl)
+        final = jnp.minimum(self.final_max_kl, self.max_kl)
+        return final + self.learning_rate_at(updates, self.max_kl - final)
 
     def trust_region(self, state: LearnerState, batch: Batch, key: Array) -> dict[str, Any]:
         """The keyword arguments of `trust_region_step` for a batch."""

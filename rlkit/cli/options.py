@@ -69,14 +69,17 @@ MODEL = _arguments(
     activation=("name", "activation function, such as tanh or relu"),
     head=(
         "name",
-        "head of the policy: mellowmax, squashed, state_dependent_std, state_dependent_noise, or "
-        "for DQN and PQN dueling; none for the usual one",
+        "head of the policy: mellowmax, squashed, state_dependent_std, state_dependent_noise, "
+        "squashed_state_dependent_std, or for DQN and PQN dueling; none for the usual one",
     ),
     head_scale=("float", "initial scale of the policy's last layer"),
     initial_log_std=("float", "initial log standard deviation of a Gaussian head"),
     normalize_observations=("bool", "standardise observations by running statistics"),
     estimate_q=("bool", "fit a value per discrete action"),
-    policy_inputs=("names", "keys of the observation that the policy reads; none for all"),
+    policy_inputs=(
+        "names",
+        "keys of the observation that the policy reads; none for all but privileged_state",
+    ),
     value_inputs=("names", "keys of the observation that the critic reads; none for all"),
     scale_actions=("bool", "map the policy's [-1, 1] onto the bounds of the actions"),
 )

@@ -59,7 +59,7 @@ def _step(fixed: tuple[Algorithm, LearnerState], inputs: Any) -> tuple[Array, li
     observation, carry, counter = inputs
     key = None
     if counter is not None:
-        key = jax.random.fold_in(jax.random.key(counter[0]), counter[1] // fixed[0].noise_period)
+        key = jax.random.fold_in(jax.random.key(counter[0]), counter[1])
     action, carry = policy_step(*fixed, jax.tree.map(lambda x: x[0], observation), carry, key)
     return action[None], carry
 
@@ -96,11 +96,12 @@ class Policy:
         self._reader = Observations(policy_space(model))
         self._cast, self._start = action_caster(model.action_space, 1), zero_carry(model)
         self._counter = None if deterministic else np.array([seed, 0], np.uint32)
+        self._noise_period = algo.noise_period
         self.reset()
 
     def reset(self) -> None:
-        """Begin a new episode. A feed-forward policy needs no such call."""
-        self._carry = self._start
+        """Begin a new episode. Only a carry, or noise that persists, needs this call."""
+        self._carry, self._steps = self._start, 0
 
     def __call__(self, observation: Any) -> Any:
         self._reader.begin(1)
@@ -108,7 +109,8 @@ class Policy:
         batch = self._reader.finish()
         if not self._reader.is_finite():
             raise InputError(f"the observation holds NaN or infinity: {observation!r:.200}")
-        if self._counter is not None:
+        if self._counter is not None and self._steps % self._noise_period == 0:
             self._counter = self._counter + np.array([0, 1], np.uint32)
+        self._steps += 1
         action, self._carry = self._step((batch, self._carry, self._counter))
         return self._cast(action)[0]

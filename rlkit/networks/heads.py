@@ -126,6 +126,8 @@ class StateDependentNoiseHead(GaussianHead):
     """A Gaussian whose noise is a function of the features, for as long as its key stays."""
 
     def __call__(self, x: Array) -> distributions.Distribution:
+        if self.squashed:
+            raise InputError("state-dependent noise cannot be squashed; leave squashed=False")
         mean, log_std = super().__call__(x).params
         return distributions.StateDependentNoise(mean, log_std, x)
 

@@ -110,12 +110,13 @@ class Agent:
         if now.chosen is not None and not mode:
             raise RuntimeError("act was called twice: call observe after each step")
         call, self._calls[mode] = self._calls[mode] % 2**31, self._calls[mode] + 1
+        draw = call - (call if mode else len(self._rows)) % self.algo.noise_period
         runner = now.runner._replace(observation=observation)
         if now.chosen is not None:  # an evaluation need not call `observe`
             runner = runner._replace(first=np.zeros(width, bool), carry=now.chosen.carry)
         now.runner, now.chosen = (
             runner,
-            self._act()((runner.carry, observation, runner.first, call)),
+            self._act()((runner.carry, observation, runner.first, draw)),
         )
         env_action = action_caster(self.algo.model.action_space, width)(now.chosen.env_action)
         return env_action[0] if single else env_action

@@ -239,7 +239,7 @@ def play_pool(player: Player, pool: Any, deterministic: bool) -> Iterator[envs.S
     carry, index = player.algo.initial_carry(width), 0
     while True:
         yield step
-        chosen = act((carry, step.observation, step.first, index))
+        chosen = act((carry, step.observation, step.first, index // player.algo.noise_period))
         step, carry, index = pool.step(chosen.env_action), chosen.carry, index + 1
 
 

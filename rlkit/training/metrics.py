@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from rlkit.algorithms import Algorithm, NonFinite
 from rlkit.errors import NonFiniteError
+from rlkit.masking import masked_mean
 from rlkit.training.episodes import Totals
 
 EVALUATION = "evaluation_return"
@@ -43,7 +43,7 @@ def history_row(algo: Algorithm, totals: Totals, info: Any, learning_rate: Any) 
     # A name that is taken gets its source's prefix, so that a new column displaces none.
     sources = {
         "info_": info_fields(info),
-        "env_": jax.tree.map(jnp.mean, totals.logs),
+        "env_": {name: _mean_of_rollouts(x, totals) for name, x in totals.logs.items()},
         "signal_": signals,
         "algo_": {"learning_rate": jnp.asarray(learning_rate, jnp.float32)},
     }
@@ -54,10 +54,18 @@ def history_row(algo: Algorithm, totals: Totals, info: Any, learning_rate: Any) 
     return row | {CHECK + name: jnp.nanmax(x) for name, x in totals.checks.items()}
 
 
-def round_info(infos: Any) -> dict[str, Array]:
+def round_info(infos: Any, totals: Totals) -> dict[str, Array]:
     """The infos `[workers]` of an asynchronous round as one: means, and the worst outcome."""
     merge = {"finite": jnp.all, "nonfinite": jnp.max}
-    return {name: merge.get(name, jnp.mean)(x) for name, x in info_fields(infos).items()}
+    return {
+        name: merge[name](x) if name in merge else _mean_of_rollouts(x, totals)
+        for name, x in info_fields(infos).items()
+    }
+
+
+def _mean_of_rollouts(x: Array, totals: Totals) -> Array:
+    """It leaves out a rollout of padding steps alone, such as a staggered start gives."""
+    return masked_mean(x, totals.transitions > 0)
 
 
 def nonfinite_error(fields: Mapping[str, Any], step: int) -> NonFiniteError | None:

@@ -70,7 +70,7 @@ class Options(Configurable):
         default=0,
         at_least=0,
         below=2**31,
-        help="steps over which the environments' starts are spread, such as an episode's length",
+        help="steps of one environment over which the starts are spread: an episode's length",
     )
     workers: int = setting(
         default=1, at_least=1, at_most=LIMITS["workers"], help="processes for a host environment"

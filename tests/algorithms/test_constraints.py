@@ -91,6 +91,7 @@ def test_cpo_spends_the_slack_of_an_episode_over_its_length():
     assert info.constraint_case == ConstraintCase.VIOLATED
     assert rise == pytest.approx(0.9 * most, rel=0.02)
     assert change(-0.3 * most, gain=3.0)[0] == pytest.approx(0.9 * most, rel=0.02)
+    assert change(0.01 * most, gain=3.0)[0] == pytest.approx(change(0.03 * most)[0], rel=1e-3)
 
 
 @both

@@ -120,3 +120,4 @@ def test_final_max_kl_shrinks_the_trust_region_with_the_schedule():
         expected, _ = trpo.replace(max_kl=max_kl).update(state, data, KEY)
         assert_close(got.params["policy"], expected.params["policy"])
         assert max_kl / 5 < info.kl <= max_kl
+    assert shrinking.replace(max_kl=0.001).max_kl_at(np.int32(3)) == pytest.approx(0.001)

@@ -9,7 +9,9 @@ from scipy import stats
 
 import rlkit
 from rlkit.errors import InputError
+from rlkit.networks import StateDependentNoiseHead
 from rlkit.presets import preset
+from rlkit.training.drivers.host_rollout import Collector
 from tests.training import miniature
 from tests.training.test_rollouts import SEEN, Spy
 
@@ -65,7 +67,15 @@ def test_agents_policies_and_sampled_evaluations_keep_the_noise_too():
     policy = rlkit.deploy.Policy(algo, agent.state, deterministic=False)
     with agent.eval_mode(deterministic=False):
         for act in (agent.act, policy):
-            assert set(np.diff(changes(np.array([act(observation) for _ in range(14)])))) == {4}
+            assert changes(np.array([act(observation) for _ in range(14)])) == [4, 8, 12]
+    last, _ = policy(observation), policy.reset()
+    assert changes(np.array([last, *(policy(observation) for _ in range(6))])) == [1, 5]
+
+    agent, sent = rlkit.Agent(algo.replace(learning_rate=0.0), rollout_length=6), []
+    for _ in range(13):
+        sent.append(agent.act(observation))
+        agent.observe(observation, 0.0, False, False)
+    assert changes(np.array(sent)) == [4, 6, 10, 12]
 
     # Held for a whole episode of 9 steps, a thrust costs 9 times what the last step does.
     env = rlkit.envs.make("rlkit:Thrust", duration=9)
@@ -127,6 +137,26 @@ def test_a_run_resumes_exactly_while_some_environments_still_wait(suite, options
     miniature.assert_same_run(rlkit.resume(tmp_path, steps=256, progress=False), whole)
     with pytest.raises(InputError, match="its stagger is 50, and here it is 8"):
         miniature.train(5, out=tmp_path, resume=True, **options | {"stagger": 8})
+
+
+def test_a_worker_that_still_waits_reaches_no_diagnostic():
+    run = miniature.train(1, stagger=1000, workers=2, asynchronous=True)
+    assert run.history["step"].tolist() == [16]
+    assert run.history["entropy"][0] == pytest.approx(np.log(2), rel=0.2)
+
+
+def test_nothing_waits_again_after_an_exclusive_evaluation(monkeypatch):
+    monkeypatch.setattr(Collector, "snapshot", lambda self: None)  # as a game's is
+    options = {"stagger": 64, "evaluate_every": 1, "evaluate_exclusive": True}
+    assert miniature.train(2, env=miniature.Scripted, **options).history["step"].tolist() == [
+        16,
+        80,
+    ]
+
+
+def test_state_dependent_noise_refuses_to_be_squashed():
+    with pytest.raises(InputError, match="cannot be squashed"):
+        rlkit.A3C(model(head=StateDependentNoiseHead(1, squashed=True))).init(jax.random.key(0))
 
 
 @pytest.mark.slow

@@ -25,14 +25,17 @@ Actor = Callable[[tuple[Any, Any, np.ndarray, int]], Choice]
 
 
 def actor(algo: Algorithm, state: LearnerState, key: Any, deterministic: bool = False) -> Actor:
-    """A quick function of the tuple (carry, observation, first, step). `key` may be its data."""
+    """A quick function of the tuple (carry, observation, first, draw). `key` may be its data.
+
+    Calls with the same number `draw` use the same random numbers.
+    """
     key = key if isinstance(key, np.ndarray) else jax.random.key_data(key)
     return quick(_choose if deterministic else _explore, (algo, state.for_acting(), key))
 
 
 def _choose(fixed: Any, inputs: Any, deterministic: bool = True) -> Choice:
-    (algo, state, key), (carry, observation, first, step) = fixed, inputs
-    key = jax.random.fold_in(jax.random.wrap_key_data(key), step // algo.noise_period)
+    (algo, state, key), (carry, observation, first, draw) = fixed, inputs
+    key = jax.random.fold_in(jax.random.wrap_key_data(key), draw)
     chosen = algo.act(state, carry, observation, first, key, deterministic)
     sent = chosen.env_action
     if algo.model.is_continuous:

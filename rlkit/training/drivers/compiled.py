@@ -73,7 +73,7 @@ def iterate(
     shares, gradients, totals = jax.vmap(work)(actors.workers, shares, rollout_keys)
     state, (workers, infos) = jax.lax.scan(arrive, state, gradients)
     envs = jax.tree.map(lambda x: x.reshape(plan.num_envs, *x.shape[2:]), shares)
-    return state, Actors(envs, workers), history_row(algo, totals, round_info(infos), rate)
+    return state, Actors(envs, workers), history_row(algo, totals, round_info(infos, totals), rate)
 
 
 @functools.partial(outer_jit, static_argnames="plan")

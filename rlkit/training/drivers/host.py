@@ -58,7 +58,7 @@ def _update(
 
 @jax.jit
 def _round_row(algo: Algorithm, updates: Array, totals: Totals, infos: Any) -> dict[str, Array]:
-    return history_row(algo, totals, round_info(infos), algo.learning_rate_at(updates))
+    return history_row(algo, totals, round_info(infos, totals), algo.learning_rate_at(updates))
 
 
 class HostDriver:

@@ -45,6 +45,7 @@ class Collector:
     ) -> None:
         self._algo: Any = algo
         self._env, self._share, self._plan, self._unseeded = env, share, plan, False
+        self._has_started = False
         self.open(seed)
 
     def open(self, seed: int) -> None:
@@ -54,6 +55,7 @@ class Collector:
 
     def start(self, saved: tuple[Mapping[str, np.ndarray], Runner] | None) -> bool:
         """Resume from the two parts of a snapshot. False if it begins fresh episodes instead."""
+        is_restart, self._has_started = self._has_started, True
         if saved and self._pool.restore(saved[0]):
             self._runner = saved[1]
             return True
@@ -61,6 +63,10 @@ class Collector:
         observation = self._pool.reset()
         self._unseeded |= before != _global_generators()
         self._runner = start_runner(self._algo, observation, self._plan, self._share)
+        if is_restart:  # or frequent exclusive evaluations would keep some waiting for ever
+            self._runner = self._runner._replace(
+                delay=jax.tree.map(np.zeros_like, self._runner.delay)
+            )
         return False
 
     def collect(self, order: Order) -> Delivery:
@@ -70,7 +76,7 @@ class Collector:
         (observation, first, carry, _, delay), taken, before = runner, [], _global_generators()
         longest_delay = 0 if delay is None else int(delay.max())
         for index in range(self._plan.rollout_length):  # whatever can wait is left out of this
-            chosen = act((carry, observation, first, index))
+            chosen = act((carry, observation, first, index // algo.noise_period))
             if index < longest_delay:
                 pool.hold(delay > index)
             step = pool.step(chosen.env_action)

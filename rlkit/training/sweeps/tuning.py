@@ -129,7 +129,7 @@ def tune(
         seeds: Of each trial: a count, for 0 to n - 1, or a list.
         test_seeds: For the winner: a count, for those that follow the largest seed, or a list.
         rungs: Stages of successive halving. With 1, every trial trains in full.
-        reduction: One in so many trials goes on to the next rung, which is so many times as long.
+        reduction: One in so many trials advances to the next rung, which is so many times as long.
         sampler_seed: Decides the proposals.
         out: A folder, for the trials, the fresh seeds and the winner's config, `best.toml`.
         resume: If `out` holds this same search, resume it.
@@ -157,7 +157,7 @@ def tune(
             workers=workers, executor=stack.enter_context(opened(means.executor))
         )
         stop = stack.enter_context(StopRequest())
-        # A trial goes on from its checkpoint, so it needs a folder even without `out`.
+        # A trial resumes from its checkpoint, so it needs a folder even without `out`.
         folder = search_folder(tempfile.mkdtemp() if out is None else out)
         if out is None:
             weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
