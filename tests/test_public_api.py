@@ -1,7 +1,7 @@
 """A released name, argument, default or flag never changes.
 
-`public_api.txt` has one signature a line. At a release, write it anew by running this file as a
-script. The saved runs pin the history's columns and the checkpoints' names.
+`public_api.txt` has one signature a line. At a release, add the new ones by running this file as
+a script. The saved runs pin the history's columns and the checkpoints' names.
 """
 
 import ast
@@ -21,12 +21,13 @@ from unittest import mock
 import pytest
 
 import rlkit
+from rlkit.algorithms import ALGORITHMS
 from rlkit.cli import main
 
 ROOT = Path(__file__).parents[1]
 LISTED = Path(__file__).with_name("public_api.txt")
-COMMANDS = ["evaluate", "resume", "plot", "record", "envs"]
-COMMANDS += [f"{c} {a}" for c in ("train", "sweep") for a in ("trpo", "ppo", "a3c", "replay-a3c")]
+COMMANDS = ["evaluate", "resume", "plot", "record", "export", "envs"]
+COMMANDS += [f"{c} {a}" for c in ("train", "sweep", "tune") for a in ALGORITHMS]
 CORRECTED = {"--fps=30"}  # a video plays at the task's own speed, and at 30 if it names none
 # These default to None, which stands for a name's preset, and else for the released default.
 BY_PRESET = {
@@ -193,4 +194,5 @@ assert not {"matplotlib", "pandas", "mujoco"} & set(sys.modules)
 
 if __name__ == "__main__":
     root = Path(rlkit.__file__).parents[1]
-    LISTED.write_text("".join(f"{line}\n" for line in lines(root)))
+    every = dict.fromkeys([*LISTED.read_text().splitlines(), *lines(root)])
+    LISTED.write_text("".join(f"{line}\n" for line in every))

@@ -14,11 +14,12 @@ from tests.saved_runs import save_fixtures as fixtures
 from tests.saved_runs import save_older_defaults
 
 SAVED = Path(fixtures.__file__).parent
-RUNS = ("gymnasium", "lstm", "cnn", "replay-a3c", "asynchronous-a3c")
+RUNS = [(1, name) for name in ("gymnasium", "lstm", "cnn", "replay-a3c", "asynchronous-a3c")]
+RUNS += [(2, name) for name in fixtures.cases()]
 
 
-def copied(name, tmp_path):
-    folder = shutil.copytree(SAVED / f"format-1-{name}", tmp_path / name)
+def copied(version, name, tmp_path):
+    folder = shutil.copytree(SAVED / f"format-{version}-{name}", tmp_path / name)
     return folder, json.loads((folder / "expected.json").read_text())
 
 
@@ -33,9 +34,9 @@ def assert_is(run, expected, tolerance=1e-5):
     assert_acts(run.algo, run.state, expected["actions"], tolerance)
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_run_loads_and_acts_the_same(name, tmp_path):
-    folder, expected = copied(name, tmp_path)
+@pytest.mark.parametrize(("version", "name"), RUNS)
+def test_a_run_loads_and_acts_the_same(version, name, tmp_path):
+    folder, expected = copied(version, name, tmp_path)
     run = rlkit.load(folder)
     assert_is(run, expected["saved"])
     assert (run.best_state is not None) == ("best" in expected) == (name == "gymnasium")
@@ -47,21 +48,21 @@ def test_a_run_loads_and_acts_the_same(name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", RUNS)
-def test_a_run_resumes_in_mid_episode_as_its_release_would(name, tmp_path):
-    folder, expected = copied(name, tmp_path)
+@pytest.mark.parametrize(("version", "name"), RUNS)
+def test_a_run_resumes_in_mid_episode_as_its_release_would(version, name, tmp_path):
+    folder, expected = copied(version, name, tmp_path)
     algo, env, options = fixtures.cases()[name]
     options |= fixtures.SHAPE | {"seed": 3, "out": folder, "resume": True}
     rlkit.train(algo, env, steps=5 * fixtures.UPDATE, **options)
     run = rlkit.resume(folder, steps=6 * fixtures.UPDATE, progress=False)
     assert_is(run, expected["resumed"], 1e-3)
-    assert np.isnan(run.history["learning_rate"]).tolist() == [True] * 4 + [False] * 2
+    assert np.isnan(run.history["learning_rate"]).tolist() == [version == 1] * 4 + [False] * 2
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", [1, 4])
-def test_an_unfinished_sweep_loads_and_resumes(size, tmp_path):
-    folder, expected = copied("sweep", tmp_path)
+@pytest.mark.parametrize(("version", "size"), [(1, 1), (1, 4), (2, 1)])
+def test_an_unfinished_sweep_loads_and_resumes(version, size, tmp_path):
+    folder, expected = copied(version, "sweep", tmp_path)
     loaded = rlkit.load_sweep(folder)
     assert loaded.finished.tolist() == [[True, False], [False, False]]
     for name, saved in expected["saved"].items():
@@ -77,8 +78,17 @@ def test_an_unfinished_sweep_loads_and_resumes(size, tmp_path):
         assert_is(whole.run(*map(int, name.split("-"))), resumed, 1e-3)
 
 
-def test_an_agent_loads_acts_the_same_and_learns_on(tmp_path):
-    (folder, expected), agent = copied("agent", tmp_path), fixtures.new_agent()
+@pytest.mark.slow
+def test_a_search_is_taken_up_with_its_result(tmp_path):
+    folder, expected = copied(2, "search", tmp_path)
+    checkpoints = {path: path.read_bytes() for path in folder.rglob("checkpoints/*")}
+    assert fixtures.search(folder) == expected
+    assert checkpoints and all(path.read_bytes() == saved for path, saved in checkpoints.items())
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_agent_loads_acts_the_same_and_learns_on(version, tmp_path):
+    (folder, expected), agent = copied(version, "agent", tmp_path), fixtures.new_agent()
     agent.load(folder)
     assert agent.steps == expected["saved"]["steps"]
     assert_acts(agent.algo, agent.state, expected["saved"]["actions"])

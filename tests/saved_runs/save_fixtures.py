@@ -5,6 +5,7 @@ Usage: python tests/saved_runs/save_fixtures.py FORMAT. Run it once, at a releas
 """
 
 import json
+import re
 import shutil
 import signal
 import sys
@@ -33,6 +34,9 @@ def cases():
     pendulum = rlkit.envs.make("gymnasium:Pendulum-v1", max_episode_steps=25)
     catch = rlkit.envs.make("rlkit:Catch", size=4)
     lstm = model(cartpole, network="lstm", value_network="shared")
+    thrust, small = rlkit.envs.make("rlkit:Thrust"), {"hidden": (8,)}
+    replay = {**small, "capacity": 200, "batch_size": 8, "learning_starts": 64, "n_step": 2}
+    noisy = model(pendulum, head="state_dependent_noise")
     return {
         "gymnasium": (
             rlkit.TRPO(model(pendulum), scale_rewards=True, damping=0.1, cg_iterations=3),
@@ -46,6 +50,21 @@ def cases():
             rlkit.A3C(model(cartpole)),
             cartpole,
             {"workers": 2, "asynchronous": True},
+        ),
+        "staggered": (rlkit.A3C(noisy, noise_period=4), pendulum, {"stagger": 26}),
+        "sac": (rlkit.SAC.for_env(pendulum, **replay, replay_ratio=0.1), pendulum, {}),
+        "td3": (rlkit.TD3.for_env(pendulum, **replay, replay_ratio=0.1), pendulum, {}),
+        "dqn": (rlkit.DQN.for_env(cartpole, **replay, head="dueling"), cartpole, {}),
+        "pqn": (rlkit.PQN.for_env(cartpole, **small, network="gru"), cartpole, {}),
+        "cpo": (
+            rlkit.CPO.for_env(thrust, **small, cost_limit=10.0, damping=0.1, cg_iterations=3),
+            thrust,
+            {},
+        ),
+        "lagrangian-ppo": (
+            rlkit.LagrangianPPO.for_env(thrust, **small, cost_limit=10.0),
+            thrust,
+            {},
         ),
     }
 
@@ -107,6 +126,24 @@ def save_sweep(folder):
     return {"saved": saved, "resumed": resumed}
 
 
+def search(folder):
+    env = rlkit.envs.make("CartPole-v1", max_episode_steps=20)
+    options = {**SHAPE, "trials": 2, "seeds": 1, "test_seeds": 1, "rungs": 2, "reduction": 2}
+    space, steps = {"learning_rate": (0.001, 0.1, "log")}, SAVED_UPDATES * UPDATE
+    result = rlkit.tune(rlkit.A3C(model(env)), env, space, steps=steps, out=folder, **options)
+    return {"best": result.best, "test_scores": result.test_scores.tolist()}
+
+
+def save_manual(folder):
+    """The Python blocks of the pages that need no file and no extra of their own."""
+    folder.mkdir()
+    root = Path(__file__).parents[2]
+    for page in [root / "README.md", *root.glob("docs/*.md")]:
+        blocks = re.findall(r"^```python\n.*?^```\n", page.read_text(), re.DOTALL | re.MULTILINE)
+        if blocks and page.name != "your-own-task.md":
+            (folder / page.name).write_text("\n".join(blocks))
+
+
 def drive(agent, steps):
     """Train an agent on Gymnasium's CartPole, and return the actions that it sent."""
     env, sent = gymnasium.make("CartPole-v1", max_episode_steps=20), []
@@ -143,6 +180,8 @@ def main(version):
 
     expected = {name: save_run(path(name), *case) for name, case in cases().items()}
     expected |= {"sweep": save_sweep(path("sweep")), "agent": save_agent(path("agent"))}
+    expected |= {"search": search(path("search"))}
+    save_manual(Path(__file__).with_name(f"manual-{version}"))
     for name, content in expected.items():
         (path(name) / "expected.json").write_text(json.dumps(content) + "\n")
         for lock in list(path(name).rglob(".lock")):
