@@ -67,6 +67,14 @@ _STAGGERED = {
     "rollout_length": 32,
     "standardize_advantages": True,
 }
+_CLIMBING = {
+    **_STAGGERED,
+    "entropy_coef": 2e-4,
+    "gamma": 0.997,
+    "lam": 0.96,
+    "learning_rate": 1.5e-3,
+    "value_learning_rate": 5e-3,
+}
 _SHORT_REPLAY = {"steps": 20_000, "gamma": 0.98, "hidden": (64, 64), "batch_size": 128}
 
 # What each algorithm needs beyond its general settings.
@@ -75,13 +83,21 @@ CLASSIC_CONTROL: dict[str, Table] = {
     "Pendulum-v1": {
         "sac": _SHORT_REPLAY,
         "td3": {**_SHORT_REPLAY, "n_step": 3},
-        # Whole episodes, 200 steps and a padding step: a batch with no swing-up forgets how.
         "trpo": {
-            "steps": 500_000,
-            "rollout_length": 201,
-            "gamma": 0.97,
-            "value_epochs": 6,
+            **_BOLD,
+            "steps": 100_000,
+            "num_envs": 8,
+            "stagger": 201,
             "activation": "relu",
+            "gamma": 0.977,
+            "lam": 0.7,
+            "schedule": "linear",
+            "max_kl": 0.05,
+            "final_max_kl": 0.003,
+            "damping": 0.3,  # with 0.1 or less, about one seed in eight fails
+            "fisher_fraction": 0.5,
+            "value_epochs": 10,
+            "learning_rate": 2e-3,
         },
         "ppo": {"steps": 400_000, **_GREEDY, "gamma": 0.95},
         "a2c": {
@@ -107,20 +123,15 @@ CLASSIC_CONTROL: dict[str, Table] = {
         "trpo": {"steps": 300_000, **_BOLD},
         "ppo": {"steps": 300_000, **_GREEDY},
         **_both(**_GREEDY, lam=0.95),
-        "replay-a3c": {"entropy_coef": 0.001},
+        "replay-a3c": {**_LONG_REPLAY, "entropy_coef": 0.001, "stagger": 100},
         "dqn": {"normalize_observations": False, "gamma": 0.97, "learning_rate": 2e-3},
     },
     "MountainCar-v0": {
         "dqn": {"n_step": 8},
         "trpo": {"steps": 500_000, **_BOLD},
         "ppo": {"steps": 1_000_000},
-        **_both(
-            **_STAGGERED | {"entropy_coef": 2e-4},
-            gamma=0.997,
-            lam=0.96,
-            learning_rate=1.5e-3,
-            value_learning_rate=5e-3,
-        ),
+        "a2c": _CLIMBING,
+        "a3c": {**_CLIMBING, "steps": 2_000_000, "num_envs": 64},
         "replay-a3c": {**_LONG_REPLAY, "entropy_coef": 0.003},
     },
     "MountainCarContinuous-v0": {
@@ -129,6 +140,10 @@ CLASSIC_CONTROL: dict[str, Table] = {
         **_both(**_GREEDY, lam=0.9, learning_rate=3e-4, value_learning_rate=2e-3),
         "replay-a3c": {"entropy_coef": 0.001},
     },
+}
+
+_LUNAR_LANDER: Table = {
+    "ppo": {"steps": 1_000_000, "stagger": 200, "gamma": 0.999, "lam": 0.98, "learning_rate": 1e-3}
 }
 
 _MUJOCO: Table = {
@@ -156,11 +171,62 @@ _MUJOCO: Table = {
     "td3": {"learning_starts": 5000},
 }
 _MUJOCO |= {"cpo": _MUJOCO["trpo"], "lagrangian-ppo": _MUJOCO["ppo"]}
-_MUJOCO_TASKS: Table = {
-    "Walker2d": {"steps": 2_000_000, "max_kl": 0.02},
-    "HalfCheetah": {"gamma": 0.99, "lam": 0.95, "max_kl": 0.03, "initial_log_std": -0.5},
-    "Swimmer": {"gamma": 0.9999, "lam": 0.98, "max_kl": 0.02, "num_envs": 8, "rollout_length": 512},
-    **{task: {} for task in ("Hopper", "Ant", "Humanoid", "HumanoidStandup", "Pusher", "Reacher")},
+# On the tasks with episodes of 1,000 steps.
+_WALKING_TRPO = {
+    "num_envs": 8,
+    "stagger": 1000,
+    "gamma": 0.99,
+    "lam": 0.95,
+    "schedule": "linear",
+    "max_kl": 0.03,
+    "final_max_kl": 0.01,
+    "fisher_fraction": 0.25,
+    "value_minibatch_size": 256,
+}
+_WALKING_PPO = {
+    "num_envs": 8,
+    "rollout_length": 256,
+    "stagger": 1000,
+    "learning_rate": 5e-4,
+    "minibatches": 16,
+    "initial_log_std": -0.5,
+}
+_RUNNING = {"gamma": 0.98, "lam": 0.92, "initial_log_std": -1.0}
+_MUJOCO_TASKS: dict[str, Table] = {
+    "Hopper": {
+        # Larger steps on smaller batches can leave it standing still, for a return of 1000.
+        "trpo": {
+            "schedule": "linear",
+            "max_kl": 0.016,
+            "final_max_kl": 0.003,
+            "fisher_fraction": 0.25,
+        },
+        "ppo": {**_WALKING_PPO, "gamma": 0.995},
+    },
+    "Walker2d": {"trpo": _WALKING_TRPO, "ppo": _WALKING_PPO},
+    "HalfCheetah": {
+        "trpo": {
+            **_WALKING_TRPO,
+            **_RUNNING,
+            "max_kl": 0.05,
+            "final_max_kl": 0.005,
+            "damping": 0.03,
+        },
+        "ppo": _WALKING_PPO | _RUNNING,
+    },
+    "Swimmer": {
+        "trpo": {
+            **_WALKING_TRPO,
+            "gamma": 0.9999,
+            "lam": 0.97,
+            "max_kl": 0.02,
+            "final_max_kl": 0.003,
+            "value_epochs": 20,
+            "head": "state_dependent_noise",
+            "noise_period": 8,
+        }
+    },
+    **{task: {} for task in ("Ant", "Humanoid", "HumanoidStandup", "Pusher", "Reacher")},
     **{task: {} for task in ("InvertedPendulum", "InvertedDoublePendulum")},
 }
 
@@ -193,6 +259,14 @@ _ATARI: Table = {
     },
 }
 _MINATAR: Table = {
+    # With the CNN it stalled at a return of 18.
+    "ppo": {
+        "network": "mlp",
+        "hidden": (64, 64),
+        "num_envs": 64,
+        "learning_rate": 5e-3,
+        "minibatches": 8,
+    },
     "dqn": {"learning_rate": 2.5e-4, "batch_size": 32, "exploration_steps": 100_000},
     "pqn": {
         "num_envs": 128,
@@ -269,7 +343,9 @@ def preset(algorithm: str, env_id: str, env: Any = None) -> dict[str, Any]:
     classic = next((x for key, x in CLASSIC_CONTROL.items() if task in (key, key[:-3])), {})
     tables = [_GENERAL, classic]
     if name in _MUJOCO_TASKS:
-        tables += [_MUJOCO, {"trpo": _MUJOCO_TASKS[name]}]
+        tables += [_MUJOCO, _MUJOCO_TASKS[name]]
+    elif name == "LunarLander":
+        tables += [_LUNAR_LANDER]
     elif env_id.startswith("playground:"):
         tables += [_MUJOCO]
     elif task.endswith("-MinAtar"):

@@ -9,6 +9,7 @@ from rlkit.presets import CLASSIC_CONTROL, preset
 
 TASKS = [*CLASSIC_CONTROL, "Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Swimmer-v5", "Ant-v5"]
 TASKS += ["ALE/Pong-v5", "gymnax:Breakout-MinAtar", "playground:CartpoleBalance", "Other-v0"]
+TASKS += ["LunarLander-v3", "rlkit:Thrust", "rlkit:SafeHopper", "rlkit:SafeHalfCheetah"]
 TASKS += ["rlkit:CartPoleNoVelocity", "rlkit:Recall", "rlkit:Catch"]
 
 
@@ -25,7 +26,7 @@ def test_a_task_is_recognised_in_any_suite():
     assert preset("ppo", "envpool:Pong-v5") == preset("ppo", "ALE/Pong-v5")
     assert preset("ppo", "ALE/Pong-v5")["network"] == "cnn"
     assert (
-        preset("trpo", "Humanoid-v5") == preset("trpo", "Hopper-v5") != preset("trpo", "Other-v0")
+        preset("trpo", "Humanoid-v5") == preset("trpo", "Pusher-v5") != preset("trpo", "Other-v0")
     )
 
 
