@@ -107,9 +107,11 @@ def train(
     given = steps, num_envs, rollout_length, workers, asynchronous, stagger
     shape = dict(zip(SHAPE, given, strict=True))
     saved = saved_settings(algo, record, steps)
-    setup = set_up(
-        algo, env, shape | settings, inspect.signature(train).parameters, preset, source, saved
+    place, known = (
+        Placement(chosen := resolve_devices(devices)),
+        inspect.signature(train).parameters,
     )
+    setup = set_up(algo, env, shape | settings, known, preset, source, saved, devices=place.count)
     options = options_for(
         setup,
         seed=seed,
@@ -131,7 +133,6 @@ def train(
     )
     job.check()
     report.check_progress(progress)
-    place = Placement(chosen := resolve_devices(devices))
     needs = least_ram(algo, options.plan, 0)  # a huge `steps` may mean "until I stop it"
     check_ram(needs, total_ram(chosen) * place.processes, "this run")
     job.check_schedule()

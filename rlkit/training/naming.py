@@ -39,6 +39,7 @@ def set_up(
     source: Source | None = None,
     saved: Mapping[str, Any] | None = None,
     sizes: Collection[Any] = (),
+    devices: int | None = None,
 ) -> Setup:
     """Build the algorithm that a name stands for. An algorithm itself stays as it is.
 
@@ -51,6 +52,7 @@ def set_up(
         source: A warm start, whose model's settings come over the preset.
         saved: The settings of the run that is resumed, which replace both.
         sizes: The values of `num_envs` in a sweep's grid.
+        devices: How many share the environments of a single run, as its workers do.
     """
     shape = {name: given[name] for name in SHAPE if given.get(name) is not None}
     settings = {name: value for name, value in given.items() if name not in SHAPE}
@@ -76,6 +78,9 @@ def set_up(
         own["workers"] = next(
             n for n in fitting if not (must_divide and any(x % n for x in counts))
         )
+    if devices and "num_envs" in own and saved is None:  # the preset's grow to go round
+        least = max(own["num_envs"], check_count("workers", shape.get("workers", 1)))
+        own["num_envs"] = -(-least // devices) * devices
     built = kind.for_env(env, **base | settings)
     least_steps = own.get("steps", 0) if "schedule" not in settings else 0
     return Setup(built, env, own | shape, least_steps)

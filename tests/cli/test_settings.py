@@ -10,6 +10,7 @@ from rlkit.cli.building import build
 from rlkit.cli.settings import read_settings
 from rlkit.training import expand_grid
 from rlkit.training.job import Job
+from rlkit.training.naming import set_up
 
 CLEAN = """algorithm = "trpo"
 env = "CartPole-v1"
@@ -155,6 +156,23 @@ def test_a_schedule_spans_the_applied_updates():
 def test_only_the_presets_workers_give_way_to_few_environments(flags, workers):
     (job,) = jobs_of(f"a3c CartPole-v1 --asynchronous --num-envs {flags}")
     assert job.options.workers == workers
+
+
+@pytest.mark.parametrize(
+    ("flags", "command", "num_envs"),
+    [("--workers 3", "train", 8), ("--workers 12", "train", 12), ("--workers 12", "sweep", 8)],
+)
+def test_the_presets_environments_grow_to_fit_a_runs_workers(flags, command, num_envs, monkeypatch):
+    monkeypatch.setattr(presets, "preset", lambda *_: {"steps": 1000, "num_envs": 8})
+    grid = "--grid lam=0.9" * (command == "sweep")
+    (job,) = jobs_of(f"trpo gymnasium:Pendulum-v1 {flags} {grid}", command)
+    assert job.options.num_envs == num_envs
+
+
+def test_the_presets_environments_grow_to_fit_the_devices():
+    for given, num_envs in (({}, 9), ({"num_envs": 4}, 4)):
+        setup = set_up("trpo", "Pendulum-v1", given, preset={"num_envs": 8}, devices=3)
+        assert setup.shape["num_envs"] == num_envs
 
 
 NAMES = st.sampled_from(
