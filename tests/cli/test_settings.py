@@ -170,8 +170,8 @@ def test_the_presets_environments_grow_to_fit_a_runs_workers(flags, command, num
 
 
 def test_the_presets_environments_grow_to_fit_the_devices():
-    for given, num_envs in (({}, 9), ({"num_envs": 4}, 4)):
-        setup = set_up("trpo", "Pendulum-v1", given, preset={"num_envs": 8}, devices=3)
+    for flags, num_envs in (({}, 9), ({"num_envs": 4}, 4)):
+        setup = set_up("trpo", "Pendulum-v1", flags, preset={"num_envs": 8}, devices=3)
         assert setup.shape["num_envs"] == num_envs
 
 
