@@ -19,6 +19,13 @@ from benchmarks.speed import ROWS
 
 PAGES = ROOT / "README.md", ROOT / "docs/benchmarks.md"
 NAMES = {"replay-a3c": "ReplayA3C", "lagrangian-ppo": "Lagrangian PPO"}
+RULES = {
+    "mean": "{:g}",
+    "every": "{:g}, every seed",
+    "four": "{:g}, four seeds",
+    "below": "below {:g}",
+    "near": "within 5% of {:.2f}",
+}
 Results = list[dict[str, Any]]
 
 
@@ -74,6 +81,7 @@ def comparisons(unit: str, show: Any) -> list[list[str]]:
             show(row["rlkit"][unit]),
             show(row["other"][unit]),
             spread(row["ratios"], row["ratio"] >= row["target"]),
+            row["target"] or "",
         ]
         for name, *_ in itertools.chain(*ROWS.values())
         if unit in (row := read("speed")[name])["rlkit"]
@@ -82,13 +90,22 @@ def comparisons(unit: str, show: Any) -> list[list[str]]:
 
 def speed() -> str:
     alone = read("speed")["TRPO, Pong"]
-    last = [f"TRPO, Pong, in {alone['peak_mb']:,.0f} MB", "", rate(alone["rate"]), "", ""]
-    return table("Workload | Beside | Rate | Its rate | Ratio", [*comparisons("rate", rate), last])
+    last = [f"TRPO, Pong, in {alone['peak_mb']:,.0f} MB", "", rate(alone["rate"]), "", "", ""]
+    rows = [*comparisons("rate", rate), last]
+    return table("Workload | Beside | Rate | Its rate | Ratio | Target", rows)
 
 
 def start() -> str:
     rows = comparisons("seconds", "{:.1f}".format)
-    return table("TRPO on CartPole | Beside | Seconds | Its seconds | Ratio", rows)
+    return table("TRPO on CartPole | Beside | Seconds | Its seconds | Ratio | Target", rows)
+
+
+def processors() -> str:
+    names: dict[str, list[str]] = {}
+    for path in sorted(RESULTS.glob("*.json")):
+        processor = json.loads(path.read_text())["machine"]["processor"]
+        names.setdefault(processor, []).append(f"`{path.stem}`")
+    return table("Processor | Results", ([name, ", ".join(x)] for name, x in names.items()))
 
 
 def growth() -> str:
@@ -127,9 +144,9 @@ def scores(group: str) -> str:
                 marked(score(np.mean(values)), case.met(results)),
                 ", ".join(map(score, values)),
             ]
-        rows.append(row)
-    header = "Algorithm | Task | Steps | Mean | Seeds"
-    return table(header + " | Mean cost | Seeds" * (group == "constraints"), rows)
+        rows.append([*row, "" if case.target is None else RULES[case.rule].format(case.target)])
+    costs = " | Mean cost | Seeds" * (group == "constraints")
+    return table(f"Algorithm | Task | Steps | Mean | Seeds{costs} | Target", rows)
 
 
 def classic() -> str:

@@ -17,11 +17,18 @@ from tests.test_public_api import public_names
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RECIPES, GUIDE = ROOT / "docs/recipes.md", ROOT / "docs/your-own-task.md"  # tested by themselves
-RELEASED = sorted(ROOT.glob("tests/saved_runs/manual-*/*.md"))  # the examples of each release
 
 
 def blocks(page):
     return re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+# The examples of each release, unless today's manual has the very same.
+RELEASED = [
+    page
+    for page in sorted(ROOT.glob("tests/saved_runs/manual-*/*.md"))
+    if blocks(page) not in map(blocks, PAGES)
+]
 
 
 def run_examples(page):
@@ -47,10 +54,12 @@ def test_the_examples_of_a_page_run_in_order(page):
 
 
 @pytest.mark.slow
-def test_the_readmes_example_learns():
-    run = run_examples(PAGES[0])["run"]
-    assert run.history["episode_return"][:2].mean() < 50
-    assert run.evaluate().mean() >= 475
+def test_the_readmes_examples_learn():
+    made = run_examples(PAGES[0])
+    assert made["run"].history["episode_return"][:2].mean() < 50
+    assert made["run"].evaluate().mean() >= 475
+    assert made["sweep"].best() != {"max_kl": 0.003}
+    assert made["logits"].argsort().tolist() == [0, 2, 1] and 0 < made["info"].kl <= 0.01
 
 
 @pytest.mark.slow
