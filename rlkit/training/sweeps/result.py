@@ -13,12 +13,8 @@ import numpy as np
 from rlkit import report, storage
 from rlkit.errors import InputError, import_extra, suggest
 from rlkit.training.run import Run
-from rlkit.training.sweeps import figures, tasks
+from rlkit.training.sweeps import figures, tables, tasks
 from rlkit.training.sweeps.labels import Labels
-
-_STATISTICS = ("mean", "low", "high", "iqm", "iqm_low", "iqm_high")
-_COUNTS = ("seeds", "diverged")
-_SHOWN = 10
 
 
 class Unloaded(Protocol):
@@ -150,7 +146,7 @@ class Sweep:
     @property
     def is_sound(self) -> np.ndarray:
         """bool `[configs]`: every seed finished, and the mean cost keeps any limit."""
-        return self.finished.all(1) & (self._excess == 0)
+        return self.finished.all(1) & (self.excess == 0)
 
     def ranking(self, metric: str = "episode_return") -> list[int]:
         """The places of the configurations, in the order of `best`."""
@@ -177,7 +173,7 @@ class Sweep:
         alone = np.arange(len(self.configs))[:, None].tolist()
         groups = [*self.labels.groups(self.labels.axes.keys() - over).values()] if over else alone
         group = groups[self._ranking(-scores if minimize else scores, groups)[0]]
-        if excess := self._excess[group].max():
+        if excess := self.excess[group].max():
             warnings.warn(
                 f"even the best configuration is {excess:.3g} over its limit", stacklevel=2
             )
@@ -208,7 +204,7 @@ class Sweep:
         a random task. On each task 0 and 1 are the sweep's lowest and highest scores, unless
         `references` maps the task's label to two others. A row that lacks a task is NaN.
         """
-        rows = tasks.summary_rows(self.scores(metric), self.diverged, self.labels, references)
+        rows = tables.across_tasks(self, metric, references)
         return import_extra("pandas", "plot").DataFrame(rows)
 
     def table(self, metric: str = "episode_return") -> Any:
@@ -229,9 +225,8 @@ class Sweep:
         across_tasks: bool = False,
     ) -> Path:
         """Write either table, with no cell that a spreadsheet would run, and return the path."""
-        return storage.write_table(
-            path, self._across(metric) if across_tasks else self.rows(metric)
-        )
+        rows = tables.across_tasks(self, metric) if across_tasks else self.rows(metric)
+        return storage.write_table(path, rows)
 
     def plot(
         self,
@@ -278,47 +273,30 @@ class Sweep:
 
         With several environments the rows go by task, and `across_tasks` follows.
         """
-        text = report.table_text(self._leaders(metric, limit))
-        if "env" not in self.labels.axes:
-            return text
-        rows = [
-            {k: round(x, 2) if k.startswith(("iqm", "beats ")) else x for k, x in row.items()}
-            for row in self._across(metric)
-        ]
-        return f"{text}\n\nnormalised scores across tasks:\n{report.table_text(rows)}"
+        return tables.summary(self, metric, limit)
 
     def __repr__(self) -> str:
-        return f"{self._title()}\n{self.summary(limit=_SHOWN)}"
+        return f"{tables.title(self)}\n{self.summary(limit=tables.SHOWN)}"
 
     def _repr_html_(self) -> str:
-        return report.table_html(self._title(), self._leaders("episode_return", _SHOWN))
-
-    def _title(self) -> str:
-        title = f"Sweep of {len(self.configs)} x {len(self.seeds)} runs (configurations x seeds)"
-        counts = {"failed": self.failed, "unfinished": self.unfinished}
-        title += "".join(f", {x.sum()} {name}" for name, x in counts.items() if x.any())
-        shown = f"the best {_SHOWN}" if len(self.configs) > _SHOWN else "best first"
-        shown = "by task" if "env" in self.labels.axes else shown
-        return f"{title}: final episode return, {shown}"
+        leaders = tables.leaders(self, "episode_return", tables.SHOWN)
+        return report.table_html(tables.title(self), leaders)
 
     @functools.cached_property
     def _metrics(self) -> list[str]:
         return list({name: None for row in self._histories for h in row for name in h})
 
     @functools.cached_property
-    def _costs(self) -> dict[str, np.ndarray]:
+    def costs(self) -> dict[str, np.ndarray]:
         """Each configuration's mean score in each column that has a limit."""
         names = (name for row in self._histories for h in row for name in report.limited(h))
         return {name: self.means(name) for name in dict.fromkeys(names)}
 
     @functools.cached_property
-    def _excess(self) -> np.ndarray:
+    def excess(self) -> np.ndarray:
         """By how much each configuration is over its worst kept limit, or 0."""
-        over = (cost - self.limits(name) for name, cost in self._costs.items())
+        over = (cost - self.limits(name) for name, cost in self.costs.items())
         return np.nanmax([np.zeros(len(self.configs)), *over], 0)
-
-    def _across(self, metric: str) -> list[dict[str, Any]]:
-        return tasks.summary_rows(self.scores(metric), self.diverged, self.labels, None)
 
     def _ranking(self, scores: np.ndarray, groups: list[list[int]]) -> list[int]:
         """The places of groups of configurations, best first. A smaller group lacks runs."""
@@ -327,50 +305,16 @@ class Sweep:
 
         def key(place: int) -> tuple[Any, ...]:
             rows = groups[place]
-            faults = self._excess[rows].max(), self.diverged[rows].sum(), most - whole[rows].sum()
+            faults = self.excess[rows].max(), self.diverged[rows].sum(), most - whole[rows].sum()
             return not known[rows].any(), *faults, -np.nan_to_num(_means(means[None, rows])[0])
 
         return sorted(range(len(groups)), key=key)
-
-    def _leaders(self, metric: str, limit: int | None) -> list[dict[str, Any]]:
-        order, envs = self.ranking(metric), self.labels.axes.get("env")
-        if envs:
-            order.sort(key=lambda index: envs.index(self.labels.columns["env"][index]))
-        order = order[:limit]
-        rows = self.rows(metric, order)
-        for row in rows:
-            row.update({name: float(f"{row[name]:.4g}") for name in (*_STATISTICS, *self._costs)})
-            del row["iqm_low"], row["iqm_high"]
-        return [{"#": index, **row} for index, row in zip(order, rows, strict=True)]
 
     def rows(
         self, metric: str = "episode_return", order: Sequence[int] | None = None
     ) -> list[dict[str, Any]]:
         """The rows of `table` as dicts, which need no pandas; with `order`, only those."""
-        scores, rows = self.scores(metric), []
-        for i in range(len(self.configs)) if order is None else order:
-            cells = self.labels.cells(i).items()
-            row = {"config." * (name in _STATISTICS + _COUNTS) + name: x for name, x in cells}
-            known = scores[i][np.isfinite(scores[i])]
-            counts = len(known), int(self.diverged[i].sum())
-            numbers = zip(_STATISTICS + _COUNTS, (*_statistics(known), *counts), strict=True)
-            costs: dict[str, Any] = {name: float(x[i]) for name, x in self._costs.items()}
-            costs |= {"within_limit": bool(len(known) and not self._excess[i])} if costs else {}
-            rows.append(row | dict(numbers) | costs)
-        return rows
-
-
-def _statistics(scores: np.ndarray) -> list[float]:
-    if not len(scores):
-        return [np.nan] * len(_STATISTICS)
-    iqm = report.interquartile_mean
-    numbers = (
-        scores.mean(),
-        *report.mean_interval(scores),
-        iqm(scores),
-        *report.bootstrap_interval(scores, iqm),
-    )
-    return list(map(float, numbers))
+        return tables.rows(self, metric, range(len(self.configs)) if order is None else order)
 
 
 def _means(scores: np.ndarray) -> np.ndarray:
