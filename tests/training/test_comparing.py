@@ -39,7 +39,7 @@ def test_a_name_takes_each_tasks_preset_and_a_model_is_rebuilt_for_its_spaces():
     options = {"seeds": 1, "steps": UPDATE, "progress": False, **SHAPE}
     result = rlkit.sweep("ppo", None, {"algorithm": ["a2c", algorithm()], **tasks}, **options)
     algos = [result.run(index).algo for index in range(4)]
-    assert [x.gamma for x in algos] == [0.99, 0.9, 0.99, 0.99]
+    assert [x.gamma for x in algos] == [0.99, 0.95, 0.99, 0.99]
     assert [x.model.is_continuous for x in algos] == [False, True] * 2
     assert algos[3].model.recipe["hidden"] == (8,)
 
