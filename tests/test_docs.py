@@ -101,6 +101,11 @@ def test_the_tables_show_the_saved_results_of_todays_presets(page):
     assert "<!-- table: " in text and tables.filled(page) == text, "run make tables"
 
 
+@pytest.mark.parametrize("group", tables.GROUPS)
+def test_every_case_is_measured_with_todays_preset(group):
+    assert [case for case, _ in tables.measured(group)] == tables.GROUPS[group]
+
+
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", PAGES[0].read_text()))
     assert listed == {page.name for page in PAGES[1:]}

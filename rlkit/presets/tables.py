@@ -1,27 +1,13 @@
 """Tuned settings per task, by the names of the command line's flags."""
 
-import contextlib
-import importlib
-import re
 from typing import Any
-
-import gymnasium
-
-from rlkit.algorithms.registry import algorithm_named
-from rlkit.envs.suites import atari
-from rlkit.envs.tasks.costs import SPEED_LIMITS
-from rlkit.networks.actions import is_far_from_unit
-from rlkit.networks.observations import is_image
-from rlkit.spaces import space_leaves
-
-__all__ = ["preset"]
 
 Table = dict[str, dict[str, Any]]
 
 _STEADY = {"schedule": "linear", "scale_rewards": True}
 _WIDE = {"hidden": (256, 256), "activation": "relu"}
 _REPLAYING = {**_WIDE, "steps": 100_000, "num_envs": 1}
-_GENERAL: Table = {
+GENERAL: Table = {
     "trpo": {"steps": 200_000},
     "ppo": {"steps": 200_000, **_STEADY, "learning_rate": 2e-3},
     "a2c": {"steps": 500_000, **_STEADY},
@@ -67,14 +53,7 @@ _STAGGERED = {
     "rollout_length": 32,
     "standardize_advantages": True,
 }
-_CLIMBING = {
-    **_STAGGERED,
-    "entropy_coef": 2e-4,
-    "gamma": 0.997,
-    "lam": 0.96,
-    "learning_rate": 1.5e-3,
-    "value_learning_rate": 5e-3,
-}
+_CLIMBING = {**_STAGGERED, "steps": 2_000_000, "entropy_coef": 2e-4, "value_learning_rate": 5e-3}
 _SHORT_REPLAY = {"steps": 20_000, "gamma": 0.98, "hidden": (64, 64), "batch_size": 128}
 
 # What each algorithm needs beyond its general settings.
@@ -130,9 +109,26 @@ CLASSIC_CONTROL: dict[str, Table] = {
         "dqn": {"n_step": 8},
         "trpo": {"steps": 500_000, **_BOLD},
         "ppo": {"steps": 1_000_000},
-        "a2c": _CLIMBING,
-        "a3c": {**_CLIMBING, "steps": 2_000_000, "num_envs": 64},
-        "replay-a3c": {**_LONG_REPLAY, "entropy_coef": 0.003},
+        "a2c": {
+            **_CLIMBING,
+            "num_envs": 8,
+            "rollout_length": 64,
+            "gamma": 0.99,
+            "lam": 0.98,
+            "learning_rate": 3e-3,
+        },
+        "a3c": {**_CLIMBING, "num_envs": 64, "gamma": 0.997, "lam": 0.96, "learning_rate": 1.5e-3},
+        "replay-a3c": {
+            "steps": 2_000_000,
+            "stagger": 201,
+            "estimate_q": True,
+            "gamma": 0.987,
+            "entropy_coef": 5e-4,
+            "learning_rate": 1e-4,
+            "value_learning_rate": 1e-3,
+            "max_grad_norm": 0.1,
+            "max_importance_weight": 5.0,
+        },
     },
     "MountainCarContinuous-v0": {
         "trpo": {**_BOLD, "steps": 100_000, "head": "state_dependent_noise", "noise_period": 128},
@@ -142,11 +138,11 @@ CLASSIC_CONTROL: dict[str, Table] = {
     },
 }
 
-_LUNAR_LANDER: Table = {
+LUNAR_LANDER: Table = {
     "ppo": {"steps": 1_000_000, "stagger": 200, "gamma": 0.999, "lam": 0.98, "learning_rate": 1e-3}
 }
 
-_MUJOCO: Table = {
+MUJOCO: Table = {
     "trpo": {
         "steps": 1_000_000,
         "rollout_length": 256,
@@ -170,7 +166,7 @@ _MUJOCO: Table = {
     "sac": {"learning_starts": 5000},
     "td3": {"learning_starts": 5000},
 }
-_MUJOCO |= {"cpo": _MUJOCO["trpo"], "lagrangian-ppo": _MUJOCO["ppo"]}
+MUJOCO |= {"cpo": MUJOCO["trpo"], "lagrangian-ppo": MUJOCO["ppo"]}
 # On the tasks with episodes of 1,000 steps.
 _WALKING_TRPO = {
     "num_envs": 8,
@@ -192,7 +188,7 @@ _WALKING_PPO = {
     "initial_log_std": -0.5,
 }
 _RUNNING = {"gamma": 0.98, "lam": 0.92, "initial_log_std": -1.0}
-_MUJOCO_TASKS: dict[str, Table] = {
+MUJOCO_TASKS: dict[str, Table] = {
     "Hopper": {
         # Larger steps on smaller batches can leave it standing still, for a return of 1000.
         "trpo": {
@@ -203,7 +199,33 @@ _MUJOCO_TASKS: dict[str, Table] = {
         },
         "ppo": {**_WALKING_PPO, "gamma": 0.995},
     },
-    "Walker2d": {"trpo": _WALKING_TRPO, "ppo": _WALKING_PPO},
+    "Walker2d": {
+        "trpo": {
+            **_WALKING_TRPO,
+            "num_envs": 16,
+            "rollout_length": 128,
+            "stagger": 200,
+            "initial_log_std": -0.5,
+            "max_kl": 0.04,
+            "damping": 0.03,
+            "value_epochs": 10,
+        },
+        "ppo": _WALKING_PPO,
+    },
+    "Ant": {
+        "trpo": {
+            **_WALKING_TRPO,
+            "stagger": 200,
+            "gamma": 0.98,
+            "lam": 0.8,
+            "initial_log_std": -0.9,
+            "max_kl": 0.045,
+            "final_max_kl": 0.015,
+            "fisher_fraction": 1.0,
+            "cg_iterations": 20,
+            "value_epochs": 10,
+        }
+    },
     "HalfCheetah": {
         "trpo": {
             **_WALKING_TRPO,
@@ -226,14 +248,14 @@ _MUJOCO_TASKS: dict[str, Table] = {
             "noise_period": 8,
         }
     },
-    **{task: {} for task in ("Ant", "Humanoid", "HumanoidStandup", "Pusher", "Reacher")},
+    **{task: {} for task in ("Humanoid", "HumanoidStandup", "Pusher", "Reacher")},
     **{task: {} for task in ("InvertedPendulum", "InvertedDoublePendulum")},
 }
 
-_PIXELS = {"network": "cnn", "activation": "relu"}
-_FRAMES = {**_PIXELS, "hidden": (512,), "reward_clip": 1.0, "steps": 10_000_000}
+PIXELS = {"network": "cnn", "activation": "relu"}
+_FRAMES = {**PIXELS, "hidden": (512,), "reward_clip": 1.0, "steps": 10_000_000}
 _SHARED = {"value_network": "shared", "scale_rewards": False}
-_ATARI: Table = {
+ATARI: Table = {
     "trpo": {**_FRAMES, "max_kl": 0.001, "learning_rate": 1e-4},
     "ppo": {**_FRAMES, **_SHARED, "learning_rate": 2.5e-4, "clip": 0.1},
     **_both(**_FRAMES, **_SHARED, learning_rate=7e-4, optimizer="rmsprop_tf", rollout_length=5),
@@ -258,7 +280,7 @@ _ATARI: Table = {
         "final_epsilon": 0.001,
     },
 }
-_MINATAR: Table = {
+MINATAR: Table = {
     # With the CNN it stalled at a return of 18.
     "ppo": {
         "network": "mlp",
@@ -303,7 +325,7 @@ _SAFE_PPO = {
     "derivative_gain": 0.1,
     "cost_margin": 0.45,
 }
-_OURS: dict[str, Table] = {
+OURS: dict[str, Table] = {
     "rlkit:CartPoleNoVelocity": dict.fromkeys(_RECURRENT, _LSTM),
     "rlkit:Recall": {name: {"network": "gru", "hidden": (32,)} for name in _RECURRENT},
     "rlkit:Thrust": {"lagrangian-ppo": {"clip": 0.1, "error_smoothing": 0.0}},
@@ -323,66 +345,5 @@ _OURS: dict[str, Table] = {
         },
         "lagrangian-ppo": _SAFE_PPO | {"initial_log_std": -1.0, "integral_gain": 0.02},
     },
-    "rlkit:Catch": {name: {**_PIXELS, "hidden": (64,), "steps": 100_000} for name in _GENERAL},
+    "rlkit:Catch": {name: {**PIXELS, "hidden": (64,), "steps": 100_000} for name in GENERAL},
 }
-
-
-def preset(algorithm: str, env_id: str, env: Any = None) -> dict[str, Any]:
-    """The settings for `algorithm` on a task: general ones, then its family's, then its own.
-
-    With `env`, they also suit its spaces: a CNN for images, and scaled actions for bounds that
-    are far from [-1, 1]. A schedule comes without `schedule_updates`, which `train` sets.
-
-    Example:
-        >>> preset("trpo", "gymnasium:CartPole-v1")
-        {'steps': 200000}
-    """
-    algorithm_named(algorithm)
-    task = env_id.rpartition(":")[2]
-    name = re.sub(r"-v\d+$", "", task.removeprefix("Safe") if env_id in SPEED_LIMITS else task)
-    classic = next((x for key, x in CLASSIC_CONTROL.items() if task in (key, key[:-3])), {})
-    tables = [_GENERAL, classic]
-    if name in _MUJOCO_TASKS:
-        tables += [_MUJOCO, _MUJOCO_TASKS[name]]
-    elif name == "LunarLander":
-        tables += [_LUNAR_LANDER]
-    elif env_id.startswith("playground:"):
-        tables += [_MUJOCO]
-    elif task.endswith("-MinAtar"):
-        tables += [{algorithm: {**_PIXELS, "hidden": (128,), "steps": 5_000_000}}, _MINATAR]
-    elif _is_atari(env_id):
-        tables += [_ATARI]
-    tables += [_OURS.get(env_id, {})]
-    settings = {key: value for table in tables for key, value in table.get(algorithm, {}).items()}
-    return {"steps": 200_000} | (settings if env is None else _suited(settings, env))
-
-
-def _suited(settings: dict[str, Any], env: Any) -> dict[str, Any]:
-    parts = [space for _, space in space_leaves(env.observation_space)]
-    if any(map(_is_picture, parts)):
-        settings = _PIXELS | settings
-    elif all(len(space.shape) < 2 for space in parts) and settings.get("network") == "cnn":
-        settings = settings | {"network": "mlp"}  # such as a game's RAM
-    if getattr(env, "in_lockstep", False):
-        settings = {name: value for name, value in settings.items() if name != "stagger"}
-    return settings | ({"scale_actions": True} if is_far_from_unit(env.action_space) else {})
-
-
-def _is_picture(space: Any) -> bool:
-    """An image to the encoder, and large enough to convolve, as a small table of bytes is not."""
-    return (
-        isinstance(space, gymnasium.spaces.Box) and is_image(space) and sorted(space.shape)[-2] >= 5
-    )
-
-
-def _is_atari(env_id: str) -> bool:
-    # EnvPool names its games -v5, as it does its newest MuJoCo tasks, which were matched before.
-    in_envpool = env_id.startswith("envpool:") and env_id.endswith("-v5")
-    if in_envpool or atari.looks_like_id(task := env_id.rpartition(":")[2]):
-        return True
-    if task not in gymnasium.registry and ":" not in env_id.removeprefix("ale_py:"):
-        with contextlib.suppress(ImportError):  # it also registers ids such as Pong-v4
-            importlib.import_module("ale_py")
-    return any(
-        atari.is_game(spec) for spec in gymnasium.registry.values() if task in (spec.id, spec.name)
-    )
