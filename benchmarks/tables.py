@@ -100,6 +100,22 @@ def start() -> str:
     return table("TRPO on CartPole | Beside | Seconds | Its seconds | Ratio | Target", rows)
 
 
+def time_to_policy() -> str:
+    result = read("time_to_policy")
+    rows = (
+        [
+            name,
+            f"{np.median(column(runs, 'seconds')):.0f}",
+            ", ".join(f"{x['seconds']:.0f}" for x in runs),
+            ", ".join(steps(x["steps"]) if x["reached"] else "not reached" for x in runs),
+        ]
+        for name, runs in result["sides"].items()
+    )
+    ratio = marked(f"{result['ratio']:.1f}", result["ratio"] >= result["target"])
+    verdict = f"The ratio of the medians is {ratio}, and its target {result['target']}."
+    return f"{table('Library | Median seconds | Seeds | Steps', rows)}\n\n{verdict}"
+
+
 def processors() -> str:
     names: dict[str, list[str]] = {}
     for path in sorted(RESULTS.glob("*.json")):
@@ -232,9 +248,13 @@ def headlines() -> str:
             means.setdefault(label, {})[task] = score(np.mean(column(results)))
     tasks = list(dict.fromkeys(task for own in means.values() for task in own))
     presets = ([label, *(own.get(task, "") for task in tasks)] for label, own in means.items())
+    sides = read("time_to_policy")["sides"].values()
+    own, peer = (np.median(column(runs, "seconds")) for runs in sides)
     return "\n\n".join(
         [
             table("Workload | Steps per second | Against", rows),
+            f"From the command to a return of 3000 on Hopper takes {own:.0f} seconds, "
+            f"and {peer:.0f} with sb3-contrib.",
             table(" | ".join(["Presets, means of three seeds", *tasks]), presets),
         ]
     )
