@@ -75,6 +75,7 @@ scores: $(VENV)/.has-plot $(VENV)/.has-mujoco
 learning: $(VENV)/.has-plot $(VENV)/.has-tune
 	$(BIN)/python -m benchmarks.learning classic
 	$(BIN)/python -m benchmarks.tuning
+	$(BIN)/python -m benchmarks.real_units rlkit
 
 tables: $(VENV)/.has-plot
 	$(BIN)/python -m benchmarks.tables

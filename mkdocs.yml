@@ -24,6 +24,7 @@ validation:
 nav:
   - index.md
   - your-own-task.md
+  - defaults.md
   - concepts.md
   - algorithms.md
   - off-policy.md

@@ -7,6 +7,8 @@ import numpy as np
 
 import rlkit
 from benchmarks.results import RESULTS
+from rlkit.algorithms import ALGORITHMS
+from rlkit.cli.options import hyperparameters
 from rlkit.presets import preset
 
 COST_LIMIT = 25
@@ -36,8 +38,12 @@ class Case(NamedTuple):
 
     @property
     def preset(self) -> dict[str, Any]:
-        """As JSON holds it. A saved score counts only while its preset is this one."""
-        return json.loads(json.dumps(preset(*self.command.split()[:2])))
+        """With the algorithm's defaults, as JSON holds it. A saved score needs this very one."""
+        algorithm, task = self.command.split()[:2]
+        kind = ALGORITHMS[algorithm]
+        defaults = {name: x.default for name, x in hyperparameters(algorithm).items()}
+        defaults |= {"steps": kind.default_steps, "num_envs": kind.default_num_envs}
+        return json.loads(json.dumps(defaults | preset(algorithm, task)))
 
     def met(self, results: list[dict[str, Any]]) -> bool:
         scores, costs = ([x[name] for x in results if name in x] for name in ("score", "cost"))
@@ -121,4 +127,12 @@ def saved(group: str, case: Case) -> list[dict[str, Any]]:
     """The results of a case with today's preset, in the order of their seeds."""
     wanted = case.command, case.preset
     own = (row for row in rows(group) if (row["command"], row.get("preset")) == wanted)
+    return sorted(own, key=lambda row: row["seed"])
+
+
+def shown(group: str, case: Case) -> list[dict[str, Any]]:
+    """`saved`; until that has every seed, the results of the release that each names."""
+    if len(results := saved(group, case)) == case.seeds:
+        return results
+    own = (row for row in rows(group) if row["command"] == case.command and "release" in row)
     return sorted(own, key=lambda row: row["seed"])

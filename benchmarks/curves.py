@@ -3,14 +3,14 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.cases import GROUPS, saved
+from benchmarks.cases import GROUPS, shown
 from benchmarks.results import ROOT
 
 COLOURS = {"trpo": "C0", "ppo": "C1"}
 
 
 def main() -> None:
-    measured = {case.command: runs for case in GROUPS["mujoco"] if (runs := saved("mujoco", case))}
+    measured = {case.command: runs for case in GROUPS["mujoco"] if (runs := shown("mujoco", case))}
     tasks = list(dict.fromkeys(command.split()[1] for command in measured))
     figure = Figure(figsize=(12, 2.8), layout="constrained")
     axes = dict(zip(tasks, figure.subplots(1, len(tasks), squeeze=False)[0], strict=True))

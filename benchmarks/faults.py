@@ -90,7 +90,7 @@ FAULTS = {
     ),
     "one action key for a hosted rollout": (
         "training/drivers/acting.py",
-        "wrap_key_data(key), step)",
+        "wrap_key_data(key), draw)",
         "wrap_key_data(key), 0)",
         ROLLOUTS,
     ),
@@ -115,14 +115,14 @@ FAULTS = {
     ),
     "final observations in the normaliser": (
         "algorithms/common/advantages.py",
-        "observation, is_acted)\n        finite",
-        "observation, is_used)\n        finite",
+        "observation, chunks.read_mask(acted, block))",
+        "observation, chunks.read_mask(used, block))",
         PREPARATION,
     ),
     "a normaliser that moves before the update": (
-        "algorithms/common/advantages.py",
-        "        algo,\n        state,\n        data,",
-        "algo, state.replace(normalizer=merge_statistics(state.normalizer, values[2])), data,",
+        "networks/observations.py",
+        "map_normalizers(Normalizer.completed_by,",
+        "map_normalizers(Normalizer.merge,",
         UPDATES,
     ),
     "the clipped action stored": (

@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.learning GROUP... [--only TEXT]. The groups are in cases.py. A
 constrained policy is scored by 100 sampled episodes. Each result is saved as it comes, and a
-MuJoCo run resumes from its checkpoint. A case is trained again only once its preset has changed,
+MuJoCo run resumes from its checkpoint. A case is trained again only once its settings have changed,
 or after you delete the group's file in benchmarks/results, and runs/benchmarks. It exits with 1 if
 a target is missed.
 """
@@ -29,7 +29,7 @@ from rlkit.envs.registry import BUILT_IN
 def train_and_score(group: str, case: Case, seed: int) -> dict[str, Any]:
     settings = read_settings("train", case.command.split())
     env, options = build(settings)
-    values, options = options["preset"] | options, options | {"seed": seed, "progress": False}
+    options |= {"seed": seed, "progress": False}
     # A JAX port is scored on Gymnasium's own task.
     is_port = settings.env in BUILT_IN and ":" not in settings.env
     judge = f"gymnasium:{settings.env}" if is_port else None
@@ -42,7 +42,7 @@ def train_and_score(group: str, case: Case, seed: int) -> dict[str, Any]:
     began = time.perf_counter()
     run = rlkit.train(settings.algorithm, env, **options)
     algo, history, seconds = run.algo, run.history, time.perf_counter() - began
-    result["steps"] = values["steps"]
+    result["steps"] = run.settings["training"]["steps"]
     if algo.signal_limits:
         played = run.play(episodes=100, deterministic=False, seed=seed)
         result["cost"] = round(float(played["episode_cost"].mean()), 3)
@@ -71,14 +71,17 @@ def curve(history: dict[str, np.ndarray], points: int) -> list[float | None]:
     return [round(float(np.nansum(s) / n.sum()), 2) if n.sum() else None for s, n in pairs]
 
 
+def write(group: str, results: list[dict[str, Any]]) -> None:
+    (RESULTS / f"{group}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in results))
+
+
 def run_case(group: str, case: Case) -> bool:
     for seed in range(case.seeds):
         if all(result["seed"] != seed for result in saved(group, case)):
             new = train_and_score(group, case, seed)
-            kept = [x for x in rows(group) if (x["command"], x["seed"]) != (case.command, seed)]
-            lines = (f"{json.dumps(row)}\n" for row in [*kept, new])
-            (RESULTS / f"{group}.jsonl").write_text("".join(lines))
+            write(group, [*rows(group), new])
     results = saved(group, case)
+    write(group, [x for x in rows(group) if x["command"] != case.command] + results)
     scores, costs = ([x[name] for x in results if name in x] for name in ("score", "cost"))
     line, met = f"{case.command}: mean {np.mean(scores):.2f} of {scores}", case.met(results)
     print(line + f", at costs of {costs}" * bool(costs), "MISSED" * (not met), flush=True)

@@ -22,7 +22,7 @@ QUIET: dict[str, Any] = {"progress": False}
 
 
 def wide() -> dict[str, Any]:
-    """TRPO's preset on one task, with actions in watts and in [-1, 1]. The best return is 24."""
+    """TRPO on one task, with actions in watts and in [-1, 1]. The best return is 24."""
     tasks = {
         name: rlkit.envs.make("tests.own_task:Battery", unit=name == "unit")
         for name in ("watts", "unit")

@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.cases import GROUPS, ON_POLICY, SOLVED, Case, saved
+from benchmarks import real_tasks
+from benchmarks.cases import GROUPS, ON_POLICY, SOLVED, Case, shown
+from benchmarks.real_units import TARGET, saved_gaps
 from benchmarks.results import RESULTS, ROOT
 from benchmarks.speed import ROWS
 
@@ -65,7 +67,12 @@ def column(results: Results, name: str = "score") -> list[float]:
 
 
 def measured(group: str) -> list[tuple[Case, Results]]:
-    return [(case, x) for case in GROUPS[group] if len(x := saved(group, case)) == case.seeds]
+    return [(case, x) for case in GROUPS[group] if len(x := shown(group, case)) == case.seeds]
+
+
+def mean_score(results: Results, name: str = "score") -> str:
+    """The mean of the seeds, with a dagger if a release with other defaults measured them."""
+    return score(np.mean(column(results, name))) + "†" * ("release" in results[0])
 
 
 def pair(case: Case) -> tuple[str, str]:
@@ -155,19 +162,35 @@ def scores(group: str) -> str:
     for case, results in measured(group):
         names = ["score", *["cost"] * ("cost" in results[0])]
         row = [*pair(case), steps(results[0]["steps"])]
-        for values in (column(results, name) for name in names):
+        for name in names:
             row += [
-                marked(score(np.mean(values)), case.met(results)),
-                ", ".join(map(score, values)),
+                marked(mean_score(results, name), case.met(results)),
+                ", ".join(map(score, column(results, name))),
             ]
         rows.append([*row, "" if case.target is None else RULES[case.rule].format(case.target)])
     costs = " | Mean cost | Seeds" * (group == "constraints")
     return table(f"Algorithm | Task | Steps | Mean | Seeds{costs} | Target", rows)
 
 
+def real_units() -> str:
+    def cell(algorithm: str, task: type[real_tasks.Task]) -> str:
+        if algorithm not in real_tasks.algorithms_for(task):
+            return ""
+        own, peer = (list(saved_gaps(side, algorithm, task).values()) for side in ("rlkit", "sb3"))
+        mean = marked(f"{np.mean(own):.0%}", np.mean(own) >= TARGET)
+        return f"{mean} ({min(own):.0%}); {np.mean(peer):.0%}"
+
+    names = [f"{name.upper()}, {steps(count)}" for name, count in real_tasks.STEPS.items()]
+    rows = (
+        [task.__name__, task.kind, *(cell(name, task) for name in real_tasks.STEPS)]
+        for task in real_tasks.TASKS
+    )
+    return table(" | ".join(["Task", "What is awkward", *names]), rows)
+
+
 def classic() -> str:
     cells = {
-        case.command: f"{marked(score(np.mean(column(results))), case.met(results))} "
+        case.command: f"{marked(mean_score(results), case.met(results))} "
         f"({score(min(column(results)))}), {steps(results[0]['steps'])}"
         for case, results in measured("classic")
     }
@@ -181,7 +204,7 @@ def classic() -> str:
 
 def suites() -> str:
     rows = (
-        [*pair(case), score(x["untrained"]), score(x["score"]), x["memory_mb"]]
+        [*pair(case), score(x["untrained"]), mean_score([x]), x["memory_mb"]]
         for case, (x,) in measured("suites")
     )
     return table("Algorithm | Task | Untrained | Trained | Peak RAM, MB", rows)
@@ -245,7 +268,7 @@ def headlines() -> str:
     for case, results in measured("mujoco") + measured("off-policy"):
         if (task := case.command.split()[1]).endswith("-v5"):
             label = f"{pair(case)[0]}, {steps(results[0]['steps'])} steps"
-            means.setdefault(label, {})[task] = score(np.mean(column(results)))
+            means.setdefault(label, {})[task] = mean_score(results)
     tasks = list(dict.fromkeys(task for own in means.values() for task in own))
     presets = ([label, *(own.get(task, "") for task in tasks)] for label, own in means.items())
     sides = read("time_to_policy")["sides"].values()

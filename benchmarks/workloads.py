@@ -53,6 +53,7 @@ def standard(name: str, env: Any, **settings: Any) -> Any:
             hidden=(64, 64),
             layer_norm=False,
             batch_size=64,
+            n_step=1,
             replay_ratio=0.25,
             learning_starts=0,
             **settings,
@@ -62,7 +63,7 @@ def standard(name: str, env: Any, **settings: Any) -> Any:
         network = users_torso(name.removesuffix("-ppo")) if name.endswith("-ppo") else "cnn"
         model = {"network": network, "hidden": (512,), "activation": "relu"}
         model["value_network"] = "copy" if name == "trpo" else "shared"
-        settings = {"learning_rate": 2.5e-4, "reward_clip": 1.0} | settings
+        settings = {"learning_rate": 2.5e-4, "scale_rewards": False, "reward_clip": 1.0} | settings
     built = rlkit.actor_critic(env.observation_space, env.action_space, **model)
     return (rlkit.TRPO if name == "trpo" else rlkit.PPO)(built, **settings)
 

@@ -11,6 +11,8 @@ from rlkit.masking import as_floats, as_mask, select
 
 __all__ = ["Normalizer"]
 
+_LINEAR_RANGE = 10.0  # in standard deviations
+
 
 class Normalizer(struct.PyTreeNode):
     """The statistics of every sample seen so far, as an immutable pytree.
@@ -107,13 +109,35 @@ class Normalizer(struct.PyTreeNode):
         var, var_remainder = _add(a.var, a.var_remainder, var_step)
         return Normalizer(count, mean, var, count_remainder, mean_remainder, var_remainder)
 
-    def normalize(self, x: Any, *, eps: Any = 1e-8, clip: Any = 5.0) -> Array:
-        """`(x - mean) / sqrt(var + eps)`, clipped to `[-clip, clip]`.
+    def weighted(self, weight: Any) -> "Normalizer":
+        """The same statistics, with each sample counting `weight` times in a `merge`."""
+        return self.replace(
+            count=self.count * weight, count_remainder=self.count_remainder * weight
+        )
+
+    @property
+    def is_measured(self) -> Array:
+        """For each component, whether its samples have varied by more than rounding."""
+        rounding = jnp.finfo(self.mean.dtype).eps / 2 * jnp.abs(self.mean)
+        return (self.count > 0) & (jnp.sqrt(self.var) > rounding)
+
+    def completed_by(self, other: "Normalizer") -> "Normalizer":
+        """These statistics, with `other` taken in for the components that are not measured."""
+        merged = self.merge(other)
+        mean = jnp.where(self.is_measured, self.mean, merged.mean)
+        var = jnp.where(self.is_measured, self.var, merged.var)
+        return merged.replace(mean=mean, var=var)
+
+    def normalize(self, x: Any, *, eps: Any = None, clip: Any = None) -> Array:
+        """The scores `(x - mean) / std`, which no change of a component's unit alters.
+
+        A component that is not measured scores 0. Beyond 10 a score grows only as its logarithm,
+        so that an outlier is tamed and yet distinct samples stay distinct.
 
         Args:
             x: Samples of any numeric dtype, `[..., *shape]`.
-            eps: Keeps a constant feature finite.
-            clip: The bound; `None` for no clipping.
+            eps: If given, every component is divided by `sqrt(var + eps)`, measured or not.
+            clip: If given, scores are cut off at this size in place of growing slowly.
 
         Returns:
             Floats, `[..., *shape]`.
@@ -124,12 +148,16 @@ class Normalizer(struct.PyTreeNode):
             raise ValueError(f"clip must be above 0, or None, got {clip}")
         x, mean, var = as_floats(x, self.mean, self.var)
         self._leading_shape("x", x)
-        std = jnp.sqrt(var + jnp.asarray(eps, x.dtype))
-        scores = (x - jnp.broadcast_to(mean, x.shape)) / jnp.broadcast_to(std, x.shape)
-        if clip is None:
-            return scores
-        bound = jnp.asarray(clip, x.dtype)
-        return jnp.clip(scores, -bound, bound)
+        if eps is None:
+            var = jnp.where(self.is_measured, var, jnp.inf)
+        else:
+            var = var + jnp.asarray(eps, x.dtype)
+        scores = (x - jnp.broadcast_to(mean, x.shape)) / jnp.broadcast_to(jnp.sqrt(var), x.shape)
+        if clip is not None:
+            bound = jnp.asarray(clip, x.dtype)
+            return jnp.clip(scores, -bound, bound)
+        linear = jnp.clip(scores, -_LINEAR_RANGE, _LINEAR_RANGE)
+        return linear + jnp.sign(scores) * jnp.log(1 + jnp.abs(scores - linear))
 
     def _leading_shape(self, name: str, x: Array) -> tuple[int, ...]:
         leading = x.ndim - self.mean.ndim

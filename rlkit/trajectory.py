@@ -42,6 +42,8 @@ class Trajectory(struct.PyTreeNode):
         signals: Name -> `[T, B]`: numbers that the environment reported besides the reward.
         ended: The episodes that ended here, with their steps in earlier trajectories too. The
             drivers fill it in; read it by `ended_episodes`.
+        elapsed: `[B]`, the steps that each episode took before step 0. Without it, only the
+            episodes that begin here show the learner how long they last.
     """
 
     observation: Any
@@ -54,6 +56,7 @@ class Trajectory(struct.PyTreeNode):
     running_return: Any = None
     signals: dict[str, Any] = struct.field(default_factory=dict)
     ended: EndedEpisodes | None = None
+    elapsed: Any = None
 
     @property
     def valid(self) -> jax.Array:
@@ -103,10 +106,10 @@ class Trajectory(struct.PyTreeNode):
         steps, width = first[0] - 1, first[1]
         arrays = {name: getattr(self, name) for name in ("reward", "log_prob", "terminated")}
         arrays |= {f"signals[{name!r}]": x for name, x in self.signals.items()}
-        if self.running_return is not None:
-            arrays["running_return"] = self.running_return
+        before = {"running_return": self.running_return, "elapsed": self.elapsed}
+        arrays |= {name: x for name, x in before.items() if x is not None}
         for name, x in arrays.items():
-            if np.shape(x) != (shape := (width,) if name == "running_return" else (steps, width)):
+            if np.shape(x) != (shape := (width,) if name in before else (steps, width)):
                 raise ValueError(
                     f"trajectory.{name} must have shape {shape}, as trajectory.first is "
                     f"[T + 1, B] = {first}, got {np.shape(x)}"

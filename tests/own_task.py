@@ -1,6 +1,8 @@
 """A user's own module, as the shell and `rlkit.envs.make` name it."""
 
 import gymnasium
+import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
@@ -44,3 +46,27 @@ def short_battery():
 
 def compiled_pole(gravity=9.8):
     return rlkit.envs.make("CartPole-v1", gravity=gravity, max_episode_steps=20)
+
+
+class Board(rlkit.envs.CompiledEnv):
+    """A 6 x 6 board of codes 0 and 1, with one 2. Each of four steps pays for naming its half."""
+
+    high: int = 255
+    action_space = spaces.Discrete(2)
+
+    @property
+    def observation_space(self):
+        return spaces.Box(0, self.high, (6, 6), np.uint8)
+
+    def at(self, time, key):
+        keys = jax.random.split(key)
+        cell = jax.random.randint(keys[0], (), 0, 36)
+        board = jax.random.bernoulli(keys[1], 0.3, (36,)).astype(np.uint8).at[cell].set(2)
+        return (time, cell), board.reshape(6, 6)
+
+    def reset(self, key):
+        return self.at(jnp.int32(0), key)
+
+    def step(self, state, action, key):
+        time, cell = state
+        return *self.at(time + 1, key), jnp.float32(action == cell // 18), time == 3, False

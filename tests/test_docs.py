@@ -1,4 +1,4 @@
-"""Every example in the README, the manual and the docstrings runs, and so do released ones."""
+"""Every example in the README, the manual and the docstrings runs."""
 
 import doctest
 import importlib
@@ -23,14 +23,6 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-# The examples of each release, unless today's manual has the very same.
-RELEASED = [
-    page
-    for page in sorted(ROOT.glob("tests/saved_runs/manual-*/*.md"))
-    if blocks(page) not in map(blocks, PAGES)
-]
-
-
 def run_examples(page):
     namespace = {"__name__": "__main__"}
     for number, code in enumerate(blocks(page)):
@@ -46,8 +38,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    [page for page in [*PAGES[1:], *RELEASED] if blocks(page) and page not in (RECIPES, GUIDE)],
-    ids=lambda page: f"{page.parent.name}/{page.name}",
+    [page for page in PAGES[1:] if blocks(page) and page not in (RECIPES, GUIDE)],
+    ids=lambda page: page.name,
 )
 def test_the_examples_of_a_page_run_in_order(page):
     assert run_examples(page).keys() - {"__name__", "__builtins__"}
@@ -96,13 +88,13 @@ def test_the_docstring_examples_give_what_they_show():
 
 
 @pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
-def test_the_tables_show_the_saved_results_of_todays_presets(page):
+def test_the_tables_show_the_saved_results(page):
     text = page.read_text(encoding="utf-8")
     assert "<!-- table: " in text and tables.filled(page) == text, "run make tables"
 
 
 @pytest.mark.parametrize("group", tables.GROUPS)
-def test_every_case_is_measured_with_todays_preset(group):
+def test_every_case_is_measured_with_todays_settings_or_names_its_release(group):
     assert [case for case, _ in tables.measured(group)] == tables.GROUPS[group]
 
 

@@ -118,3 +118,25 @@ def test_bad_input_is_named():
         normalizer.merge(Normalizer.create())
     with pytest.raises(ValueError, match="clip"):
         normalizer.normalize([0, 0], clip=-1)
+
+
+@pytest.mark.parametrize("unit", [2.0**-30, 1e-6, 1, 2.0**30])
+def test_scores_have_no_unit(unit):
+    normalizer = Normalizer.create().update(np.float32([3, 7]) * unit)
+    np.testing.assert_allclose(normalizer.normalize(np.float32([4, 9]) * unit), [-0.5, 2], 1e-6)
+
+
+def test_rare_readings_stay_distinct_and_tame():
+    normalizer = Normalizer.create().update([0] * 198 + [1, 2])
+    scores = (np.array([1, 2, -1e6]) - 0.015) / np.std([0] * 198 + [1, 2])
+    expected = [scores[0], 10 + np.log(scores[1] - 9), -10 - np.log(-scores[2] - 9)]
+    np.testing.assert_allclose(normalizer.normalize([1, 2, -1e6]), expected, 1e-5)
+
+
+@pytest.mark.parametrize("level", [0, 0.1, 293.15, 101_325.7])
+def test_a_component_that_never_varied_amplifies_nothing(level):
+    normalizer = Normalizer.create()
+    assert normalizer.normalize(level + 1) == 0
+    for count in (2047, 3, 100_001):
+        normalizer = normalizer.update(np.full(count, level))
+    assert normalizer.normalize(level + 1) == 0

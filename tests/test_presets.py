@@ -24,7 +24,7 @@ def test_a_task_is_recognised_in_any_suite():
     assert preset("trpo", "gymnasium:Acrobot-v1") == preset("trpo", "Acrobot-v1")
     assert preset("trpo", "envpool:Swimmer-v5")["gamma"] == 0.9999
     assert preset("ppo", "envpool:Pong-v5") == preset("ppo", "ALE/Pong-v5")
-    assert preset("ppo", "ALE/Pong-v5")["network"] == "cnn"
+    assert preset("ppo", "ALE/Pong-v5")["reward_clip"] == 1
     assert (
         preset("trpo", "Humanoid-v5") == preset("trpo", "Pusher-v5") != preset("trpo", "Other-v0")
     )

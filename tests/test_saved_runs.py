@@ -1,5 +1,6 @@
 """What a release saved opens, acts the same and resumes. No fixture is ever saved again."""
 
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 
 import rlkit
 from rlkit import storage
+from rlkit.errors import InputError
 from tests.saved_runs import save_fixtures as fixtures
 from tests.saved_runs import save_older_defaults
 
@@ -51,7 +53,9 @@ def test_a_run_loads_and_acts_the_same(version, name, tmp_path):
 @pytest.mark.parametrize(("version", "name"), RUNS)
 def test_a_run_resumes_in_mid_episode_as_its_release_would(version, name, tmp_path):
     folder, expected = copied(version, name, tmp_path)
-    algo, env, options = fixtures.cases()[name]
+    built_today, env, options = fixtures.cases()[name]
+    algo = rlkit.load(folder, built_today).algo
+    assert algo == rlkit.load(folder).algo
     options |= fixtures.SHAPE | {"seed": 3, "out": folder, "resume": True}
     rlkit.train(algo, env, steps=5 * fixtures.UPDATE, **options)
     run = rlkit.resume(folder, steps=6 * fixtures.UPDATE, progress=False)
@@ -82,7 +86,8 @@ def test_an_unfinished_sweep_loads_and_resumes(version, size, tmp_path):
 def test_a_search_is_taken_up_with_its_result(tmp_path):
     folder, expected = copied(2, "search", tmp_path)
     checkpoints = {path: path.read_bytes() for path in folder.rglob("checkpoints/*")}
-    assert fixtures.search(folder) == expected
+    result = rlkit.tune("a2c", fixtures.SEARCHED, fixtures.SPACE, out=folder, **fixtures.SEARCH)
+    assert {"best": result.best, "test_scores": result.test_scores.tolist()} == expected
     assert checkpoints and all(path.read_bytes() == saved for path, saved in checkpoints.items())
 
 
@@ -92,6 +97,8 @@ def test_an_agent_loads_acts_the_same_and_learns_on(version, tmp_path):
     agent.load(folder)
     assert agent.steps == expected["saved"]["steps"]
     assert_acts(agent.algo, agent.state, expected["saved"]["actions"])
+    agent.save(tmp_path / "again")
+    (agent := fixtures.new_agent()).load(tmp_path / "again")
     assert fixtures.drive(agent, 32) == expected["resumed"]["sent"]
     assert_acts(agent.algo, agent.state, expected["resumed"]["actions"], 1e-3)
 
@@ -118,12 +125,38 @@ def test_a_run_saved_on_python_3_11_acts_and_resumes(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", save_older_defaults.CASES)
-def test_the_call_that_began_a_run_takes_it_up_though_a_default_has_changed(case, tmp_path):
+def test_a_run_of_ones_own_code_keeps_the_model_settings_that_it_was_saved_with(case, tmp_path):
     out = shutil.copytree(
         Path(save_older_defaults.__file__).parent / "older-defaults-1" / case, tmp_path / case
     )
     rebuilt, given = rlkit.load(out), rlkit.load(out, save_older_defaults.algorithm(case))
     assert given.algo.model.recipe == rebuilt.algo.model.recipe
     assert given.algo.model.recipe != save_older_defaults.algorithm(case).model.recipe
-    for updates in (2, 3):
-        assert save_older_defaults.train(case, 8 * updates, out).state.updates == updates
+    env = functools.partial(save_older_defaults.Noise, save_older_defaults.CASES[case][0])
+    assert rlkit.resume(out, steps=24, env=env, progress=False).state.updates == 3
+
+
+def test_the_migration_writes_out_what_the_release_took_for_granted(tmp_path):
+    settings = rlkit.load(copied(2, "dqn", tmp_path)[0]).settings
+    added = {"normalize_values": False, "warmup_steps": None, "huber_threshold": 1.0}
+    assert added.items() <= settings["hyperparameters"].items()
+    assert settings["model"]["clip_observations"] is True
+
+
+def test_older_weights_whose_scaling_is_unknown_are_refused_until_the_model_says_it(tmp_path):
+    folder, expected = copied(2, "gymnasium", tmp_path)
+    recipe_built = rlkit.load(folder).algo.model
+    record = json.loads((folder / "run.json").read_text())
+    (folder / "run.json").write_text(json.dumps(record | {"model": "<custom>"}))
+
+    def by_hand(**scaling):
+        spaces = recipe_built.observation_space, recipe_built.action_space
+        modules = (network.module for network in recipe_built.networks.values())
+        return rlkit.TRPO(rlkit.ActorCritic(*spaces, *modules, **scaling))
+
+    with pytest.raises(InputError, match="clip_observations=True"):
+        rlkit.load(folder, by_hand())
+    run = rlkit.load(folder, by_hand(clip_observations=True, scale_actions=False))
+    assert_is(run, expected["saved"])
+    with pytest.raises(InputError, match="scale_actions=False"):
+        rlkit.Agent(rlkit.A3C.for_env("Pendulum-v1")).load(SAVED / "format-2-agent")

@@ -1,12 +1,10 @@
 """One file per algorithm, and the parts that they share. Nothing here sees an environment."""
 
 from rlkit.algorithms.a3c import A3C, A3CInfo, Gradient, a3c_apply, a3c_gradient, a3c_update
-from rlkit.algorithms.base import Action, Algorithm, LearnerState
+from rlkit.algorithms.base import Action, Algorithm
 from rlkit.algorithms.common.advantages import (
-    Rewards,
     Values,
     estimate_advantages,
-    learning_rewards,
     prepare_batch,
     summarize_experience,
     value_pass,
@@ -16,6 +14,7 @@ from rlkit.algorithms.common.commit import Experience, NonFinite, commit
 from rlkit.algorithms.common.costs import Constrained, CostEstimate
 from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Sample
 from rlkit.algorithms.common.replay import ReplayBuffer, StagedBuffer
+from rlkit.algorithms.common.rewards import Rewards, learning_rewards
 from rlkit.algorithms.common.sgd import GradientAlgorithm, fit_critic, minimize
 from rlkit.algorithms.common.validation import check_trajectory
 from rlkit.algorithms.cpo import CPO, CPOInfo, cpo_update
@@ -26,6 +25,7 @@ from rlkit.algorithms.pqn import PQN, PQNInfo, pqn_update
 from rlkit.algorithms.registry import ALGORITHMS
 from rlkit.algorithms.replay_a3c import ReplayA3C, ReplayA3CInfo, replay_a3c_update
 from rlkit.algorithms.sac import SAC, SACInfo, sac_update
+from rlkit.algorithms.state import LearnerState
 from rlkit.algorithms.td3 import TD3, TD3Info, td3_update
 from rlkit.algorithms.trpo import TRPO, TRPOInfo, trpo_update
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rlkit.algorithms.base import LearnerState
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Steps
 from rlkit.algorithms.common.commit import Experience, commit, make_info
 from rlkit.algorithms.common.sgd import GradientAlgorithm
 from rlkit.algorithms.common.validation import require_actor_critic
+from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
 from rlkit.trajectory import Trajectory
@@ -84,6 +84,9 @@ def a3c_update(
 class A3C(GradientAlgorithm):
     """The advantage actor-critic. `train(..., asynchronous=True)` makes it A3C; else it is A2C."""
 
+    default_steps = 500_000
+
+    schedule: Any = setting(default="linear")
     lam: float = setting(
         default=1.0,
         at_least=0,

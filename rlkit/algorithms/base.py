@@ -1,24 +1,29 @@
 """What every algorithm has: a model, a learner state, a way to act, and an optimiser."""
 
 import functools
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import gymnasium
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 from jax import Array
 
 from rlkit import envs
+from rlkit.algorithms.state import LearnerState, WarmStart, reward_unit
+from rlkit.centering import Centering
 from rlkit.distributions import Distribution
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import Configurable, describe_settings, setting
 from rlkit.networks import Model, Prediction, actor_critic
 from rlkit.networks.builder import MODEL_SETTINGS
+from rlkit.networks.description import describe_model
+from rlkit.networks.observations import is_picture
 from rlkit.networks.torsos import options_of
 from rlkit.normalization import Normalizer
+from rlkit.spaces import space_leaves
 from rlkit.trajectory import Trajectory
 
 OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
@@ -34,32 +39,8 @@ SCHEDULES: dict[str, Callable[[Array], Any]] = {
     "linear": lambda progress: 1 - progress,
     "cosine": lambda progress: (1 + jnp.cos(jnp.pi * progress)) / 2,
 }
-
-
-class LearnerState(struct.PyTreeNode):
-    """Everything that an update changes. Nothing in it belongs to one environment.
-
-    Attributes:
-        params: Weights under the name of each of the model's networks.
-        opt_state: The optimisers' states.
-        normalizer: A `Normalizer` for each part of the observation that has one.
-        return_normalizer: Of the running discounted return, if rewards are scaled.
-        updates: How many updates were applied.
-        buffer: The replay buffer, if the algorithm has one.
-        extra: What else the algorithm keeps: target weights, a temperature, a multiplier.
-    """
-
-    params: Any
-    opt_state: Any
-    normalizer: Any
-    return_normalizer: Normalizer | None
-    updates: Array
-    buffer: Any = None
-    extra: Any = None
-
-    def for_acting(self) -> "LearnerState":
-        """Without the optimiser's state and the replay buffer: the part that a worker needs."""
-        return self.replace(opt_state=None, buffer=None)
+_FOR_PICTURES = {"network": "cnn", "activation": "relu"}
+_FIRST_PACE = 0.1
 
 
 class Action(NamedTuple):
@@ -80,10 +61,17 @@ class Algorithm(Configurable):
     Attributes:
         required_signals: The signals that `update` reads. Every driver then collects them.
         copied_networks: Pairs of names. A model that lacks the first gets one like the second.
+        default_steps: Of a run, unless it is given `steps`.
+        default_num_envs: Likewise for `num_envs`.
+        kept_extra: The keys of `state.extra` that a warm start takes from its source, each with
+            the name of a setting that overrides it, or None.
     """
 
     required_signals: ClassVar[tuple[str, ...]] = ()
     copied_networks: ClassVar[tuple[tuple[str, str], ...]] = ()
+    default_steps: ClassVar[int] = 200_000
+    default_num_envs: ClassVar[int] = 16
+    kept_extra: ClassVar[Mapping[str, str | None]] = {}
 
     model: Model = setting(kw_only=False)
     gamma: float = setting(default=0.99, at_least=0, at_most=1, help="discount factor")
@@ -93,13 +81,19 @@ class Algorithm(Configurable):
         default="constant", choices=SCHEDULES, help="schedule of the learning rate"
     )
     schedule_updates: float | None = setting(
-        default=None, above=0, help="number of updates that the schedule spans; none for the run's"
+        default=None,
+        above=0,
+        help="updates that the schedule spans, if the run has no more; none for the run's",
     )
     scale_rewards: bool = setting(
-        default=False, help="divide rewards by the running return's standard deviation"
+        default=True, help="divide rewards by the running return's standard deviation"
+    )
+    normalize_values: bool = setting(
+        default=True,
+        help="with scale_rewards, subtract their steady part and report values in the task's units",
     )
     reward_clip: float | None = setting(
-        default=None, above=0, help="largest absolute reward that the learner sees"
+        default=None, above=0, help="largest absolute reward that the learner sees, after scaling"
     )
     sequence_length: int | None = setting(
         default=None, at_least=1, help="steps of truncated back-propagation through time"
@@ -119,10 +113,17 @@ class Algorithm(Configurable):
         default=(),
         help="parts that do not learn: torso (the policy's), normalizer, or a network's name",
     )
+    warmup_steps: float | None = setting(
+        default=4_000.0,
+        above=0,
+        help="transitions after a warm start over which the policy's steps grow to full size",
+    )
 
     @classmethod
     def for_env(cls, env: Any, **settings: Any) -> Self:
-        """This algorithm with a model for the spaces of `env`, and the library's defaults.
+        """This algorithm with a model for the spaces of `env`, and its own defaults.
+
+        A picture gets a CNN with ReLU, unless the settings name another network.
 
         Args:
             env: Anything that `rlkit.envs.make` takes, or one `gymnasium.Env`.
@@ -130,6 +131,8 @@ class Algorithm(Configurable):
         """
         env = env if isinstance(env, gymnasium.Env) else envs.make(env)
         own = {name: settings.pop(name) for name in describe_settings(cls) if name in settings}
+        if any(is_picture(part) for _, part in space_leaves(env.observation_space)):
+            settings = _FOR_PICTURES | settings
         known = {
             *MODEL_SETTINGS,
             *options_of(settings.get("network", "mlp")),
@@ -184,15 +187,63 @@ class Algorithm(Configurable):
     @jax.jit
     def init(self, key: Array) -> LearnerState:
         """A fresh learner state."""
-        params = self.model.init(key)
+        params, encoder = self.model.init(key), self.model.encoder
+        is_centered = self.scale_rewards and self.normalize_values
         return LearnerState(
             params=params,
             opt_state=self.init_optimizer(params),
-            normalizer=self.model.encoder.initial_normalizer(),
+            normalizer=encoder.initial_normalizer(),
             return_normalizer=Normalizer.create() if self.scale_rewards else None,
             updates=jnp.zeros((), jnp.int32),
             extra=self.init_extra(params),
+            centering=Centering.create(encoder.example(1, 1)) if is_centered else None,
+            description=json.dumps(describe_model(self.model), sort_keys=True),
         )
+
+    def warm_start(
+        self, state: LearnerState, has_new_critic: bool, kept: Mapping[str, Any]
+    ) -> LearnerState:
+        """Make a fresh state, whose weights are another learner's, ready to go on from them.
+
+        Args:
+            state: From `init`, with those weights and their normaliser.
+            has_new_critic: The critic has not been trained, so the policy must wait for it.
+            kept: The source's entries of `kept_extra`, as far as it has them.
+        """
+        extra = self.init_extra(state.params)
+        state = state.replace(
+            opt_state=self.init_optimizer(state.params), extra=extra | kept if kept else extra
+        )
+        if self.warmup_steps is None:
+            return state
+        policy = {name: state.params[name] for name in self.model.policy_networks}
+        wait = self.critic_steps(has_new_critic)
+        return state.replace(start=WarmStart(-jnp.float32(wait), policy))
+
+    def critic_steps(self, has_new_critic: bool) -> Any:
+        """The transitions after a warm start in which only the critic learns."""
+        return self.warmup_steps / 2 if has_new_critic and self.warmup_steps is not None else 0
+
+    def warmup_progress(self, state: LearnerState) -> Any:
+        """From 0 to 1 over the `warmup_steps` of a warm start; 1 for any other learner."""
+        if state.start is None or self.warmup_steps is None:
+            return 1.0
+        return jnp.clip(state.start.steps / jnp.float32(self.warmup_steps), 0, 1)
+
+    def pace(self, state: LearnerState) -> Array | None:
+        """The share of its step that a warm-started policy takes; None for any other."""
+        if state.start is None:
+            return None
+        growing = _FIRST_PACE + (1 - _FIRST_PACE) * self.warmup_progress(state)
+        return jnp.where(state.start.steps < 0, jnp.float32(0), growing)
+
+    def for_run(self, steps: int, updates: int) -> Self:
+        """This algorithm for a run of that length, in which a schedule must not end early."""
+        span = self.schedule_updates
+        ends_early = span is None or (span < updates and not callable(self.schedule))
+        if self.schedule != "constant" and ends_early:
+            return self.replace(schedule_updates=updates)
+        return self
 
     def init_extra(self, params: Any) -> Any:
         """The first `LearnerState.extra`: any pytree of arrays."""
@@ -203,13 +254,11 @@ class Algorithm(Configurable):
         return self.optimizer_at(jnp.int32(0)).init(params["value"])
 
     def learning_rate_at(self, updates: Array, rate: Any = None) -> Any:
-        """`rate`, or else `learning_rate`, times the schedule after `updates` updates."""
+        """`rate`, or else `learning_rate`, times the schedule after `updates` updates.
+
+        Without `schedule_updates`, as outside a run of known length, the rate stays as it is.
+        """
         rate = self.learning_rate if rate is None else rate
-        if self.schedule_updates is None and self.schedule != "constant":
-            raise InputError(
-                "outside train and sweep, schedule needs schedule_updates, the number of "
-                "updates that it spans"
-            )
         if self.schedule_updates is not None:
             schedule = self.schedule if callable(self.schedule) else SCHEDULES[self.schedule]
             rate = rate * schedule(jnp.minimum(jnp.float32(updates) / self.schedule_updates, 1))
@@ -232,14 +281,23 @@ class Algorithm(Configurable):
     def predict(
         self, state: LearnerState, carry: Any, observation: Any, first: Array
     ) -> Prediction:
-        """Run the model on observations `[T, B, ...]`; `first` is `[T, B]`."""
+        """Run the model on observations `[T, B, ...]`; `first` is `[T, B]`.
+
+        With `normalize_values`, its `value` and `q` are in the task's units.
+        """
         first = jnp.asarray(first, bool)
         if first.ndim != 2:
             raise ValueError(f"first must have shape [T, B], got {first.shape}")
         self.model.encoder.check(observation, first.shape, "observation")
         self.model.check_carry(carry, first.shape[1])
         encoded = self.model.encoder.encode(state.normalizer, observation)
-        return self.model.apply(state.params, carry, encoded, first)
+        out = self.model.apply(state.params, carry, encoded, first)
+        if state.centering is None:
+            return out
+        scale = reward_unit(state.return_normalizer, state.centering).scale
+        steady = state.centering.steady_value(state.centering.clock.time(observation), self.gamma)
+        q = None if out.q is None else out.q / scale + steady[..., None]
+        return out._replace(value=out.value / scale + steady, q=q)
 
     @functools.partial(jax.jit, static_argnames="deterministic")
     def act(

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.base import LearnerState
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Steps
 from rlkit.algorithms.common.commit import commit, make_info
 from rlkit.algorithms.common.costs import Constrained
 from rlkit.algorithms.common.sgd import minimize
+from rlkit.algorithms.state import LearnerState
 from rlkit.algorithms.trpo import TRPO
 from rlkit.distributions import Distribution
 from rlkit.hyperparameters import setting
@@ -70,7 +70,7 @@ def cpo_update(
     fields = cpo.diagnostics(state, batch, step) | losses
     state, outcome = commit(
         state,
-        batch.experience,
+        batch.experience._replace(paces=None),  # the trust region has set the pace
         gradient=(step.gradient_norm, step.residual),
         loss=(step.gain, losses),
         params={**state.params, "policy": actor, **critics},
@@ -89,6 +89,7 @@ class CPO(Constrained, TRPO):
         ['policy', 'value', 'cost_value']
     """
 
+    entropy_coef: float = setting(default=0.0)
     excess_gain: float = setting(
         default=1.0, above=0, help="factor on the gap between the cost and its aim, on either side"
     )

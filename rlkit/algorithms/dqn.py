@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rlkit.algorithms.base import LearnerState
 from rlkit.algorithms.common.epsilon import EpsilonGreedy
 from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Parts, Sample
+from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.limits import LIMITS
 from rlkit.networks.model import at_action
@@ -38,9 +38,17 @@ class DQN(OffPolicyAlgorithm, EpsilonGreedy):
     """
 
     info = DQNInfo
+    default_steps = 150_000
+    default_num_envs = 4
+    default_hidden = 64, 64
+    kept_extra = EpsilonGreedy.kept_extra
 
+    schedule: Any = setting(default="linear")
+    warmup_steps: float | None = setting(default=20_000.0)
+    batch_size: int = setting(default=128)
+    replay_ratio: float = setting(default=0.25)
+    n_step: int = setting(default=3)
     tau: float = setting(default=1.0)
-    max_grad_norm: float | None = setting(default=10.0)
     target_period: int = setting(
         default=100,
         at_least=1,
@@ -52,6 +60,9 @@ class DQN(OffPolicyAlgorithm, EpsilonGreedy):
     )
     mellowmax: float | None = setting(
         default=None, above=0, help="omega of a mellowmax in place of the target's maximum"
+    )
+    huber_threshold: float | None = setting(
+        default=None, above=0, help="error beyond which the loss is linear; none to learn the mean"
     )
 
     def optimizer_groups(self) -> dict[str, list[str]]:
@@ -74,11 +85,19 @@ class DQN(OffPolicyAlgorithm, EpsilonGreedy):
         return at_action(target.logits, chooser.mode())
 
     def loss(self, params: Any, state: LearnerState, sample: Sample) -> tuple[Array, Parts]:
-        """The mean Huber loss of Q(s, a) against r + discount * next value, and its parts."""
+        """Half the squared error of Q(s, a) against r + discount * next value, and its parts."""
         values: Any = sample.policy(params, sample.observation)
         q = at_action(values.logits, sample.action)
-        loss = optax.huber_loss(q, sample.target(self.next_value(state, sample))).mean()
-        return loss, {"value_loss": loss, "q_mean": q.mean()}
+        target = sample.target(self.next_value(state, sample))
+        if self.huber_threshold is None:
+            loss = optax.l2_loss(q, target).mean()
+        else:
+            loss = optax.huber_loss(q, target, delta=jnp.float32(self.huber_threshold)).mean()
+        parts = {"value_loss": loss, "q_mean": q.mean()}
+        if state.start is not None:
+            source = sample.policy(state.start.params, sample.observation)
+            loss += self.departure(state, values, source).mean()
+        return loss, parts
 
     def gradient_step(
         self, state: LearnerState, sample: Sample, key: Array

@@ -1,16 +1,16 @@
 """PPO with a Lagrange multiplier that a PID controller sets (Stooke et al., 2020)."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.base import LearnerState
 from rlkit.algorithms.common.batch import Steps
 from rlkit.algorithms.common.commit import commit, make_info
 from rlkit.algorithms.common.costs import Constrained, CostEstimate
 from rlkit.algorithms.ppo import PPO
+from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.masking import select, standardize
 from rlkit.trajectory import Trajectory
@@ -73,6 +73,11 @@ class LagrangianPPO(Constrained, PPO):
         {'cost': 10.0}
     """
 
+    kept_extra: ClassVar = {"controller": None}
+
+    learning_rate: float = setting(default=2e-3)
+    schedule: Any = setting(default="linear")
+    entropy_coef: float = setting(default=0.0)
     proportional_gain: float = setting(
         default=5.0, at_least=0, help="multiplier for a cost of twice the limit"
     )

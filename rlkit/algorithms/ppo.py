@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.base import LearnerState
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import commit, make_info
 from rlkit.algorithms.common.sgd import GradientAlgorithm, minimize
 from rlkit.algorithms.common.validation import require_actor_critic
+from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.limits import LIMITS
 from rlkit.trajectory import Trajectory
@@ -45,6 +45,8 @@ def ppo_update(
 class PPO(GradientAlgorithm):
     """PPO with the clipped objective and GAE."""
 
+    learning_rate: float = setting(default=2e-3)
+    schedule: Any = setting(default="linear")
     lam: float = setting(
         default=0.95, at_least=0, at_most=1, help="lambda of generalised advantage estimation"
     )

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.base import LearnerState
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Steps
 from rlkit.algorithms.common.commit import commit, make_info
 from rlkit.algorithms.common.epsilon import EpsilonGreedy
 from rlkit.algorithms.common.off_policy import counted
 from rlkit.algorithms.common.sgd import clipped, minimize
+from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.limits import LIMITS
 from rlkit.trajectory import Trajectory
@@ -39,8 +39,16 @@ def pqn_update(
     That is GAE's target for the critic, with max Q as a state's value.
     """
     batch = prepare_batch(pqn, state, trajectory, lam=pqn.lam, minibatches=pqn.minibatches)
+
+    def loss(params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
+        total, parts = pqn.loss(params, steps)
+        if state.start is not None:
+            source = steps.policy(state.start.params)
+            total += steps.mean(pqn.departure(state, steps.policy(params), source))
+        return total, parts
+
     params, opt_state, parts = minimize(
-        pqn.loss,
+        loss,
         state.params,
         clipped(pqn.optimizer_at(state.updates), pqn.max_grad_norm),
         state.opt_state,
@@ -49,6 +57,7 @@ def pqn_update(
         epochs=pqn.epochs,
         minibatch_size=-(-batch.cut.count // pqn.minibatches),
     )
+    parts["q_mean"] = batch.rewards.value_unit.of_trajectory(parts["q_mean"])
     epsilon = pqn.epsilon(state)
     extra = state.extra | {
         "transitions": counted(state.extra["transitions"], batch.experience.steps)
@@ -67,7 +76,13 @@ class PQN(EpsilonGreedy):
         True
     """
 
+    default_steps = 500_000
+    default_hidden = 128, 128
+
     learning_rate: float = setting(default=5e-4)
+    schedule: Any = setting(default="linear")
+    warmup_steps: float | None = setting(default=20_000.0)
+    exploration_steps: float = setting(default=100_000)
     lam: float = setting(default=0.65, at_least=0, at_most=1, help="lambda of the Q(lambda) target")
     epochs: int = setting(
         default=4, at_least=1, at_most=LIMITS["iterations"], help="passes over each batch"
@@ -76,7 +91,7 @@ class PQN(EpsilonGreedy):
         default=8, at_least=1, at_most=LIMITS["batch"], help="minibatches in each epoch"
     )
     max_grad_norm: float | None = setting(
-        default=10.0, above=0, help="largest norm of the gradient"
+        default=None, above=0, help="largest norm of the gradient"
     )
 
     update = pqn_update

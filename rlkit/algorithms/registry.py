@@ -28,6 +28,8 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "cpo": CPO,
     "lagrangian-ppo": LagrangianPPO,
 }
+# What a name says beyond its class: "a3c" is "a2c" with asynchronous workers.
+NAMED_OPTIONS = {"a3c": {"workers": 4, "asynchronous": True}}
 
 
 def algorithm_named(name: str) -> type[Algorithm]:

@@ -8,14 +8,15 @@ import numpy as np
 import optax
 from jax import Array
 
-from rlkit.algorithms.base import LearnerState
-from rlkit.algorithms.common.advantages import prepare_batch, scale_and_clip
+from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch
 from rlkit.algorithms.common.chunks import encode_rows
 from rlkit.algorithms.common.commit import Experience, commit
 from rlkit.algorithms.common.replay import ReplayBuffer, replay
+from rlkit.algorithms.common.rewards import in_learning_units
 from rlkit.algorithms.common.sgd import GradientAlgorithm
 from rlkit.algorithms.common.validation import require_actor_critic
+from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
 from rlkit.limits import LIMITS
@@ -90,11 +91,12 @@ def replay_a3c_update(
     """Store the trajectory's valid steps, then learn from minibatches of the whole buffer."""
     batch = prepare_batch(algo, state, trajectory, lam=0.0)
     buffer = state.buffer.stage(_transitions(batch.trajectory), batch.trajectory.valid.ravel())
+    reading = state.replace(normalizer=batch.normalizer)
 
     def step(weights: Weights, key: Array) -> tuple[Weights, dict[str, Array]]:
         sample = buffer.sample(key, algo.batch_size)
-        sample = sample._replace(reward=scale_and_clip(algo, sample.reward, batch.reward_scale))
-        stepped, parts = _step_both(algo, state, weights, sample)
+        sample = sample._replace(reward=in_learning_units(algo, sample.reward, batch.rewards.unit))
+        stepped, parts = _step_both(algo, reading, weights, sample)
         return select(buffer.size > 0, stepped, weights), select(buffer.size > 0, parts, 0)
 
     weights = state.params, state.opt_state
@@ -158,6 +160,11 @@ class ReplayA3C(GradientAlgorithm):
     The original's network is `actor_critic(..., value_network="shared", activation="relu")`.
     """
 
+    default_steps = 500_000
+
+    learning_rate: float = setting(default=3e-4)
+    value_learning_rate: float | None = setting(default=2e-3)
+    schedule: Any = setting(default="linear")
     capacity: int = setting(default=4096, at_least=1, help="steps that the replay buffer holds")
     batch_size: int = setting(
         default=128, at_least=1, at_most=LIMITS["batch"], help="steps in a replayed minibatch"

@@ -1,15 +1,16 @@
 """Soft actor-critic (Haarnoja et al., 2018), with a learned or a fixed temperature."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rlkit.algorithms.base import LearnerState
-from rlkit.algorithms.common.off_policy import Parts, Sample, TwinCritics
+from rlkit.algorithms.common.off_policy import Parts, Sample
+from rlkit.algorithms.common.twin_critics import TwinCritics
+from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution, SquashedGaussian
 from rlkit.hyperparameters import setting
 from rlkit.trajectory import Trajectory
@@ -42,9 +43,10 @@ class SAC(TwinCritics):
 
     info = SACInfo
     default_head, distribution = "squashed_state_dependent_std", SquashedGaussian
+    kept_extra: ClassVar = {"transitions": None, "log_temperature": "temperature"}
 
     temperature: float = setting(
-        default=1.0, above=0, help="weight of the entropy; where it starts, if it is learned"
+        default=0.02, above=0, help="weight of the entropy; where it starts, if it is learned"
     )
     learn_temperature: bool = setting(
         default=True, help="adjust the temperature so that the entropy nears its target"
@@ -100,7 +102,8 @@ class SAC(TwinCritics):
         action, log_prob = sample.policy(params, sample.observation).sample_and_log_prob(key)
         value = sample.critics(state.params, sample.observation, action).min(0)
         loss = jnp.mean(self.alpha(state) * log_prob - value)
-        return loss, {"policy_loss": loss, "entropy": -log_prob.mean()}
+        parts = {"policy_loss": loss, "entropy": -log_prob.mean()}
+        return loss + self.departure(params, state, sample), parts
 
     def gradient_step(
         self, state: LearnerState, sample: Sample, key: Array

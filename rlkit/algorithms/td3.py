@@ -6,12 +6,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.base import LearnerState
-from rlkit.algorithms.common.off_policy import Parts, Sample, TwinCritics
+from rlkit.algorithms.common.off_policy import Parts, Sample
+from rlkit.algorithms.common.twin_critics import TwinCritics
+from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Deterministic, Distribution
 from rlkit.hyperparameters import setting
 from rlkit.limits import LIMITS
 from rlkit.trajectory import Trajectory
+
+_WARM_NOISE = 0.5
+_SATURATED = 2.0  # before tanh, which makes it 96% of the way to a bound
+_BELOW_ONE = 1 - 1e-7
 
 
 class TD3Info(NamedTuple):
@@ -46,6 +51,11 @@ class TD3(TwinCritics):
     target_noise_clip: float = setting(
         default=0.5, at_least=0, help="largest noise on the target's actions"
     )
+    saturation_penalty: float = setting(
+        default=0.01,
+        at_least=0,
+        help="weight of a loss that keeps actions from sticking at a bound",
+    )
     policy_delay: int = setting(
         default=2,
         at_least=1,
@@ -57,7 +67,9 @@ class TD3(TwinCritics):
         action, keys = policy.mode(), jax.random.split(key)
         noise = jax.random.normal(keys[0], action.shape, action.dtype)
         uniform = jax.random.uniform(keys[1], action.shape, action.dtype, -1, 1)
-        noisy = jnp.clip(action + jnp.float32(self.exploration_noise) * noise, -1, 1)
+        # The critics of a warm start can learn what other actions do only if some are taken.
+        size = jnp.maximum(self.exploration_noise, _WARM_NOISE * (1 - self.warmup_progress(state)))
+        noisy = jnp.clip(action + jnp.float32(size) * noise, -1, 1)
         return jnp.where(self.is_warming_up(state), uniform, noisy), jnp.zeros_like(action[..., 0])
 
     def critic_loss(
@@ -76,7 +88,12 @@ class TD3(TwinCritics):
     def policy_loss(self, params: Any, state: LearnerState, sample: Sample) -> tuple[Array, Parts]:
         """-Q(s, pi(s)), by the first critic."""
         action = sample.policy(params, sample.observation).mode()
-        return -sample.model.q("critic_1", state.params, sample.observation, action).mean(), {}
+        value = sample.model.q("critic_1", state.params, sample.observation, action).mean()
+        # Near a bound tanh passes almost no gradient, so an action that got there could not return.
+        before_tanh = jnp.arctanh(jnp.abs(action).clip(0, _BELOW_ONE))
+        saturation = jnp.square(jnp.maximum(before_tanh - _SATURATED, 0)).sum(-1).mean()
+        penalty = self.saturation_penalty * saturation + self.departure(params, state, sample)
+        return penalty - value, {}
 
     def gradient_step(
         self, state: LearnerState, sample: Sample, key: Array

@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.base import Algorithm, LearnerState
+from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import commit
 from rlkit.algorithms.common.sgd import fit_critic
 from rlkit.algorithms.common.validation import require_actor_critic
+from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution
 from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
@@ -57,7 +58,7 @@ def trpo_update(
     fields = trpo.diagnostics(state, batch, step)
     state, outcome = commit(
         state,
-        batch.experience,
+        batch.experience._replace(paces=None),  # the trust region has set the pace
         gradient=(step.gradient_norm, step.residual),
         loss=(step.gain, value_loss),
         params={**state.params, "policy": actor, "value": critic},
@@ -152,8 +153,11 @@ class TRPO(Algorithm):
     def trust_region(self, state: LearnerState, batch: Batch, key: Array) -> dict[str, Any]:
         """The keyword arguments of `trust_region_step` for a batch."""
         names = "damping", "cg_iterations", "max_backtracks", "precision"
+        max_kl = self.max_kl_at(state.updates)
+        if (pace := self.pace(state)) is not None:
+            max_kl = max_kl * pace**2  # the KL grows with the square of a step
         return {name: getattr(self, name) for name in names} | {
-            "max_kl": self.max_kl_at(state.updates),
+            "max_kl": max_kl,
             "fisher_rows": batch.cut.sample(jax.random.fold_in(key, 1), self.fisher_fraction),
             **batch.blocks(),
         }

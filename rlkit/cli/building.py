@@ -60,7 +60,8 @@ def build(settings: Settings) -> tuple[Any, dict[str, Any]]:
         arguments["executor"] = arguments.pop("scheduler")
     # With several algorithms or tasks, each pair has a preset of its own.
     varies = any(name in config for config in configs_of(settings.grid) for name in PAIR)
-    return env, arguments | network_options | {"preset": None if varies and kept else kept}
+    preset_argument = None if varies and not settings.is_whole else kept
+    return env, arguments | network_options | {"preset": preset_argument}
 
 
 def configs_of(grid: Any) -> list[dict[str, Any]]:

@@ -17,7 +17,8 @@ def _arguments(function: Any, **described: tuple[str, str]) -> dict[str, Setting
 
 
 _OPTIONS = describe_settings(Options)
-_OPTIONS["steps"] = _OPTIONS["steps"]._replace(default=None)  # the preset gives it
+for _name in ("steps", "num_envs"):  # the preset or the algorithm gives them
+    _OPTIONS[_name] = _OPTIONS[_name]._replace(default=None)
 _OPTIONS["signals"] = _OPTIONS["signals"]._replace(kind="names")
 
 SHARED = {name: setting for name, setting in _OPTIONS.items() if name != "seed"} | _arguments(
@@ -73,8 +74,12 @@ MODEL = _arguments(
         "squashed_state_dependent_std, or for DQN and PQN dueling; none for the usual one",
     ),
     head_scale=("float", "initial scale of the policy's last layer"),
-    initial_log_std=("float", "initial log standard deviation of a Gaussian head"),
+    initial_log_std=(
+        "float",
+        "initial log standard deviation of a Gaussian head; none for 0, or that of --start-from",
+    ),
     normalize_observations=("bool", "standardise observations by running statistics"),
+    clip_observations=("bool", "standardise as VecNormalize does, which depends on the units"),
     estimate_q=("bool", "fit a value per discrete action"),
     policy_inputs=(
         "names",

@@ -176,7 +176,7 @@ def _agree(got: np.ndarray, expected: np.ndarray, space: Any) -> bool:
 def _typical_observation(
     algo: Algorithm, state: LearnerState, size: int, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    """Each part of a batch, near what training saw, where the normaliser does not clip it."""
+    """Each part of a batch, near what training saw."""
     model = algo.model
     for path, space in space_leaves(policy_space(model)):
         shape, seen = (size, *space.shape), None
@@ -186,7 +186,7 @@ def _typical_observation(
             x = rng.random(shape) < 0.7
             counts = np.ravel(getattr(model.action_space, "nvec", x[0].size))
             x.reshape(size, -1)[:, np.cumsum(counts) - 1] = True  # some choice must be allowed
-        elif seen is not None:
+        elif seen is not None and seen.mean.shape == space.shape:  # an image has one mean
             x = seen.mean + np.sqrt(seen.var) * rng.normal(size=shape)
             x = x.clip(space.low, space.high)
         else:

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rlkit.envs.compiled import whole_step
 from rlkit.envs.problems import Problems, is_numeric, kind_of, random_actions, shape_of
 
 _RESET, _STEP = "state, observation", "state, observation, reward, terminated, truncated"
@@ -56,7 +55,7 @@ def logged_names(env: Any) -> list[str]:
 
 def _first_step(env: Any) -> tuple[Any]:
     key, space = jax.random.key(0), env.action_space
-    return (whole_step(env, env.reset(key)[0], jnp.zeros(space.shape, _action_dtype(space)), key),)
+    return (env.step(env.reset(key)[0], jnp.zeros(space.shape, _action_dtype(space)), key),)
 
 
 def _compare_states(before: Any, after: Any, problems: Problems) -> bool:

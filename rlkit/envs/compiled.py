@@ -102,20 +102,6 @@ class SuiteEnv:
     def options(self) -> dict[str, Any]:
         raise NotImplementedError
 
-    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, ...]:
-        """The five values of any compiled environment."""
-        return self.step_with_signals(state, action, key)[:5]
-
-    def step_with_signals(self, state: Any, action: Array, key: Array) -> tuple[Any, ...]:
-        """Those of `step`, and the scalars that the task logs."""
-        raise NotImplementedError
-
-
-def whole_step(env: Any, state: Any, action: Array, key: Array) -> tuple[Any, ...]:
-    """A compiled environment's step, with its signals as a sixth value if it has any."""
-    env = env.wrapped if isinstance(env, Adapted) else env
-    return (env.step_with_signals if isinstance(env, SuiteEnv) else env.step)(state, action, key)
-
 
 @jax.tree_util.register_pytree_node_class
 class Adapted:

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 import jax
 
-from rlkit.envs.compiled import Fixed, SuiteEnv, as_compiled, whole_step
+from rlkit.envs.compiled import Fixed, SuiteEnv, as_compiled
 from rlkit.errors import InputError, InputTypeError, suggest
 
 
@@ -122,9 +122,6 @@ class NamedEnv(SuiteEnv):
 
     def step(self, state: Any, action: Any, key: Any) -> tuple[Any, ...]:
         return self._inner.step(state, action, key)
-
-    def step_with_signals(self, state: Any, action: Any, key: Any) -> tuple[Any, ...]:
-        return whole_step(self._inner, state, action, key)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -9,6 +9,7 @@ from jax import Array
 
 from rlkit.distributions import Categorical
 from rlkit.errors import InputError
+from rlkit.networks.actions import is_bounded
 from rlkit.networks.model import Model, Network, Prediction, at_action
 from rlkit.networks.observations import Encoded
 from rlkit.networks.part import Part
@@ -29,7 +30,7 @@ class QModel(Model):
         policy_inputs: The keys of a `Dict` observation that the policy reads; None for all.
         value_inputs: Those that the critics read; None for all.
         networks: More networks by name.
-        **options: `features` and `normalize_observations`, as in `Model`.
+        **options: `features`, `normalize_observations` and `clip_observations`, as in `Model`.
     """
 
     _lenient = ("policy", *CRITICS)
@@ -49,6 +50,8 @@ class QModel(Model):
         is_box = isinstance(action_space, spaces.Box)
         if not is_box and not isinstance(action_space, spaces.Discrete):
             raise InputError(f"action values need Discrete or Box actions, got {action_space}")
+        if is_box and not is_bounded(action_space):
+            raise InputError(f"action values need a Box with finite bounds, got {action_space}")
         if is_box == (critic is None):
             raise InputError("Box actions need a critic, and for Discrete ones the policy is that")
         for name in (name for name in networks or () if name in (*self._lenient, "shared")):
@@ -59,9 +62,9 @@ class QModel(Model):
             observation_space,
             action_space,
             {**own, **(networks or {})},
-            scale_actions=is_box,
             **options,
         )
+        self.is_own_critic = not is_box
         self._identity += ("action values",)
 
     def apply(self, params: Any, carry: Any, x: Encoded, first: Array) -> Prediction:

@@ -43,8 +43,8 @@ def to_env_action(space: Any, raw: Array, squashed: bool, scaled: bool = False) 
     elif isinstance(space, spaces.Box):
         low, high = (bound[None] for bound in _inner_bounds(space))
         if squashed or scaled:
-            unit = jnp.tanh(action) if squashed else action
-            action = (low / 2 + high / 2) + (high / 2 - low / 2) * unit
+            middle, radius = _middle_and_radius(space, squashed)
+            action = middle + radius * (jnp.tanh(action) if squashed else action)
         if not np.issubdtype(dtype, np.floating):
             action = jnp.round(action)
         action = clip_actions(action, low, high)
@@ -60,8 +60,8 @@ def to_raw_action(space: Any, action: Any, squashed: bool, scaled: bool = False)
         action = action - np.asarray(space.start, action.dtype)[None]
     action = action.astype(jnp.float32 if isinstance(space, spaces.Box) else jnp.int32)
     if squashed or scaled:
-        low, high = (bound[None] for bound in _inner_bounds(space))
-        action = (action - (low / 2 + high / 2)) / np.where(high > low, high / 2 - low / 2, 1)
+        middle, radius = _middle_and_radius(space, squashed)
+        action = (action - middle) / np.where(radius > 0, radius, 1)
     if squashed:
         action = jnp.arctanh(action.clip(-_BELOW_ONE, _BELOW_ONE))
     return action.reshape(len(action), *raw_shape(space))
@@ -69,18 +69,20 @@ def to_raw_action(space: Any, action: Any, squashed: bool, scaled: bool = False)
 
 def is_bounded(space: spaces.Space) -> bool:
     """Whether `space` is a `Box` with real bounds: the largest float often stands for none."""
-    return (
-        isinstance(space, spaces.Box) and np.abs([space.low, space.high], dtype=float).max() < 1e30
-    )
+    return isinstance(space, spaces.Box) and bool(bounded_components(space).all())
 
 
-def is_far_from_unit(space: Any) -> bool:
-    """Whether a standard Gaussian would miss most of a bounded `Box`, or mostly fall outside."""
-    if not is_bounded(space):
+def bounded_components(space: spaces.Box) -> np.ndarray:
+    """For each component, whether it has two real bounds."""
+    largest = 1e30 if space.dtype.kind == "f" else 2**31 - 1
+    return np.abs([space.low, space.high], dtype=float).max(0) < largest
+
+
+def is_scalable(space: spaces.Space) -> bool:
+    """Whether mapping [-1, 1] onto the bounds changes any component of an action."""
+    if not isinstance(space, spaces.Box):
         return False
-    low, high = space.low.astype(float), space.high.astype(float)
-    far = (np.maximum(-low, high) > 5) | (high - low < 0.2) | (low >= 2) | (high <= -2)
-    return bool(np.any(far & (high > low)))
+    return bool(np.any(bounded_components(space) & ((space.low != -1) | (space.high != 1))))
 
 
 def check_policy(space: Any, output: Any, batch: tuple[int, ...]) -> None:
@@ -119,6 +121,15 @@ def encode_action(space: Any, raw: Array) -> Array:
     raw = raw.reshape(*raw.shape[:2], -1)
     codes = [jax.nn.one_hot(raw[..., i], size, dtype=jnp.float32) for i, size in enumerate(sizes)]
     return jnp.concatenate(codes, axis=-1)
+
+
+def _middle_and_radius(space: spaces.Box, squashed: bool) -> tuple[np.ndarray, np.ndarray]:
+    """What maps [-1, 1] onto each component's bounds, `[1, ...]`; 0 and 1 where it has none."""
+    low, high = _inner_bounds(space)
+    is_mapped = bounded_components(space) | squashed
+    middle = np.where(is_mapped, low / 2 + high / 2, np.float32(0))
+    radius = np.where(is_mapped, high / 2 - low / 2, np.float32(1))
+    return middle[None], radius[None]
 
 
 def _inner_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:

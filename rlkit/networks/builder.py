@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from rlkit.networks import actions
 from rlkit.networks.action_values import QModel
 from rlkit.networks.containers import Recurrent, Sequential, is_cell
 from rlkit.networks.critic import ActorCritic
-from rlkit.networks.heads import GaussianHead, named_head
+from rlkit.networks.heads import named_head
 from rlkit.networks.layers import Linear, join
 from rlkit.networks.model import Network, input_keys
 from rlkit.networks.nnx_adapter import as_linen
@@ -34,13 +33,14 @@ def actor_critic(
     activation: str | Activation = "tanh",
     head: Any = None,
     head_scale: float = 0.01,
-    initial_log_std: float = 0.0,
+    initial_log_std: float | None = None,
     features: Callable[[Any], Any] | None = None,
     normalize_observations: bool = True,
+    clip_observations: bool = False,
     estimate_q: bool = False,
     policy_inputs: Sequence[str] | None = None,
     value_inputs: Sequence[str] | None = None,
-    scale_actions: bool | None = None,
+    scale_actions: bool = True,
     networks: Mapping[str, Network] | None = None,
     **network_options: Any,
 ) -> ActorCritic:
@@ -58,15 +58,17 @@ def actor_critic(
             "state_dependent_std", "squashed_state_dependent_std", "state_dependent_noise"; or a
             module from features to a distribution.
         head_scale: The initial scale of the policy's last layer.
-        initial_log_std: Where a Gaussian head's log standard deviation starts.
+        initial_log_std: Where a Gaussian head's log standard deviation starts. None is 0 for a
+            new policy, and keeps the deviation of one that a run starts from.
         features: A pure function of one observation, applied first.
-        normalize_observations: Standardise numbers by running statistics, clipped to [-5, 5].
+        normalize_observations: Standardise numbers by running statistics.
+        clip_observations: Do so as `VecNormalize` does: add 1e-8 to the variance, clip to [-5, 5],
+            and divide an image by its bound. What is learnt then depends on the units.
         estimate_q: Fit a value per discrete action.
         policy_inputs: The keys of a `Dict` observation that the policy reads; None for all but
             "privileged_state".
         value_inputs: Those that the critic reads; None for all.
-        scale_actions: Map the policy's [-1, 1] onto a bounded `Box`. None is off, with a warning
-            where the bounds are far from [-1, 1].
+        scale_actions: Map the policy's [-1, 1] onto each bounded component of a `Box`.
         networks: More networks by name, for an algorithm of your own.
         **network_options: Passed to the named torsos that take them, such as `depth` or `channels`.
 
@@ -94,19 +96,13 @@ def actor_critic(
         shared=shared,
         features=features,
         normalize_observations=normalize_observations,
+        clip_observations=clip_observations,
         estimate_q=estimate_q,
         policy_inputs=recipe["policy_inputs"],
         value_inputs=recipe["value_inputs"],
         scale_actions=recipe["scale_actions"],
         networks=networks,
     )
-    is_plain_gaussian = isinstance(head, GaussianHead) and not head.squashed
-    if scale_actions is None and is_plain_gaussian and actions.is_far_from_unit(action_space):
-        warnings.warn(
-            f"the policy starts with actions of about -1 to 1, which is far from {action_space}: "
-            "pass scale_actions=True to map that range onto the bounds, or False to keep it",
-            stacklevel=2,
-        )
     model.recipe = {**recipe, **network_options}
     return model
 
@@ -118,6 +114,14 @@ MODEL_SETTINGS = {
 }
 
 _Q_DEFAULTS = {"hidden": (256, 256), "activation": "relu"}
+_Q_MODEL_ARGUMENTS = (
+    "features",
+    "normalize_observations",
+    "clip_observations",
+    "policy_inputs",
+    "value_inputs",
+    "networks",
+)
 
 
 def q_model(observation_space: spaces.Space, action_space: spaces.Space, **settings: Any) -> QModel:
@@ -130,12 +134,10 @@ def q_model(observation_space: spaces.Space, action_space: spaces.Space, **setti
     is_box = isinstance(action_space, spaces.Box)
     options = {name: settings.pop(name) for name in list(settings) if name not in MODEL_SETTINGS}
     given = MODEL_SETTINGS | _Q_DEFAULTS | settings
-    if given["scale_actions"] is None:
-        given["scale_actions"] = is_box
     recipe = _checked(observation_space, given, options)
     misfits = {
         "estimate_q": recipe["estimate_q"],
-        "scale_actions": recipe["scale_actions"] != is_box,
+        "scale_actions": is_box and not recipe["scale_actions"],
         "value_network": recipe["value_network"] == "shared" and is_box,
     }
     for name in (name for name, is_wrong in misfits.items() if is_wrong):
@@ -143,8 +145,8 @@ def q_model(observation_space: spaces.Space, action_space: spaces.Space, **setti
     policy = Sequential([*_torso(recipe, options, recipe["network"]), _head(action_space, recipe)])
     choice = recipe["network" if recipe["value_network"] == "copy" else "value_network"]
     critic = Sequential([*_torso(recipe, options, choice), Linear(1, 1.0)]) if is_box else None
-    names = "features", "normalize_observations", "policy_inputs", "value_inputs", "networks"
-    model = QModel(observation_space, action_space, policy, critic, **{x: recipe[x] for x in names})
+    own = {name: recipe[name] for name in _Q_MODEL_ARGUMENTS}
+    model = QModel(observation_space, action_space, policy, critic, **own)
     model.recipe = recipe | options
     return model
 
@@ -157,11 +159,10 @@ def _checked(space: spaces.Space, given: dict[str, Any], options: dict[str, Any]
         recipe["policy_inputs"] = list(keys - {PRIVILEGED})
         if recipe["value_network"] == "shared" and recipe["value_inputs"] is None:
             recipe["value_inputs"] = recipe["policy_inputs"]
-    if recipe["scale_actions"] is None:
-        recipe["scale_actions"] = False
-    for name in ("head_scale", "initial_log_std"):
-        recipe[name] = float(check_number(name, recipe[name]))
-    for name in ("normalize_observations", "estimate_q", "scale_actions"):
+    recipe["head_scale"] = float(check_number("head_scale", recipe["head_scale"]))
+    if (log_std := recipe["initial_log_std"]) is not None:
+        recipe["initial_log_std"] = float(check_number("initial_log_std", log_std))
+    for name in ("normalize_observations", "clip_observations", "estimate_q", "scale_actions"):
         recipe[name] = check_flag(name, recipe[name])
     for name in ("policy_inputs", "value_inputs"):
         recipe[name] = input_keys(name, recipe[name])
@@ -181,7 +182,7 @@ def _torso(recipe: dict[str, Any], options: dict[str, Any], choice: Any) -> list
 
 def _head(space: spaces.Space, recipe: dict[str, Any]) -> Any:
     if isinstance(head := recipe["head"], str | None):
-        return named_head(head, space, recipe["head_scale"], recipe["initial_log_std"])
+        return named_head(head, space, recipe["head_scale"], recipe["initial_log_std"] or 0.0)
     return head
 
 

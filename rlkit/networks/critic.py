@@ -30,10 +30,11 @@ class ActorCritic(Model):
         shared: A torso whose output both networks read in place of the observations.
         features: A pure function of one observation, applied first.
         normalize_observations: Whether numbers are standardised by running statistics.
+        clip_observations: Standardise as `VecNormalize` does, which depends on the units.
         estimate_q: The critic gives a value per action, and a state's is the policy's mean of them.
         policy_inputs: The keys of a `Dict` observation that the policy reads; None for all.
         value_inputs: Those that the critic reads; None for all.
-        scale_actions: Map raw actions in [-1, 1] onto a bounded `Box`.
+        scale_actions: Map raw actions in [-1, 1] onto each bounded component of a `Box`.
         networks: More networks by name.
     """
 
@@ -49,10 +50,11 @@ class ActorCritic(Model):
         shared: Any = None,
         features: Callable[[Any], Any] | None = None,
         normalize_observations: bool = True,
+        clip_observations: bool = False,
         estimate_q: bool = False,
         policy_inputs: Sequence[str] | None = None,
         value_inputs: Sequence[str] | None = None,
-        scale_actions: bool = False,
+        scale_actions: bool = True,
         networks: Mapping[str, Network] | None = None,
     ) -> None:
         self.estimate_q = estimate_q
@@ -73,6 +75,7 @@ class ActorCritic(Model):
             {**own, **(networks or {})},
             features=features,
             normalize_observations=normalize_observations,
+            clip_observations=clip_observations,
             scale_actions=scale_actions,
         )
         self._identity += (bool(estimate_q),)

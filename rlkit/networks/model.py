@@ -64,10 +64,12 @@ class Model:
             is one, is the policy's torso.
         features: A pure function of one observation, applied first.
         normalize_observations: Whether numbers are standardised by running statistics.
-        scale_actions: Map raw actions in [-1, 1] onto a bounded `Box`.
+        clip_observations: Standardise as `VecNormalize` does, which depends on the units.
+        scale_actions: Map raw actions in [-1, 1] onto each bounded component of a `Box`.
     """
 
     _lenient: tuple[str, ...] = ()  # the networks whose input may be rearranged to fit them
+    is_own_critic = False  # the policy's logits are action values
     _built: "Model | None" = None  # the one that `with_copies` made this from
 
     def __init__(
@@ -78,13 +80,17 @@ class Model:
         *,
         features: Callable[[Any], Any] | None = None,
         normalize_observations: bool = True,
-        scale_actions: bool = False,
+        clip_observations: bool = False,
+        scale_actions: bool = True,
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.action_shape = actions.raw_shape(action_space)
         self.is_continuous = isinstance(action_space, spaces.Box)
-        self.scale_actions = check_flag("scale_actions", scale_actions)
-        self.encoder = Encoder(observation_space, features, normalize_observations)
+        self.scale_actions = check_flag("scale_actions", scale_actions) and self.is_continuous
+        clip_observations = check_flag("clip_observations", clip_observations)
+        self.encoder = Encoder(
+            observation_space, features, normalize_observations, clip_observations
+        )
         self.recipe: dict[str, Any] | None = None  # `actor_critic`'s arguments, if it built this
         self.frozen: dict[str, Any] = {}  # the structure of the weights, down to a () for each part
         self.is_shared = "shared" in networks
@@ -107,7 +113,7 @@ class Model:
             json.dumps(
                 [describe_space(observation_space), describe_space(action_space)], sort_keys=True
             ),
-            fingerprint([built, features, bool(normalize_observations), self.scale_actions]),
+            fingerprint([built, features, bool(normalize_observations), self.scaling]),
         )
 
     def __eq__(self, other: object) -> bool:
@@ -122,6 +128,16 @@ class Model:
             names = {name: self.recipe[name] for name in ("network", "hidden", "value_network")}
         details = ", ".join(f"{name}={value!r}" for name, value in names.items())
         return f"{type(self).__name__}({self.observation_space}, {self.action_space}, {details})"
+
+    @property
+    def scaling(self) -> dict[str, bool]:
+        """The two settings that decide what the networks' inputs and outputs stand for."""
+        return {"clip_observations": self.encoder.clip, "scale_actions": self.scale_actions}
+
+    @property
+    def policy_networks(self) -> tuple[str, ...]:
+        """The names of the networks that choose the action."""
+        return ("shared", "policy") if self.is_shared else ("policy",)
 
     def init(self, key: Array) -> dict[str, Any]:
         """Fresh weights under each network's name."""
@@ -311,10 +327,6 @@ class Model:
 
     def _check_spaces(self) -> None:
         map_space(_check_range, spaces.Tuple([self.observation_space, self.action_space]))
-        if self.scale_actions and not actions.is_bounded(self.action_space):
-            raise InputError(
-                f"scale_actions needs a Box with finite bounds, got {self.action_space}"
-            )
         if self.encoder.has_mask:
             mask = self.observation_space[MASK]  # type: ignore[index]
             if math.prod(mask.shape or ()) != actions.choice_count(self.action_space):

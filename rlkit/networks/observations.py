@@ -11,7 +11,8 @@ from gymnasium import spaces
 from jax import Array
 
 from rlkit.errors import InputError
-from rlkit.networks.actions import choice_count, encode_action
+from rlkit.masking import masked_mean
+from rlkit.networks.actions import choice_count, encode_action, is_bounded
 from rlkit.normalization import Normalizer
 from rlkit.spaces import describe_space, map_space, space_leaves
 
@@ -26,10 +27,21 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    """Applies `features`, then one-hot codes choices, scales images and normalises numbers."""
+    """Applies `features`, then one-hot codes choices, scales images and normalises numbers.
+
+    Args:
+        space: Of one observation.
+        features: A pure function of one observation, or None.
+        normalize: Whether there are running statistics.
+        clip: Treat numbers as `VecNormalize` does, and divide an image by its bound alone.
+    """
 
     def __init__(
-        self, space: spaces.Space, features: Callable[[Any], Any] | None, normalize: bool
+        self,
+        space: spaces.Space,
+        features: Callable[[Any], Any] | None,
+        normalize: bool,
+        clip: bool = False,
     ) -> None:
         describe_space(space)  # refuses the kinds that have no encoding
         if not any(math.prod(leaf.shape) for _, leaf in space_leaves(space)):
@@ -37,6 +49,7 @@ class Encoder:
         if features is not None and not callable(features):
             raise TypeError(f"features must be a function, got {features!r}")
         self.space, self.features, self.normalize = space, features, normalize
+        self.clip = clip
         self.has_mask = isinstance(space, spaces.Dict) and MASK in space.spaces
         encoded = _space_of(jax.eval_shape(features, self.example())) if features else space
         if isinstance(encoded, spaces.Dict) and MASK in encoded.spaces:
@@ -65,14 +78,20 @@ class Encoder:
 
     def initial_normalizer(self) -> Any:
         """A `Normalizer` for each part of the observation that has one, and None for the rest."""
-        return map_space(
-            lambda s: Normalizer.create(s.shape) if self.normalize and _is_numbers(s) else None,
-            self._encoded_space,
-        )
+
+        def create(space: Any) -> Normalizer | None:
+            if not self.normalize or not isinstance(space, spaces.Box):
+                return None
+            if not self._is_image(space):
+                return Normalizer.create(space.shape)
+            return None if self.clip else Normalizer.create()  # one for all the pixels
+
+        return map_space(create, self._encoded_space)
 
     def encode(self, normalizer: Any, observation: Any) -> Encoded:
         """Encode observations `[T, B, ...]` with fixed statistics."""
-        inputs = map_space(_encode, self._encoded_space, normalizer, self._featured(observation))
+        featured = self._featured(observation)
+        inputs = map_space(self._encode_part, self._encoded_space, normalizer, featured)
         if not self.has_mask:
             return Encoded(inputs, None)
         mask = observation[MASK]
@@ -80,12 +99,31 @@ class Encoder:
 
     def observe(self, normalizer: Any, observation: Any, mask: Array) -> Any:
         """The statistics after taking in the observations `[T, B, ...]` where `mask` is true."""
-        return map_space(
-            lambda _, statistics, x: None if statistics is None else statistics.update(x, mask),
-            self._encoded_space,
-            normalizer,
-            self._featured(observation),
-        )
+
+        def observe_part(space: Any, statistics: Normalizer | None, x: Array) -> Any:
+            if statistics is None:
+                return None
+            if self._is_image(space):
+                return statistics.merge(_pixel_statistics(_within_bounds(space, x), mask))
+            return statistics.update(x, mask)
+
+        return map_space(observe_part, self._encoded_space, normalizer, self._featured(observation))
+
+    def completed(self, normalizer: Any, seen: Any) -> Any:
+        """`normalizer`, with the statistics `seen` wherever it has measured nothing yet."""
+        if self.clip:
+            return normalizer
+        return map_normalizers(Normalizer.completed_by, normalizer, seen)
+
+    def unmeasured(self, normalizer: Any) -> Any:
+        """For each part of the encoded observation, which numbers were seen and never varied."""
+
+        def flags(space: Any, statistics: Normalizer | None) -> Any:
+            if statistics is None or self.clip or self._is_image(space):
+                return False
+            return ~statistics.is_measured & (statistics.count > 0)
+
+        return map_space(flags, self._encoded_space, normalizer)
 
     def is_finite(self, observation: Any) -> Array:
         """`[T, B]`: neither the observation nor its features hold NaN or infinity."""
@@ -98,6 +136,30 @@ class Encoder:
 
     def _featured(self, observation: Any) -> Any:
         return jax.vmap(jax.vmap(self.features))(observation) if self.features else observation
+
+    def _is_image(self, space: Any) -> bool:
+        is_box = isinstance(space, spaces.Box)
+        if self.clip or not self.normalize:
+            return is_box and _has_bounds_of_image(space)
+        return is_box and is_picture(space)
+
+    def _encode_part(self, space: Any, statistics: Normalizer | None, x: Array) -> Array:
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            x = jnp.asarray(x).astype(int)
+            return encode_action(space, x - np.asarray(space.start, x.dtype)[None, None])
+        x = jnp.asarray(x, jnp.float32)
+        if self._is_image(space) and statistics is None:
+            x = x / max(float(space.high.max()), 1.0)
+        elif self._is_image(space) and statistics is not None:
+            x = _exposed(_within_bounds(space, x), statistics)
+        elif statistics is not None:
+            x = statistics.normalize(x, eps=1e-8, clip=5) if self.clip else statistics.normalize(x)
+        return x[..., None] if x.ndim == 2 else x
+
+
+def map_normalizers(f: Callable[..., Any], *trees: Any) -> Any:
+    """Apply `f` to each `Normalizer` of a pytree, with those at the same place in the others."""
+    return jax.tree.map(f, *trees, is_leaf=lambda x: isinstance(x, Normalizer))
 
 
 def _space_of(features: Any) -> spaces.Space:
@@ -112,7 +174,15 @@ def _space_of(features: Any) -> spaces.Space:
     return spaces.Box(-np.inf, np.inf, features.shape)
 
 
-def is_image(space: spaces.Box) -> bool:
+def is_picture(space: Any) -> bool:
+    """Whether a space is a grid of at least 5 x 5: of bytes, or of three axes from 0 to a bound."""
+    if not isinstance(space, spaces.Box) or len(space.shape) < 2 or sorted(space.shape)[-2] < 5:
+        return False
+    is_from_zero = len(space.shape) == 3 and not space.low.any() and is_bounded(space)
+    return space.dtype == np.uint8 or is_from_zero
+
+
+def _has_bounds_of_image(space: spaces.Box) -> bool:
     """Bytes in two or more axes, or three axes that range from 0 to 1 or to 255."""
     if space.dtype == np.uint8 and len(space.shape) >= 2:
         return True
@@ -120,21 +190,31 @@ def is_image(space: spaces.Box) -> bool:
     return from_zero and any(np.all(space.high == top) for top in (1, 255))
 
 
-def _is_numbers(space: spaces.Space) -> bool:
-    return isinstance(space, spaces.Box) and not is_image(space)
+def _within_bounds(space: spaces.Box, image: Array) -> Array:
+    """Each pixel of images `[T, B, ...]` as a share of its upper bound."""
+    bounds = np.where(space.high > 0, space.high, 1).astype(np.float32)
+    image = jnp.asarray(image, jnp.float32)
+    return image / (bounds.flat[0] if np.all(bounds == bounds.flat[0]) else bounds[None, None])
+
+
+def _pixel_statistics(image: Array, mask: Array) -> Normalizer:
+    """Of all the pixels in images `[T, B, ...]` where `mask` is true. It counts images."""
+    pixels = image.reshape(*mask.shape, -1)
+    mean = masked_mean(pixels.mean(-1), mask)
+    var = masked_mean(jnp.square(pixels - mean).mean(-1), mask)
+    return Normalizer.create().replace(count=mask.sum(dtype=jnp.float32), mean=mean, var=var)
+
+
+def _exposed(image: Array, pixels: Normalizer) -> Array:
+    """Black at about 0 and a typical lit pixel at 1, whatever part of its range an image uses.
+
+    E[x^2] / E[x] is the mean brightness weighted by brightness, so a dark background has no say.
+    """
+    black = jnp.maximum(pixels.mean - 3 * jnp.sqrt(pixels.var), 0)
+    mean = pixels.mean - black
+    gain = mean / jnp.where(pixels.is_measured, pixels.var + mean**2, jnp.inf)
+    return (image - black) * gain
 
 
 def _encoded_size(space: Any) -> int:
     return choice_count(space) or math.prod(space.shape)
-
-
-def _encode(space: Any, statistics: Normalizer | None, x: Array) -> Array:
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        x = jnp.asarray(x).astype(int)
-        return encode_action(space, x - np.asarray(space.start, x.dtype)[None, None])
-    x = jnp.asarray(x, jnp.float32)
-    if statistics is not None:
-        x = statistics.normalize(x)
-    elif isinstance(space, spaces.Box) and is_image(space):
-        x = x / max(float(space.high.max()), 1.0)
-    return x[..., None] if x.ndim == 2 else x

@@ -199,6 +199,12 @@ def named_torso(
     return _NETWORKS[name](**{k: v for k, v in given.items() if k in accepted or "**" in accepted})
 
 
+def with_layer_norm(settings: dict[str, Any], default: bool = True) -> dict[str, Any]:
+    """A model's settings, with a default for `layer_norm` if its torso takes that."""
+    is_taken = "layer_norm" in options_of(settings.get("network", "mlp"))
+    return {"layer_norm": default} | settings if is_taken else settings
+
+
 def options_of(network: Any) -> set[str]:
     """The options that a registered torso takes, with "**" if it takes any."""
     if not isinstance(network, str) or network not in _NETWORKS:

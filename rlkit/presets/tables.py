@@ -1,41 +1,10 @@
-"""Tuned settings per task, by the names of the command line's flags."""
+"""What known tasks do better than the defaults, by the names of the command line's flags."""
 
 from typing import Any
 
-Table = dict[str, dict[str, Any]]
+from rlkit.algorithms.registry import ALGORITHMS
 
-_STEADY = {"schedule": "linear", "scale_rewards": True}
-_WIDE = {"hidden": (256, 256), "activation": "relu"}
-_REPLAYING = {**_WIDE, "steps": 100_000, "num_envs": 1}
-GENERAL: Table = {
-    "trpo": {"steps": 200_000},
-    "ppo": {"steps": 200_000, **_STEADY, "learning_rate": 2e-3},
-    "a2c": {"steps": 500_000, **_STEADY},
-    "a3c": {"steps": 500_000, **_STEADY, "workers": 4, "asynchronous": True},
-    "replay-a3c": {"steps": 500_000, **_STEADY, "learning_rate": 3e-4, "value_learning_rate": 2e-3},
-    "sac": {**_REPLAYING, "learning_rate": 1e-3},
-    "td3": {**_REPLAYING, "learning_rate": 1e-3},
-    "dqn": {
-        **_REPLAYING,
-        "hidden": (64, 64),
-        "steps": 150_000,
-        "num_envs": 4,
-        "learning_rate": 1e-3,
-        "batch_size": 128,
-        "replay_ratio": 0.25,
-        "n_step": 3,
-        "schedule": "linear",
-    },
-    "pqn": {
-        "hidden": (128, 128),
-        "activation": "relu",
-        "steps": 500_000,
-        "schedule": "linear",
-        "exploration_steps": 100_000,
-    },
-    "cpo": {"steps": 1_000_000, "scale_rewards": True, "entropy_coef": 0.0},
-    "lagrangian-ppo": {"steps": 1_000_000, **_STEADY, "learning_rate": 2e-3, "entropy_coef": 0.0},
-}
+Table = dict[str, dict[str, Any]]
 
 
 def _both(**settings: Any) -> Table:
@@ -43,7 +12,7 @@ def _both(**settings: Any) -> Table:
 
 
 _GREEDY = {"entropy_coef": 0.0}
-_BOLD = {**_GREEDY, "scale_rewards": True, "max_kl": 0.02}
+_BOLD = {**_GREEDY, "max_kl": 0.02}
 _LONG_REPLAY = {"steps": 1_000_000, "value_learning_rate": 3e-3}
 # For episodes of 200 steps and a padding step.
 _STAGGERED = {
@@ -56,9 +25,7 @@ _STAGGERED = {
 _CLIMBING = {**_STAGGERED, "steps": 2_000_000, "entropy_coef": 2e-4, "value_learning_rate": 5e-3}
 _SHORT_REPLAY = {"steps": 20_000, "gamma": 0.98, "hidden": (64, 64), "batch_size": 128}
 
-# What each algorithm needs beyond its general settings.
 CLASSIC_CONTROL: dict[str, Table] = {
-    "CartPole-v1": {"trpo": {}, "ppo": {}, **_both(), "replay-a3c": {}, "dqn": {}, "pqn": {}},
     "Pendulum-v1": {
         "sac": _SHORT_REPLAY,
         "td3": {**_SHORT_REPLAY, "n_step": 3},
@@ -146,7 +113,6 @@ MUJOCO: Table = {
     "trpo": {
         "steps": 1_000_000,
         "rollout_length": 256,
-        "scale_rewards": True,
         "gamma": 0.995,
         "lam": 0.97,
         "entropy_coef": 0.0,
@@ -163,8 +129,6 @@ MUJOCO: Table = {
         "minibatches": 32,
     },
     **_both(steps=1_000_000, entropy_coef=0.0, lam=0.95),
-    "sac": {"learning_starts": 5000},
-    "td3": {"learning_starts": 5000},
 }
 MUJOCO |= {"cpo": MUJOCO["trpo"], "lagrangian-ppo": MUJOCO["ppo"]}
 # On the tasks with episodes of 1,000 steps.
@@ -252,9 +216,9 @@ MUJOCO_TASKS: dict[str, Table] = {
     **{task: {} for task in ("InvertedPendulum", "InvertedDoublePendulum")},
 }
 
-PIXELS = {"network": "cnn", "activation": "relu"}
-_FRAMES = {**PIXELS, "hidden": (512,), "reward_clip": 1.0, "steps": 10_000_000}
-_SHARED = {"value_network": "shared", "scale_rewards": False}
+# The published recipes clip the game's own points to [-1, 1].
+_FRAMES = {"hidden": (512,), "scale_rewards": False, "reward_clip": 1.0, "steps": 10_000_000}
+_SHARED = {"value_network": "shared"}
 ATARI: Table = {
     "trpo": {**_FRAMES, "max_kl": 0.001, "learning_rate": 1e-4},
     "ppo": {**_FRAMES, **_SHARED, "learning_rate": 2.5e-4, "clip": 0.1},
@@ -263,6 +227,8 @@ ATARI: Table = {
     "dqn": {
         **_FRAMES,
         "learning_rate": 1e-4,
+        "max_grad_norm": 10.0,
+        "huber_threshold": 1.0,
         "batch_size": 32,
         "learning_starts": 20_000,
         "target_period": 250,
@@ -274,12 +240,14 @@ ATARI: Table = {
         **_FRAMES,
         "num_envs": 128,
         "learning_rate": 2.5e-4,
+        "max_grad_norm": 10.0,
         "epochs": 2,
         "minibatches": 32,
         "exploration_steps": 1_000_000,
         "final_epsilon": 0.001,
     },
 }
+MINATAR_SIZES = {"hidden": (128,), "steps": 5_000_000}
 MINATAR: Table = {
     # With the CNN it stalled at a return of 18.
     "ppo": {
@@ -293,6 +261,7 @@ MINATAR: Table = {
     "pqn": {
         "num_envs": 128,
         "learning_rate": 1.5e-3,
+        "max_grad_norm": 10.0,
         "epochs": 2,
         "minibatches": 32,
         "exploration_steps": 500_000,
@@ -345,5 +314,5 @@ OURS: dict[str, Table] = {
         },
         "lagrangian-ppo": _SAFE_PPO | {"initial_log_std": -1.0, "integral_gain": 0.02},
     },
-    "rlkit:Catch": {name: {**PIXELS, "hidden": (64,), "steps": 100_000} for name in GENERAL},
+    "rlkit:Catch": {name: {"hidden": (64,), "steps": 100_000} for name in ALGORITHMS},
 }

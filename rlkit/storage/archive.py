@@ -17,7 +17,7 @@ import numpy as np
 from rlkit.errors import CheckpointError
 from rlkit.files import replacing
 
-FORMAT = 2
+FORMAT = 3
 _HEADER = "header.json"
 
 

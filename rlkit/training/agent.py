@@ -22,11 +22,12 @@ from rlkit.training.drivers.acting import Choice, actor
 from rlkit.training.drivers.rollout import Row, Runner, assemble, stack
 from rlkit.training.keys import check_seed, seed_key, start_keys, update_keys
 from rlkit.training.metrics import info_fields, nonfinite_error
-from rlkit.training.naming import options_for, set_up, with_span
+from rlkit.training.naming import set_up
 from rlkit.training.options import acting_space, check_algorithm, check_signals
 from rlkit.training.run import PathLike
 from rlkit.training.runtime.interrupts import uninterrupted
-from rlkit.training.saving.checkpoints import read_tree
+from rlkit.training.saving.algorithms import scaling_of
+from rlkit.training.saving.checkpoints import read_agent
 
 _OUTCOME = ("finite", "nonfinite")  # alike for every update that counts
 
@@ -65,11 +66,7 @@ class Agent:
         env: Any = None,
     ) -> None:
         if isinstance(algo, str) and env is not None:
-            setup = set_up(algo, env, {})
-            algo = with_span(
-                setup.algo,
-                options_for(setup, workers=1, asynchronous=False).fitted(setup.algo, setup.env),
-            )
+            algo = set_up(algo, env, {}).algo
         algo = check_algorithm(algo)
         self.algo, self.steps = algo, 0
         self._length = (
@@ -189,13 +186,14 @@ class Agent:
         path = Path(directory, "agent.npz").expanduser()
         path.parent.mkdir(parents=True, exist_ok=True)
         with uninterrupted():
-            storage.write_archive(path, storage.flatten(self._saved(), "agent"), {})
+            arrays = storage.flatten(self._saved(), "agent")
+            storage.write_archive(path, arrays, {"scaling": scaling_of(self.algo)})
 
     def load(self, directory: PathLike) -> None:
         """Take the learner that `save` wrote. The next `act` begins new episodes."""
         if not (path := Path(directory, "agent.npz").expanduser()).is_file():
             raise CheckpointError(f"{directory} holds no agent: it has no {path.name}")
-        saved = read_tree(path, self._saved(), "agent")
+        self.algo, saved = read_agent(path, self.algo, self._saved())
         self.state, self._key = jax.device_put(saved["state"]), saved["key"]
         self.steps, self._calls[False] = saved["counts"].tolist()
         self._episodes, self._rows = {False: None, True: None}, []

@@ -18,13 +18,12 @@ from rlkit.training.drivers import compiled
 from rlkit.training.job import Job
 from rlkit.training.loop import train_batch
 from rlkit.training.metrics import CHECK
-from rlkit.training.naming import SHAPE, options_for, saved_settings, set_up, with_span
+from rlkit.training.naming import SHAPE, for_run, options_for, saved_settings, set_up
 from rlkit.training.options import Plan, make_env, signal_names
 from rlkit.training.run import PathLike, Run
 from rlkit.training.runtime.devices import Devices, Placement, resolve_devices
 from rlkit.training.runtime.interrupts import StopRequest
 from rlkit.training.runtime.ram import check_ram, least_ram, total_ram
-from rlkit.training.saving.defaults import with_saved_defaults
 from rlkit.training.saving.record import record_in
 from rlkit.training.warm import read_source
 from rlkit.values import is_key
@@ -62,13 +61,14 @@ def train(
     """Train `algo` on `env`. Ctrl-C saves the run and returns it as far as it got.
 
     Args:
-        algo: Such as `rlkit.TRPO(model)`; or a name such as "trpo", which takes the task's preset.
-            Whatever is given overrides that, and on resuming the saved settings replace it.
+        algo: Such as `rlkit.TRPO(model)`; or a name such as "trpo", which stands for `for_env`
+            with the task's preset, if it has one. Whatever is given overrides that, and on
+            resuming the saved settings replace it.
         env: Anything that `rlkit.envs.make` takes.
         steps: The number of updates is ceil(steps / (num_envs * rollout_length)), counting those
-            of a run that is resumed.
+            of a run that is resumed. By default the algorithm's `default_steps`.
         seed: Decides the weights, the episodes and the actions.
-        num_envs: The total over all workers and devices; by default 16.
+        num_envs: The total over all workers and devices; by default the algorithm's.
         rollout_length: Steps of each environment per update; None for the algorithm's default.
         workers: Processes for a host environment; by default 1. A compiled one needs none, and
             there this counts only the modelled workers of an asynchronous run.
@@ -94,7 +94,7 @@ def train(
         save_buffer: Keep the replay buffer in checkpoints. Without it a resumed run has to fill
             its buffer again.
         start_from: A run, its folder or a learner state, whose normaliser and networks a new run
-            begins with. With a name, the model's settings default to that run's.
+            begins with. With a name, the model's settings default to the source's.
         preset: With a name, settings in place of the task's preset; `{}` for none.
         **settings: With a name, fields of the algorithm and arguments of `actor_critic`.
 
@@ -106,7 +106,7 @@ def train(
     record = record_in(out) if resume else None
     given = steps, num_envs, rollout_length, workers, asynchronous, stagger
     shape = dict(zip(SHAPE, given, strict=True))
-    saved = saved_settings(algo, record, steps)
+    saved = saved_settings(algo, record)
     place, known = (
         Placement(chosen := resolve_devices(devices)),
         inspect.signature(train).parameters,
@@ -124,7 +124,7 @@ def train(
         save_buffer=save_buffer,
         tensorboard=tensorboard,
     ).fitted(setup.algo, setup.env)
-    algo = with_span(with_saved_defaults(setup.algo, record), options, setup.least_steps)
+    algo = for_run(setup.algo, options, record)
     if evaluate_env is not None:
         is_one_object = evaluate_env is env and not callable(env)
         evaluate_env = setup.env if is_one_object else make_env(algo, evaluate_env)
@@ -135,7 +135,6 @@ def train(
     report.check_progress(progress)
     needs = least_ram(algo, options.plan, 0)  # a huge `steps` may mean "until I stop it"
     check_ram(needs, total_ram(chosen) * place.processes, "this run")
-    job.check_schedule()
     with StopRequest() as stop:
         (tracker,) = train_batch([job], place, stop, progress)
         if tracker.error:
@@ -176,9 +175,7 @@ def train_scan(
         check_count("updates", updates),
     )
     plan = options.plan
-    algo = with_span(
-        setup.algo, options.replace(steps=updates * plan.steps_per_update), setup.least_steps
-    )
+    algo = for_run(setup.algo, options.replace(steps=updates * plan.steps_per_update))
     _check_key(key)
     needs = least_ram(algo, plan, updates)
     needs["updates"] = needs.pop("steps")

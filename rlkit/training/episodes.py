@@ -9,8 +9,6 @@ from jax import Array
 
 from rlkit.trajectory import EndedEpisodes
 
-LARGEST_REWARD = "reward"  # the other checks are named by a part of the observation
-
 
 class EpisodeStatistics(NamedTuple):
     """Each environment's episode so far, `[B]`. `running_return` is discounted."""
@@ -33,7 +31,7 @@ class Totals(NamedTuple):
         signals: Of each signal over those episodes.
         finals: Of each signal at their last steps.
         logs: Not sums, but the means of a compiled environment's logs over the real steps.
-        checks: Numbers for the loop to judge, which the history does not keep.
+        checks: By a part of the observation, a value that its space cannot hold, or NaN.
     """
 
     transitions: Array
@@ -42,7 +40,7 @@ class Totals(NamedTuple):
     episode_length: Array
     signals: dict[str, Array]
     finals: dict[str, Array]
-    checks: dict[str, Array]
+    checks: Mapping[str, Array] = {}
     logs: Mapping[str, Array] = {}
 
 
@@ -80,13 +78,5 @@ def count_episodes(
     return (
         after,
         EndedEpisodes(ended.sum(0, dtype=jnp.int32), each[1], own),
-        Totals(
-            transitions,
-            episodes,
-            whole[0],
-            whole[1],
-            totals,
-            finals,
-            {LARGEST_REWARD: jnp.abs(rows[:, 0]).max()},
-        ),
+        Totals(transitions, episodes, whole[0], whole[1], totals, finals),
     )

@@ -1,6 +1,7 @@
 """Whole episodes of a fixed policy: their returns, lengths and signals."""
 
 import itertools
+import json
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from rlkit.errors import InputError, InputTypeError, NonFiniteError
 from rlkit.hyperparameters import Configurable, describe_settings, setting
 from rlkit.limits import LIMITS
 from rlkit.masking import select
+from rlkit.networks.description import inherited_settings
 from rlkit.training.drivers.acting import actor
 from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import reset_envs, step_envs
@@ -95,6 +97,7 @@ def evaluate(
     )
     if isinstance(algo, str):
         settings = presets.preset(algo, envs.describe(env := envs.make(env))["id"] or "", env)
+        settings |= inherited_settings(json.loads(getattr(state, "description", "{}")))
         algo = ALGORITHMS[algo].for_env(
             env, **{k: x for k, x in settings.items() if k not in describe_settings(Options)}
         )

@@ -1,6 +1,5 @@
 """One run to train: everything that the loop needs to know of it."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from rlkit.errors import InputError, InputTypeError, import_extra
 from rlkit.training.options import Options, check_fit, warn_of_cautions
 from rlkit.training.run import PathLike, Run
 from rlkit.training.saving import record as records
-from rlkit.training.warm import Source, fitting_parts
+from rlkit.training.warm import Inheritance, Source, inherit
 
 
 class Job(NamedTuple):
@@ -24,7 +23,7 @@ class Job(NamedTuple):
     resume: bool = False
     callback: Callable[[Run], Any] | None = None
     evaluate_env: Any = None
-    warm: dict[str, Any] | None = None  # the parts of the state that a new run starts with
+    warm: Inheritance | None = None
 
     @classmethod
     def create(
@@ -33,8 +32,8 @@ class Job(NamedTuple):
         """With its record, and with what it takes from the `source` of a warm start."""
         record, warm = records.describe_run(algo, env, options, evaluate_env), None
         if source:
-            warm = fitting_parts(source, algo)
-            record["started_from"] = {**source.describe(), "networks": sorted(warm["params"])}
+            warm = inherit(source, algo)
+            record["started_from"] = {**source.describe(), "networks": sorted(warm.params)}
         return cls(algo, env, options, record, evaluate_env=evaluate_env, warm=warm)
 
     def check(self) -> None:
@@ -61,15 +60,4 @@ class Job(NamedTuple):
             raise InputError(
                 "evaluating on your vector environment would end its training episodes; "
                 "pass another as evaluate_env"
-            )
-
-    def check_schedule(self) -> None:
-        """Warn if the learning rate reaches 0 before the run's end."""
-        algo, plan = self.algo, self.options.plan
-        updates = self.options.updates * (plan.workers if plan.asynchronous else 1)
-        if algo.schedule in ("linear", "cosine") and updates > (algo.schedule_updates or 0) + 1:
-            warnings.warn(
-                f"the learning rate is 0 after schedule_updates={algo.schedule_updates:,.0f}, but "
-                f"the run makes {updates:,} updates: raise schedule_updates to keep learning",
-                stacklevel=3,
             )

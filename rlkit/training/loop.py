@@ -47,12 +47,14 @@ def train_batch(
     with contextlib.ExitStack() as stack:
         for tracker in trackers:  # a wide batch would run out of open files if it held each lock
             stack.enter_context(tracker.lock(hold=len(jobs) == 1))
-        saved = [None if tracker.slot in idle else tracker.open() for tracker in slots]
+        opened = {tracker.slot: tracker.open() for tracker in trackers}
+        # An idle slot copies another, since a warm start's state has more parts than a fresh one.
+        saved = [opened.get(tracker.slot, opened[trackers[0].slot]) for tracker in slots]
         _check_all_read_alike(place, trackers[0].updates)
         driver: Driver = open_driver([tracker.task for tracker in slots], plan, place)
         stack.callback(driver.close)
         exact = driver.start(saved)
-        del saved  # a second copy of each replay buffer
+        del opened, saved  # a second copy of each replay buffer
         for tracker in trackers:
             tracker.begin(driver, exact[tracker.slot], stack)
         first, size = trackers[0], plan.steps_per_update

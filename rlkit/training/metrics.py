@@ -37,15 +37,15 @@ def history_row(algo: Algorithm, totals: Totals, info: Any, learning_rate: Any) 
 
     row = {"transitions": totals.transitions.sum(dtype=jnp.int32), "episodes": episodes}
     row |= {name: mean(getattr(totals, name)) for name in ("episode_return", "episode_length")}
+    row["learning_rate"] = jnp.asarray(learning_rate, jnp.float32)
     signals = {f"episode_{name}": mean(total) for name, total in totals.signals.items()}
     signals |= {f"final_{name}": mean(total) for name, total in totals.finals.items()}
     signals |= {f"limit_episode_{name}": jnp.float32(x) for name, x in algo.signal_limits.items()}
-    # A name that is taken gets its source's prefix, so that a new column displaces none.
+    # The user's code chooses these names, so one that is taken gets its source's prefix.
     sources = {
+        "signal_": signals,
         "info_": info_fields(info),
         "env_": {name: _mean_of_rollouts(x, totals) for name, x in totals.logs.items()},
-        "signal_": signals,
-        "algo_": {"learning_rate": jnp.asarray(learning_rate, jnp.float32)},
     }
     for prefix, source in sources.items():
         reserved = ("step", EVALUATION) if prefix == "info_" else ("step", EVALUATION, *_OUTCOME)

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from rlkit import envs, presets
 from rlkit.algorithms import Algorithm
-from rlkit.algorithms.registry import algorithm_named
+from rlkit.algorithms.registry import NAMED_OPTIONS, algorithm_named
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count
+from rlkit.networks.description import describe_spaces
 from rlkit.training.options import Options, make_env
 from rlkit.training.saving import record as records
 from rlkit.training.warm import Source
@@ -20,14 +21,12 @@ class Setup(NamedTuple):
     """What to train.
 
     Attributes:
-        shape: Those of `SHAPE` that were given, or that the preset has.
-        least_steps: A schedule without `schedule_updates` spans at least these.
+        shape: Those of `SHAPE` that were given, or that the preset or the algorithm has.
     """
 
     algo: Algorithm
     env: Any
     shape: dict[str, Any]
-    least_steps: int = 0
 
 
 def set_up(
@@ -63,45 +62,67 @@ def set_up(
                 f"there is no argument {name!r} here{suggest(name, {*known} - {name})}"
                 + " A setting of the algorithm is taken only with its name" * hasattr(algo, name)
             )
-        return Setup(algo, env, shape)
+        return Setup(algo, env, _shape(type(algo), env, {}, shape, sizes, devices))
     kind, env = algorithm_named(algo), envs.make(env)
     if source:  # its model's settings may make no sense for other spaces
-        source.check_traits(records.describe_spaces(env))
+        source.check_traits(describe_spaces(env))
     if saved is None and preset is None:
         preset = presets.preset(algo, envs.describe(env)["id"] or "", env)
-    base = dict(saved or {**(preset or {}), **(source.model_settings if source else {})})
-    own = {name: base.pop(name) for name in SHAPE if name in base}
-    if "workers" in own and "workers" not in shape:  # the preset's give way to few environments
-        counts = [check_count("num_envs", n) for n in sizes or [(own | shape).get("num_envs", 16)]]
-        must_divide = envs.is_compiled(env) and (own | shape).get("asynchronous")
+    if saved is None:
+        taken = source.model_settings if source else {}
+        base = {**NAMED_OPTIONS.get(algo, {}), **(preset or {}), **taken}
+    else:
+        base, devices = dict(saved), None
+    suggested = {name: base.pop(name) for name in SHAPE if name in base}
+    shape = _shape(kind, env, suggested, shape, sizes, devices)
+    return Setup(kind.for_env(env, **base | settings), env, shape)
+
+
+def _shape(
+    kind: type[Algorithm],
+    env: Any,
+    suggested: dict[str, Any],
+    given: dict[str, Any],
+    sizes: Collection[Any],
+    devices: int | None,
+) -> dict[str, Any]:
+    """The `given` options, over the `suggested` ones and the algorithm's, which adapt to them."""
+    own = {"steps": kind.default_steps, "num_envs": kind.default_num_envs} | suggested
+    if fixed_size := isinstance(env, envs.HostEnv) and env.num_envs:
+        own["num_envs"] = fixed_size
+    if "workers" in own and "workers" not in given:  # they give way to few environments
+        counts = [check_count("num_envs", n) for n in sizes or [(own | given)["num_envs"]]]
+        must_divide = envs.is_compiled(env) and (own | given).get("asynchronous")
         fitting = range(min(own["workers"], *counts), 0, -1)
         own["workers"] = next(
             n for n in fitting if not (must_divide and any(x % n for x in counts))
         )
-    if devices and "num_envs" in own and saved is None:  # the preset's grow to go round
-        least = max(own["num_envs"], check_count("workers", shape.get("workers", 1)))
+    if devices and not fixed_size:  # the environments grow to go round
+        least = max(own["num_envs"], check_count("workers", given.get("workers", 1)))
         own["num_envs"] = -(-least // devices) * devices
-    built = kind.for_env(env, **base | settings)
-    least_steps = own.get("steps", 0) if "schedule" not in settings else 0
-    return Setup(built, env, own | shape, least_steps)
+    return own | given
 
 
 def options_for(setup: Setup, **others: Any) -> Options:
     """The run's options, before they are `fitted`."""
-    if "steps" not in setup.shape:
-        raise InputTypeError("steps is needed, unless the algorithm is a name, whose preset has it")
     return Options(**setup.shape | others)
 
 
-def with_span(algo: Algorithm, options: Options, least_steps: int = 0) -> Algorithm:
-    """`algo`, with the run's length for a schedule that has no `schedule_updates`."""
-    if algo.schedule == "constant" or algo.schedule_updates is not None:
-        return algo
-    rounds = options.plan.updates_for(max(options.steps, least_steps))
-    return algo.replace(schedule_updates=rounds * (options.workers if options.asynchronous else 1))
+def for_run(algo: Algorithm, options: Options, saved: records.Record | None = None) -> Algorithm:
+    """`algo` for the length of a run, whose options are `fitted`.
+
+    A `saved` run that goes no further than it was meant to keeps the settings that it had.
+    """
+    if saved and options.steps <= saved["training"]["steps"]:
+        settings = saved["hyperparameters"]
+        if all(getattr(algo, name, None) == settings.get(name) for name in records.BY_LENGTH):
+            return algo
+    steps = options.updates * options.plan.steps_per_update
+    gradients_per_round = options.workers if options.asynchronous else 1
+    return algo.for_run(steps, options.updates * gradients_per_round)
 
 
-def saved_settings(algo: Any, record: records.Record | None, steps: Any) -> dict[str, Any] | None:
+def saved_settings(algo: Any, record: records.Record | None) -> dict[str, Any] | None:
     """What replaces the preset when the run in `record` is resumed under the name `algo`."""
     if record is None or not isinstance(algo, str):
         return None
@@ -110,17 +131,5 @@ def saved_settings(algo: Any, record: records.Record | None, steps: Any) -> dict
         raise InputError(
             f"cannot resume: the saved algorithm is {record['algorithm']}, and here it is {algo}"
         )
-    options, settings = Options(**record["training"]), dict(record["hyperparameters"])
-    spanned = with_span(built.replace(schedule_updates=None), options).schedule_updates or 0
-    if (
-        steps is not None
-        and check_count("steps", steps) > options.steps
-        and (built.schedule_updates or 0) >= spanned
-    ):
-        longer = with_span(built.replace(schedule_updates=None), options.replace(steps=steps))
-        settings["schedule_updates"] = built.schedule_updates and max(
-            built.schedule_updates, longer.schedule_updates or 0
-        )
-    return (
-        {name: record["training"][name] for name in SHAPE} | settings | (built.model.recipe or {})
-    )
+    shape = {name: record["training"][name] for name in SHAPE}
+    return shape | record["hyperparameters"] | (built.model.recipe or {})

@@ -6,6 +6,7 @@ from typing import Any
 from rlkit import storage
 from rlkit.errors import InputError
 from rlkit.training.api import train
+from rlkit.training.naming import for_run
 from rlkit.training.options import Options
 from rlkit.training.run import PathLike, Run
 from rlkit.training.saving import record as records
@@ -32,7 +33,7 @@ def resume(
 
     Args:
         directory: The `out` of `train` or `sweep`.
-        steps: A new total for each run; by default the saved one.
+        steps: A new total for each run, to which its schedule stretches; by default the saved one.
         schedule_updates: A new span for a run's schedule.
         env: Needed if the environment was your own. Naming the saved id keeps its options.
         env_options: Options of the environment that a file is not trusted with, such as paths.
@@ -60,7 +61,7 @@ def resume(
         algo = records.build_algorithm(record, folder.record_path)
         own_env = saved_env(saved, index, env, dict(env_options or {}))
         own = Options(**record["training"] | longer).fitted(algo, own_env)
-        variants.append(Variant(algo, own_env, own))
+        variants.append(Variant(for_run(algo, own, record), own_env, own))
     options["evaluate_env"] = _evaluate_env(saved.runs[0], options.get("evaluate_env"))
     means = Means(**{name: options.pop(name) for name in Means._fields if name in options})
     return run_sweep(variants, saved.configs, saved.seeds, means, out=directory, **options)

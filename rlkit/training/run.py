@@ -20,10 +20,10 @@ from rlkit.training.recording import record
 from rlkit.training.runtime.calls import quick
 from rlkit.training.runtime.interrupts import uninterrupted
 from rlkit.training.saving import record as records
+from rlkit.training.saving.algorithms import as_saved
 from rlkit.training.saving.buffers import trimmed
 from rlkit.training.saving.changes import with_changes
 from rlkit.training.saving.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
-from rlkit.training.saving.defaults import with_saved_defaults
 
 PathLike = str | os.PathLike[str]
 
@@ -259,7 +259,8 @@ def load(directory: PathLike, algo: Algorithm | str | None = None, env: Any = No
         and ALGORITHMS.get(algo) is ALGORITHMS.get(settings["algorithm"], Algorithm)
     ):
         algo = records.build_algorithm(settings, folder.record_path)
-    algo = with_saved_defaults(check_algorithm(algo), settings)
+    else:
+        algo = as_saved(check_algorithm(algo), settings)
     if env is not None:
         env = make_env(algo, _named_env(settings, env))
         check_fit(algo, env, acting=True)

@@ -20,8 +20,7 @@ from rlkit.errors import (
     TrainingError,
 )
 from rlkit.report.series import RECENT_EPISODES, recent_excess, recent_mean
-from rlkit.training.drivers.base import Driver, Task
-from rlkit.training.episodes import LARGEST_REWARD
+from rlkit.training.drivers.base import Driver, Saved, Task
 from rlkit.training.evaluation import Player, Results, first_nonfinite
 from rlkit.training.job import Job
 from rlkit.training.metrics import (
@@ -38,12 +37,11 @@ from rlkit.training.run import Run, save_checkpoint, saved_run
 from rlkit.training.runtime.interrupts import interruptible
 from rlkit.training.saving import record as records
 from rlkit.training.saving.changes import changed_floats, with_changes
-from rlkit.training.saving.checkpoints import Checkpoint, read_checkpoint, require_checkpoint
-from rlkit.training.warm import warm_started
+from rlkit.training.saving.checkpoints import read_checkpoint, require_checkpoint
+from rlkit.training.warm import Beginning
 
 CHECKPOINT_SECONDS = 60.0
 SAVING_SHARE = 0.02  # of the time: a large replay buffer is saved less often
-TINY_REWARD = 1e-4
 
 
 class Tracker:
@@ -68,7 +66,6 @@ class Tracker:
         self._writer = self._folder if writes else None  # on several machines, one writes
         self._log: storage.MetricsLog | None = None
         self._is_behind = False  # the environments have moved on from the last good update
-        self._largest_reward = 0.0
         self._began = self._saved_at = time.monotonic()
         self._saving_seconds = 0.0
 
@@ -76,8 +73,8 @@ class Tracker:
         """Be the folder's only writer."""
         return self._writer.lock(hold) if self._writer else contextlib.nullcontext()
 
-    def open(self) -> Checkpoint | None:
-        """Read the checkpoint to resume from, if there is one."""
+    def open(self) -> Saved | None:
+        """What the driver begins with: the checkpoint to resume from, a warm start, or nothing."""
         job, folder, saved = self.job, self._folder, None
         record, directory = records.new_record(job.record), folder.path if folder else None
         if folder and job.resume and folder.record_path.exists():
@@ -107,6 +104,9 @@ class Tracker:
         self.is_pending = bool(saved and saved.is_pending)
         self._saved = self.history.length if saved and not self.is_pending else None
         self.task = Task(self.run.algo, self.run.env, job.options.seed)
+        self._is_warm = saved is None and job.warm is not None
+        if saved is None and job.warm is not None:
+            return Beginning.of(job.algo, job.warm, job.options.seed, job.options.steps)
         return saved
 
     def begin(self, driver: Driver, is_exact: bool, stack: contextlib.ExitStack) -> None:
@@ -127,11 +127,8 @@ class Tracker:
             self._log = storage.MetricsLog(self._writer.path, whole, settings)
             stack.callback(self._log.close)
         self.running, self._columns = True, {"step", *evaluation_columns(self.task.algo).values()}
-        if is_warm := self._saved is None and self.job.warm:
-            fresh = driver.state(self.slot)
-            driver.replace(self.slot, self.task, warm_started(self.task.algo, fresh, self.job.warm))
         self._show()
-        if is_warm:  # so that resuming never needs the source
+        if self._is_warm:  # so that resuming never needs the source
             self._save()
 
     @property
@@ -168,20 +165,6 @@ class Tracker:
             self.run.stopped, self.run.failure = "diverged", str(failure)
             raise failure
         self.is_pending = True
-        self._judge_rewards(checks[LARGEST_REWARD].max())
-
-    def _judge_rewards(self, largest: float) -> None:
-        """Warn once if all of a run's first rewards are too small for a new critic to notice."""
-        if self._largest_reward < TINY_REWARD and not self.task.algo.scale_rewards:
-            self._largest_reward = largest = max(self._largest_reward, largest)
-            has_seen_enough = self.history.step >= 2_000 or self.updates >= self.total
-            if 0 < largest < TINY_REWARD and has_seen_enough:
-                self._largest_reward = np.inf
-                warnings.warn(
-                    f"no reward so far is larger than {largest:.1g}, which the critic's own errors "
-                    "drown: pass scale_rewards=True, or multiply the rewards",
-                    stacklevel=2,
-                )
 
     def player(self) -> Player | None:
         """What to evaluate, if an evaluation is due."""
@@ -316,12 +299,20 @@ class Tracker:
             check_fit(run.algo, env)
         if state is not None and any(map(_is_donated, jax.tree.leaves(state.buffer))):
             state = state.replace(buffer=self._state().buffer)  # later updates wrote over its own
+        if state is not None:
+            state = self._shaped_like_own(state)
         run.algo, run.env = (
             with_changes(run.algo, changes, "algo"),
             with_changes(run.env, changes, "env"),
         )
         run.changes, self.task = run.changes | changes, Task(run.algo, run.env, self.task.seed)
         self._driver.replace(self.slot, self.task, state)
+
+    def _shaped_like_own(self, state: LearnerState) -> LearnerState:
+        """A callback's state in this run's structure, which the other runs of a batch share."""
+        own = self._driver.state(self.slot, buffer=False)
+        start = state.start if own.start and state.start and state.start.params else own.start
+        return state.replace(start=start, description=own.description)
 
     def _save(self) -> None:
         self._saved_at, has_news = time.monotonic(), self.run.stopped in ("diverged", "failed")

@@ -1,25 +1,35 @@
 """Warm starts: a new run that begins with the weights of another."""
 
+import functools
 import hashlib
+import json
 import os
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from rlkit import storage
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.errors import CheckpointError, InputError, InputTypeError
+from rlkit.hyperparameters import describe_settings
+from rlkit.networks import Model
 from rlkit.networks.action_values import CRITICS
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.networks.critic import VALUES
+from rlkit.networks.description import PARTS, describe_model, inherited_settings
+from rlkit.networks.unread import without_unread_weights
+from rlkit.training.keys import seed_key, start_keys
+from rlkit.training.metrics import History
 from rlkit.training.options import outline_of_space
 from rlkit.training.run import Run
 from rlkit.training.runtime.ram import state_shapes
 from rlkit.training.saving import record as records
 from rlkit.training.saving.checkpoints import Arrays, require_checkpoint
-from rlkit.values import CUSTOM
 
-_TAKEN = ("params", "normalizer", "return_normalizer")
+_IDENTIFYING = ("state/params", "state/normalizer", "state/return_normalizer")
+_TAKEN = (*_IDENTIFYING, "state/updates", "state/extra")
+_LONGEST_WAIT = 0.75  # of a run
 _USUAL_HEADS = ("softmax", "bernoulli", "gaussian")
 # With another of these, weights of the same shapes would make another policy.
 _MEANING = (
@@ -28,6 +38,7 @@ _MEANING = (
     "features",
     "policy_inputs",
     "normalize_observations",
+    "clip_observations",
     "scale_actions",
 )
 
@@ -37,7 +48,7 @@ class Source(NamedTuple):
 
     Attributes:
         arrays: Its weights and statistics, by their names in a checkpoint.
-        record: The "model" and the spaces of its run; empty for a bare state.
+        record: The description of its model, and a run's "hyperparameters".
         directory: Of that run, if it has one.
     """
 
@@ -48,9 +59,7 @@ class Source(NamedTuple):
     @property
     def model_settings(self) -> dict[str, Any]:
         """The arguments of `actor_critic` that it was built with, as far as they are data."""
-        model = self.record.get("model")
-        items = model.items() if isinstance(model, dict) else ()
-        return {k: tuple(x) if isinstance(x, list) else x for k, x in items if x != CUSTOM}
+        return inherited_settings(self.record)
 
     def check_traits(self, record: dict[str, Any]) -> None:
         """Raise if these weights would mean something else in the model that `record` describes."""
@@ -66,7 +75,8 @@ class Source(NamedTuple):
         """Where a run came from, for its record."""
         digest = hashlib.sha256()
         for name in sorted(self.arrays):
-            digest.update(name.encode() + self.arrays[name].tobytes())
+            if name.startswith(_IDENTIFYING):
+                digest.update(name.encode() + self.arrays[name].tobytes())
         return {"directory": self.directory, "weights": digest.hexdigest()[:16]}
 
 
@@ -74,7 +84,7 @@ def read_source(start_from: Any) -> Source | None:
     """A `Run`, a run's folder or a `LearnerState`, which is only read."""
     if start_from is None or isinstance(start_from, Source):
         return start_from
-    directory, record = None, dict[str, Any]()
+    directory = None
     if isinstance(start_from, str | os.PathLike):
         folder = storage.RunFolder(start_from)
         directory, record = folder.path, records.read_record(folder)
@@ -83,55 +93,126 @@ def read_source(start_from: Any) -> Source | None:
         directory, record = start_from.directory, start_from.settings
         arrays = storage.flatten(start_from.state.for_acting(), "state")
     elif isinstance(start_from, LearnerState):
+        record = json.loads(start_from.description)
         arrays = storage.flatten(start_from.for_acting(), "state")
     else:
         raise InputTypeError(
             f"start_from must be a Run, its folder or a LearnerState, got {start_from!r:.200}"
         )
-    arrays = {
-        name: x
-        for name, x in arrays.items()
-        if name.startswith(tuple(f"state/{part}" for part in _TAKEN))
-    }
-    record = {
-        name: record[name]
-        for name in ("model", "observation_space", "action_space")
-        if name in record
-    }
+    arrays = {name: x for name, x in arrays.items() if name.startswith(_TAKEN)}
+    record = {name: record[name] for name in (*PARTS, "hyperparameters") if name in record}
     return Source(arrays, record, str(directory) if directory else None)
 
 
-def fitting_parts(source: Source, algo: Algorithm) -> dict[str, Any]:
-    """The fields of a learner state that `algo` takes from `source`. The policy must fit."""
-    source.check_traits(record := records.describe_model(algo.model))
-    ours, shapes = _traits(record), state_shapes(algo)
-    parts: dict[str, Any] = {"params": {}}
-    for name, like in shapes.params.items():
-        is_policy = name in ("shared", "policy")
-        reads_alike = name not in (*VALUES, *CRITICS) or _traits(source.record).get(
-            "value_inputs", ours.get("value_inputs")
-        ) == ours.get("value_inputs")
-        if (
-            weights := _take(source, like, f"params/{name}", is_policy)
-        ) is not None and reads_alike:
-            parts["params"][name] = weights
-    parts["normalizer"] = _take(source, shapes.normalizer, "normalizer", True)
-    # The critic's unit is that of these statistics.
-    has_critic = "value" in parts["params"] or parts["params"].keys() == shapes.params.keys()
-    if scale := has_critic and _take(source, shapes.return_normalizer, "return_normalizer", False):
-        parts["return_normalizer"] = scale
-    return parts
+class Inheritance(NamedTuple):
+    """What a new run takes from its source: what the weights depend on.
+
+    The statistics of the rewards belong to the old task, so the run measures them anew.
+
+    Attributes:
+        params: The weights of the networks that fit.
+        normalizer: Of the observations.
+        extra: The algorithm's `kept_extra`, as far as the source has them.
+        has_new_critic: No trained critic is among the weights.
+    """
+
+    params: dict[str, Any]
+    normalizer: Any
+    extra: dict[str, Any]
+    has_new_critic: bool
 
 
-@jax.jit
-def warm_started(algo: Algorithm, fresh: LearnerState, parts: dict[str, Any]) -> LearnerState:
-    """A fresh state with those parts, and with the optimiser and the extras that follow."""
-    params = {**fresh.params, **parts["params"]}
-    derived = {"opt_state": algo.init_optimizer(params), "extra": algo.init_extra(params)}
-    return fresh.replace(**parts | {"params": params}, **derived)
+def inherit(source: Source, algo: Algorithm) -> Inheritance:
+    """What `algo` takes from `source`. The policy must fit."""
+    model = algo.model
+    shapes = state_shapes(algo)
+    source.check_traits(description := describe_model(model))
+    critics = {name for name in shapes.params if name in (*VALUES, *CRITICS)}
+    unfit = set() if _critic_fits(source, algo, description) else critics
+    found = {
+        name: _take(source, like, f"params/{name}", is_needed=name in model.policy_networks)
+        for name, like in shapes.params.items()
+        if name not in unfit
+    }
+    params = {name: weights for name, weights in found.items() if weights is not None}
+    params["policy"] = _with_given_deviation(params["policy"], source, model)
+    normalizer = _take(source, shapes.normalizer, "normalizer", is_needed=True)
+    is_trained = bool(source.arrays.get("state/updates", 1))
+    if not is_trained or not critics <= params.keys():  # a temperature is in its critic's units
+        return Inheritance(params, normalizer, extra={}, has_new_critic=True)
+    kept = {
+        name: _take(source, shapes.extra[name], f"extra/{name}")
+        for name, setting in algo.kept_extra.items()
+        if not (setting and _is_changed(setting, source, algo))
+    }
+    extra = {name: value for name, value in kept.items() if value is not None}
+    return Inheritance(params, normalizer, extra, has_new_critic=False)
 
 
-def _take(source: Source, like: Any, name: str, is_needed: bool) -> Any:
+def _is_changed(setting: str, source: Source, algo: Algorithm) -> bool:
+    """Whether a setting is neither at its default nor as the source began."""
+    default = describe_settings(type(algo))[setting].default
+    before = source.record.get("hyperparameters", {}).get(setting, default)
+    return getattr(algo, setting) not in (default, before)
+
+
+def _critic_fits(source: Source, algo: Algorithm, description: dict[str, Any]) -> bool:
+    """Whether the source's critic reads the same inputs, and counts in scaled rewards alike."""
+    ours = _traits(description).get("value_inputs")
+    reads_alike = _traits(source.record).get("value_inputs", ours) == ours
+    was_scaled = bool(storage.subtree(source.arrays, "state/return_normalizer"))
+    return reads_alike and was_scaled == algo.scale_rewards
+
+
+def _with_given_deviation(policy: Any, source: Source, model: Model) -> Any:
+    """The policy's weights, with an `initial_log_std` that is given and is not the source's."""
+    log_std = (model.recipe or {}).get("initial_log_std")
+    if log_std in (None, source.model_settings.get("initial_log_std")):
+        return policy
+
+    def replaced(path: Any, weights: np.ndarray) -> np.ndarray:
+        is_deviation = jax.tree_util.keystr(path[-1:], simple=True) == "log_std"
+        return np.full_like(weights, log_std) if is_deviation else weights
+
+    return jax.tree.map_with_path(replaced, policy)
+
+
+class Beginning(NamedTuple):
+    """A warm start as a driver takes it: a run that is saved before its first update."""
+
+    state: LearnerState
+    history: Arrays
+
+    @classmethod
+    def of(
+        cls, algo: Algorithm, taken: Inheritance, seed: int, steps: float = np.inf
+    ) -> "Beginning":
+        """What is not `taken` comes from the seed. Few `steps` shorten the critic's time."""
+        fresh = algo.init(start_keys(seed_key(seed))[0])
+        unread = algo.model.encoder.unmeasured(taken.normalizer)
+        params = without_unread_weights(algo.model, fresh.params | taken.params, unread)
+        state = fresh.replace(params=params, normalizer=taken.normalizer)
+        state = _warm_start(algo, state.replace(buffer=None), taken.has_new_critic, taken.extra)
+        if state.start is not None:
+            start = np.maximum(np.asarray(state.start.steps), np.float32(-_LONGEST_WAIT * steps))
+            state = state.replace(start=state.start._replace(steps=jax.device_put(start)))
+        return cls(state.replace(buffer=fresh.buffer), History().columns)
+
+    def snapshot(self, part: str = "") -> Arrays:
+        return {}
+
+    def fill(self, template: Any, part: str = "") -> Any:
+        raise LookupError("a warm start begins with fresh episodes")
+
+
+@functools.partial(jax.jit, static_argnames="has_new_critic")
+def _warm_start(
+    algo: Algorithm, state: LearnerState, has_new_critic: bool, kept: dict[str, Any]
+) -> LearnerState:
+    return algo.warm_start(state, has_new_critic, kept)
+
+
+def _take(source: Source, like: Any, name: str, is_needed: bool = False) -> Any:
     try:
         return storage.restore(like, source.arrays, f"state/{name}")
     except CheckpointError as error:
@@ -155,4 +236,7 @@ def _traits(record: dict[str, Any]) -> dict[str, Any]:
         traits |= {
             name: model[name] for name in (*_MEANING, "stacked_channels_first", "value_inputs")
         }
+    traits |= record.get("scaling", {})
+    if record.get("action_space", {}).get("kind") != "Box":
+        traits.pop("scale_actions", None)
     return traits

@@ -17,6 +17,8 @@ CONTROLS = spaces.Box(-0.1, 0.1, (2,))
 WITH_MASK = spaces.Dict(action_mask=spaces.MultiBinary(3), x=NUMBERS)
 KEY = jax.random.key(0)
 MOMENTUM = 0.5
+# A fresh state then reads observations as they are, which keeps the oracles short.
+AS_GIVEN = {"clip_observations": True, "scale_actions": False}
 
 # A string for each environment, a letter for each step. "." goes on, "f" is padding,
 # "x" terminates and resets at once, and "X" terminates and leaves padding, as Gymnasium does.
@@ -47,7 +49,7 @@ def momentum(rate):
 
 @functools.cache
 def plain_model():
-    return rlkit.ActorCritic(NUMBERS, CONTROLS, Affine(4, gaussian), Affine(1))
+    return rlkit.ActorCritic(NUMBERS, CONTROLS, Affine(4, gaussian), Affine(1), **AS_GIVEN)
 
 
 @functools.cache
@@ -55,7 +57,7 @@ def masked_model(shared=True):
     networks = Affine(3, Categorical), Affine(3)
     torso = Affine(3, jnp.tanh) if shared else None
     return rlkit.ActorCritic(
-        WITH_MASK, spaces.Discrete(3), *networks, shared=torso, estimate_q=True
+        WITH_MASK, spaces.Discrete(3), *networks, shared=torso, estimate_q=True, **AS_GIVEN
     )
 
 
@@ -73,6 +75,7 @@ def algorithm(name, kind="plain"):
         "entropy_coef": 0.07,
         "optimizer": momentum,
         "scale_rewards": full,
+        "normalize_values": False,
         "reward_clip": 1.0 if full else None,
         "schedule": "linear" if full else "constant",
         "schedule_updates": 4 if full else None,

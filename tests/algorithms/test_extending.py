@@ -31,7 +31,9 @@ def test_a_subclass_adds_a_term_with_its_own_network_and_reports_it(parent):
 
     networks = cases.Affine(4, cases.gaussian), cases.Affine(1)
     more = {"guess": rlkit.Network(cases.Affine(1))}
-    model = rlkit.ActorCritic(cases.NUMBERS, cases.CONTROLS, *networks, networks=more)
+    model = rlkit.ActorCritic(
+        cases.NUMBERS, cases.CONTROLS, *networks, networks=more, **cases.AS_GIVEN
+    )
     once = {"epochs": 1, "minibatches": 1} if parent is rlkit.PPO else {}
     algo = Guessing(model, optimizer="sgd", learning_rate=0.1, max_grad_norm=None, **once)
     state, data = algo.init(KEY), with_cost()
@@ -71,7 +73,8 @@ def test_steps_hold_the_next_observation_and_map_keeps_each_steps_place(length):
 def test_the_public_parts_value_a_second_critic_on_a_signal():
     more = {"cost": rlkit.Network(lambda x: x[..., 0])}
     networks = cases.Affine(4, cases.gaussian), cases.Affine(1)
-    algo = rlkit.TRPO(rlkit.ActorCritic(cases.NUMBERS, cases.CONTROLS, *networks, networks=more))
+    spaces = cases.NUMBERS, cases.CONTROLS
+    algo = rlkit.TRPO(rlkit.ActorCritic(*spaces, *networks, networks=more, **cases.AS_GIVEN))
 
     @jax.jit
     def targets(state, data):

@@ -31,7 +31,8 @@ from tests.algorithms.oracle import gradient
 
 ROWS, RATE, TAU = 6, 0.1, 0.3
 PLAIN = {"optimizer": optax.sgd, "learning_rate": RATE, "tau": TAU, "max_grad_norm": None}
-SMALL = {"capacity": 64, "batch_size": 8, "learning_starts": 0}
+SMALL = {"capacity": 64, "batch_size": 8, "learning_starts": 0, "replay_ratio": 1, "n_step": 1}
+SMALL |= {"scale_rewards": False}
 
 
 class Critic(nn.Module):
@@ -51,9 +52,9 @@ def bounded(y):
 @functools.cache
 def model(name):
     if name in ("DQN", "PQN"):
-        return QModel(WITH_MASK, spaces.Discrete(3), Affine(3, Categorical))
+        return QModel(WITH_MASK, spaces.Discrete(3), Affine(3, Categorical), clip_observations=True)
     policy = Affine(4, squashed) if name == "SAC" else Affine(2, bounded)
-    return QModel(NUMBERS, CONTROLS, policy, Critic())
+    return QModel(NUMBERS, CONTROLS, policy, Critic(), clip_observations=True)
 
 
 def weights(params):
@@ -155,7 +156,14 @@ def test_a_step_of_sac_is_the_papers(learned):
 @pytest.mark.parametrize("steps_made", [2, 3])
 def test_a_step_of_td3_is_the_papers(steps_made):
     """The target's noise is drawn for each row and each dimension, and clipped."""
-    algo = rlkit.TD3(model("TD3"), target_noise=0.8, target_noise_clip=0.7, policy_delay=3, **PLAIN)
+    algo = rlkit.TD3(
+        model("TD3"),
+        saturation_penalty=0,
+        target_noise=0.8,
+        target_noise_clip=0.7,
+        policy_delay=3,
+        **PLAIN,
+    )
     state, (sample, fields) = learner(algo, steps_made), minibatch(algo)
     x, action, reward, discount, after, _ = fields
     w, old = weights(state.params), weights(state.extra["target"])
@@ -181,7 +189,9 @@ def test_a_step_of_td3_is_the_papers(steps_made):
     ("double", "omega", "steps_made"), [(True, None, 4), (False, None, 3), (True, 5.0, 4)]
 )
 def test_a_step_of_dqn_is_the_papers_and_its_target_obeys_the_mask(double, omega, steps_made):
-    algo = rlkit.DQN(model("DQN"), double=double, mellowmax=omega, target_period=4, **PLAIN)
+    algo = rlkit.DQN(
+        model("DQN"), double=double, mellowmax=omega, target_period=4, huber_threshold=1, **PLAIN
+    )
     state, (sample, fields) = learner(algo, steps_made), minibatch(algo)
     (x, action, reward, discount, after, mask), rows = fields, np.arange(ROWS)
     w, old = weights(state.params), weights(state.extra["target"])
@@ -204,7 +214,9 @@ def test_a_step_of_dqn_is_the_papers_and_its_target_obeys_the_mask(double, omega
 
 def test_pqn_regresses_on_the_q_lambda_targets_of_a_plain_loop():
     settings = {name: x for name, x in PLAIN.items() if name != "tau"}
-    algo = rlkit.PQN(model("PQN"), gamma=0.9, lam=0.6, epochs=1, minibatches=1, **settings)
+    algo = rlkit.PQN(
+        model("PQN"), gamma=0.9, lam=0.6, scale_rewards=False, epochs=1, minibatches=1, **settings
+    )
     data = trajectory("full", columns=("..x...", "..f...", ".Xf..x"))
     data = with_entry(data, "reward", (slice(3), 0), [0, 0, 1])
     state, valid, seen = algo.init(KEY), np.asarray(data.valid), data.observation
@@ -237,7 +249,7 @@ def test_a_duelling_head_adds_the_state_s_value_to_centred_advantages():
 
 @functools.cache
 def small(name):
-    return getattr(rlkit, name)(model(name), **SMALL, n_step=2)
+    return getattr(rlkit, name)(model(name), **SMALL | {"n_step": 2})
 
 
 def data_for(name, **options):
@@ -264,6 +276,21 @@ def test_gradient_steps_count_real_transitions_and_keep_a_fraction():
             state, info = algo.update(state, data_for("DQN", columns=columns), KEY)
             counts.append(int(info.gradient_steps))
         assert sum(counts) == state.extra["gradient_steps"] == int(0.3 * (96 - 10))
+
+
+def test_a_window_that_is_cut_short_loses_the_mean_reward_only_for_the_steps_that_it_has():
+    class Reporting(rlkit.DQN):
+        def gradient_step(self, state, sample, key):
+            return state, {"value_loss": jnp.abs(sample.reward).max(), "q_mean": 0}
+
+    algo = Reporting(model("DQN"), **SMALL | {"n_step": 3, "scale_rewards": True}, gamma=1)
+    data = data_for("DQN", columns=(".x.x", ".x.x"))
+    data = data.replace(
+        reward=np.float32([[999, 1001]] * 4), first=data.first | (np.arange(5) == 0)[:, None]
+    )
+    _, info = algo.update(algo.init(KEY), data, KEY)
+    # The centred running returns are -1, -2, 1 and 2, and no window holds more.
+    assert 0 < info.value_loss <= 2 / 2.5**0.5 + 1e-4
 
 
 def test_raw_observations_are_stored_and_only_new_ones_move_the_statistics():
@@ -319,7 +346,7 @@ def test_actions_are_uniform_at_first_and_the_value_is_that_of_the_chosen_action
 
 def test_the_target_entropy_counts_every_number_of_an_action():
     built = rlkit.SAC.build_model(NUMBERS, spaces.Box(-1, 1, (2, 3)), hidden=())
-    algo = rlkit.SAC(built, **SMALL, **PLAIN).replace(replay_ratio=0.5)
+    algo = rlkit.SAC(built, **SMALL, **PLAIN).replace(replay_ratio=0.5, temperature=1)
     data = trajectory(columns=["..f"])
     data = data.replace(action=np.zeros((3, 1, 6), np.float32))
     state, info = algo.update(algo.init(KEY), data, KEY)

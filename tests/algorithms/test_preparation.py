@@ -59,12 +59,46 @@ def test_rewards_are_divided_by_the_deviation_of_all_running_returns_so_far():
     state = cases.algorithm("TRPO").replace(**settings | {"lam": 1}).init(KEY)
     state = state.replace(return_normalizer=batch.experience.return_normalizer)
     later = batch_of("xxxx", [9, 9, 0, 0], state=state, **settings)
-    assert later.reward_scale == pytest.approx(1 / np.std([4, 6, 2, 9, 9, 0, 0]), rel=1e-5)
+    assert later.rewards.unit.scale == pytest.approx(1 / np.std([4, 6, 2, 9, 9, 0, 0]), rel=1e-5)
 
 
-@pytest.mark.parametrize("reward", [0, 0.1])
-def test_returns_that_never_varied_leave_rewards_alone(reward):
-    assert batch_of("xxxx", [reward] * 4, scale_rewards=True).reward_scale == 1
+@pytest.mark.parametrize("reward", [0, 0.1, -3e7])
+def test_returns_that_never_varied_are_divided_by_their_size(reward):
+    batch = batch_of("xxxx", [reward] * 4, scale_rewards=True)
+    np.testing.assert_allclose(batch.target, np.sign(reward), 1e-6)
+
+
+@pytest.mark.parametrize(("column", "center"), [(".x.x", 1003), ("....", 1003), ("x..x", 0)])
+def test_the_mean_reward_is_subtracted_unless_episodes_terminate_at_different_times(column, center):
+    algo = rlkit.TRPO(cases.plain_model(), gamma=0)
+    data = cases.trajectory(columns=[column]).replace(running_return=None)
+    data = data.replace(reward=np.float32([[1000], [1002], [1004], [1006]]))
+    batch = prepare(algo, algo.init(KEY), data, lam=0.0)
+    np.testing.assert_allclose(batch.target, (data.reward - center) / 5**0.5, 1e-5, 1e-5)
+
+
+def test_an_update_reads_by_its_own_statistics_only_what_had_not_varied():
+    algo, data = rlkit.TRPO.for_env("Pendulum-v1"), cases.trajectory(columns=["...."])
+    data = data.replace(action=data.action[..., :1])
+    state, before = algo.init(KEY), np.float32([[0, 5, 5], [2, 5, 5]])
+    state = state.replace(normalizer=state.normalizer.update(before))
+    seen = data.observation[:-1, 0]
+    both = np.vstack([before, seen])
+    expected = (seen - both.mean(0)) / both.std(0)
+    expected[:, 0] = seen[:, 0] - 1
+    inputs = prepare(algo, state, data, lam=0.0).steps().observation.inputs
+    np.testing.assert_allclose(inputs[0], expected, atol=1e-5)
+
+
+def test_a_frozen_normaliser_that_has_measured_nothing_takes_the_first_rollout_alone():
+    model = rlkit.actor_critic(cases.NUMBERS, cases.CONTROLS, hidden=())
+    algo, data = rlkit.A3C(model, freeze="normalizer"), cases.trajectory()
+    first = algo.update(algo.init(KEY), data)[0]
+    second = algo.update(first, cases.trajectory(seed=1))[0]
+    np.testing.assert_allclose(
+        first.normalizer.mean, data.observation[:-1][data.valid].mean(0), 1e-5
+    )
+    cases.assert_same_bits(second.normalizer.var, first.normalizer.var)
 
 
 def test_the_probability_ratio_starts_at_one_with_the_normaliser_on():

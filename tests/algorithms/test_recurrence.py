@@ -20,7 +20,7 @@ from tests.strict import strict_mode
 @functools.cache
 def recurrent(name):
     model = rlkit.actor_critic(
-        cases.NUMBERS, cases.CONTROLS, network="lstm", hidden=(3,), head_scale=1.0
+        cases.NUMBERS, cases.CONTROLS, network="lstm", hidden=(3,), head_scale=1.0, **cases.AS_GIVEN
     )
     return cases.algorithm(name).replace(model=model)
 

@@ -87,6 +87,7 @@ def test_bad_items_are_refused():
 def test_absorbing_terminals_value_an_ending_as_its_reward_for_ever(kind, target):
     algo = cases.algorithm("ReplayA3C", kind)
     assert algo.absorbing_terminals == (kind == "full") and algo.gamma == 0.9
+    algo = algo.replace(scale_rewards=False)
     algo = algo.replace(learning_rate=0, **{"value_learning_rate": 0} if kind == "full" else {})
     state = algo.init(KEY)
     state = state.replace(params=jax.tree.map(np.zeros_like, state.params))

@@ -88,6 +88,7 @@ def test_fisher_fraction_changes_the_step_by_its_key_and_keeps_the_whole_batchs_
     model = rlkit.actor_critic(cases.NUMBERS, cases.CONTROLS, network=network, hidden=(4,))
     trpo = rlkit.TRPO(model, fisher_fraction=0.34, damping=0.1)
     state, data = trpo.init(KEY), cases.trajectory().replace(carry=None)
+    state = state.replace(normalizer=state.normalizer.update(data.observation))
 
     def policy(state_of_weights):
         weights = state.replace(params=state_of_weights.params)

@@ -136,7 +136,7 @@ def jobs_of(line, command="train"):
             raise InterruptedError
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError):
-        patch.setattr(Job, "check_schedule", collect)
+        patch.setattr(Job, "check", collect)
         own = {"grid": settings.grid, "seeds": 1} if command == "sweep" else {}
         getattr(rlkit, command)(settings.algorithm, env, **own | arguments)
     return jobs
@@ -144,11 +144,11 @@ def jobs_of(line, command="train"):
 
 def test_a_schedule_spans_the_applied_updates():
     def spans(flags, command="train"):
-        line = "a3c CartPole-v1 --schedule linear --num-envs 8 --rollout-length 10"
+        line = "a3c CartPole-v1 --no-asynchronous --num-envs 8 --rollout-length 10"
         return [job.algo.schedule_updates for job in jobs_of(f"{line} {flags}", command)]
 
     assert spans("") == [13] and spans("--asynchronous") == [52]
-    assert spans("--schedule-updates 5") == [5]
+    assert spans("--schedule-updates 5") == [13] and spans("--schedule-updates 20") == [20]
     assert spans("--grid num_envs=4,10", "sweep") == [25, 10]
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -155,6 +156,26 @@ def test_a_minari_dataset_is_cloned(tmp_path, monkeypatch):
     assert rlkit.evaluate(algo, rlkit.clone(algo, dataset), "CartPole-v1").mean() >= 475
 
 
+def test_the_guides_battery_exports_from_sac_with_its_score(tmp_path, monkeypatch):
+    import onnxruntime
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("cents.py").write_text(GUIDE.read_text().split("```python\n")[1].split("```")[0])
+    assert main(shlex.split("train sac cents:Battery --steps 4000 --hidden 64,64 --out run")) == 0
+    assert main(shlex.split("export run --out policy.onnx")) == 0
+    session, env = onnxruntime.InferenceSession("policy.onnx"), __import__("cents").Battery()
+    total = 0
+    for seed in range(20):
+        observation, _ = env.reset(seed=seed)
+        for _ in range(24):
+            batch = {f"observation.{key}": x[None] for key, x in observation.items()}
+            observation, reward, *_ = env.step(session.run(None, batch)[0][0])
+            total += reward
+    in_training = rlkit.load("run").history["episode_return"][-5:].mean()
+    assert total / 20 > max(in_training, 110_000)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
 def test_the_guide_runs_from_the_first_command_to_the_exported_policy(tmp_path, monkeypatch):
     import mlflow
@@ -166,7 +187,7 @@ def test_the_guide_runs_from_the_first_command_to_the_exported_policy(tmp_path, 
     commands = [line.split() for line in re.findall(r"```sh\nrlkit (.*)", text)]
     assert len(commands) == 4 and [main(words) for words in commands] == [0] * len(commands)
     made = run_examples(GUIDE)
-    assert made["run"].stopped == "stop_at" and made["cloned"].mean() > 22
+    assert made["run"].stopped == "stop_at" and made["cloned"].mean() > 110_000
     np.testing.assert_allclose(made["deployed"][0], made["action"], atol=0.1)
     logged = mlflow.MlflowClient().get_metric_history(made["tracked"].info.run_id, "entropy")
     assert [x.value for x in logged] == made["logged"].history["entropy"].tolist()

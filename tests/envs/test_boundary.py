@@ -283,12 +283,6 @@ def test_a_task_with_a_legacy_generator_trains_and_resumes_from_fresh_episodes(t
         assert train(2, env=Legacy, out=tmp_path, resume=True).state.updates == 2
 
 
-def test_tiny_rewards_point_to_scale_rewards():
-    with pytest.warns(UserWarning, match="1e-06.*scale_rewards"):
-        train(2, env=lambda: Scripted(lambda step: {"reward": 1e-6}))
-    train(2, env=lambda: Scripted(lambda step: {"reward": 0.0}))
-
-
 def test_an_id_without_its_version_or_its_module_is_understood():
     assert envs.describe("Hopper")["id"] == "Hopper-v5" and envs.is_compiled(envs.make("CartPole"))
     assert rlkit.presets.preset("trpo", "Hopper") == rlkit.presets.preset("trpo", "Hopper-v5")

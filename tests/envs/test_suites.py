@@ -277,7 +277,7 @@ def test_playground_randomises_each_episode_and_steps_at_the_highest_precision(m
 
     def push(env, key):
         state = env.reset(key)[0]
-        _, observation, *_, logs = env.step_with_signals(state, jnp.ones(1), key)
+        _, observation, *_, logs = env.step(state, jnp.ones(1), key)
         return jax.tree.leaves(state.model)[0].sum(), observation[3] - state.simulation.obs[3], logs
 
     program = jax.jit(jax.vmap(push, (None, 0))).lower(

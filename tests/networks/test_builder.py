@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from rlkit import actor_critic, distributions
 from rlkit.networks import MLP, register_network, torsos
-from tests.networks.weights import random_weights, shapes_of
+from tests.networks.weights import random_weights, shapes_of, unit_statistics
 from tests.references import relative_error
 
 BOX, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
@@ -22,7 +22,7 @@ def weight_shapes(*arguments, **options):
 
 def predict(model, params, x=X):
     def run(params):
-        encoded = model.encoder.encode(model.encoder.initial_normalizer(), x)
+        encoded = model.encoder.encode(unit_statistics(model), x)
         return model.apply(params, model.initial_carry(2), encoded, FIRST)
 
     return jax.device_get(jax.jit(run)(params))

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from rlkit import ActorCritic, actor_critic
 from rlkit.distributions import Categorical, Gaussian, MultiCategorical
 from rlkit.networks import Recurrent, Sequential
-from tests.networks.weights import random_weights, shapes_of
+from tests.networks.weights import random_weights, shapes_of, unit_statistics
 from tests.references import relative_error
 from tests.strict import strict_mode
 
@@ -40,7 +40,7 @@ def observe(space):
 
 
 def predict(model, params, observation, first=FIRST, carry=None):
-    x = model.encoder.encode(model.encoder.initial_normalizer(), observation)
+    x = model.encoder.encode(unit_statistics(model), observation)
     return model.apply(params, model.initial_carry(2) if carry is None else carry, x, first)
 
 
@@ -86,7 +86,7 @@ def test_a_mask_leaves_only_its_actions(allowed, head, mask, only):
 
     @jax.jit
     def run(params):
-        x = model.encoder.encode(model.encoder.initial_normalizer(), observation)
+        x = model.encoder.encode(unit_statistics(model), observation)
         entropy = model.policy(params, (), x, FIRST).entropy()
         return act(model, params, observation, jax.random.key(0)), entropy
 
@@ -103,7 +103,7 @@ def test_with_estimate_q_the_value_is_the_masked_policys_mean():
 
     @jax.jit
     def run(params):
-        x = model.encoder.encode(model.encoder.initial_normalizer(), observation)
+        x = model.encoder.encode(unit_statistics(model), observation)
         out = model.apply(params, (), x, FIRST)
         return (
             out,

@@ -54,7 +54,7 @@ def test_without_normalising_the_code_is_gymnasiums_flattening(space):
     assert encoder.size == spaces.flatdim(space)
 
 
-def test_only_numbers_are_normalised_and_only_by_kept_rows():
+def test_with_clipping_only_numbers_are_normalised_and_only_by_kept_rows():
     space = spaces.Dict(
         numbers=BOX,
         image=spaces.Box(0, 255, (1, 2), np.uint8),
@@ -73,7 +73,8 @@ def test_only_numbers_are_normalised_and_only_by_kept_rows():
         }
 
     seen = [observation(3), observation(np.nan), observation(7)]
-    inputs, mask = encode(Encoder(space, None, True), seen, observation(7.5), [True, False, True])
+    clipping = Encoder(space, None, True, clip=True)
+    inputs, mask = encode(clipping, seen, observation(7.5), [True, False, True])
     assert_allclose(inputs.pop("numbers"), [1.25, 5], rtol=1e-5)
     assert_allclose(inputs.pop("image"), [[0.2, 1]], rtol=1e-6)
     unchanged = {"unit_image": [[[0.5]]], "choice": [0, 1], "action_mask": [0, 1]}
@@ -103,3 +104,22 @@ def test_a_wrong_observation_is_named():
     for wrong in ({"x": np.zeros((3, 3))}, {"y": np.zeros((3, 2))}, np.zeros((3, 2))):
         with pytest.raises(ValueError, match="observation must have shape"):
             encoder.check(wrong, (3,), "observation")
+
+
+@pytest.mark.parametrize(
+    ("high", "dtype", "lit"), [(255, np.uint8, 2), (2, np.uint8, 2), (1e9, np.float32, 1e6)]
+)
+def test_a_picture_is_scaled_by_its_lit_pixels_and_not_by_its_bound(high, dtype, lit):
+    encoder = Encoder(spaces.Box(0, high, (6, 6, 1), dtype), None, True)
+    image = (lit * np.eye(6)[None, None, ..., None]).astype(dtype)
+    fresh = encoder.initial_normalizer()
+    assert not encoder.encode(fresh, image).inputs.any()
+    measured = encoder.observe(fresh, image, np.ones((1, 1), bool))
+    assert_allclose(encoder.encode(measured, image).inputs, image / lit, rtol=1e-5)
+
+
+def test_a_grid_with_a_large_offset_keeps_its_contrast():
+    encoder = Encoder(spaces.Box(0, 400, (6, 6, 1)), None, True)
+    grids = np.random.default_rng(0).normal(290, 1, (9, 1, 6, 6, 1)).astype(np.float32)
+    measured = encoder.observe(encoder.initial_normalizer(), grids, np.ones((9, 1), bool))
+    assert encoder.encode(measured, grids).inputs.std() == pytest.approx(0.3, rel=0.01)

@@ -151,11 +151,6 @@ def test_a_model_needs_no_critic_and_an_algorithm_no_density():
             },
             "cannot be recurrent",
         ),
-        ({"scale_actions": True}, "needs a Box with finite bounds"),
-        (
-            {"actions": spaces.Box(0, np.inf, (1,)), "observations": BOX, "scale_actions": True},
-            "finite bounds",
-        ),
     ],
 )
 def test_a_model_that_does_not_fit_together_is_refused(options, message):
@@ -170,14 +165,11 @@ def test_scaled_actions_span_the_bounds():
     assert model != build(BOX, WIDE, scale_actions=False)
 
 
-@pytest.mark.parametrize(("low", "high"), [(-3000, 7000), (0, 10), (-0.01, 0.01), (3, 4)])
-def test_bounds_far_from_one_get_a_warning_unless_the_choice_was_made(low, high):
-    space = spaces.Box(low, high, (1,))
-    with pytest.warns(UserWarning, match="scale_actions=True"):
-        assert build(BOX, space) == build(BOX, space, scale_actions=False)
-    build(BOX, space, head="squashed")
-    for usual in (spaces.Box(-3, 3, (1,)), spaces.Box(0, 1, (1,)), spaces.Box(-3e38, 3e38, (1,))):
-        build(BOX, usual)
+def test_each_component_of_an_action_is_scaled_if_it_has_two_bounds():
+    low, high = np.float32([[-3000, 0, 0, -3e38], [7000, 1e-6, np.inf, 3e38]])
+    model, raw = build(BOX, spaces.Box(low, high)), np.full((1, 4), 0.5, np.float32)
+    np.testing.assert_allclose(model.env_action(raw), [[4500, 7.5e-7, 0.5, 0.5]], 1e-6)
+    np.testing.assert_allclose(model.raw_action(model.env_action(raw)), raw, 1e-6)
 
 
 @pytest.mark.parametrize(

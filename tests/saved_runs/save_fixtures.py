@@ -5,7 +5,6 @@ Usage: python tests/saved_runs/save_fixtures.py FORMAT. Run it once, at a releas
 """
 
 import json
-import re
 import shutil
 import signal
 import sys
@@ -21,6 +20,9 @@ import rlkit
 SHAPE = {"num_envs": 4, "rollout_length": 16, "progress": False}
 UPDATE, SAVED_UPDATES, MORE_UPDATES = 64, 4, 2
 GRID = {"learning_rate": [0.01, 0.03]}
+SEARCHED = rlkit.envs.make("CartPole-v1", max_episode_steps=20)
+SPACE = {"learning_rate": (0.001, 0.1, "log")}
+SEARCH = {**SHAPE, "trials": 2, "seeds": 1, "test_seeds": 1, "rungs": 2, "reduction": 2}
 
 
 def model(env, **options):
@@ -127,21 +129,9 @@ def save_sweep(folder):
 
 
 def search(folder):
-    env = rlkit.envs.make("CartPole-v1", max_episode_steps=20)
-    options = {**SHAPE, "trials": 2, "seeds": 1, "test_seeds": 1, "rungs": 2, "reduction": 2}
-    space, steps = {"learning_rate": (0.001, 0.1, "log")}, SAVED_UPDATES * UPDATE
-    result = rlkit.tune(rlkit.A3C(model(env)), env, space, steps=steps, out=folder, **options)
+    algo = rlkit.A3C(model(SEARCHED))
+    result = rlkit.tune(algo, SEARCHED, SPACE, steps=SAVED_UPDATES * UPDATE, out=folder, **SEARCH)
     return {"best": result.best, "test_scores": result.test_scores.tolist()}
-
-
-def save_manual(folder):
-    """The Python blocks of the pages that need no file and no extra of their own."""
-    folder.mkdir()
-    root = Path(__file__).parents[2]
-    for page in [root / "README.md", *root.glob("docs/*.md")]:
-        blocks = re.findall(r"^```python\n.*?^```\n", page.read_text(), re.DOTALL | re.MULTILINE)
-        if blocks and page.name != "your-own-task.md":
-            (folder / page.name).write_text("\n".join(blocks))
 
 
 def drive(agent, steps):
@@ -181,7 +171,6 @@ def main(version):
     expected = {name: save_run(path(name), *case) for name, case in cases().items()}
     expected |= {"sweep": save_sweep(path("sweep")), "agent": save_agent(path("agent"))}
     expected |= {"search": search(path("search"))}
-    save_manual(Path(__file__).with_name(f"manual-{version}"))
     for name, content in expected.items():
         (path(name) / "expected.json").write_text(json.dumps(content) + "\n")
         for lock in list(path(name).rglob(".lock")):

@@ -11,6 +11,8 @@ import numpy as np
 from gymnasium import spaces
 
 import rlkit
+from rlkit.networks.observations import map_normalizers
+from rlkit.normalization import Normalizer
 
 SHAPE = {"num_envs": 4, "rollout_length": 16}
 UPDATE = 64  # steps
@@ -38,7 +40,9 @@ def small_model(**options):
 
 @functools.cache
 def algorithm(name="A3C", network="mlp"):
-    return getattr(rlkit, name)(small_model(network=network), learning_rate=0.01, **SETTINGS[name])
+    """Its learning rate is constant, so a short run is the beginning of a longer one."""
+    model = small_model(network=network)
+    return getattr(rlkit, name)(model, learning_rate=0.01, schedule="constant", **SETTINGS[name])
 
 
 def train(updates=3, algo=None, env=ENV, **options):
@@ -63,7 +67,14 @@ def assert_close(got, expected, tolerance=1e-4):
         a, b = (np.asarray(x, np.float64) for x in (a, b))
         np.testing.assert_allclose(a, b, tolerance, tolerance, err_msg=jax.tree_util.keystr(path))
 
-    jax.tree.map_with_path(compare, got, expected)
+    def whole(x):
+        """A statistic's remainder is rounding, which means nothing apart from the statistic."""
+        if not isinstance(x, Normalizer):
+            return x
+        parts = ("count", "mean", "var")
+        return {name: getattr(x, name) + getattr(x, f"{name}_remainder") for name in parts}
+
+    jax.tree.map_with_path(compare, map_normalizers(whole, got), map_normalizers(whole, expected))
 
 
 def assert_same_run(got, expected):

@@ -92,7 +92,7 @@ def test_each_run_of_a_vmapped_batch_has_its_own_changes(tmp_path, compilations)
 @pytest.mark.parametrize(
     ("suite", "name", "change"),
     [
-        ("", "algo", lambda run: run.algo.replace(scale_rewards=True)),
+        ("", "algo", lambda run: run.algo.replace(scale_rewards=False)),
         ("", "algo", lambda run: run.algo.replace(max_grad_norm=None)),
         ("", "algo", lambda run: run.algo.replace(gamma=[0.9, 0.8])),
         ("", "algo", lambda run: rlkit.PPO(small_model())),

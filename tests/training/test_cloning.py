@@ -85,7 +85,7 @@ def test_a_schedule_needs_no_span_and_choices_may_be_flags():
     episodes = [{"observations": np.zeros((3, 4)), "actions": np.ones(3, bool)}]
     state = rlkit.clone("ppo", episodes, env="CartPole-v1", epochs=20, progress=False)
     run = rlkit.train("ppo", "CartPole-v1", start_from=state, steps=1, progress=False)
-    assert run.algo.schedule != "constant" and run.algo.schedule_updates > 1
+    assert run.algo.schedule != "constant" and run.algo.schedule_updates == 1
     assert Policy(run.algo, state)(np.zeros(4)) == 1
 
 

@@ -27,7 +27,10 @@ from tests.training.miniature import (
 )
 
 THRUST = rlkit.envs.make("rlkit:Thrust", duration=24, drag=0.2)
-SETTINGS = {"CPO": {"cg_iterations": 3}, "LagrangianPPO": {"epochs": 1, "minibatches": 2}}
+SETTINGS = {
+    "CPO": {"cg_iterations": 3},
+    "LagrangianPPO": {"epochs": 1, "minibatches": 2, "schedule": "constant"},
+}
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 both = pytest.mark.parametrize("name", SETTINGS)
 

@@ -44,14 +44,14 @@ def test_a_setting_that_an_older_release_lacked_must_have_this_algorithms_defaul
 
 
 @pytest.mark.slow
-def test_a_schedule_that_ends_early_is_named_and_can_be_stretched(tmp_path):
+def test_a_schedule_that_would_end_early_is_stretched_and_a_longer_one_is_kept(tmp_path):
     algo = algorithm().replace(schedule="linear", schedule_updates=3)
     ended = train(algo=algo, out=tmp_path)
-    with pytest.warns(UserWarning, match="learning rate is 0 after schedule_updates=3"):
-        idle = train(6, algo=algo, out=tmp_path, resume=True)
-    assert distance(idle.state.params, ended.state.params) == 0
-    further = train(9, algo=algo.replace(schedule_updates=9), out=tmp_path, resume=True)
-    assert distance(further.state.params, ended.state.params) > 1e-4
+    longer = train(6, algo=algo, out=tmp_path, resume=True)
+    assert longer.algo.schedule_updates == 6
+    assert distance(longer.state.params, ended.state.params) > 1e-4
+    further = train(9, algo=algo.replace(schedule_updates=20), out=tmp_path, resume=True)
+    assert further.history["learning_rate"][-1] == pytest.approx(0.01 * 12 / 20)
 
 
 def test_a_divergence_straight_after_a_checkpoint_is_saved(tmp_path):

@@ -74,7 +74,7 @@ class Sum(nn.RNNCellBase):
 def adder():
     """A policy whose mean action is the sum of what its network has seen in this episode."""
     policy = Sequential([Recurrent(Sum()), lambda x: Gaussian(x, jnp.zeros_like(x))])
-    algo = rlkit.A3C(rlkit.ActorCritic(BOX, BOX, policy, lambda x: x))
+    algo = rlkit.A3C(rlkit.ActorCritic(BOX, BOX, policy, lambda x: x, scale_actions=False))
     state = algo.init(jax.random.key(0))
     return algo, state.replace(normalizer=state.normalizer.update(np.array([[3.0], [7.0]])))
 

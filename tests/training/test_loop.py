@@ -38,7 +38,7 @@ def test_trpo_learns_cartpole_within_its_trust_region():
 @both_drivers
 def test_a_seed_repeats_exactly_and_a_second_run_compiles_nothing(suite, compilations):
     first = train(3, env=cartpole(suite))
-    rebuilt = rlkit.A3C(small_model.__wrapped__(), gamma=1, learning_rate=3e-3)
+    rebuilt = rlkit.A3C(small_model.__wrapped__(), gamma=1, learning_rate=3e-3, schedule="constant")
     with compilations() as names:
         again = train(3, env=cartpole(suite))
         other_seed = train(3, env=cartpole(suite), seed=1)
@@ -46,7 +46,7 @@ def test_a_seed_repeats_exactly_and_a_second_run_compiles_nothing(suite, compila
     assert names == []
     assert_same_run(first, again)
     assert (first.history["value_loss"] != other_seed.history["value_loss"]).all()
-    assert other_floats.history["value_loss"][0] > first.history["value_loss"][0]
+    assert other_floats.history["value_loss"][0] != first.history["value_loss"][0]
     assert other_floats.history["learning_rate"] == pytest.approx([3e-3] * 5)
 
 

@@ -354,10 +354,6 @@ def test_resuming_a_sweep_opens_no_file_that_it_names(tmp_path):
 def test_a_vmapped_sweep_says_what_train_says():
     with pytest.raises(InputError, match="unknown environment 'NoSuchEnv'"):
         sweep({}, evaluate_env="NoSuchEnv")
-    with pytest.raises(UserWarning, match="learning rate is 0 after"):  # warnings are errors here
-        sweep(
-            {"schedule_updates": [9, 1]}, algorithm().replace(schedule="linear", schedule_updates=9)
-        )
 
 
 def halve_the_rate(run):

@@ -7,6 +7,7 @@ import rlkit
 from rlkit import presets
 from rlkit.cli import main
 from rlkit.errors import InputError
+from rlkit.training.naming import set_up
 from tests.own_task import Battery
 from tests.training.miniature import ENV, SHAPE, UPDATE, algorithm, assert_same_run, sweep, train
 
@@ -26,21 +27,17 @@ def test_for_env_sorts_settings_between_the_model_and_the_algorithm(kind):
         kind.for_env(ENV, gama=0.5)
 
 
-def test_general_presets_suit_the_spaces():
-    wide, unit, image = (
-        presets.preset("ppo", "", env)
-        for env in (Battery(), Battery(unit=True), rlkit.envs.make("rlkit:Catch"))
-    )
-    assert wide["scale_actions"] and "scale_actions" not in unit
-    assert image["network"] == "cnn" and "network" not in unit
+def test_the_defaults_suit_the_spaces():
+    wide, image = (rlkit.PPO.for_env(env).model for env in (Battery(), "rlkit:Catch"))
+    assert wide.env_action(np.float32([[0.5]])) == 4500
+    assert (wide.recipe["network"], image.recipe["network"]) == ("mlp", "cnn")
 
 
-def test_an_algorithm_keeps_the_released_shape_and_takes_no_preset():
+def test_an_algorithm_has_its_own_shape_and_takes_no_preset():
     run = rlkit.train(algorithm(), ENV, steps=1, rollout_length=4, **QUIET)
     shape = [run.settings["training"][name] for name in ("num_envs", "workers", "asynchronous")]
     assert shape == [16, 1, False]
-    with pytest.raises(TypeError, match="steps is needed"):
-        rlkit.train(algorithm(), ENV)
+    assert set_up(algorithm(), "Acrobot-v1", {}).shape == {"steps": 500_000, "num_envs": 16}
     with pytest.raises(TypeError, match="only with its name"):
         train(gamma=0.5)
 
@@ -60,13 +57,13 @@ def test_a_name_trains_as_the_command_does_and_resumes_under_a_newer_preset(tmp_
 
 
 @pytest.mark.slow
-def test_a_schedule_spans_the_run_and_at_least_its_presets_steps():
+def test_a_schedule_spans_the_run_whatever_its_presets_steps():
     def span(updates, **options):
         options |= {"steps": updates * UPDATE, "hidden": (8,), "callback": lambda run: True}
         return rlkit.train("a2c", ENV, **SHAPE, **QUIET, **options).algo.schedule_updates
 
     preset = {"steps": 100 * UPDATE, "schedule": "linear"}
-    assert [span(n, preset=preset) for n in (1, 100, 200)] == [100, 100, 200]
+    assert [span(n, preset=preset) for n in (1, 100, 200)] == [1, 100, 200]
     assert span(7, schedule="linear") == 7
 
 
@@ -141,6 +138,5 @@ def test_without_evaluations_stop_at_goes_by_the_last_training_episodes():
         train(stop_at=float("nan"))
 
 
-def test_a_schedule_without_a_span_is_refused_outside_a_run():
-    with pytest.raises(InputError, match="needs schedule_updates"):
-        algorithm().replace(schedule="linear").learning_rate_at(0)
+def test_a_schedule_without_a_span_keeps_the_rate_outside_a_run():
+    assert algorithm().replace(schedule="linear").learning_rate_at(10**6) == 0.01

@@ -36,7 +36,10 @@ slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 def case(name="DQN"):
     env = PENDULUM if name in ("SAC", "TD3") else ENV
     own = {"network": "gru", "epochs": 1, "minibatches": 2} if name == "PQN" else REPLAY
-    return {"algo": getattr(rlkit, name).for_env(env, hidden=(8,), **own), "env": env}
+    return {
+        "algo": getattr(rlkit, name).for_env(env, hidden=(8,), schedule="constant", **own),
+        "env": env,
+    }
 
 
 def saved_rows(folder):
@@ -159,10 +162,11 @@ def test_an_agent_writes_its_buffer_in_place_but_never_one_that_its_user_holds(t
 @pytest.mark.parametrize("name", [slow("SAC"), "DQN"])
 def test_a_warm_start_takes_every_network_as_its_target_too_and_no_buffer(name):
     source = train(3, **case(name))
-    state = train(1, **case(name), start_from=source).state  # too short for a gradient step
+    idle = source.algo.replace(replay_ratio=0)
+    state = train(2, idle, source.env, start_from=source).state
     assert_same(state.params, source.state.params)
     assert_same(state.extra["target"], {x: state.params[x] for x in state.extra["target"]})
-    assert state.buffer.size < 2 * UPDATE
+    assert state.buffer.size < 3 * UPDATE
 
 
 @pytest.mark.slow

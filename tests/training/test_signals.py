@@ -152,19 +152,24 @@ def test_a_signal_that_is_no_number_is_named(source):
         train(1, env=SOURCES[source](), signals=["note"])
 
 
-def test_a_column_that_exists_keeps_its_name():
+def test_a_name_of_the_users_that_is_taken_gets_a_prefix():
     class Clashing(Compiled):
         def step(self, state, action, key):
             *rest, _ = super().step(state, action, key)
-            return *rest, {"length": jnp.float32(2), "final_length": jnp.float32(5)}
+            return *rest, {
+                "wear": jnp.float32(2),
+                "final_wear": jnp.float32(5),
+                "length": jnp.float32(2),
+            }
 
     class Chatty(rlkit.Algorithm):
         def update(self, state, trajectory, key):
             return state, {"learning_rate": 7.0}
 
-    history = train(1, Chatty(small_model()), Clashing(), signals=["length"]).history
-    expected = {"episode_length": 4, "signal_episode_length": 8, "length": 2, "final_length": 5}
-    expected |= {"signal_final_length": 2, "learning_rate": 7, "algo_learning_rate": 1e-3}
+    history = train(1, Chatty(small_model()), Clashing(), signals=["wear", "length"]).history
+    expected = {"episode_wear": 8, "wear": 2, "final_wear": 2, "env_final_wear": 5}
+    expected |= {"learning_rate": 1e-3, "info_learning_rate": 7}
+    expected |= {"episode_length": 4, "signal_episode_length": 2 * 4}
     assert {name: history[name][0] for name in expected} == pytest.approx(expected)
 
 

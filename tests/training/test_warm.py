@@ -1,5 +1,6 @@
 """Warm starts and frozen parts."""
 
+import flax.linen as nn
 import jax
 import pytest
 
@@ -117,10 +118,47 @@ def test_frozen_parts_keep_every_bit_and_the_rest_learns(source, name):
 
 @pytest.mark.slow
 def test_target_kl_ends_ppos_epochs_early():
-    algo = algorithm("PPO").replace(epochs=20)
+    # With a normaliser, the first update's policy would differ from the one that acted.
+    algo = algorithm("PPO").replace(epochs=20, model=small_model(normalize_observations=False))
     start = train(1, algo=algo.replace(learning_rate=0.0, target_kl=1e9)).state.params["policy"]
     free, loose, tight = (
         train(1, algo=algo.replace(target_kl=kl)).state.params["policy"] for kl in (None, 1e9, 1e-4)
     )
     assert distance(free, loose) < 1e-5
     assert 0 < distance(tight, start) < distance(free, start) / 3
+
+
+@pytest.mark.slow
+def test_a_name_starts_from_a_torso_of_ones_own():
+    torso = nn.Dense(4)
+    source = train(1, algo=rlkit.A3C.for_env(ENV, network=torso))
+    run = train(1, algo="a2c", network=torso, learning_rate=0, start_from=source)
+    assert_same(run.state.params, source.state.params)
+
+
+@pytest.mark.slow
+def test_a_callback_may_put_the_source_back_into_one_run_of_a_batch(source):
+    def restore(run):
+        if run.settings["training"]["seed"] == 0:
+            run.state = source.state
+
+    result = sweep({}, seeds=2, members_per_batch=2, start_from=source, callback=restore)
+    assert_same(result.run(0, 0).state.params, source.state.params)
+    assert distance(result.run(0, 1).state.params, source.state.params) > 0
+
+
+@pytest.mark.slow
+def test_a_temperature_is_kept_unless_it_is_given_or_its_unit_changes_and_a_short_run_learns():
+    small = {"algo": "sac", "env": "Pendulum-v1", "hidden": 8, "batch_size": 8}
+    source = train(**small)
+
+    def first_temperature(**changes):
+        run = train(**small, start_from=source, **changes)
+        return run.history["temperature"][0]
+
+    kept = first_temperature()
+    assert kept == pytest.approx(source.algo.alpha(source.state)) and kept != pytest.approx(0.02)
+    assert first_temperature(temperature=0.5) == pytest.approx(0.5)
+    assert first_temperature(scale_rewards=False) == pytest.approx(0.02)
+    longer = train(8, **small, start_from=source)
+    assert distance(longer.state.params["policy"], source.state.params["policy"]) > 0

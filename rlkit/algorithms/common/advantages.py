@@ -7,15 +7,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.base import Algorithm, LearnerState
+from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.batch import Batch
 from rlkit.algorithms.common.chunks import Chunks, block_rows, encode_rows
-from rlkit.algorithms.common.commit import Experience, merge_statistics
+from rlkit.algorithms.common.commit import Experience
+from rlkit.algorithms.common.rewards import Rewards, learning_rewards
 from rlkit.algorithms.common.validation import check_trajectory, first_nonfinite
+from rlkit.algorithms.state import LearnerState
 from rlkit.masking import masked_mean, standardize
+from rlkit.networks.observations import map_normalizers
 from rlkit.normalization import Normalizer
-from rlkit.returns import explained_variance, gae, running_returns
+from rlkit.returns import explained_variance, gae
 from rlkit.trajectory import Trajectory
+
+_SETTLED_COUNT = 100_000  # observations
 
 
 class Values(NamedTuple):
@@ -24,28 +29,16 @@ class Values(NamedTuple):
     Attributes:
         value: Of each state, `[T + 1, B]`; 0 where no valid step leaves it or bootstraps from it.
         fitted: What the critic is fitted at, `[T, B]`: the value, or Q of the action taken.
-        normalizer: The statistics of the observations that valid steps leave.
+        normalizer: The statistics of the observations that valid steps leave, for `commit`.
         finite: Whether every observation in use is finite.
+        paces: After a warm start: by network, the share of its step that it takes.
     """
 
     value: Array
     fitted: Array
     normalizer: Any
     finite: Array
-
-
-class Rewards(NamedTuple):
-    """A trajectory's rewards as the learner sees them.
-
-    Attributes:
-        reward: Scaled and then clipped, `[T, B]`; 0 at padding steps.
-        scale: 1, or with `scale_rewards` 1 over the running return's standard deviation.
-        normalizer: The statistics of this trajectory's running returns, if rewards are scaled.
-    """
-
-    reward: Array
-    scale: Array
-    normalizer: Normalizer | None
+    paces: dict[str, Array] | None = None
 
 
 def prepare_batch(
@@ -80,7 +73,7 @@ def prepare_batch(
         value=values.fitted,
         advantage=standardize(advantage, data.valid) if standardize_advantages else advantage,
         target=target,
-        reward_scale=rewards.scale,
+        rewards=rewards,
         experience=summarize_experience(algo, data, values, rewards, target),
         minibatches=minibatches,
     )
@@ -91,6 +84,7 @@ def value_pass(
 ) -> Values:
     """Read each observation of a checked trajectory once, in blocks.
 
+    A number that the normaliser has not measured yet is read by this trajectory's statistics.
     `network` may name a second critic, which returns one number a step.
     """
     model, data = algo.model, trajectory
@@ -100,10 +94,16 @@ def value_pass(
     used = acted | jnp.pad(data.valid & ~data.terminated, ((1, 0), (0, 0)))
     carries = jax.tree.map(lambda x: x[None], data.carry)
 
-    def read(so_far: tuple[Any, Array], block: Array) -> tuple[Any, tuple[Array, Array]]:
+    def measure(so_far: tuple[Any, Array], block: Array) -> tuple[Any, None]:
+        observation = chunks.read(data.observation, block)
+        statistics = model.encoder.observe(so_far[0], observation, chunks.read_mask(acted, block))
+        is_sound = model.encoder.is_finite(observation) | ~chunks.read_mask(used, block)
+        return (statistics, so_far[1] & is_sound.all()), None
+
+    def read(block: Array) -> tuple[Array, Array]:
         observation, first = chunks.read((data.observation, data.first), block)
         is_acted, is_used = chunks.read_mask(acted, block), chunks.read_mask(used, block)
-        encoded = encode_rows(model, state.normalizer, observation, is_used, is_acted)
+        encoded = encode_rows(model, normalizer, observation, is_used, is_acted)
         inputs = state.params, chunks.read_carry(carries, block), encoded, first
         if network == "value":
             out = model.apply(*inputs)
@@ -111,37 +111,32 @@ def value_pass(
             value, fitted = out.value, out.fitted(action)
         else:
             value = fitted = model.run(network, *inputs).reshape(first.shape)
-        statistics = model.encoder.observe(so_far[0], observation, is_acted)
-        finite = so_far[1] & (model.encoder.is_finite(observation) | ~is_used).all()
-        return (statistics, finite), (value, fitted)
+        return value, fitted
+
+    def weighted(known: Normalizer, seen: Normalizer) -> Normalizer:
+        return seen.weighted(_weight(algo, state, known))
 
     count = -(-chunks.count // max(block_rows(algo) // chunks.length, 1))
     blocks = chunks.groups(chunks.numbers(), -(-chunks.count // count))
     start = model.encoder.initial_normalizer(), jnp.bool_(True)
-    (statistics, finite), outputs = jax.lax.scan(read, start, blocks)
+    (statistics, finite), _ = jax.lax.scan(measure, start, blocks)
+    statistics = map_normalizers(weighted, state.normalizer, statistics)
+    normalizer = model.encoder.completed(state.normalizer, statistics)
+    outputs = jax.lax.map(read, blocks)
     value, fitted = (jnp.where(used, chunks.join(x), 0).astype(jnp.float32) for x in outputs)
-    return Values(value, fitted[:-1], statistics, finite)
+    pace = algo.pace(state)
+    paces = None if pace is None else dict.fromkeys(model.policy_networks, pace)
+    return Values(value, fitted[:-1], statistics, finite, None if model.is_own_critic else paces)
 
 
-def learning_rewards(algo: Algorithm, state: LearnerState, trajectory: Trajectory) -> Rewards:
-    """Apply `algo.scale_rewards`, with this trajectory in the statistics, and `reward_clip`."""
-    data, scale, statistics = trajectory, jnp.float32(1), None
-    reward = jnp.where(data.valid, data.reward, 0)
-    if algo.scale_rewards:
-        before = jnp.zeros_like(reward[0]) if data.running_return is None else data.running_return
-        returns = running_returns(reward, data.first[:-1], before, gamma=algo.gamma)
-        statistics = Normalizer.create().update(returns, data.valid)
-        merged = merge_statistics(state.return_normalizer, statistics)
-        # Returns that have not varied yet say nothing about the scale.
-        varies = merged.var > 1e-12 * merged.mean**2
-        scale = jax.lax.rsqrt(jnp.where(varies, merged.var, 1))
-    return Rewards(scale_and_clip(algo, reward, scale), scale, statistics)
-
-
-def scale_and_clip(algo: Algorithm, reward: Array, scale: Array) -> Array:
-    """Raw rewards as the learner sees them."""
-    reward = reward * scale
-    return reward if algo.reward_clip is None else reward.clip(-algo.reward_clip, algo.reward_clip)
+def _weight(algo: Algorithm, state: LearnerState, known: Normalizer) -> Any:
+    """How much a new observation counts in the statistics that the weights depend on."""
+    if "normalizer" in algo.freeze:  # one that has measured nothing would leave the policy blind
+        return jnp.float32((known.count == 0) & (not algo.model.encoder.clip))
+    if (pace := algo.pace(state)) is None:
+        return 1
+    # A few demonstrations' statistics would give way to the first rollout, and change the policy.
+    return jnp.where(known.count == 0, 1, pace * jnp.minimum(known.count / _SETTLED_COUNT, 1))
 
 
 def estimate_advantages(
@@ -165,11 +160,13 @@ def summarize_experience(
     """What `commit` needs to know of a trajectory."""
     valid = trajectory.valid
     return Experience(
-        normalizer=None if "normalizer" in algo.freeze else values.normalizer,
+        normalizer=values.normalizer,
         return_normalizer=rewards.normalizer,
         steps=valid.sum(),
         nonfinite=first_nonfinite(algo.model, trajectory, values.finite, target),
-        value_mean=masked_mean(values.value[:-1], valid),
+        value_mean=rewards.value_unit.of_trajectory(masked_mean(values.value[:-1], valid)),
         explained_variance=explained_variance(values.fitted, target, valid),
         frozen=algo.model.frozen,
+        centering=rewards.centering,
+        paces=values.paces,
     )

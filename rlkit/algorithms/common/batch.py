@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from rlkit.algorithms.base import Algorithm, LearnerState
+from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.chunks import Chunks, block_rows, encode_rows
 from rlkit.algorithms.common.commit import Experience
+from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution
 from rlkit.masking import masked_mean, select
 from rlkit.networks import ActorCritic
@@ -85,9 +86,9 @@ class Batch(struct.PyTreeNode):
 
     Attributes:
         value: The critic's estimate of `target` before the update, `[T, B]`.
-        advantage: `[T, B]`.
+        advantage: `[T, B]`. Like `value` and `target`, it is in the learner's units.
         target: What the critic should learn, `[T, B]`.
-        reward_scale: What the rewards were multiplied by.
+        rewards: The rewards as the learner sees them, and their unit.
         experience: What `commit` needs.
         cut: The sequence chunks: there are `cut.count`, each of `cut.length` steps.
         extra: Name -> `[T, B]`: whatever else an algorithm's losses read at each step.
@@ -99,11 +100,11 @@ class Batch(struct.PyTreeNode):
     value: Array
     advantage: Array
     target: Array
-    reward_scale: Array
     experience: Experience
     model: ActorCritic = struct.field(pytree_node=False)
     cut: Chunks = struct.field(pytree_node=False)
     block_size: int = struct.field(pytree_node=False)  # in chunks
+    rewards: Any = None
     extra: dict[str, Array] = struct.field(default_factory=dict)
 
     @classmethod
@@ -116,8 +117,14 @@ class Batch(struct.PyTreeNode):
         minibatches: int = 1,
         **fields: Any,
     ) -> "Batch":
-        """Split a checked trajectory into chunks. `fields` run from `value` to `experience`."""
+        """Split a checked trajectory into chunks.
+
+        `fields` are `value`, `advantage`, `target` and `experience`, and perhaps `rewards`.
+        """
         model: Any = algo.model
+        if (experience := fields["experience"]) is not None:
+            completed = model.encoder.completed(state.normalizer, experience.normalizer)
+            state = state.replace(normalizer=completed)
         steps, width = trajectory.valid.shape
         chunks = Chunks.fitting(model, steps, width, algo.sequence_length, minibatches)
         carries = _carries(model, state, trajectory, chunks)

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.base import LearnerState
 from rlkit.algorithms.common.replay import StagedBuffer
+from rlkit.algorithms.state import LearnerState, merge_statistics
+from rlkit.centering import Centering
 from rlkit.masking import select
 from rlkit.networks.model import map_frozen
 from rlkit.normalization import Normalizer
@@ -38,14 +39,16 @@ class Experience(NamedTuple):
     """What a trajectory adds to the learner apart from its weights, and what it says of them.
 
     Attributes:
-        normalizer: The statistics of this trajectory's observations alone; None if the
-            learner's are frozen.
+        normalizer: The statistics of this trajectory's observations alone, counted with the
+            weight that the learner gives them.
         return_normalizer: Those of its running returns, if rewards are scaled.
         steps: How many of its steps are valid.
         nonfinite: A `NonFinite` code for the trajectory and its values.
-        value_mean: The critic's mean estimate.
+        value_mean: The critic's mean estimate, as users read it.
         explained_variance: Of the critic's targets by its estimates.
         frozen: The model's `frozen`: which weights must stay as they are.
+        centering: What it adds to the learner's `Centering`, if that has one.
+        paces: After a warm start: by network, the share of its step that it takes.
     """
 
     normalizer: Any
@@ -55,6 +58,8 @@ class Experience(NamedTuple):
     value_mean: Array
     explained_variance: Array
     frozen: Any = None
+    centering: Centering | None = None
+    paces: dict[str, Array] | None = None
 
 
 def all_finite(tree: Any) -> Array:
@@ -72,11 +77,6 @@ def first_fault(finite: dict[NonFinite, Array]) -> Array:
     return code
 
 
-def merge_statistics(a: Any, b: Any) -> Any:
-    """Merge two like pytrees of normalisers."""
-    return jax.tree.map(Normalizer.merge, a, b, is_leaf=lambda x: isinstance(x, Normalizer))
-
-
 def commit(
     state: LearnerState, experience: Experience, *, gradient: Any = (), loss: Any = (), **new: Any
 ) -> tuple[LearnerState, dict[str, Array]]:
@@ -90,11 +90,19 @@ def commit(
         `finite` and `nonfinite`.
     """
     staged = new.pop("buffer") if isinstance(new.get("buffer"), StagedBuffer) else None
+    if experience.paces and "params" in new:
+        new["params"] = new["params"] | {
+            name: _part_way(state.params[name], new["params"][name], pace)
+            for name, pace in experience.paces.items()
+        }
     if experience.frozen and "params" in new:  # weight decay moves them without a gradient
         new["params"] = map_frozen(lambda old: old, experience.frozen, state.params, new["params"])
-    seen = experience.normalizer
+    if state.start is not None:
+        steps = state.start.steps + experience.steps.astype(jnp.float32)
+        new["start"] = state.start._replace(steps=steps)
     updated = state.replace(
-        normalizer=state.normalizer if seen is None else merge_statistics(state.normalizer, seen),
+        normalizer=merge_statistics(state.normalizer, experience.normalizer),
+        centering=merge_statistics(state.centering, experience.centering),
         return_normalizer=merge_statistics(state.return_normalizer, experience.return_normalizer),
         updates=state.updates + 1,
         **new,
@@ -115,6 +123,11 @@ def commit(
         "finite": code == 0,
         "nonfinite": code,
     }
+
+
+def _part_way(old: Any, new: Any, share: Array) -> Any:
+    """A weight that did not move keeps every bit."""
+    return jax.tree.map(lambda a, b: a + share.astype(a.dtype) * (b - a), old, new)
 
 
 def make_info(kind: Any, **fields: Any) -> Any:

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.base import Algorithm, LearnerState
+from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.advantages import estimate_advantages, value_pass
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import NonFinite
+from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import setting
 from rlkit.masking import masked_mean
@@ -57,6 +58,7 @@ class Constrained(Algorithm):
     """
 
     copied_networks = ((COST_CRITIC, "value"),)
+    default_steps = 1_000_000
 
     cost_limit: float = setting(default=25.0, help="largest mean of an episode's summed cost")
     cost_margin: float = setting(

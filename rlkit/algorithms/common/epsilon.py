@@ -1,22 +1,34 @@
 """Epsilon-greedy exploration, for the algorithms whose policy is their action values."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from gymnasium import spaces
 from jax import Array
 
-from rlkit.algorithms.base import Algorithm, LearnerState
+from rlkit.algorithms.base import Algorithm
+from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Categorical
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import setting
 from rlkit.networks import Model, QModel, q_model
-from rlkit.networks.torsos import options_of
+from rlkit.networks.model import at_action
+from rlkit.networks.torsos import with_layer_norm
+
+_MARGIN = 0.1  # in the learner's units
 
 
 class EpsilonGreedy(Algorithm):
-    """Takes a random allowed action with a chance that falls with `state.extra["transitions"]`."""
+    """Takes a random allowed action with a chance that falls with `state.extra["transitions"]`.
+
+    Attributes:
+        default_hidden: The widths of its network, unless `for_env` is given others.
+    """
+
+    default_hidden: ClassVar[tuple[int, ...]]
+    kept_extra: ClassVar[Mapping[str, str | None]] = {"transitions": "initial_epsilon"}
 
     initial_epsilon: float = setting(
         default=1.0, at_least=0, at_most=1, help="chance of a random action at the start"
@@ -31,9 +43,8 @@ class EpsilonGreedy(Algorithm):
     @classmethod
     def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
         cls._check_actions(action_space)
-        # Without it, values fall towards the states not seen yet, and the policy avoids those.
-        if "layer_norm" in options_of(settings.get("network", "mlp")):
-            settings = {"layer_norm": True} | settings
+        # Without layer normalisation, values fall towards unseen states, which the policy avoids.
+        settings = with_layer_norm({"hidden": cls.default_hidden} | settings)
         return q_model(observation_space, action_space, **settings)
 
     @classmethod
@@ -50,6 +61,28 @@ class EpsilonGreedy(Algorithm):
             raise InputTypeError(
                 f"{name} needs a model with action values: use rlkit.{name}.for_env(env)"
             )
+
+    def warm_start(
+        self, state: LearnerState, has_new_critic: bool, kept: Mapping[str, Any]
+    ) -> LearnerState:
+        """Epsilon goes on from the source's. A policy without one is not made to act at random."""
+        skipped = jnp.where(self.initial_epsilon < 1, 0, self.exploration_steps)
+        explored = jnp.int32(jnp.minimum(skipped, 2**30))
+        return super().warm_start(state, has_new_critic, {"transitions": explored, **kept})
+
+    def critic_steps(self, has_new_critic: bool) -> Any:
+        """The policy is the critic, and what it holds may be any logits."""
+        return super().critic_steps(True)
+
+    def departure(self, state: LearnerState, policy: Any, source: Any) -> Array:
+        """A loss for each step that keeps the action of a warm start's source the greedy one.
+
+        It is the large-margin loss of Hester et al. (2018), and fades with the warm-up.
+        """
+        chosen = source.mode()
+        margins = _MARGIN * (1 - jax.nn.one_hot(chosen, policy.logits.shape[-1], dtype=jnp.float32))
+        rival = jnp.max(policy.logits + margins, -1, where=policy.mask, initial=-jnp.inf)
+        return (1 - self.warmup_progress(state)) ** 2 * (rival - at_action(policy.logits, chosen))
 
     def epsilon(self, state: LearnerState) -> Array:
         """The chance of a random action now."""

@@ -1,31 +1,36 @@
 """The update that SAC, TD3 and DQN share: store a trajectory, and replay minibatches."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rlkit.algorithms.base import Algorithm, LearnerState
+from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common import transitions
-from rlkit.algorithms.common.advantages import prepare_batch, scale_and_clip
+from rlkit.algorithms.common.advantages import prepare_batch
+from rlkit.algorithms.common.batch import Batch
 from rlkit.algorithms.common.chunks import encode_rows, spread
 from rlkit.algorithms.common.commit import commit, make_info
 from rlkit.algorithms.common.frames import Frames
 from rlkit.algorithms.common.replay import replay
+from rlkit.algorithms.common.rewards import in_learning_units
 from rlkit.algorithms.common.sgd import clipped
-from rlkit.algorithms.common.validation import require_bounded_actions, require_policy
+from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import setting
 from rlkit.limits import LIMITS
-from rlkit.networks import Model, QModel, q_model
+from rlkit.networks import QModel
 from rlkit.networks.observations import Encoded
 from rlkit.trajectory import Trajectory
 
 Parts = dict[str, Array]
+
+_LEARNING_STARTS = 1000
+_WARM_TAU = 0.05
 
 
 class Sample(NamedTuple):
@@ -34,7 +39,7 @@ class Sample(NamedTuple):
     Attributes:
         observation: Encoded, and normalised by today's statistics.
         action: Raw.
-        reward: The discounted sum of up to `n_step` rewards, each scaled and clipped.
+        reward: The discounted sum of up to `n_step` rewards, in the learner's units.
         discount: Gamma to the number of those steps; 0 after a termination.
         next_observation: After the last of them; like `observation`.
     """
@@ -71,8 +76,10 @@ class OffPolicyAlgorithm(Algorithm):
     """
 
     info: ClassVar[Any]
+    default_steps = 100_000
+    default_num_envs = 1
+    kept_extra: ClassVar[Mapping[str, str | None]] = {"transitions": None}
 
-    learning_rate: float = setting(default=3e-4)
     capacity: int = setting(
         default=100_000,
         at_least=1,
@@ -83,7 +90,7 @@ class OffPolicyAlgorithm(Algorithm):
         default=256, at_least=1, at_most=LIMITS["batch"], help="steps in a replayed minibatch"
     )
     learning_starts: int = setting(
-        default=1000,
+        default=_LEARNING_STARTS,
         at_least=0,
         at_most=LIMITS["capacity"],
         help="transitions with random actions before the first gradient step",
@@ -125,6 +132,30 @@ class OffPolicyAlgorithm(Algorithm):
         """About 64 steps an update."""
         return -(-64 // num_envs)
 
+    def for_run(self, steps: int, updates: int) -> Self:
+        """A run too short for the default `learning_starts` learns from its second half on."""
+        algo = super().for_run(steps, updates)
+        if self.learning_starts == _LEARNING_STARTS and steps <= 1.1 * _LEARNING_STARTS:
+            return algo.replace(learning_starts=steps // 2)
+        if steps <= self.learning_starts:
+            raise InputError(
+                f"the run has {steps:,} steps and learning_starts is {self.learning_starts:,}, so "
+                "it would make no gradient step: raise steps, or lower learning_starts"
+            )
+        return algo
+
+    def warm_start(
+        self, state: LearnerState, has_new_critic: bool, kept: Mapping[str, Any]
+    ) -> LearnerState:
+        """The policy acts at once, and fills the buffer in place of random actions."""
+        state = super().warm_start(state, has_new_critic, kept)
+        seen = jnp.maximum(state.extra["transitions"], self.learning_starts)
+        return state.replace(extra=state.extra | {"transitions": seen})
+
+    def critic_steps(self, has_new_critic: bool) -> Any:
+        """Even a trained critic must learn the new unit of the rewards, once the buffer allows."""
+        return self.learning_starts + super().critic_steps(True)
+
     @jax.jit
     def init(self, key: Array) -> LearnerState:
         """A fresh learner state, with an empty buffer."""
@@ -150,7 +181,10 @@ class OffPolicyAlgorithm(Algorithm):
     def gradient_step(
         self, state: LearnerState, sample: Sample, key: Array
     ) -> tuple[LearnerState, Parts]:
-        """Learn from one minibatch. The parts, which are scalars, become fields of the info."""
+        """Learn from one minibatch. The parts, which are scalars, become fields of the info.
+
+        One named "q_mean" is a mean of action values, which the info has in the task's units.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define gradient_step")
 
     def diagnostics(self, state: LearnerState) -> Parts:
@@ -171,9 +205,16 @@ class OffPolicyAlgorithm(Algorithm):
         return state.replace(params=params, opt_state=state.opt_state | {group: opt_state}), parts
 
     def follow(self, state: LearnerState) -> LearnerState:
-        """Move the target weights `tau` of the way to the present ones."""
+        """Move the target weights `tau` of the way to the present ones.
+
+        A warm start moves them faster at first: the values of a policy that is held can settle
+        quickly, and it should not follow them before they have.
+        """
         old = state.extra["target"]
-        new = optax.incremental_update({x: state.params[x] for x in old}, old, self.tau)
+        tau: Any = self.tau
+        if state.start is not None:
+            tau = jnp.maximum(tau, _WARM_TAU * (1 - self.warmup_progress(state)))
+        new = optax.incremental_update({x: state.params[x] for x in old}, old, tau)
         return state.replace(extra=state.extra | {"target": optax.tree.cast_like(new, old)})
 
     def is_warming_up(self, state: LearnerState) -> Array:
@@ -195,10 +236,13 @@ class OffPolicyAlgorithm(Algorithm):
             window = transitions.draw(frames, buffer, keys[0], self.batch_size, self.n_step)
             made = {"gradient_steps": learner.extra["gradient_steps"] + 1}
             learner = learner.replace(extra=learner.extra | made)
-            return self.gradient_step(learner, self._sample(state, window, batch), keys[1])
+            return self.gradient_step(learner, self._sample(window, batch), keys[1])
 
         learner, parts = replay(step, state.replace(buffer=None, extra=extra), key, count)
         new = {"params": learner.params, "opt_state": learner.opt_state, "extra": learner.extra}
+        if "q_mean" in parts:
+            q_mean = batch.rewards.value_unit.of_replay(parts["q_mean"])
+            parts["q_mean"] = jnp.where(count > 0, q_mean, 0)
         parts |= self.diagnostics(state)
         state, outcome = commit(state, batch.experience, loss=parts, buffer=buffer, **new)
         return state, make_info(self.info, **parts, gradient_steps=count, **outcome)
@@ -213,42 +257,21 @@ class OffPolicyAlgorithm(Algorithm):
         count = jnp.floor(credit)
         return count.astype(jnp.int32), extra | {"transitions": seen, "credit": credit - count}
 
-    def _sample(self, state: LearnerState, window: transitions.Window, batch: Any) -> Sample:
+    def _sample(self, window: transitions.Window, batch: Batch) -> Sample:
         gamma = jnp.float32(self.gamma)
-        weights = gamma ** jnp.arange(self.n_step, dtype=jnp.float32)[:, None]
-        reward = jnp.sum(weights * scale_and_clip(self, window.rewards, batch.reward_scale), 0)
+        delays = jnp.arange(self.n_step, dtype=jnp.int32)[:, None]
+        rewards = in_learning_units(self, window.rewards, batch.rewards.unit)
+        rewards = jnp.where(delays < window.length[None], rewards, 0)
+        reward = jnp.sum(gamma ** delays.astype(jnp.float32) * rewards, 0)
         discount = jnp.where(window.terminated, 0, gamma ** window.length.astype(jnp.float32))
         fields = window.observation, window.action, reward, discount, window.next_observation
         before, *step, after = jax.tree.map(lambda x: spread(x[None]), fields)
         rows = jnp.ones((1, self.batch_size), bool)
         before, after = (
-            encode_rows(self.model, state.normalizer, x, rows, acted)
+            encode_rows(self.model, batch.normalizer, x, rows, acted)
             for x, acted in ((before, rows), (after, ~rows))
         )
         return Sample(self.model, before, *step, after)  # type: ignore[arg-type, call-arg]
-
-
-class TwinCritics(OffPolicyAlgorithm):
-    """A policy over a bounded `Box` of actions, and two critics.
-
-    Attributes:
-        default_head: The name of the policy's head, unless `for_env` is given one.
-        distribution: The class of what any head must return.
-    """
-
-    default_head: ClassVar[str]
-    distribution: ClassVar[type]
-
-    @classmethod
-    def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
-        require_bounded_actions(cls, action_space)
-        head = settings.pop("head", None) or cls.default_head
-        return q_model(observation_space, action_space, head=head, **settings)
-
-    def check(self) -> None:
-        require_bounded_actions(type(self), getattr(self.model, "action_space", None))
-        super().check()
-        require_policy(self, self.distribution, self.default_head)
 
 
 def counted(transitions: Array, more: Array) -> Array:

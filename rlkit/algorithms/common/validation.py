@@ -8,8 +8,9 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from rlkit.algorithms.base import Algorithm, LearnerState
+from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.commit import NonFinite, first_fault
+from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError, InputTypeError
 from rlkit.networks import ActorCritic, Model
 from rlkit.networks.actions import is_bounded
@@ -106,6 +107,10 @@ def _check_learner(algo: Algorithm, state: LearnerState) -> None:
         raise TypeError(f"state must come from the algorithm's init, got {type(state).__name__}")
     if algo.scale_rewards != (state.return_normalizer is not None):
         raise ValueError(f"state was not made with scale_rewards={algo.scale_rewards}; call init")
+    if (algo.scale_rewards and algo.normalize_values) != (state.centering is not None):
+        raise ValueError(
+            f"state was not made with normalize_values={algo.normalize_values}; call init"
+        )
     for path, value in jax.tree.leaves_with_path(algo):
         if np.ndim(value):
             raise ValueError(

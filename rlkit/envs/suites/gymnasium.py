@@ -42,7 +42,7 @@ class MaskInObservation(gymnasium.Wrapper):
     def _joined(self, observation: Any, info: Mapping[str, Any]) -> dict[str, Any]:
         return {
             "observation": observation,
-            "action_mask": _flat(info.get("action_mask", self._everything)),
+            "action_mask": flat_mask(info.get("action_mask", self._everything)),
         }
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
@@ -58,10 +58,10 @@ class MaskInObservation(gymnasium.Wrapper):
         return joined, reward, terminated, truncated, info
 
 
-def _flat(mask: Any) -> np.ndarray:
+def flat_mask(mask: Any) -> np.ndarray:
     """A mask may come as one array for each choice of a `MultiDiscrete`, as Gymnasium's do."""
     is_nested = isinstance(mask, tuple | list) and any(np.iterable(part) for part in mask)
-    return np.concatenate(list(map(_flat, mask))) if is_nested else np.ravel(mask)
+    return np.concatenate(list(map(flat_mask, mask))) if is_nested else np.ravel(mask)
 
 
 def _offers_mask(env: Any) -> bool:

@@ -124,7 +124,7 @@ class GymnaxEnv(SuiteEnv):
         observation, state = self._env.reset_env(key, self.params)
         return strongly_typed((state, observation))
 
-    def step_with_signals(self, state: Any, action: Array, key: Array) -> tuple[Any, ...]:
+    def step(self, state: Any, action: Array, key: Array) -> tuple[Any, ...]:
         observation, state, reward, terminated, info = self._env.step_env(
             key, state, action, self.params
         )

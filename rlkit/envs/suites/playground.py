@@ -90,9 +90,7 @@ class PlaygroundEnv(SuiteEnv):
         )
         return env
 
-    def step_with_signals(
-        self, state: PlaygroundState, action: Array, key: Array
-    ) -> tuple[Any, ...]:
+    def step(self, state: PlaygroundState, action: Array, key: Array) -> tuple[Any, ...]:
         def repeat(simulation: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
             with jax.default_matmul_precision("highest"):
                 simulation = strongly_typed(self._with(state.model).step(simulation, action))

@@ -15,7 +15,6 @@ from jax import Array
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs import Step
 from rlkit.envs.boundary import part_name, stored_dtype, whole_range
-from rlkit.envs.compiled import whole_step
 from rlkit.masking import masked_mean, select
 from rlkit.spaces import map_space, space_leaves
 from rlkit.training.drivers.rollout import Runner, assemble
@@ -81,7 +80,7 @@ def step_envs(
 ) -> tuple[Any, Step, Misfits, Mapping[str, Array]]:
     """One step of each environment, with no reset: the new state, the step, and what it logs."""
     new, observation, reward, terminated, truncated, *rest = jax.vmap(
-        lambda *arguments: whole_step(env, *arguments)
+        lambda *arguments: env.step(*arguments)
     )(state, action, keys)
     new = jax.tree.map(
         lambda x, old: x if x.dtype == old.dtype else x.astype(old.dtype), new, state
@@ -153,5 +152,5 @@ def rollout(
     return (
         end._replace(runner=runner),
         trajectory,
-        totals._replace(logs=logs, checks=totals.checks | misfits),
+        totals._replace(logs=logs, checks=misfits),
     )

@@ -28,7 +28,8 @@ from rlkit.training.runtime.xla import outer_jit
 from rlkit.trajectory import Trajectory
 
 _CLOSING_SECONDS = 2
-_PER_ENVIRONMENT = ("carry", "running_return", "ended")  # a trajectory's fields with no time axis
+# A trajectory's fields that have no time axis.
+_PER_ENVIRONMENT = ("carry", "running_return", "ended", "elapsed")
 
 
 @outer_jit

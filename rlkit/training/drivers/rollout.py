@@ -67,7 +67,11 @@ def assemble(
 
     Rows with a `final_observation` are all real steps, and get their padding steps here.
     """
-    before = {"carry": start.carry, "running_return": start.episodes.running_return}
+    before = {
+        "carry": start.carry,
+        "running_return": start.episodes.running_return,
+        "elapsed": start.episodes.episode_length,
+    }
     if rows["final_observation"] is None:
         observation, first = jax.tree.map(
             lambda x, last: _arrays_like(x).concatenate([x, last[None]]),

@@ -12,8 +12,10 @@ import numpy as np
 
 from rlkit import storage
 from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.algorithms.state import WarmStart
 from rlkit.errors import CheckpointError
 from rlkit.training.runtime.ram import state_shapes
+from rlkit.training.saving.algorithms import older_scaling, with_scaling
 from rlkit.training.saving.buffers import padded
 from rlkit.training.saving.migrations import migrate_arrays
 from rlkit.training.saving.record import damage_named
@@ -43,14 +45,14 @@ class Checkpoint:
 
     @functools.cached_property
     def state(self) -> LearnerState:
-        shapes = state_shapes(self.algo)
+        shapes = _saved_shapes(self.algo, self.arrays, "state")
         return jax.device_put(storage.restore(shapes, padded(shapes, self.arrays), "state"))
 
     @functools.cached_property
     def best_state(self) -> LearnerState | None:
         if not storage.subtree(self.arrays, "best"):
             return None
-        shapes = state_shapes(self.algo).for_acting()
+        shapes = _saved_shapes(self.algo, self.arrays, "best").for_acting()
         return jax.device_put(storage.restore(shapes, self.arrays, "best"))
 
     @property
@@ -116,7 +118,20 @@ def require_checkpoint(
     return checkpoint
 
 
-def read_tree(path: Path, template: Any, name: str) -> Any:
-    """The pytree that a lone file, such as an `Agent`'s, holds under `name`."""
+def read_agent(path: Path, algo: Algorithm, like: dict[str, Any]) -> tuple[Algorithm, Any]:
+    """The algorithm that an `Agent`'s file belongs to, and its content, a dict like `like`."""
     arrays, header = storage.read_archive(path)
-    return storage.restore(template, migrate_arrays(arrays, header["format"]), name)
+    arrays = migrate_arrays(arrays, header["format"])
+    algo = with_scaling(algo, header.get("scaling") or older_scaling(algo, arrays))
+    template = like | {"state": _saved_shapes(algo, arrays, "agent/state")}
+    return algo, storage.restore(template, arrays, "agent")
+
+
+def _saved_shapes(algo: Algorithm, arrays: Arrays, name: str) -> LearnerState:
+    """The shapes of the learner state under `name`, which has a `start` if it began warm."""
+    shapes = state_shapes(algo)
+    if f"{name}/start/steps" not in arrays:
+        return shapes
+    policy = {network: shapes.params[network] for network in algo.model.policy_networks}
+    steps: Any = jax.ShapeDtypeStruct((), np.float32)
+    return shapes.replace(start=WarmStart(steps, policy))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.limits import LIMITS
+from rlkit.networks.description import PARTS
 from rlkit.storage import FORMAT
 
 Record = dict[str, Any]
@@ -69,6 +70,35 @@ def _sweep_from_1(content: Record) -> Record:
     return {"seeds": content["seeds"], "configs": content["configs"], "runs": runs}
 
 
+def _record_from_2(record: Record) -> Record:
+    """Writes out what format 3 made a setting of, so that the run goes on as it was trained."""
+    added: Record = {"normalize_values": False, "warmup_steps": None}
+    if "target_period" in record["hyperparameters"]:
+        added["huber_threshold"] = 1.0
+    if "policy_delay" in record["hyperparameters"]:
+        added["saturation_penalty"] = 0.0
+    record = record | {"hyperparameters": record["hyperparameters"] | added}
+    if not isinstance(record["model"], dict):
+        return record
+    return record | {"model": record["model"] | {"clip_observations": True}}
+
+
+def _run_from_2(record: Record) -> Record:
+    """As `_record_from_2`, and marks the run as one whose algorithm had other defaults."""
+    record = _record_from_2(record) | {"migrated": True}
+    if not isinstance(record["model"], dict):
+        record["scaling"] = {"clip_observations": True}
+    return record
+
+
+def _sweep_from_2(content: Record) -> Record:
+    return content | {"runs": list(map(_run_from_2, content["runs"]))}
+
+
+def _search_from_2(content: Record) -> Record:
+    return content | {"runs": {key: _record_from_2(x) for key, x in content["runs"].items()}}
+
+
 def migrate_arrays(arrays: Mapping[str, np.ndarray], version: int) -> dict[str, np.ndarray]:
     """A checkpoint's arrays under today's names."""
     renamed = dict(arrays)
@@ -80,12 +110,25 @@ def migrate_arrays(arrays: Mapping[str, np.ndarray], version: int) -> dict[str, 
 
 def migrate_record(record: Record, version: int) -> Record:
     """The content of a `run.json` as today's."""
-    return _through({1: _record_from_1}, record, version)
+    return _through({1: _record_from_1, 2: _run_from_2}, record, version)
 
 
 def migrate_sweep(content: Record, version: int) -> Record:
     """The content of a `sweep.json` as today's."""
-    return _through({1: _sweep_from_1}, content, version)
+    return _through({1: _sweep_from_1, 2: _sweep_from_2}, content, version)
+
+
+def migrate_search(content: Record, version: int) -> Record:
+    """The content of a `tune.json` as today's."""
+    return _through({2: _search_from_2}, content, version)
+
+
+def migrate_description(description: Record, version: int) -> Record:
+    """The description of a sweep's source as today's."""
+    if version > 2 or "model" not in description:
+        return description
+    migrated = _run_from_2(description | {"hyperparameters": {}})
+    return {name: migrated[name] for name in PARTS if name in migrated}
 
 
 def _through(

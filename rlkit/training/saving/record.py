@@ -23,10 +23,10 @@ from rlkit.envs.descriptions import outline
 from rlkit.errors import CheckpointError, InputError
 from rlkit.hyperparameters import describe_settings, settings_of
 from rlkit.limits import LIMITS
-from rlkit.networks import Model
 from rlkit.networks.builder import MODEL_SETTINGS
+from rlkit.networks.description import describe_model
 from rlkit.networks.torsos import ACTIVATIONS
-from rlkit.spaces import build_space, describe_space
+from rlkit.spaces import build_space
 from rlkit.training.options import Options, Plan, check_algorithm
 from rlkit.training.runtime.ram import state_shapes
 from rlkit.training.saving.migrations import migrate_record
@@ -35,8 +35,12 @@ from rlkit.values import CUSTOM, plain
 Record = dict[str, Any]
 
 _SHAPING = ("seed", *Plan._fields)
-# A run that goes further may stretch its schedule, and format 1 lacked two marks of a space.
-_MAY_DIFFER = re.compile(r"hyperparameters\.schedule_updates|.*_space.*\.(integer_keys|listed)")
+# These follow a run's length, so they may change when it goes further.
+BY_LENGTH = ("schedule_updates", "learning_starts")
+# Format 1 lacked two marks of a space.
+_MAY_DIFFER = re.compile(
+    rf"hyperparameters\.({'|'.join(BY_LENGTH)})|.*_space.*\.(integer_keys|listed)"
+)
 # Tracing a model takes time for each layer and part, and building a space takes RAM.
 _LIMITS = {"layers": 2 * LIMITS["layers"], "parts": 1_000, "numbers": 2**24}
 
@@ -52,18 +56,6 @@ def describe_env(env: Any) -> dict[str, Any]:
     # Format 1 kept only the outline if an option was a tuple or the like.
     is_plain = description["id"] and '"__' not in json.dumps(description["options"])
     return description if is_plain else {**description, "outline": outline(env)}
-
-
-def describe_model(model: Model) -> Record:
-    """A model's settings, unless it is made of the user's own networks, and its spaces."""
-    recipe = plain_settings(model.recipe) if model.recipe else CUSTOM
-    return {"model": recipe, **describe_spaces(model)}
-
-
-def describe_spaces(owner: Any) -> Record:
-    """The two spaces of a model or an environment."""
-    names = "observation_space", "action_space"
-    return {name: describe_space(getattr(owner, name)) for name in names}
 
 
 def describe_run(algo: Algorithm, env: Any, options: Options, evaluate_env: Any = None) -> Record:
@@ -239,6 +231,7 @@ def resumed_record(
     """
     saved = comparable(saved, given, algo)
     check_same(identity(saved), identity(given), what, also)
+    check_same(saved.get("scaling", {}), _known_scaling(saved, given), what)
     if given.get("started_from"):
         was, now = (
             {"started_from": (x.get("started_from") or {}).get("weights")} for x in (saved, given)
@@ -248,12 +241,21 @@ def resumed_record(
     record = saved | {
         name: x for name, x in given.items() if name == "training" or name not in saved
     }
-    record["hyperparameters"] = saved["hyperparameters"] | {
-        "schedule_updates": given["hyperparameters"]["schedule_updates"]
-    }
+    record = with_length_of(record, given)
     if (first := record.get("first_versions", record.pop("versions", None))) != versions():
         record["first_versions"] = first
     return record
+
+
+def with_length_of(saved: Record, given: Record) -> Record:
+    """`saved`, with the settings of `given` that follow a run's length."""
+    changed = {name: x for name, x in given["hyperparameters"].items() if name in BY_LENGTH}
+    return saved | {"hyperparameters": saved["hyperparameters"] | changed}
+
+
+def _known_scaling(saved: Record, given: Record) -> Record:
+    """The scaling of a `given` model of the user's networks, as far as the `saved` one has any."""
+    return {name: given["scaling"][name] for name in saved.get("scaling", {})}
 
 
 def check_evaluated_alike(saved: Record, given: Record, what: str) -> None:

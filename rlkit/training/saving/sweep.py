@@ -64,6 +64,8 @@ def open_sweep(
             for pair in zip(saved.runs, given.runs, strict=False)
         ]
         was, now = max(steps, key=lambda pair: pair[0] - pair[1])  # they may only grow
+        if any(before < after for before, after in steps):
+            filled = list(map(records.with_length_of, filled, given.runs))
         old = _identity(saved._replace(runs=filled), max(was, now))
         records.check_same(old, _identity(given, now), str(folder.path))
         records.check_evaluated_alike(saved.runs[0], given.runs[0], str(folder.path))

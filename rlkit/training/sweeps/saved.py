@@ -15,7 +15,7 @@ from rlkit.training.options import Options
 from rlkit.training.run import PathLike, Run, load, saved_run
 from rlkit.training.saving import record as records
 from rlkit.training.saving.checkpoints import Checkpoint, read_checkpoint, require_checkpoint
-from rlkit.training.saving.migrations import migrate_arrays
+from rlkit.training.saving.migrations import migrate_arrays, migrate_description
 from rlkit.training.saving.sweep import SweepRecord, read_sweep, run_directory, sweep_folder
 from rlkit.training.sweeps.grid import settings_under
 from rlkit.training.sweeps.result import Sweep, Unloaded
@@ -130,9 +130,8 @@ def saved_source(folder: storage.RunFolder) -> Source | None:
     if not (folder.record_path.exists() and (folder.path / _SOURCE).exists()):
         return None
     arrays, header = storage.read_archive(folder.path / _SOURCE)
-    return Source(
-        migrate_arrays(arrays, header["format"]), header.get("record", {}), header.get("directory")
-    )
+    record = migrate_description(header.get("record", {}), header["format"])
+    return Source(migrate_arrays(arrays, header["format"]), record, header.get("directory"))
 
 
 def saved_env(saved: SweepRecord, index: int, env: Any, options: dict[str, Any]) -> Any:

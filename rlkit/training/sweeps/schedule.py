@@ -81,8 +81,6 @@ class Schedule:
             # They go by the whole sweep, so that a resumed one computes alike.
             starts = range(0, len(places), width)
             self._batches += [_padded(places[i : i + width], width) for i in starts]
-        for index in range(len(variants)):
-            self.jobs[index, 0].check_schedule()
 
     def train(
         self,

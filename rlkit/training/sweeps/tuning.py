@@ -17,10 +17,13 @@ from rlkit.algorithms import Algorithm
 from rlkit.errors import CheckpointError, InputError, import_extra
 from rlkit.hyperparameters import check_count, check_flag
 from rlkit.limits import LIMITS
+from rlkit.networks.description import described_settings
 from rlkit.training.keys import check_seed
+from rlkit.training.naming import SHAPE
 from rlkit.training.run import PathLike
 from rlkit.training.runtime.interrupts import StopRequest
 from rlkit.training.saving import record as records
+from rlkit.training.saving.migrations import migrate_search
 from rlkit.training.saving.sweep import search_folder
 from rlkit.training.sweeps import figures
 from rlkit.training.sweeps.api import read_arguments, run_sweep, sweep
@@ -149,6 +152,8 @@ def tune(
     report.check_progress(progress)
     known = [*inspect.signature(tune).parameters, *inspect.signature(sweep).parameters]
     request, means = read_arguments(algo, env, {"steps": steps, **options}, known)
+    if resume and out is not None and isinstance(algo, str):
+        request = request._replace(preset=_saved_settings(search_folder(out)) or request.preset)
     examples, workers = request.variants(corners(checked))
     proposer = Proposer(checked, examples[0], trials, check_seed(sampler_seed))
     Schedule(examples, seeds, lambda *_: Path(), means)  # raises for what no trial could do
@@ -204,7 +209,7 @@ class _Search:
         self.configs: list[dict[str, Any]] = []
         self.variants: list[Variant] = []
         self._latest: dict[int, tuple[Sweep, int]] = {}
-        self._record, self._made = folder.read_record(), 0
+        self._record, self._made = _read(folder), 0
 
     def halve(self, proposer: Proposer, trials: int, rungs: int, reduction: int) -> list[int]:
         """Run the search, and rank its trials. Repeating it finds each stage in the folder."""
@@ -278,10 +283,33 @@ def _fresh_seeds(test_seeds: Any, seeds: list[int]) -> list[int]:
     return fresh
 
 
+def _read(folder: storage.RunFolder) -> dict[str, Any]:
+    """The content of `tune.json` in today's format."""
+    content = folder.read_record()
+    with records.damage_named(folder.record_path):
+        return migrate_search(content, content.pop("format"))
+
+
+def _saved_settings(folder: storage.RunFolder) -> dict[str, Any] | None:
+    """What replaces a name's preset and defaults when the search in `folder` is resumed."""
+    if not folder.record_path.exists():
+        return None
+    content = _read(folder)
+    with records.damage_named(folder.record_path):
+        run, *others = content["runs"].values()
+        if any(x["env"] != run["env"] or x["algorithm"] != run["algorithm"] for x in others):
+            return None  # each pair has its own
+        settings = run["hyperparameters"] | described_settings(run) | {"steps": content["steps"]}
+        shape = {name: run[name] for name in SHAPE if name in run}
+        if any(x["rollout_length"] != run["rollout_length"] for x in others):
+            del shape["rollout_length"]  # it follows from the space
+        return settings | shape | {"schedule_updates": None}
+
+
 def _open(folder: storage.RunFolder, identity: dict[str, Any], resume: bool) -> None:
     """Write `tune.json`, unless the folder holds anything but this search."""
     if resume and folder.record_path.exists():
-        saved = folder.read_record()
+        saved = _read(folder)
         for part in (identity.keys() - {"runs"}, ["runs"]):  # the plainer cause first
             old, new = ({name: x.get(name) for name in part} for x in (saved, identity))
             records.check_same(old, new, str(folder.path))

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from rlkit import envs
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError
-from rlkit.training.naming import options_for, saved_settings, set_up, with_span
-from rlkit.training.saving.defaults import with_saved_defaults
+from rlkit.training.naming import for_run, options_for, saved_settings, set_up
 from rlkit.training.saving.sweep import SweepRecord
 from rlkit.training.sweeps.grid import PAIR, Variant, build_variants, rebuilt, spaces_of
 from rlkit.training.sweeps.labels import Labels
@@ -68,12 +67,11 @@ class Request(NamedTuple):
         each = shared.replace(workers=shared.workers if shared.asynchronous else 1)
         variants = build_variants(setup.algo, setup.env, configs, each)
         for index, (own, _, fitted) in enumerate(variants):
-            if saved and len(saved.runs) == len(variants):
-                span = saved.runs[index]["hyperparameters"].get("schedule_updates")
-                own = with_saved_defaults(own, saved.runs[index])
+            record = saved.runs[index] if saved and len(saved.runs) == len(variants) else None
+            if record:
+                span = record["hyperparameters"].get("schedule_updates")
                 own = own.replace(schedule_updates=span) if own.schedule_updates is None else own
-            own = with_span(own, fitted, setup.least_steps)
-            variants[index] = variants[index]._replace(algo=own)
+            variants[index] = variants[index]._replace(algo=for_run(own, fitted, record))
         return variants, 1 if shared.asynchronous else shared.workers
 
 
@@ -94,13 +92,13 @@ def _shared_settings(algo: Any, saved: SweepRecord | None) -> dict[str, Any] | N
     """The settings of a saved sweep's runs, each from a run whose configuration does not set it."""
     if saved is None or not isinstance(algo, str):
         return None
-    settings = saved_settings(algo, saved.runs[0], None) or {}
+    settings = saved_settings(algo, saved.runs[0]) or {}
     for key in saved.configs[0]:
         other = next(
             (run for run, x in zip(saved.runs, saved.configs, strict=True) if key not in x), None
         )
         if other and (name := key.removeprefix("model.")) in settings:
-            settings[name] = (saved_settings(algo, other, None) or {})[name]
+            settings[name] = (saved_settings(algo, other) or {})[name]
     if len({run["training"]["rollout_length"] for run in saved.runs}) > 1:
         del settings["rollout_length"]  # it follows from the grid, or from num_envs
     return settings | {"schedule_updates": None}  # each run's own comes later

@@ -1,0 +1,95 @@
+"""Rewards as a learner sees them: without their steady part, and without a unit."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from rlkit.algorithms.base import Algorithm
+from rlkit.algorithms.state import LearnerState, RewardUnit, merge_statistics, reward_unit
+from rlkit.centering import Centering, episode_times
+from rlkit.masking import masked_mean
+from rlkit.networks.observations import map_normalizers
+from rlkit.normalization import Normalizer
+from rlkit.returns import running_returns
+from rlkit.trajectory import Trajectory
+
+_LEAST_WEIGHT = 0.01
+
+
+class Rewards(NamedTuple):
+    """A trajectory's rewards as the learner sees them.
+
+    Attributes:
+        reward: Centred, scaled and then clipped, `[T, B]`; 0 at padding steps.
+        unit: What centred and scaled them.
+        normalizer: The statistics of this trajectory's running returns, if rewards are scaled.
+        centering: What this trajectory adds to the learner's `Centering`, if it has one.
+        value_unit: What turns a mean of the critic's values here into one that users read.
+    """
+
+    reward: Array
+    unit: RewardUnit
+    normalizer: Normalizer | None
+    centering: Centering | None
+    value_unit: "ValueUnit"
+
+
+class ValueUnit(NamedTuple):
+    """Turns means of a critic's values into the task's units.
+
+    Attributes:
+        size: Of the critic's 1, in the task's units.
+        steady_here: The mean value of the rewards' steady part over this trajectory.
+        steady_overall: Its mean over whole episodes, such as a replay buffer holds.
+    """
+
+    size: Array
+    steady_here: Array
+    steady_overall: Array
+
+    def of_trajectory(self, mean: Array) -> Array:
+        """For a mean over the valid steps of this trajectory."""
+        return self.size * mean + self.steady_here
+
+    def of_replay(self, mean: Array) -> Array:
+        """For a mean over replayed steps."""
+        return self.size * mean + self.steady_overall
+
+
+def learning_rewards(algo: Algorithm, state: LearnerState, trajectory: Trajectory) -> Rewards:
+    """Centre, scale and clip a checked trajectory's rewards, by statistics that include it."""
+    valid, gamma = trajectory.valid, algo.gamma
+    returns = _return_statistics(trajectory, gamma) if algo.scale_rewards else None
+    seen = None if state.centering is None else state.centering.measure(trajectory, gamma)
+    if seen is not None:
+        # A critic whose learning rate has decayed could not follow a unit that kept drifting.
+        weight = jnp.maximum(algo.learning_rate_at(state.updates, jnp.float32(1)), _LEAST_WEIGHT)
+        returns, seen = map_normalizers(lambda x: _weighted(x, weight), (returns, seen))
+    centering = merge_statistics(state.centering, seen)
+    unit = reward_unit(merge_statistics(state.return_normalizer, returns), centering)
+    reward = jnp.where(valid, in_learning_units(algo, trajectory.reward, unit), 0)
+    if centering is None:
+        value_unit = ValueUnit(jnp.float32(1), jnp.float32(0), jnp.float32(0))
+    else:
+        steady = centering.steady_value(episode_times(trajectory)[0], gamma)
+        overall = centering.mean_steady_value(gamma)
+        value_unit = ValueUnit(1 / unit.scale, masked_mean(steady, valid), overall)
+    return Rewards(reward, unit, returns, seen, value_unit)
+
+
+def in_learning_units(algo: Algorithm, reward: Array, unit: RewardUnit) -> Array:
+    """Raw rewards as the learner sees them."""
+    reward = (reward - unit.center) * unit.scale
+    return reward if algo.reward_clip is None else reward.clip(-algo.reward_clip, algo.reward_clip)
+
+
+def _weighted(statistic: Any, weight: Array) -> Any:
+    return statistic.weighted(weight) if isinstance(statistic, Normalizer) else statistic
+
+
+def _return_statistics(trajectory: Trajectory, gamma: float) -> Normalizer:
+    reward = jnp.where(trajectory.valid, trajectory.reward, 0)
+    before = 0.0 if trajectory.running_return is None else trajectory.running_return
+    returns = running_returns(reward, trajectory.first[:-1], before, gamma=gamma)
+    return Normalizer.create().update(returns, trajectory.valid)

@@ -1,0 +1,191 @@
+"""Demonstrations as users hold them, checked and packed into one trajectory."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from rlkit.distributions import Deterministic, SquashedGaussian
+from rlkit.envs.boundary import Observations, whole_range
+from rlkit.envs.suites.gymnasium import flat_mask
+from rlkit.errors import InputError, InputTypeError
+from rlkit.networks import Model
+from rlkit.networks.actions import is_bounded
+from rlkit.networks.observations import MASK
+from rlkit.packing import Episode, pack, padded_length
+from rlkit.trajectory import Trajectory
+
+_MOST_SIDE_BY_SIDE = 16
+# Tanh reaches a bound only at infinity, so an action on the bound would outweigh all the others.
+_NEAREST_TO_BOUND = 0.98
+
+
+class Demonstrations(NamedTuple):
+    """Episodes with raw actions.
+
+    Attributes:
+        trajectory: All of them, with little padding.
+        lack_masks: The model has a mask, and some episode does not say what was allowed.
+    """
+
+    trajectory: Trajectory
+    lack_masks: bool
+
+
+def read_demonstrations(model: Model, episodes: Iterable[Any]) -> Demonstrations:
+    """Check each episode against the model's spaces, and pack them."""
+    if isinstance(episodes, Mapping | str) or not isinstance(episodes, Iterable):
+        raise InputTypeError(
+            f"episodes must be an iterable of episodes, got {type(episodes).__name__}: "
+            "put a single one in a list, and load a file or a dataset first"
+        )
+    read, lack_masks = [], False
+    for index, given in enumerate(episodes):
+        observations = _field(given, "observations")
+        actions = _field(given, "actions")
+        if observations is None or actions is None:
+            raise InputTypeError(f"episode {index} needs observations and actions")
+        try:
+            raw = _raw_actions(model, np.asarray(actions))
+            if _keeps_mask_apart(model, observations):
+                masks = _masks_in(_field(given, "infos"))
+                lack_masks |= masks is None
+                observation = _with_masks(model, observations, masks, len(raw))
+            else:
+                observation = _observations(model.observation_space, observations, len(raw))
+            _check_allowed(model, observation, raw)
+        except ValueError as error:
+            raise InputError(f"in episode {index}: {error}") from error
+        unused = np.zeros(len(raw))
+        read.append(Episode(observation, raw, unused, unused, terminated=True))
+    if not read:
+        raise InputError("episodes is empty")
+    return Demonstrations(_packed(read), lack_masks)
+
+
+def _field(episode: Any, name: str) -> Any:
+    return episode.get(name) if isinstance(episode, Mapping) else getattr(episode, name, None)
+
+
+def _packed(episodes: list[Episode]) -> Trajectory:
+    """Only as many episodes side by side as the rest can fill, end to end."""
+    episodes = sorted(episodes, key=lambda episode: -len(episode.reward))
+    steps = sum(len(episode.reward) for episode in episodes)
+    width = min(steps // len(episodes[0].reward), _MOST_SIDE_BY_SIDE)
+    columns: list[list[Episode]] = [[] for _ in range(width)]
+    lengths = np.zeros(width, int)
+    for episode in episodes:
+        shortest = int(lengths.argmin())
+        columns[shortest].append(episode)
+        lengths[shortest] += len(episode.reward)
+    return Trajectory(**pack(columns), carry=None)
+
+
+def _keeps_mask_apart(model: Model, observations: Any) -> bool:
+    """Whether these are the task's own observations, to which rlkit adds the mask of its `info`."""
+    space: Any = model.observation_space
+    if not model.encoder.has_mask or set(space) != {"observation", MASK}:
+        return False
+    is_sequence = not isinstance(observations, Mapping) and np.iterable(observations)
+    first = next(iter(observations), None) if is_sequence else observations
+    return not (isinstance(first, Mapping) and MASK in first)
+
+
+def _masks_in(infos: Any) -> list[np.ndarray] | None:
+    """Each step's mask, from a dict of sequences or a sequence of dicts; None without any."""
+    if isinstance(infos, Mapping):
+        masks = list(infos.get(MASK, ()))
+    else:
+        masks = [info[MASK] for info in (() if infos is None else infos) if MASK in info]
+    return list(map(flat_mask, masks)) or None
+
+
+def _with_masks(model: Model, given: Any, masks: list[np.ndarray] | None, steps: int) -> Any:
+    space: Any = model.observation_space
+    if masks is None:
+        masks = [np.ones(space[MASK].shape, space[MASK].dtype)] * steps
+    if len(masks) not in (steps, steps + 1):
+        raise InputError(
+            f"it has {steps} actions, so its infos need {steps} or {steps + 1} masks, beginning "
+            f"with that of the reset, got {len(masks)}"
+        )
+    return {
+        "observation": _observations(space["observation"], given, steps),
+        MASK: _observations(space[MASK], masks, steps),
+    }
+
+
+def _check_allowed(model: Model, observation: Any, raw: np.ndarray) -> None:
+    if not model.encoder.has_mask:
+        return
+    counts = np.ravel(getattr(model.action_space, "nvec", 0))
+    places = raw.reshape(len(raw), -1) + np.cumsum(counts) - counts
+    allowed = np.take_along_axis(observation[MASK][:-1].reshape(len(raw), -1), places, -1)
+    if len(banned := np.flatnonzero(~allowed.all(-1))):
+        raise InputError(f"the action of step {banned[0]} is one that its mask bans")
+
+
+def _raw_actions(model: Model, actions: np.ndarray) -> np.ndarray:
+    space: Any = model.action_space
+    if actions.shape[:1] == (0,):
+        raise InputError("it has no actions")
+    if actions.shape[1:] != space.shape or not actions.ndim or actions.dtype.kind not in "biuf":
+        raise InputError(
+            f"its actions must be numbers of shape [steps, *{space.shape}], "
+            f"got {actions.dtype} {actions.shape}"
+        )
+    low, high = (space.low, space.high) if isinstance(space, spaces.Box) else whole_range(space)
+    if space.dtype.kind == "f":  # they may have been stored in float32
+        inside = ((actions >= low) | np.isclose(actions, low, 1e-6, 0)) & (
+            (actions <= high) | np.isclose(actions, high, 1e-6, 0)
+        )
+    else:
+        inside = (actions >= low) & (actions <= high) & (actions == np.floor(actions))
+    if len(outside := np.argwhere(~(inside & np.isfinite(actions)))):
+        step = outside[0, 0]
+        raise InputError(f"the action {actions[step]} of step {step} is outside {space}")
+    if not isinstance(space, spaces.Box):  # a narrower dtype may not hold the space's start
+        actions = actions.astype(np.int32)
+    padded = np.resize(actions, (padded_length(len(actions)), *space.shape))
+    raw = np.asarray(_to_raw(model, padded))[: len(actions)]
+    if issubclass(model.distribution_type, SquashedGaussian):
+        return raw.clip(-math.atanh(_NEAREST_TO_BOUND), math.atanh(_NEAREST_TO_BOUND))
+    if issubclass(model.distribution_type, Deterministic) and is_bounded(space):
+        return raw.clip(-_NEAREST_TO_BOUND, _NEAREST_TO_BOUND) if model.scale_actions else raw
+    return raw
+
+
+_to_raw = jax.jit(Model.raw_action, static_argnums=0)
+
+
+def _observations(space: spaces.Space, given: Any, steps: int) -> Any:
+    """`steps + 1` of them. One that follows the last action is never read, so it may be absent."""
+    reader = Observations(space)
+    # A tuple holds the steps too, unless it stands for the parts of a `Tuple`.
+    is_parts = isinstance(space, spaces.Tuple)
+    is_objects = isinstance(given, np.ndarray) and given.dtype == object and given.ndim
+    if is_objects or (isinstance(given, tuple) and not is_parts):
+        given = list(given)
+    count = len(given) if isinstance(given, list) else reader.size_of(given)
+    if count is None:
+        raise InputError(
+            f"its observations must have the shape of {space} after an axis of steps, "
+            f"got {jax.tree.map(np.shape, given)!r:.200}"
+        )
+    if count not in (steps, steps + 1):
+        raise InputError(
+            f"it has {steps} actions, so it needs {steps} or {steps + 1} observations, got {count}"
+        )
+    reader.begin(count)
+    if isinstance(given, list):
+        for row, observation in enumerate(given):
+            reader.put(row, observation)
+    else:
+        reader.put(slice(None), given, (count,))
+    batch = jax.tree.map(lambda x: np.concatenate([x[:steps], x[:1]]), reader.finish())
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves(batch)):
+        raise InputError("an observation holds NaN or infinity")
+    return batch

@@ -1,0 +1,73 @@
+"""An algorithm that the user passes for saved weights, with the settings that those had.
+
+Formats 1 and 2 were saved under other defaults, so the code that built their algorithm builds
+another one today.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rlkit import storage
+from rlkit.algorithms import Algorithm
+from rlkit.errors import InputError
+from rlkit.hyperparameters import settings_of
+from rlkit.networks import Model
+from rlkit.networks.actions import is_scalable
+from rlkit.networks.description import described_settings
+from rlkit.values import CUSTOM
+
+_OLDER_SCALING = (
+    "the weights were saved by rlkit 0.2 or earlier: build their model with "
+    "clip_observations=True, and with scale_actions=False unless it was True then"
+)
+
+
+def as_saved(algo: Algorithm, record: Mapping[str, Any]) -> Algorithm:
+    """`algo` for the run in `record`. For a migrated run it gives only what no file can hold."""
+    if not record.get("migrated"):
+        return algo
+    known = settings_of(algo)
+    saved = {
+        name: value
+        for name, value in record["hyperparameters"].items()
+        if name in known and value != CUSTOM
+    }
+    if algo.model.recipe:
+        return algo.replace(**saved, model=_rebuilt(algo, described_settings(record)))
+    if not algo.model.encoder.clip:
+        raise InputError(_OLDER_SCALING)
+    return algo.replace(**saved)
+
+
+def scaling_of(algo: Algorithm) -> dict[str, bool]:
+    """How the weights' inputs and outputs are scaled, which an agent's file keeps."""
+    rewards = {"scale_rewards": algo.scale_rewards, "normalize_values": algo.normalize_values}
+    return rewards | algo.model.scaling
+
+
+def older_scaling(algo: Algorithm, arrays: Mapping[str, Any]) -> dict[str, bool]:
+    """The same for a file of format 1 or 2, which does not say whether actions were scaled."""
+    model = algo.model
+    is_ambiguous = model.scale_actions and is_scalable(model.action_space)
+    if not model.encoder.clip and (is_ambiguous or not model.recipe):
+        raise InputError(_OLDER_SCALING)
+    has_scaled_rewards = bool(storage.subtree(arrays, "agent/state/return_normalizer"))
+    older = {"normalize_values": False, "clip_observations": True}
+    return scaling_of(algo) | older | {"scale_rewards": has_scaled_rewards}
+
+
+def with_scaling(algo: Algorithm, scaling: Mapping[str, bool]) -> Algorithm:
+    """`algo`, with the scaling of a saved agent."""
+    algo = algo.replace(**{name: scaling[name] for name in ("scale_rewards", "normalize_values")})
+    saved = {name: scaling[name] for name in algo.model.scaling}
+    if saved == algo.model.scaling:
+        return algo
+    if not algo.model.recipe:
+        raise InputError(f"the agent was saved with {saved}: build its model with those")
+    return algo.replace(model=_rebuilt(algo, saved))
+
+
+def _rebuilt(algo: Algorithm, changes: Mapping[str, Any]) -> Model:
+    model = algo.model
+    recipe = {**(model.recipe or {}), **changes}
+    return algo.build_model(model.observation_space, model.action_space, **recipe)

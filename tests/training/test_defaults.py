@@ -1,0 +1,220 @@
+"""One set of defaults, which are right on tasks that rlkit has never seen."""
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rlkit
+from benchmarks import real_tasks
+from rlkit.algorithms import ALGORITHMS
+from rlkit.cli import main
+from rlkit.envs import CompiledEnv
+from rlkit.errors import InputError
+from tests.own_task import Battery, Board
+from tests.training.miniature import ENV, SHAPE, UPDATE, assert_same, distance
+
+pytestmark = pytest.mark.slow
+
+QUIET = {"progress": False}
+SEEDS = range(3)
+
+
+def runs(name, env, **settings):
+    return [rlkit.train(name, env, seed=seed, **QUIET, **settings) for seed in SEEDS]
+
+
+def gaps(task, trained):
+    return [real_tasks.gap_closed(task, run.policy(), steps=2400) for run in trained]
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "steps"),
+    [
+        ("ppo", "tests.own_task:Battery", 4096),
+        ("sac", "tests.own_task:Battery", 128),
+        ("dqn", "benchmarks.real_tasks:Selling", 1280),
+        ("a2c", "tests.own_task:Board", 512),
+    ],
+)
+def test_a_name_a_class_and_the_command_train_the_same_weights(name, task, steps, tmp_path):
+    named = rlkit.train(name, task, steps=steps, seed=3, **QUIET)
+    built = rlkit.train(ALGORITHMS[name].for_env(task), task, steps=steps, seed=3, **QUIET)
+    line = f"train {name} {task} --steps {steps} --seed 3 --no-plot --episodes 0"
+    assert main([*line.split(), "--out", str(tmp_path)]) == 0
+    assert_same(built.state, named.state)
+    assert_same(rlkit.load(tmp_path).state, named.state)
+    assert distance(named.state.opt_state, named.algo.init_optimizer(named.state.params)) > 0
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_a_name_stands_for_the_defaults_of_its_class(name):
+    task = real_tasks.Selling if name in ("dqn", "pqn") else Battery
+    assert rlkit.presets.preset(name, "battery:Battery") == {}
+    assert rlkit.Agent(name, env=task).algo == ALGORITHMS[name].for_env(task)
+
+
+class SwitchedBattery(real_tasks.Battery):
+    """It discharges, rests or charges."""
+
+    action_space = spaces.Discrete(3)
+
+    def advance(self, action):
+        return super().advance(10_000 * (action - 1))
+
+    def rule(self, observation):
+        return super().rule(observation)[0] // 10_000 + 1
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "settings"),
+    [
+        ("ppo", real_tasks.Battery, {"steps": 60_000}),
+        ("trpo", real_tasks.Battery, {"steps": 60_000}),
+        ("sac", real_tasks.Battery, {"steps": 10_000, "hidden": (64, 64)}),
+        ("td3", real_tasks.Battery, {"steps": 10_000, "hidden": (64, 64)}),
+        ("dqn", SwitchedBattery, {"steps": 30_000}),
+        ("pqn", SwitchedBattery, {"steps": 60_000}),
+    ],
+)
+def test_a_battery_that_pays_in_cents_is_learnt(name, task, settings):
+    assert min(gaps(task, runs(name, task, **settings))) > 0.9
+
+
+@pytest.mark.parametrize("name", ["ppo", "trpo"])
+def test_feedback_is_learnt_under_a_steady_revenue(name):
+    assert min(gaps(real_tasks.Turbine, runs(name, real_tasks.Turbine, steps=120_000))) > 0.9
+
+
+class Aiming(CompiledEnv):
+    """Three steps, each of which costs 100 and the squared miss of a target that it shows."""
+
+    observation_space = spaces.Box(-5, 5, (2,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def at(self, time, key):
+        state = jnp.array([jax.random.uniform(key, minval=-0.8, maxval=0.8), time])
+        return state, state
+
+    def reset(self, key):
+        return self.at(0, key)
+
+    def step(self, state, action, key):
+        reward = -100 - (action[0] - state[0]) ** 2
+        return *self.at(state[1] + 1, key), reward, state[1] == 2, False
+
+
+def test_a_constant_on_every_reward_changes_no_action_and_counts_in_the_values():
+    observations = np.float32([[[0.5, 0], [-0.5, 1], [0, 2]]])
+    for run in runs("td3", Aiming(), steps=3000, hidden=(64, 64)):
+        assert run.evaluate().mean() + 300 > -0.1
+        values = run.algo.predict(run.state, (), observations, np.ones((1, 3), bool)).value
+        np.testing.assert_allclose(values[0], [-297.01, -199, -100], atol=0.3)
+        np.testing.assert_allclose(run.history["q_mean"][-1], -198.67, atol=1)
+
+
+class Gamble(CompiledEnv):
+    """One step: a safe 0, or +1 with -50 one time in ten."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, key):
+        return (), jnp.ones(1)
+
+    def step(self, state, action, key):
+        reward = action * jnp.where(jax.random.bernoulli(key, 0.1), -50.0, 1.0)
+        return (), jnp.ones(1), reward, True, False
+
+
+@pytest.mark.parametrize(("name", "steps"), [("dqn", 30_000), ("pqn", 150_000)])
+def test_action_values_are_means_so_a_losing_gamble_is_refused(name, steps):
+    for run in runs(name, Gamble(), steps=steps):
+        out = run.algo.predict(run.state, (), np.ones((1, 1, 1), "f"), np.ones((1, 1), bool))
+        np.testing.assert_allclose(out.q[0, 0], [0, -4.1], atol=0.5)
+        assert run.policy()(np.ones(1)) == 0
+
+
+class RareAlarm(CompiledEnv):
+    """Pays for naming the level, which is 1 or 2 for 0.5% of the time each."""
+
+    observation_space = spaces.Box(0, 2, (1,))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, key):
+        level = jax.random.choice(key, 3, p=jnp.array([0.99, 0.005, 0.005]))
+        return level, jnp.float32(level)[None]
+
+    def step(self, level, action, key):
+        return *self.reset(key), (action == level) * jnp.where(level > 0, 10.0, 1.0), True, False
+
+
+def test_ppos_critic_values_two_rare_readings_apart():
+    class Paying(RareAlarm):
+        def step(self, level, action, key):
+            return *self.reset(key), jnp.float32(level), True, False
+
+    for run in runs("ppo", Paying()):
+        out = run.algo.predict(run.state, (), np.float32([[[0], [1], [2]]]), np.ones((1, 3), bool))
+        np.testing.assert_allclose(out.value[0], [0, 1, 2], atol=0.1)
+
+
+def test_two_rare_readings_get_their_own_actions():
+    for run in runs("pqn", RareAlarm(), steps=200_000):
+        assert list(map(run.policy(), np.float32([[0], [1], [2]]))) == [0, 1, 2]
+
+
+def test_a_board_of_small_codes_is_learnt_whatever_its_declared_bound():
+    trained = runs("ppo", Board(high=255), steps=40_000)
+    assert min(run.evaluate(episodes=100).mean() for run in trained) > 3.9
+
+
+@pytest.mark.parametrize("steps", [300, 4000])
+def test_a_short_run_with_a_replay_buffer_learns(steps):
+    run = rlkit.train("sac", "Hopper-v5", steps=steps, hidden=(8,), batch_size=8, **QUIET)
+    assert run.history["gradient_steps"].sum() >= steps / 2 - 1
+
+
+@pytest.mark.parametrize("call", [rlkit.train, lambda *x, **y: rlkit.sweep(*x, {}, seeds=1, **y)])
+def test_a_run_that_would_make_no_gradient_step_is_refused(call, tmp_path):
+    with pytest.raises(InputError, match="learning_starts is 5,000"):
+        call("dqn", ENV, steps=4000, learning_starts=5000, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("route", ["resume", "name", "class", "loaded", "sweep", "sweep again"])
+def test_a_finished_run_that_is_resumed_with_more_steps_goes_on_learning(route, tmp_path):
+    options = {"out": tmp_path, "resume": True, **SHAPE, **QUIET}
+
+    def call(steps):
+        if route.startswith("sweep"):
+            return rlkit.sweep("ppo", ENV, {}, seeds=1, steps=steps, **options).run(0, 0)
+        algo = "ppo" if route == "name" else rlkit.PPO.for_env(ENV)
+        return rlkit.train(algo, ENV, steps=steps, **options)
+
+    before = call(2 * UPDATE)
+    if route == "loaded":
+        after = rlkit.train(rlkit.load(tmp_path).algo, ENV, steps=4 * UPDATE, **options)
+    elif route in ("resume", "sweep"):
+        after = rlkit.resume(tmp_path, steps=4 * UPDATE, **QUIET)
+        after = after.run(0, 0) if route == "sweep" else after
+    else:
+        after = call(4 * UPDATE)
+    np.testing.assert_allclose(after.history["learning_rate"], [2e-3, 1e-3, 1e-3, 5e-4], 1e-6)
+    assert distance(after.state.params, before.state.params) > 1e-4
+
+
+def test_a_schedule_in_a_grid_spans_the_run_as_it_does_in_train():
+    options = {"steps": 5 * UPDATE, "hidden": (8,), **SHAPE, **QUIET}
+    swept = rlkit.sweep("trpo", "Acrobot-v1", {"schedule": ["linear"]}, seeds=1, **options)
+    alone = rlkit.train("trpo", "Acrobot-v1", schedule="linear", **options)
+    for run in (swept.run(0, 0), alone):
+        np.testing.assert_allclose(run.history["learning_rate"], np.arange(5, 0, -1) * 2e-4, 1e-5)
+
+
+def test_a_vector_environment_decides_the_number_of_environments():
+    env = gymnasium.make_vec("CartPole-v1", 3, vectorization_mode="sync")
+    run = rlkit.train("a2c", env, steps=1, **QUIET)
+    assert run.settings["training"]["num_envs"] == 3
