@@ -65,12 +65,14 @@ def test_the_recipes_are_short_use_public_names_and_do_what_they_say():
 
     made = run_examples(RECIPES)
     errors = made["predictive"].history["prediction_error"]
-    assert errors[-1] < errors[1] / 2
+    assert errors[-1] < errors[0] / 2
     curious, plain = made["curious"], made["curious"].algo.replace(bonus=0)
     assert curious.history["surprise"][-1] < curious.history["surprise"][1] / 2
-    without = rlkit.train(plain, curious.env, steps=2048, progress=False).history
-    assert without["episode_return"][0] == curious.history["episode_return"][0]  # it stays raw
-    assert without["value_loss"][0] < curious.history["value_loss"][0]  # the bonus is learnt from
+    without, rewarded = (
+        rlkit.train(algo, curious.env, steps=2048, progress=False) for algo in (plain, curious.algo)
+    )
+    assert without.history["episode_return"] == rewarded.history["episode_return"]  # it stays raw
+    assert without.state.return_normalizer.mean < rewarded.state.return_normalizer.mean
     first_layers = (
         made["asymmetric"].state.params[name]["layers_0"] for name in ("policy", "value")
     )

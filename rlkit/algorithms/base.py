@@ -19,7 +19,7 @@ from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import Configurable, describe_settings, setting
 from rlkit.networks import Model, Prediction, actor_critic
 from rlkit.networks.builder import MODEL_SETTINGS
-from rlkit.networks.description import describe_model
+from rlkit.networks.description import describe_networks
 from rlkit.networks.observations import is_picture
 from rlkit.networks.torsos import options_of
 from rlkit.normalization import Normalizer
@@ -197,7 +197,7 @@ class Algorithm(Configurable):
             updates=jnp.zeros((), jnp.int32),
             extra=self.init_extra(params),
             centering=Centering.create(encoder.example(1, 1)) if is_centered else None,
-            description=json.dumps(describe_model(self.model), sort_keys=True),
+            description=json.dumps(describe_networks(self.model), sort_keys=True),
         )
 
     def warm_start(

@@ -37,7 +37,8 @@ class LearnerState(struct.PyTreeNode):
         extra: What else the algorithm keeps: target weights, a temperature, a multiplier.
         centering: What decides the rewards' steady part, with `normalize_values`.
         start: Only in a learner that began with a clone or with another run's weights.
-        description: Of the model that the weights belong to, as JSON. It is static.
+        description: Of the networks that the weights belong to, as JSON. It is static, and leaves
+            out the spaces, so that the states of one task in several units have one structure.
     """
 
     params: Any

@@ -14,11 +14,15 @@ PARTS = ("model", "scaling", "observation_space", "action_space")
 
 
 def describe_model(model: Model) -> Description:
-    """A model's spaces and its settings; of one made of the user's networks, only its scaling."""
+    """A model's networks and its spaces."""
+    return describe_networks(model) | describe_spaces(model)
+
+
+def describe_networks(model: Model) -> Description:
+    """A model's settings; of one that is made of the user's networks, only its scaling."""
     if not model.recipe:
-        return {"model": CUSTOM, "scaling": model.scaling, **describe_spaces(model)}
-    recipe = {name: plain(value, ACTIVATIONS) for name, value in model.recipe.items()}
-    return {"model": recipe, **describe_spaces(model)}
+        return {"model": CUSTOM, "scaling": model.scaling}
+    return {"model": {name: plain(value, ACTIVATIONS) for name, value in model.recipe.items()}}
 
 
 def describe_spaces(owner: Any) -> Description:

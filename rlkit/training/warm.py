@@ -237,6 +237,6 @@ def _traits(record: dict[str, Any]) -> dict[str, Any]:
             name: model[name] for name in (*_MEANING, "stacked_channels_first", "value_inputs")
         }
     traits |= record.get("scaling", {})
-    if record.get("action_space", {}).get("kind") != "Box":
+    if "action_space" in record and record["action_space"]["kind"] != "Box":
         traits.pop("scale_actions", None)
     return traits

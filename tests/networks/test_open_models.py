@@ -96,7 +96,9 @@ def test_stacked_frames_get_one_network_whether_their_channels_come_first_or_las
     frames = np.random.default_rng(0).integers(256, size=(5, 2, 3, 6, 6), dtype=np.uint8)
     values = []
     for given in (frames, frames.transpose(0, 1, 3, 4, 2)):
-        algo = rlkit.PPO(build(spaces.Box(0, 255, given.shape[1:], np.uint8), network="cnn"))
+        space = spaces.Box(0, 255, given.shape[1:], np.uint8)
+        model = build(space, network="cnn", normalize_observations=False)
+        algo = rlkit.PPO(model, scale_rewards=False)
         values.append(algo.act(random_weights(algo.init), (), given, FIRST, KEY).value)
     np.testing.assert_allclose(*values, rtol=1e-5)
     assert np.ptp(values[0]) > 0

@@ -129,9 +129,13 @@ class Gamble(CompiledEnv):
         return (), jnp.ones(1), reward, True, False
 
 
-@pytest.mark.parametrize(("name", "steps"), [("dqn", 30_000), ("pqn", 150_000)])
-def test_action_values_are_means_so_a_losing_gamble_is_refused(name, steps):
-    for run in runs(name, Gamble(), steps=steps):
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    # PQN has no buffer, so it knows the gamble only for as long as it keeps trying it.
+    [("dqn", {"steps": 30_000}), ("pqn", {"steps": 150_000, "final_epsilon": 1})],
+)
+def test_action_values_are_means_so_a_losing_gamble_is_refused(name, settings):
+    for run in runs(name, Gamble(), **settings):
         out = run.algo.predict(run.state, (), np.ones((1, 1, 1), "f"), np.ones((1, 1), bool))
         np.testing.assert_allclose(out.q[0, 0], [0, -4.1], atol=0.5)
         assert run.policy()(np.ones(1)) == 0

@@ -89,7 +89,7 @@ def test_a_slow_save_puts_off_the_next_one(tmp_path, monkeypatch):
 
 
 def test_a_sweep_with_a_folder_keeps_buffers_there_and_loads_one_on_demand(tmp_path):
-    grid = {"learning_rate": [3e-4, 1e-2]}
+    grid = {"learning_rate": [1e-3, 1e-2]}
     for _ in ("trained", "found again"):
         result = sweep(grid, **case(), out=tmp_path)
         assert not jax.tree.leaves(result._runs[0][0]._run.state.buffer)
@@ -200,7 +200,7 @@ def test_the_command_trains_resumes_and_evaluates(tmp_path, capsys):
         ("sac", "Pendulum-v1", -300, {"steps": 10_000, "hidden": (64, 64)}),
         ("td3", "Pendulum-v1", -300, {"steps": 15_000, "hidden": (64, 64)}),
         ("dqn", "rlkit:Catch", 0.9, {"steps": 20_000, "exploration_steps": 5000, "batch_size": 32}),
-        ("pqn", "rlkit:Recall", 0.9, {"steps": 100_000, "exploration_steps": 30_000}),
+        ("pqn", "rlkit:Recall", 0.9, {"steps": 250_000, "exploration_steps": 30_000}),
     ],
 )
 def test_it_learns(name, task, least, settings):

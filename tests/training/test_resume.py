@@ -25,12 +25,12 @@ from tests.training.miniature import (
 def hopper():
     env = rlkit.envs.make("Hopper-v5")
     model = rlkit.actor_critic(env.observation_space, env.action_space, hidden=8)
-    return {"algo": rlkit.A3C(model, scale_rewards=True), "env": env}
+    return {"algo": rlkit.A3C(model, schedule="constant"), "env": env}
 
 
 def recurrent_ppo():
     model = small_model(network="lstm", value_network="shared")
-    return rlkit.PPO(model, scale_rewards=True, schedule="linear", schedule_updates=5)
+    return rlkit.PPO(model, schedule_updates=6)
 
 
 CASES = {

@@ -177,7 +177,9 @@ def test_every_reset_mode_gives_the_same_returns_and_advantages(limit):
         env = gymnasium.make("CartPole-v1", max_episode_steps=limit)
         return gymnasium.wrappers.TransformAction(env, lambda _: 0, env.action_space)
 
-    results, algo = [], Spy(small_model(head_scale=0.01), gamma=GAMMA)
+    # The modes fit different numbers of steps into a rollout, so its statistics must not count.
+    model = small_model(head_scale=0.01, normalize_observations=False)
+    results, algo = [], Spy(model, gamma=GAMMA, scale_rewards=False)
     for mode in [None, *AutoresetMode]:
         with contextlib.closing(SyncVectorEnv([build] * 4, autoreset_mode=mode or "NextStep")) as v:
             run, (data,), (advantage,), _ = spy_on(algo, v if mode else build, 1, 4, 21)
