@@ -35,7 +35,7 @@ def test_endings_and_the_final_observation_are_gymnaxs_own(gymnax, limit, ending
     env = cloudpickle.loads(cloudpickle.dumps(env))
     theirs, params = gymnax.make("CartPole-v1")
     params, key = params.replace(max_steps_in_episode=limit), jax.random.key(0)
-    step = jax.jit(lambda env, state: env.step(state, 1, key))
+    step = jax.jit(lambda env, state: env.step(state, 1, key)[:5])
     state, their_state, flags = env.reset(key)[0], theirs.reset(key, params)[1], []
     while not any(flags):
         state, observation, reward, *flags = step(env, state)

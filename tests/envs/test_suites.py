@@ -143,7 +143,8 @@ def test_a_suite_goes_through_train(name, package, network):
 
 def small_algorithm(env, **options):
     return rlkit.A3C(
-        rlkit.actor_critic(env.observation_space, env.action_space, hidden=(8,), **options)
+        rlkit.actor_critic(env.observation_space, env.action_space, hidden=(8,), **options),
+        schedule="constant",
     )
 
 
@@ -212,7 +213,8 @@ def test_a_task_with_several_players_is_refused(task):
 def test_the_ids_and_options_that_ale_documents_work(name, options, shape):
     require("ale_py")
     env = envs.make(name, **options)
-    assert rlkit.presets.preset("ppo", name)["network"] == "cnn"
+    assert rlkit.presets.preset("ppo", name)["reward_clip"] == 1
+    assert rlkit.PPO.for_env(env).model.recipe["network"] == ("cnn" if shape[1:] else "mlp")
     with env.open(1, 0) as pool:
         pool.reset()
         seen = [pool.step(actions).observation[0] for actions in random_actions(env, 30, 1)]
