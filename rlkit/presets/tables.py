@@ -13,6 +13,9 @@ def _both(**settings: Any) -> Table:
 
 _GREEDY = {"entropy_coef": 0.0}
 _BOLD = {**_GREEDY, "max_kl": 0.02}
+# With the mean cost subtracted, the car learns to stand still before it has found the goal.
+_UNCENTRED = {"normalize_values": False}
+_PUSHING = {**_GREEDY, **_UNCENTRED, "lam": 0.9, "learning_rate": 3e-4, "value_learning_rate": 2e-3}
 _LONG_REPLAY = {"steps": 1_000_000, "value_learning_rate": 3e-3}
 # For episodes of 200 steps and a padding step.
 _STAGGERED = {
@@ -99,9 +102,10 @@ CLASSIC_CONTROL: dict[str, Table] = {
     },
     "MountainCarContinuous-v0": {
         "trpo": {**_BOLD, "steps": 100_000, "head": "state_dependent_noise", "noise_period": 128},
-        "ppo": {"steps": 500_000, **_GREEDY},
-        **_both(**_GREEDY, lam=0.9, learning_rate=3e-4, value_learning_rate=2e-3),
-        "replay-a3c": {"entropy_coef": 0.001},
+        "ppo": {"steps": 500_000, **_GREEDY, **_UNCENTRED},
+        "a2c": _PUSHING,
+        "a3c": {**_PUSHING, "clip_observations": True},
+        "replay-a3c": {"entropy_coef": 0.001, **_UNCENTRED},
     },
 }
 
