@@ -24,14 +24,7 @@ from rlkit.training.drivers.acting import actor
 from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import reset_envs, step_envs
 from rlkit.training.keys import check_seed, host_seed, seed_key
-from rlkit.training.options import (
-    Options,
-    check_fit,
-    check_signals,
-    make_env,
-    signal_names,
-    warn_of_cautions,
-)
+from rlkit.training.options import Options, check_fit, check_signals, make_env, signal_names
 from rlkit.training.runtime.xla import outer_jit
 
 _MAX_POOL = 20
@@ -67,7 +60,6 @@ class Player(NamedTuple):
                 f"state must be a learner state such as run.state, got {type(state)}"
             )
         envs.check_structure(env)
-        warn_of_cautions(env)
         return cls(algo, state.for_acting(), env, check_seed(seed))
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rlkit import envs
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError, InputTypeError, import_extra
-from rlkit.training.options import Options, check_fit, warn_of_cautions
+from rlkit.training.options import Options, check_fit
 from rlkit.training.run import PathLike, Run
 from rlkit.training.saving import record as records
 from rlkit.training.warm import Inheritance, Source, inherit
@@ -49,7 +49,6 @@ class Job(NamedTuple):
         if self.evaluate_env is not None:
             check_fit(algo, self.evaluate_env, acting=True)
             envs.check_structure(self.evaluate_env)
-        warn_of_cautions(self.env, self.evaluate_env)
         is_vector = isinstance(self.env, envs.HostEnv) and self.env.num_envs is not None
         if (
             options.evaluate_every

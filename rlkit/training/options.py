@@ -205,13 +205,6 @@ def make_env(algo: Algorithm, env: Any) -> Any:
     return (has_choice and env.unmasked) or env
 
 
-def warn_of_cautions(*used: Any) -> None:
-    """Say what makes the returns of these environments other than their tasks' own."""
-    hosted = (env for env in used if isinstance(env, envs.HostEnv))
-    for caution in dict.fromkeys(caution for env in hosted for caution in env.cautions):
-        warnings.warn(caution, stacklevel=3)
-
-
 def check_fit(algo: Algorithm, env: Any, acting: bool = False) -> None:
     """Raise unless `algo` is one algorithm whose model fits the environment's spaces.
 
