@@ -48,11 +48,12 @@ suites: | $(BIN)/uv
 	$(call fresh,.venv-gymnax,3.11) -e ".[gymnax]" pytest
 	RLKIT_REQUIRE_SUITES=1 .venv-gymnax/bin/python -m pytest -q tests/envs/test_gymnax.py
 
-# Export, with onnxruntime in an environment without JAX; Minari and MLflow; the guide.
+# Export, played by the oldest onnxruntime that the manual promises, in an environment without JAX;
+# Minari and MLflow; the guide.
 deploy: | $(BIN)/uv
-	$(call fresh,.venv-runtime,3.12) onnxruntime
+	$(call fresh,.venv-runtime,3.12) "onnxruntime==1.17.0" "numpy<2"
 	$(call fresh,.venv-deploy,3.12) -e ".[onnx,plot]" pytest "minari[create,hdf5]" mlflow-skinny sqlalchemy alembic
-	RLKIT_RUNTIME_PYTHON=$(abspath .venv-runtime/bin/python) .venv-deploy/bin/python -m pytest -q tests/deploy/test_extras.py
+	RLKIT_RUNTIME_PYTHON=$(abspath .venv-runtime/bin/python) .venv-deploy/bin/python -m pytest -q -m suite tests/deploy
 
 # The fast tests on the oldest Python and the lowest versions that pyproject.toml allows.
 lowest: | $(BIN)/uv

@@ -1,8 +1,8 @@
-"""The policy alone, one observation at a time."""
+"""The policy alone, for one observation or a batch."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,28 @@ from gymnasium import spaces
 from jax import Array
 
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.envs.boundary import Observations
+from rlkit.distributions import Distribution
+from rlkit.envs.boundary import Observations, whole_range
 from rlkit.envs.host import action_caster
 from rlkit.errors import InputError
 from rlkit.networks import Model
+from rlkit.spaces import map_space
+
+_KEPT_SIZES = 8  # batch sizes whose compiled step, with its copy of the weights, a policy keeps
+
+
+class Decision(NamedTuple):
+    """What the policy makes of a batch of observations.
+
+    Attributes:
+        action: In the action space, `[B, ...]`.
+        carry: The arrays of the next carry.
+        is_valid: `[B]`; where it is false, the action means nothing.
+    """
+
+    action: Array
+    carry: list[Array]
+    is_valid: Array
 
 
 def policy_space(model: Model) -> spaces.Space:
@@ -31,47 +49,73 @@ def zero_carry(model: Model) -> list[np.ndarray]:
 
 
 def policy_step(
-    algo: Algorithm, state: LearnerState, observation: Any, carry: list[Array], key: Array | None
-) -> tuple[Array, list[Array]]:
-    """One observation's action in the space, and the next carry. Without a key, the mode.
+    algo: Algorithm,
+    state: LearnerState,
+    observation: Any,
+    carry: list[Array],
+    choose: Callable[[Distribution], Array],
+) -> Decision:
+    """Act on observations `[B, ...]`. `choose` takes a raw action from their distribution.
 
     `carry` counts from the model's initial one, so that every episode starts at zero.
     """
-    model, first = algo.model, jnp.zeros((1, 1), bool)
-    observation, _ = model.completed(jax.tree.map(lambda x: x[None, None], observation), (1, 1))
-    initial, structure = jax.tree.flatten(_own(model.initial_carry(1)))
-    own = jax.tree.unflatten(
-        structure, [x[None] + start for x, start in zip(carry, initial, strict=True)]
+    model = algo.model
+    size = len(jax.tree.leaves(observation)[0])
+    in_range = map_space(_is_in_range, policy_space(model), observation)
+    observation, _ = model.completed(jax.tree.map(lambda x: x[None], observation), (1, size))
+    initial, structure = jax.tree.flatten(_own(model.initial_carry(size)))
+    before = [x + start for x, start in zip(carry, initial, strict=True)]
+    own, distribution = model.advance_policy(
+        state.params,
+        jax.tree.unflatten(structure, before),
+        model.encoder.encode(state.normalizer, observation),
+        jnp.zeros((1, size), bool),
     )
-    encoded = model.encoder.encode(state.normalizer, observation)
-    own, distribution = model.advance_policy(state.params, own, encoded, first)
+    after = [x - start for x, start in zip(jax.tree.leaves(own), initial, strict=True)]
     policy = distribution.unsquashed[0]
-    action = policy.mode() if key is None else algo.explore(state, policy, key)[0]
-    after = zip(jax.tree.leaves(own), initial, strict=True)
-    return model.env_action(action)[0], [(x - start)[0] for x, start in after]
+    action = choose(policy)
+    checks = [*jax.tree.leaves(in_range), model.encoder.is_finite(observation)[0]]
+    checks.append(policy.has_action())
+    if model.is_continuous:
+        checks.append(jnp.isfinite(action).all(-1))
+    return Decision(model.env_action(action), after, functools.reduce(jnp.logical_and, checks))
+
+
+def _is_in_range(space: Any, x: Array) -> Array | None:
+    """`[B]`, for a space of choices or bits. A `Box` may be left, as many tasks do."""
+    if isinstance(space, spaces.Box):
+        return None
+    low, high = (np.ravel(bound).astype(np.int32)[None] for bound in whole_range(space))
+    x = x.reshape(len(x), -1).astype(jnp.int32)
+    return ((x >= low) & (x <= high)).all(-1)
 
 
 def _own(carry: Any) -> dict[str, Any]:
     return {name: part for name, part in dict(carry).items() if name in ("shared", "policy")}
 
 
-def _step(fixed: tuple[Algorithm, LearnerState], inputs: Any) -> tuple[Array, list[Array]]:
+def _step(fixed: tuple[Algorithm, LearnerState], inputs: Any) -> Decision:
+    algo, state = fixed
     observation, carry, counter = inputs
-    key = None
-    if counter is not None:
+
+    def choose(policy: Distribution) -> Array:
+        if counter is None:
+            return policy.mode()
         key = jax.random.fold_in(jax.random.key(counter[0]), counter[1])
-    action, carry = policy_step(*fixed, jax.tree.map(lambda x: x[0], observation), carry, key)
-    return action[None], carry
+        return algo.explore(state, policy, key)[0]
+
+    return policy_step(algo, state, observation, carry, choose)
 
 
 def _jitted(function: Callable[[Any, Any], Any], fixed: Any) -> Callable[[Any], Any]:
-    return functools.partial(jax.jit(function), jax.device_put(jax.device_get(fixed)))
+    return functools.partial(jax.jit(function), jax.device_put(fixed))
 
 
 class Policy:
-    """Maps one raw observation to an action of the space. It holds its own carry.
+    """Maps a raw observation to an action of the space, or a batch of them to a batch of actions.
 
-    `run.policy()` makes one. A `Dict` observation needs only the keys that the policy reads.
+    `run.policy()` makes one. It holds its own carry, with a row for each row of the batch. A
+    `Dict` observation needs only the keys that the policy reads.
 
     Args:
         algo: The algorithm.
@@ -92,25 +136,72 @@ class Policy:
     ) -> None:
         model = algo.model
         params = {name: x for name, x in state.params.items() if name in ("shared", "policy")}
-        self._step = bind(_step, (algo, state.for_acting().replace(params=params)))
+        fixed = jax.device_get((algo, state.for_acting().replace(params=params)))
+
+        @functools.lru_cache(_KEPT_SIZES)
+        def functions_for(size: int) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+            return bind(_step, fixed), action_caster(model.action_space, size)
+
+        self._functions_for = functions_for
         self._reader = Observations(policy_space(model))
-        self._cast, self._start = action_caster(model.action_space, 1), zero_carry(model)
+        self._start = zero_carry(model)
         self._counter = None if deterministic else np.array([seed, 0], np.uint32)
         self._noise_period = algo.noise_period
-        self.reset()
+        self._carry: list[Any] = []
+        self._steps = 0
 
-    def reset(self) -> None:
-        """Begin a new episode. Only a carry, or noise that persists, needs this call."""
-        self._carry, self._steps = self._start, 0
+    def reset(self, where: Any = None) -> None:
+        """Begin a new episode. Only a carry, or noise that persists, needs this call.
+
+        Args:
+            where: The rows of a batch whose carries to clear, as booleans or indices. By default
+                all, and the next batch may then have another size.
+        """
+        if where is None:
+            self._carry = []
+            self._steps = 0
+            return
+        carry = [np.array(x) for x in self._carry]
+        for array in carry:
+            array[np.arange(len(array))[where, ...]] = 0
+        self._carry = carry
 
     def __call__(self, observation: Any) -> Any:
+        size = self._reader.size_of(observation)
+        if size is not None:
+            return self._act(self._reader.copy(observation, size), size)
         self._reader.begin(1)
         self._reader.put(0, observation)
-        batch = self._reader.finish()
+        return self._act(self._reader.finish(), 1)[0]
+
+    def _act(self, batch: Any, size: int) -> np.ndarray:
+        if size == 0:
+            raise InputError("the batch holds no observation")
         if not self._reader.is_finite():
-            raise InputError(f"the observation holds NaN or infinity: {observation!r:.200}")
-        if self._counter is not None and self._steps % self._noise_period == 0:
-            self._counter = self._counter + np.array([0, 1], np.uint32)
+            raise InputError(f"the observation holds NaN or infinity: {batch!r:.200}")
+        counter = self._counter
+        if counter is not None and self._steps % self._noise_period == 0:
+            counter = counter + np.array([0, 1], np.uint32)
+        step, cast = self._functions_for(size)
+        decision = step((batch, self._carry_for(size), counter))
+        if not decision.is_valid.all():
+            row = int(np.argmin(decision.is_valid))
+            observation = jax.tree.map(lambda x: x[row], batch)
+            raise InputError(
+                "the policy has no action, since the mask bans every one or the features or the "
+                f"network give NaN, for the observation {observation!r:.200}"
+            )
+        self._carry = decision.carry
+        self._counter = counter
         self._steps += 1
-        action, self._carry = self._step((batch, self._carry, self._counter))
-        return self._cast(action)[0]
+        return cast(decision.action)
+
+    def _carry_for(self, size: int) -> list[Any]:
+        if not self._carry:
+            return [np.zeros((size, *x.shape), x.dtype) for x in self._start]
+        if len(self._carry[0]) != size:
+            raise InputError(
+                f"the policy remembers {len(self._carry[0])} episodes, but got {size} "
+                "observations: call reset() before the batch changes its size"
+            )
+        return self._carry

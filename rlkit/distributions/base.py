@@ -86,6 +86,13 @@ class Distribution(abc.ABC):
         """`exp(log_prob(x))`."""
         return jnp.exp(self.log_prob(x))
 
+    def has_action(self) -> Array:
+        """`[*batch]`: false where NaN, or a mask that bans everything, leaves nothing to choose."""
+        is_defined = jnp.ones(self.batch_shape, bool)
+        for array in self.params:
+            is_defined &= ~jnp.isnan(array).reshape(*self.batch_shape, -1).any(-1)
+        return is_defined
+
     @property
     def params(self) -> tuple[Array, ...]:
         """The arrays that a network supplies."""

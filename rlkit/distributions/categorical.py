@@ -70,6 +70,10 @@ class Choice(Distribution):
     def mode(self) -> Array:
         return jax.lax.argmax(self._masked(self.params[0]), len(self.batch_shape), jnp.int32)
 
+    def has_action(self) -> Array:
+        scores = self._masked(self.params[0])
+        return (scores > -jnp.inf).any(-1) & ~jnp.isnan(scores).any(-1)
+
     def _masked(self, scores: Array) -> Array:
         return scores if self.mask is None else jnp.where(self.mask, scores, -jnp.inf)
 

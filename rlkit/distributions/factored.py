@@ -46,6 +46,9 @@ class Factored(Distribution):
     def mode(self) -> Array:
         return self._choices().mode()
 
+    def has_action(self) -> Array:
+        return self._choices().has_action().all(-1)
+
 
 class MultiCategorical(Factored):
     """Independent softmax choices, one for each entry of a `MultiDiscrete` action.

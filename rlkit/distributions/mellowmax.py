@@ -1,5 +1,6 @@
 """The maximum-entropy mellowmax policy, and the root that defines it."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Self
@@ -55,14 +56,28 @@ class Mellowmax(Choice):
 
     @property
     def log_probs(self) -> Array:
-        return _log_probs(self._masked(self.values), per_action(self.omega, self.values))
+        return _jitted_log_probs(self._masked(self.values), per_action(self.omega, self.values))
 
     def with_mask(self, mask: Any) -> Self:
         return type(self)(self.values, self.omega, combine_masks(self.values, self.mask, mask))
 
 
-@jax.jit
+@jax.custom_jvp
 def _log_probs(values: Array, omega: Array) -> Array:
+    """Only derivatives need `custom_root`, which has no counterpart in ONNX."""
+    return _solved(_bisect, values, omega)
+
+
+@_log_probs.defjvp
+def _log_probs_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    implicit = functools.partial(lax.custom_root, solve=_bisect, tangent_solve=_solve_rows)
+    return jax.jvp(functools.partial(_solved, implicit), primals, tangents)
+
+
+_jitted_log_probs = jax.jit(_log_probs)
+
+
+def _solved(find_root: Callable[[_Residual, Array], Array], values: Array, omega: Array) -> Array:
     """Solve `K'(b) = K(1)` for `b = beta / omega`, where `K(t) = log(mean(exp(t x)))`."""
     allowed = values != -jnp.inf
     # Differentiating the maximum too spares a nearly greedy policy the cancellation in 1 - p.
@@ -79,7 +94,7 @@ def _log_probs(values: Array, omega: Array) -> Array:
 
     # b falls like 1 / spread, so the search is over its logarithm, from well below that.
     lowest = -jnp.log1p(spread) - 2 * math.log(x.shape[-1]) - 3
-    log_b = lax.custom_root(residual, lowest, _bisect, _solve_rows)
+    log_b = find_root(residual, lowest)
     return jax.nn.log_softmax(jnp.where(allowed, jnp.exp(log_b) * x, -jnp.inf))
 
 

@@ -94,7 +94,7 @@ class Encoder:
         inputs = map_space(self._encode_part, self._encoded_space, normalizer, featured)
         if not self.has_mask:
             return Encoded(inputs, None)
-        mask = observation[MASK]
+        mask = observation[MASK].astype(jnp.float32)  # onnxruntime 1.17 cannot compare bytes
         return Encoded(inputs, mask.reshape(*mask.shape[:2], -1) != 0)
 
     def observe(self, normalizer: Any, observation: Any, mask: Array) -> Any:

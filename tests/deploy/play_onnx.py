@@ -1,4 +1,4 @@
-"""Plays an exported policy on saved observations. It needs only NumPy and onnxruntime."""
+"""Plays an exported policy on saved inputs `[T, B, ...]`. It needs only NumPy and onnxruntime."""
 
 import importlib.util
 import sys
@@ -7,12 +7,16 @@ import numpy as np
 import onnxruntime
 
 graph, given, result = sys.argv[1:]
-session, observations = onnxruntime.InferenceSession(graph), dict(np.load(given))
-steps, size = next(iter(observations.values())).shape[:2]
+session = onnxruntime.InferenceSession(graph)
+inputs = dict(np.load(given))
+steps, size = next(iter(inputs.values())).shape[:2]
 carries = [x for x in session.get_inputs() if x.name.startswith("carry.")]
-carry, actions = {x.name: np.zeros((size, *x.shape[1:]), np.float32) for x in carries}, []
+carry = {x.name: np.zeros((size, *x.shape[1:]), np.float32) for x in carries}
+played = {"action": [], "valid": []}
 for step in range(steps):
-    inputs = {name: x[step] for name, x in observations.items()} | carry
-    action, *after = session.run(["action", *(f"next_{name}" for name in carry)], inputs)
-    carry, actions = dict(zip(carry, after, strict=True)), [*actions, action]
-np.savez(result, actions=actions, has_jax=importlib.util.find_spec("jax") is not None)
+    now = {name: x[step] for name, x in inputs.items()} | carry
+    action, valid, *after = session.run([*played, *(f"next_{name}" for name in carry)], now)
+    carry = dict(zip(carry, after, strict=True))
+    played["action"].append(action)
+    played["valid"].append(valid)
+np.savez(result, **played, has_jax=importlib.util.find_spec("jax") is not None)

@@ -1,11 +1,8 @@
-"""ONNX, Minari and MLflow, which `make deploy` installs. It also names a Python without JAX."""
+"""ONNX, Minari and MLflow, which `make deploy` installs."""
 
 import logging
-import os
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import flax.linen as nn
@@ -20,12 +17,12 @@ import rlkit
 from rlkit.cli import main
 from rlkit.deploy import export_onnx
 from rlkit.errors import InputError
+from tests.deploy.runtime import named, play
 from tests.test_docs import GUIDE, run_examples
 from tests.training.miniature import train
 
 pytestmark = pytest.mark.suite
 
-RUNTIME = os.environ.get("RLKIT_RUNTIME_PYTHON")
 FAR, WIDE = spaces.Box(1790, 1810, (3,)), spaces.Box(-3000, 7000, (2,))
 MASKED = spaces.Dict(
     {"z": FAR, "action_mask": spaces.MultiBinary(4), "a": spaces.Discrete(3)},
@@ -74,16 +71,9 @@ def test_onnxruntime_alone_gives_rlkits_actions(case, tmp_path, caplog):
             now, first = jax.tree.map(lambda x, i=index: x[i], batch), np.full(size, index == 0)
             step = algo.act(state, carry, now, first, jax.random.key(0), True)
             carry, expected = step.carry, [*expected, step.env_action]
-        named = {
-            f"observation.{jax.tree_util.keystr(key, simple=True)}".rstrip("."): x
-            for key, x in jax.tree.leaves_with_path(batch)
-        }
-        np.savez(given := tmp_path / "in.npz", **named)
-        script, result = Path(__file__).with_name("play_onnx.py"), tmp_path / "out.npz"
-        subprocess.run([RUNTIME or sys.executable, script, path, given, result], check=True)
-        with np.load(result) as played:
-            got, has_jax = played["actions"], played["has_jax"]
-        assert has_jax == (RUNTIME is None) and got.dtype == action_space.dtype
+        played = play(path, named(batch))
+        got = played["action"]
+        assert played["valid"].all() and got.dtype == action_space.dtype
         span = np.ptp([getattr(action_space, end, 0) for end in ("low", "high")])
         np.testing.assert_allclose(got, expected, 0, 1e-5 * span)
         assert len(np.unique(got)) > 1
@@ -106,7 +96,12 @@ def test_other_actions_are_noticed_however_narrow_the_bounds(tmp_path, monkeypat
     import onnxruntime
 
     run = onnxruntime.InferenceSession.run
-    monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *x: [run(*x)[0] + 1e-5])
+
+    def shifted(*arguments):
+        action, valid = run(*arguments)
+        return action + 1e-5, valid
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", shifted)
     algo = rlkit.A3C(rlkit.actor_critic(FAR, spaces.Box(0, 1e-4, (2,)), scale_actions=True))
     with pytest.raises(InputError, match="nothing was exported"):
         export_onnx(algo, algo.init(jax.random.key(0)), tmp_path / "policy.onnx")
@@ -131,7 +126,7 @@ def test_the_command_exports_a_saved_run(tmp_path):
     run, path = train(out=tmp_path / "run"), tmp_path / "policy.onnx"
     assert main(["export", str(run.directory), "--out", str(path)]) == 0
     given = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32)
-    (actions,) = onnxruntime.InferenceSession(path).run(None, {"observation": given})
+    (actions,) = onnxruntime.InferenceSession(path).run(["action"], {"observation": given})
     assert actions.tolist() == list(map(run.policy(), given))
 
 

@@ -3,8 +3,12 @@
 import jax
 import numpy as np
 import pytest
+from gymnasium import spaces
 
+import rlkit
+from rlkit.deploy import Policy
 from rlkit.errors import InputError
+from tests.networks.weights import random_weights, unit_statistics
 from tests.training.miniature import algorithm, train
 
 OBSERVATIONS = np.random.default_rng(0).normal(size=(30, 4)).astype(np.float32)
@@ -35,3 +39,48 @@ def test_it_explores_on_request_and_refuses_what_it_cannot_read():
             policy(bad)
     with pytest.raises(InputError, match="evaluate_every"):
         run.policy(best=True)
+
+
+def test_a_batch_of_any_size_gets_each_observations_action():
+    run = train()
+    policy = run.policy()
+    expected = [policy(x) for x in OBSERVATIONS]
+    assert policy(OBSERVATIONS).tolist() == expected and set(expected) == {0, 1}
+    assert policy(OBSERVATIONS[:1]).tolist() == expected[:1]
+    assert set(run.policy(deterministic=False)(np.zeros((30, 4)))) == {0, 1}
+    with pytest.raises(InputError, match="no observation"):
+        policy(OBSERVATIONS[:0])
+
+
+def untrained(seen, actions, **options):
+    algo = rlkit.A3C(rlkit.actor_critic(seen, actions, hidden=(3,), **options))
+    state = random_weights(algo.init)
+    return Policy(algo, state.replace(normalizer=unit_statistics(algo.model)))
+
+
+def test_each_row_of_a_batch_has_its_own_memory_and_is_reset_alone():
+    policy = untrained(spaces.Box(-9, 9, (4,)), spaces.Box(-9, 9, (1,)), network="gru")
+
+    def alone(observations):
+        policy.reset()
+        return [policy(x) for x in observations][-1]
+
+    steps = OBSERVATIONS[:6].reshape(3, 2, 4)
+    expected = [alone(steps[:, 0]), alone(steps[2:, 1])]
+    assert not np.allclose(alone(steps[:, 1]), expected[1], atol=1e-3)
+    with pytest.raises(InputError, match=r"reset\(\) before the batch changes"):
+        policy(steps[0])
+    policy.reset()
+    policy(steps[0])
+    policy(steps[1])
+    policy.reset([False, True])
+    np.testing.assert_allclose(policy(steps[2]), expected, atol=1e-5)
+
+
+def test_a_mask_that_bans_everything_and_features_of_nan_are_refused():
+    seen = spaces.Dict(x=spaces.Box(-9, 9, (1,)), action_mask=spaces.MultiBinary(4))
+    policy = untrained(seen, spaces.MultiDiscrete([2, 2]), features=lambda x: x["x"] ** 0.5)
+    assert policy({"x": [1.0], "action_mask": [0, 1, 1, 0]}).tolist() == [1, 0]
+    for x, mask in ((1.0, [1, 1, 0, 0]), (-1.0, [1, 1, 1, 1])):
+        with pytest.raises(InputError, match="has no action"):
+            policy({"x": [x], "action_mask": mask})
