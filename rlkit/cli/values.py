@@ -5,6 +5,7 @@ import contextlib
 import re
 from typing import Any
 
+from rlkit.envs import redacted
 from rlkit.errors import InputError
 from rlkit.hyperparameters import Setting
 
@@ -26,8 +27,8 @@ def convert(name: str, value: Any, setting: Setting) -> Any:
 
 
 def shown(value: Any) -> str:
-    """A value for a message, cut if it is long."""
-    text = repr(value)
+    """A value for a message, without its secrets, and cut if it is long."""
+    text = repr(redacted({"": value})[""])
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
@@ -161,4 +162,11 @@ def assignments(flag: str, texts: list[str]) -> dict[str, str]:
 
 def option_table(flag: str, texts: list[str]) -> dict[str, Any]:
     """The options that a repeated flag such as `--env-option` gives."""
-    return {name: literal(text) for name, text in assignments(flag, texts).items()}
+    return {name: _option(name, text) for name, text in assignments(flag, texts).items()}
+
+
+def _option(name: str, text: str) -> Any:
+    """A secret stays text even if it looks like a number, since 0123 is not the password 123."""
+    value = literal(text)
+    is_secret_number = isinstance(value, int | float) and redacted({name: value}) != {name: value}
+    return text if is_secret_number else value

@@ -4,6 +4,7 @@ from rlkit.envs.checks import check, check_structure
 from rlkit.envs.compiled import CompiledEnv, is_compiled
 from rlkit.envs.descriptions import describe, from_description, may_name_code
 from rlkit.envs.host import HostEnv, Pool, Step
+from rlkit.envs.redaction import redacted
 from rlkit.envs.registry import BUILT_IN, available, make, names_module
 from rlkit.envs.tasks.costs import CostInInfo
 from rlkit.values import decoded
@@ -25,4 +26,5 @@ __all__ = [
     "make",
     "may_name_code",
     "names_module",
+    "redacted",
 ]

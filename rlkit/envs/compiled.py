@@ -13,6 +13,8 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from rlkit.envs.flags import check_flags
+from rlkit.envs.redaction import secrets_in, without_secrets
 from rlkit.errors import InputTypeError, suggest
 from rlkit.hyperparameters import Configurable
 from rlkit.values import fingerprint, is_record
@@ -147,7 +149,8 @@ class Adapted:
         return getattr(self.wrapped, name)
 
     def __repr__(self) -> str:
-        return repr(self.wrapped)
+        env = self.wrapped
+        return without_secrets(repr(env), secrets_in(getattr(env, "__dict__", {})))
 
 
 def as_compiled(env: Any, options: Mapping[str, Any]) -> Any:
@@ -197,6 +200,7 @@ def _changed(env: Any, options: Mapping[str, Any]) -> Any:
     elif hasattr(env, "_fields"):
         names = list(env._fields)
     elif hasattr(env, "replace"):
+        check_flags({name: getattr(env, name, None) for name in options}, options)
         return env.replace(**options)
     else:
         # Assigning the attribute would skip whatever the constructor derives from it.
@@ -221,4 +225,5 @@ def cast_options(
                 raise InputTypeError(f"{name} must be a number, got {value!r}")
             if isinstance(value, int | np.number):
                 changes[name] = float(value)
+    check_flags(present, options)
     return changes

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,42 +10,90 @@ import numpy as np
 
 from rlkit.envs.compiled import Adapted, SuiteEnv
 from rlkit.envs.host import HostEnv
+from rlkit.envs.redaction import digest, redacted, refuse_digests, secrets_in
 from rlkit.envs.registry import BUILT_IN, make, names_module
+from rlkit.envs.traits import hashed, object_traits
 from rlkit.errors import InputError
 from rlkit.hyperparameters import settings_of
 from rlkit.values import decoded, encoded, unboxed
+
+_TRAIT = "built."  # sets a trait apart from an option in an outline
 
 
 def describe(env: Any) -> dict[str, Any]:
     """`{"id": ..., "options": {...}}`, as `make` takes them.
 
     The id is None for a user's own code, and where an option is code. Tuples and the like, which
-    JSON would change, are marked for `decoded`.
+    JSON would change, are marked for `decoded`. A secret is replaced by its digest.
     """
     name, options = _source(make(env))
     with contextlib.suppress(TypeError, RecursionError):
         if name is not None:
-            return {"id": name, "options": {key: encoded(value) for key, value in options.items()}}
+            data = {key: encoded(value) for key, value in options.items()}
+            return {"id": name, "options": redacted(data)}
     return {"id": None, "options": {}}
 
 
-def outline(env: Any) -> dict[str, Any]:
-    """What can be compared of a user's own environment: its class, numbers and text, not code."""
+def outline(env: Any) -> dict[str, str]:
+    """What can be compared of a user's own environment: its class, options and traits."""
     env = env.wrapped if isinstance(env, Adapted) else env
+    traits: dict[str, str] = {}
     if isinstance(env, HostEnv):
         values = dict(env.options)
+        traits |= env.traits
     elif dataclasses.is_dataclass(env):
         values = settings_of(env)
     else:
         values = {"leaves": env}
-    found: dict[str, Any] = {"class": type(env).__name__}
+        if jax.tree_util.all_leaves([env]):
+            traits |= object_traits(env, is_fresh=True)
+    found = {"class": traits.pop("class", type(env).__name__)}
+    secrets = secrets_in(values)
     for path, leaf in jax.tree.leaves_with_path(values):
         name, value = jax.tree_util.keystr(path, simple=True, separator="."), unboxed(leaf)
         if isinstance(value, np.ndarray | jax.Array):
-            found[name] = hashlib.sha256(np.asarray(value).tobytes()).hexdigest()[:16]
+            found[name] = hashed(np.asarray(value).tobytes())
         elif isinstance(value, int | float | str):
-            found[name] = repr(value)
-    return found
+            found[name] = digest(repr(value)) if str(value) in secrets else repr(value)
+    return redacted(found) | {_TRAIT + name: text for name, text in traits.items()}
+
+
+def without_clear_secrets(description: Mapping[str, Any]) -> dict[str, Any]:
+    """A description with digests for the secrets that an earlier release wrote into it."""
+    parts = {
+        name: redacted(part)
+        for name, part in description.items()
+        if name in ("options", "outline") and isinstance(part, Mapping)
+    }
+    return {**description, **parts}
+
+
+def aligned(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The `saved` description, completed from the `given` one where that is no other task.
+
+    The two are then equal, unless they describe different environments. A trait that only one of
+    them has is no difference, since a release, a library or a lambda may not have shown it. Nor is
+    `action_mask`, whose effect the observation space shows.
+    """
+    saved = without_clear_secrets(saved)
+    result = {**saved, "options": _with_mask_option(saved["options"], given["options"])}
+    if "outline" not in saved or "outline" not in given:
+        return result
+    was, now = saved["outline"], given["outline"]
+    kept = {name: text for name, text in was.items() if name in now or not name.startswith(_TRAIT)}
+    added = {name: text for name, text in now.items() if name.startswith(_TRAIT)}
+    result["outline"] = _with_mask_option(added | kept, now)
+    if was.get("class") == "HostEnv":  # formats 1 and 2 called every host environment that
+        result["outline"]["class"] = now["class"]
+    # Format 1 kept only the outline if an option was a tuple or the like.
+    return dict(given) if saved["id"] is None and result["outline"] == now else result
+
+
+def _with_mask_option(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    options = {name: value for name, value in saved.items() if name != "action_mask"}
+    if "action_mask" in given:
+        options["action_mask"] = given["action_mask"]
+    return options
 
 
 def _source(env: Any) -> tuple[str | None, Mapping[str, Any]]:
@@ -73,7 +120,8 @@ def from_description(
         options: Options to change.
 
     Raises:
-        InputError: If it is the user's own code, or the description names a module or a file.
+        InputError: If it is the user's own code, or the description names a module or a file, or
+            holds the digest of a secret that `options` does not give.
     """
     name, saved, options = description.get("id"), description.get("options", {}), options or {}
     if env is not None and not (isinstance(env, str) and env == name):
@@ -89,15 +137,17 @@ def from_description(
             "env",
             name,
         )
-    saved = {key: decoded(value) for key, value in saved.items()}
-    check_options(name, {key: value for key, value in saved.items() if key not in options})
+    saved = {key: decoded(value) for key, value in saved.items() if key not in options}
+    check_options(name, saved)
     return make(name, **{**saved, **options})
 
 
 def check_options(name: Any, options: Mapping[str, Any]) -> None:
-    """Raise if options that a file holds may name a module or another file."""
+    """Raise if options that a file holds may name a module or another file, or lack a secret."""
+    refuse_digests(options)
     for key, value in options.items():
         if may_name_code(value):
+            refuse_digests(redacted({key: value}))  # the message below would quote it
             raise InputError(
                 f"the saved option {key}={value!r} of {name!r} may name a module or a file, which "
                 "loading never opens unless you trust it",

@@ -2,12 +2,13 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
 
+from rlkit.envs.redaction import hidden_in_errors, redacted
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import check_count
 from rlkit.limits import LIMITS
@@ -106,9 +107,10 @@ class HostEnv:
         id: The string that `make` takes, or None for a user's own code.
         options: What `make` was given.
         num_envs: The size of a user's vector environment, which is fixed; else None.
-        cautions: What training or evaluating on it should warn of.
+        traits: What tells it from the user's other environments, as text by name.
+        secrets: The text of its secret options, which its errors must not quote.
         render_fps: Steps in a second of the task's own time, if it says.
-        unmasked: It without the `MultiDiscrete` mask of its `info`, for a model that has none.
+        unmasked: What a model without its action mask gets: it fits, and refuses to open.
         in_lockstep: It is a vector environment, whose instances cannot wait for one another.
     """
 
@@ -119,7 +121,8 @@ class HostEnv:
     id: str | None = None
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     num_envs: int | None = None
-    cautions: tuple[str, ...] = ()
+    traits: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    secrets: Sequence[str] = ()
     render_fps: float | None = None
     unmasked: "HostEnv | None" = None
     in_lockstep: bool = False
@@ -136,7 +139,12 @@ class HostEnv:
         """Build `num_envs` instances. Instance i is seeded `seed + i` at the first reset."""
         num_envs, seed = check_count("num_envs", num_envs), check_count("seed", seed, at_least=0)
         self.check_size(num_envs)
-        return self.opener(num_envs, seed, render)
+        with hidden_in_errors(self.secrets):
+            pool = self.opener(num_envs, seed, render)
+        if self.secrets:  # a run saves the message of the error that ended it
+            for name in ("reset", "step", "restore", "render", "close"):
+                setattr(pool, name, hidden_in_errors(self.secrets)(getattr(pool, name)))
+        return pool
 
     def check_size(self, num_envs: int) -> None:
         """Raise unless `num_envs` instances can be opened."""
@@ -148,7 +156,7 @@ class HostEnv:
             )
 
     def __repr__(self) -> str:
-        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        options = "".join(f", {name}={x!r}" for name, x in redacted(self.options).items())
         return f"HostEnv({self.id or 'custom'!r}{options})"
 
 

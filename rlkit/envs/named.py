@@ -11,6 +11,7 @@ import gymnasium
 import jax
 
 from rlkit.envs.compiled import Fixed, SuiteEnv, as_compiled
+from rlkit.envs.flags import check_flag_arguments
 from rlkit.errors import InputError, InputTypeError, suggest
 
 
@@ -118,6 +119,7 @@ class NamedEnv(SuiteEnv):
     def replace(self, **changes: Any) -> "NamedEnv":
         options, code = self.options | changes, find_code(self.id)
         assert code is not None
+        check_flag_arguments(code, changes)
         return self.create(self.id, options, as_compiled(code(**options), {}))
 
     def step(self, state: Any, action: Any, key: Any) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """`make`, which every `env` argument goes through, and the ids that it knows."""
 
 import contextlib
+import dataclasses
 import importlib
 from types import ModuleType
 from typing import Any
@@ -12,6 +13,7 @@ from rlkit.envs import suites
 from rlkit.envs.compiled import PROTOCOL, CompiledEnv, as_compiled, is_compiled, missing_parts
 from rlkit.envs.host import HostEnv
 from rlkit.envs.named import find_code
+from rlkit.envs.redaction import hidden_in_errors, refuse_digests, secrets_in
 from rlkit.envs.suites import gymnasium as gymnasium_suite
 from rlkit.envs.tasks import classic, costs, probes
 from rlkit.errors import InputError, InputTypeError, MissingExtraError, import_extra, suggest
@@ -53,6 +55,17 @@ def make(env: Any, /, **options: Any) -> Any:
         >>> make(make("CartPole-v1"), gravity=9).gravity
         9.0
     """
+    refuse_digests(options)
+    secrets = secrets_in(options) + secrets_in({"": env} if callable(env) else {})
+    secrets += env.secrets if isinstance(env, HostEnv) else ()
+    with hidden_in_errors(secrets):
+        made = _made(env, options)
+    if secrets and isinstance(made, HostEnv) and made is not env:
+        return dataclasses.replace(made, secrets=secrets)
+    return made
+
+
+def _made(env: Any, options: dict[str, Any]) -> Any:
     if isinstance(env, str):
         return _from_id(env, options)
     if isinstance(env, HostEnv):

@@ -11,8 +11,9 @@ import numpy as np
 from gymnasium import spaces
 
 from rlkit.envs.boundary import Observations, as_numbers, reset_env, single_step, step_env
-from rlkit.envs.cautions import needs_record, record_key, warn_of_no_record
 from rlkit.envs.host import NO_PICTURE, Pool, Step, action_caster, as_frame
+from rlkit.envs.layers import MISSED_ENDING, find_recorder, layers_of
+from rlkit.envs.masks import LATE_MASK, MASK
 from rlkit.errors import InputError
 
 # The action log is a ring: an episode that outlasts it cannot be restored.
@@ -46,6 +47,7 @@ class SinglePool(Pool):
     Args:
         build: `render -> gymnasium.Env`.
         restorable: False if the environments are known to draw from other generators too.
+        refuses_masks: A mask in a step's `info` is an error, since nothing would obey it.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class SinglePool(Pool):
         seed: int,
         render: bool,
         restorable: bool = True,
+        refuses_masks: bool = False,
     ) -> None:
         with contextlib.ExitStack() as stack:
             self.envs: list[Any] = []
@@ -72,7 +75,8 @@ class SinglePool(Pool):
             Observations(self.envs[0].observation_space),
             self.envs[0].action_space,
         )
-        self._record_key, self._needs_record = record_key(self.envs[0]), needs_record(self.envs[0])
+        self._recorder = find_recorder(layers_of(self.envs[0]))
+        self._refuses_masks = refuses_masks
         self._cast = action_caster(actions, num_envs)
         # Python ints can be dict keys, and a Box of shape () wants arrays, not NumPy scalars.
         self._split: Callable[[np.ndarray], Any] = iter
@@ -135,16 +139,18 @@ class SinglePool(Pool):
                 continue
             result = single_step(step_env(envs[index], action))
             observation, rewards[index], terminated, truncated, info = result
+            if self._refuses_masks and MASK in info:
+                raise InputError(LATE_MASK)
             if signals:
                 self.reported = self.reported.union(info)
                 for name in signals.keys() & info.keys():
                     signals[name][index] = as_numbers(f"the signal {name!r}", info[name])[0]
             if terminated or truncated:
-                record = info.get(self._record_key)
+                record = info.get(self._recorder.key)
                 if isinstance(record, Mapping) and "r" in record:
                     recorded[index] = as_numbers("the recorded return", record["r"])[0]
-                elif self._needs_record:
-                    warn_of_no_record()
+                elif self._recorder.is_needed:
+                    raise InputError(MISSED_ENDING)
                 (terminations if terminated else truncations)[index] = True
                 if terminated and not self._rendered:  # else the last frame is yet to be drawn
                     observation, first[index] = self._restart(index), True

@@ -1,6 +1,5 @@
 """A pool over a Gymnasium vector environment, in any of its three autoreset modes."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,22 +7,24 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rlkit.envs.boundary import Observations, as_numbers, reset_env, step_env, step_result
-from rlkit.envs.cautions import needs_record, record_key, warn_of_no_record
+from rlkit.envs.gymnasium_vectors import autoreset_mode, counts_restarted, exact_info
 from rlkit.envs.host import Pool, Step, action_caster, as_frame
+from rlkit.envs.layers import MISSED_ENDING, Recorder
+from rlkit.envs.masks import LATE_MASK, MASK
 from rlkit.errors import InputError
 
 
-def autoreset_mode(env: Any) -> AutoresetMode:
-    """How `env` resets an instance whose episode has ended."""
-    # The attribute comes first: vector environments of one task may share one metadata dict.
-    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-    return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-
-
 class VectorPool(Pool):
-    """Steps a vector environment, and closes it only if `owned`. It cannot be restored."""
+    """Steps a vector environment, and closes it only if `owned`. It cannot be restored.
 
-    def __init__(self, env: Any, seed: int, owned: bool) -> None:
+    Args:
+        recorder: Where it reports the return of a finished episode.
+        refuses_masks: A mask in a step's `info` is an error, since nothing would obey it.
+    """
+
+    def __init__(
+        self, env: Any, seed: int, owned: bool, recorder: Recorder, refuses_masks: bool = False
+    ) -> None:
         self.env, self._owned = env, owned
         # EnvPool is seeded when it is built, and warns about a seed at reset.
         self._seed = None if hasattr(env.unwrapped, "all_env_ids") else seed
@@ -31,25 +32,22 @@ class VectorPool(Pool):
         self.pauses = self._mode == AutoresetMode.NEXT_STEP
         self._cast = action_caster(env.single_action_space, env.num_envs)
         self._size, self._ended = env.num_envs, np.zeros(env.num_envs, bool)
-        self._batch, self._record_key = Observations(self._space), record_key(env)
-        self._needs_record = needs_record(env)
+        self._batch = Observations(self._space)
+        self._recorder = recorder
+        self._refuses_masks = refuses_masks
 
     def reset(self) -> Any:
-        observation, info = reset_env(self.env, seed=self._seed)
+        with exact_info(self.env.unwrapped):
+            observation, _ = reset_env(self.env, seed=self._seed)
         self._seed, self._ended = None, np.zeros_like(self._ended)
-        if "action_mask" in info and not (
-            isinstance(observation, Mapping) and "action_mask" in observation
-        ):
-            warnings.warn(
-                "a vector environment's info['action_mask'] is not obeyed: pass a function that "
-                "returns one environment, or put the mask in a Dict observation",
-                stacklevel=2,
-            )
         return self._batch.copy(observation, self._size)
 
     def step(self, actions: np.ndarray) -> Step:
-        result = step_env(self.env, self._cast(actions))
+        with exact_info(self.env.unwrapped):
+            result = step_env(self.env, self._cast(actions))
         raw, reward, terminated, truncated, info = step_result(result)
+        if self._refuses_masks and MASK in info:
+            raise InputError(LATE_MASK)
         observation, reward = (
             self._batch.copy(raw, self._size),
             as_numbers("the reward", reward, self._size),
@@ -80,9 +78,11 @@ class VectorPool(Pool):
             last = self._read(info.get("final_info", {}), is_reset)
             signals = {name: x + last[name] for name, x in signals.items()}
             final = self._with_rows(observation, info["final_obs"], ended)
-        elif ended.any():
-            fresh, _ = reset_env(self.env, options={"reset_mask": ended.copy()})
-            observation = self._with_rows(observation, fresh, ended)
+        if ended.any():
+            with counts_restarted(self.env, ended):
+                if self._mode == AutoresetMode.DISABLED:
+                    fresh, _ = reset_env(self.env, options={"reset_mask": ended.copy()})
+                    observation = self._with_rows(observation, fresh, ended)
         return Step(observation, reward, terminated, truncated, ended, final, signals, recorded)
 
     def _with_rows(self, batch: Any, other: Any, rows: np.ndarray) -> Any:
@@ -96,13 +96,13 @@ class VectorPool(Pool):
         """The returns that a wrapper has recorded. One around each instance is the innermost."""
         returns = np.full(self._size, np.nan, np.float32)
         for source in (info, info.get("final_info", {})) if ended.any() else ():
-            if isinstance(record := source.get(self._record_key), Mapping) and "r" in record:
-                given = ended & source.get(f"_{self._record_key}", True)
+            if isinstance(record := source.get(self._recorder.key), Mapping) and "r" in record:
+                given = ended & source.get(f"_{self._recorder.key}", True)
                 returns[given] = as_numbers(
                     "the recorded return", _row(record["r"], given), given.sum()
                 )
-        if self._needs_record and np.isnan(returns[ended]).any():
-            warn_of_no_record()
+        if self._recorder.is_needed and np.isnan(returns[ended]).any():
+            raise InputError(MISSED_ENDING)
         return returns
 
     def _read(self, info: Any, rows: np.ndarray) -> dict[str, np.ndarray]:

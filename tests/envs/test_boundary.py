@@ -172,7 +172,7 @@ def test_an_unsupported_part_is_named_by_its_key():
 
 
 @pytest.mark.parametrize("form", [tuple, np.concatenate])
-def test_a_multidiscrete_mask_in_info_is_obeyed_or_its_neglect_named(form):
+def test_a_multidiscrete_mask_in_info_is_obeyed_and_a_model_without_one_refused(form):
     class Masked(Scripted):
         action_space, info = (
             spaces.MultiDiscrete([2, 3]),
@@ -193,13 +193,8 @@ def test_a_multidiscrete_mask_in_info_is_obeyed_or_its_neglect_named(form):
     sent = set()
     play(envs.make(Masked).observation_space)
     assert sent == {(1, 0), (1, 1)}
-    with pytest.warns(UserWarning, match="action_mask'] is not obeyed"):
-        play(Masked.observation_space)  # as a model of the first release has it
-    with (
-        pytest.warns(UserWarning, match="not obeyed"),
-        envs.make(SyncVectorEnv([Masked])).open(1, 0) as pool,
-    ):
-        pool.reset()
+    with pytest.raises(InputError, match=r"would take banned actions.*action_mask=False"):
+        play(Masked.observation_space)
 
 
 def paid():
@@ -212,6 +207,10 @@ def recorded():
 
 
 VECTOR = wrappers.vector
+
+
+class EpisodicLifeEnv(gymnasium.Wrapper):
+    """Named as Stable-Baselines3's is."""
 
 
 @pytest.mark.parametrize(
@@ -233,6 +232,9 @@ def test_a_recorded_episode_gives_the_tasks_own_return(env):
 @pytest.mark.parametrize(
     ("env", "name"),
     [
+        (lambda: VECTOR.NormalizeObservation(SyncVectorEnv([paid])), "NormalizeObservation"),
+        (lambda: SyncVectorEnv([paid, lambda: wrappers.NormalizeReward(paid())]), "Normalize"),
+        (lambda: lambda: EpisodicLifeEnv(paid()), "EpisodicLifeEnv"),
         (
             lambda: lambda: wrappers.NormalizeReward(paid()),
             "NormalizeReward.*RecordEpisodeStatistics",
@@ -249,20 +251,38 @@ def test_a_recorded_episode_gives_the_tasks_own_return(env):
         (lambda: SyncVectorEnv([lambda: wrappers.ClipReward(paid(), 0, 0.5)] * 4), "ClipReward"),
     ],
 )
-def test_a_wrapper_that_alters_what_is_reported_is_named(env, name):
-    with pytest.warns(UserWarning, match=f"the wrapper {name}"):
-        run = train(1, env=env())
-    with pytest.warns(UserWarning, match=f"the wrapper {name}"):
-        run.evaluate(episodes=1)
+def test_a_wrapper_that_alters_what_is_reported_is_refused(env, name):
+    with pytest.raises(InputError, match=f"the wrapper {name}"):
+        train(1, env=env())
+
+
+def test_frozen_observation_statistics_are_part_of_the_task():
+    def frozen():
+        env = wrappers.NormalizeObservation(paid())
+        env.obs_rms.mean += 100
+        env.update_running_mean = False
+        return env
+
+    with envs.make(frozen).open(1, 0) as pool:
+        assert pool.reset().max() < -90
+
+
+def test_running_reward_statistics_are_not_passed_off_as_restored():
+    with envs.make(recorded).open(1, 0) as pool:
+        pool.reset()
+        assert pool.snapshot() is None
 
 
 @pytest.mark.slow
 def test_such_a_wrapper_is_found_in_another_process_too():
-    vector = AsyncVectorEnv(
-        [lambda: wrappers.ClipReward(gymnasium.make("CartPole-v1"), 0, 0.5)], context="spawn"
-    )
+    class Halved(gymnasium.RewardWrapper):
+        def reward(self, reward):
+            return reward / 2
+
+    vector = AsyncVectorEnv([lambda: Halved(gymnasium.make("CartPole-v1"))], context="spawn")
     try:
-        assert "ClipReward" in envs.make(vector).cautions[0]
+        with pytest.raises(InputError, match="the wrapper Halved"):
+            envs.make(vector)
     finally:
         vector.close()
 

@@ -77,12 +77,18 @@ def test_minatar_goes_through_train():
     check_trains("gymnax:Breakout-MinAtar", network="cnn", hidden=(8,))
 
 
-def test_a_parameter_that_changes_nothing_or_not_enough_is_named():
-    with pytest.warns(UserWarning, match="masscart .* does not change total_mass"):
-        envs.make("gymnax:CartPole-v1", masscart=5)
-    envs.make("gymnax:CartPole-v1", masscart=5, total_mass=5.1)
-    with pytest.warns(UserWarning, match="link_length_2 .* has no effect"):
+def test_a_parameter_that_changes_nothing_is_refused():
+    with pytest.raises(ValueError, match="never reads its parameter link_length_2"):
         envs.make("gymnax:Acrobot-v1", link_length_2=5)
+    with pytest.raises(TypeError, match="would count as True"):
+        envs.make("gymnax:Breakout-MinAtar", use_minimal_action_set="no")
+
+
+def test_a_derived_parameter_follows_unless_it_is_given():
+    env = envs.make(envs.make("gymnax:CartPole-v1", masscart=5), masspole=2)
+    assert (env.total_mass, env.polemass_length) == (7, 1)
+    apart = envs.make("gymnax:CartPole-v1", masscart=5, total_mass=1.1)
+    assert envs.from_description(envs.describe(apart)).total_mass == 1.1
 
 
 def test_a_key_of_info_is_a_signal():

@@ -235,23 +235,39 @@ def test_a_game_that_waits_for_fire_does_not_stall():
         assert any(pool.step(np.zeros(1, int)).terminated[0] for _ in range(1000))
 
 
-def test_an_option_that_alters_the_score_is_named():
-    require("ale_py"), require("envpool")
-    (clipped,) = envs.make(gymnasium.make_vec("ALE/SpaceInvaders-v5")).cautions
-    assert "reward_clipping=False" in clipped
-    assert not envs.make(gymnasium.make_vec("ALE/SpaceInvaders-v5", reward_clipping=False)).cautions
-    altered = envs.make("envpool:SpaceInvaders-v5", episodic_life=True, reward_clip=True).cautions
-    assert [text.split()[2] for text in altered] == ["reward_clip", "episodic_life"]
+@pytest.mark.parametrize(
+    ("options", "cure"),
+    [
+        ({}, "reward_clipping=False to gymnasium.make_vec"),
+        ({"reward_clipping": False, "life_loss_info": True}, "life_loss_info=False"),
+        ({"reward_clipping": False, "episodic_life": True}, "episodic_life=False"),
+    ],
+)
+def test_ales_vector_environment_must_give_the_games_score(options, cure):
+    require("ale_py")
+    with pytest.raises(ValueError, match=cure):
+        envs.make(gymnasium.make_vec("ALE/SpaceInvaders-v5", **options))
+    assert envs.make(gymnasium.make_vec("ALE/SpaceInvaders-v5", reward_clipping=False)).num_envs
 
 
-@pytest.mark.slow
+def test_preprocessing_that_ends_an_episode_with_each_life_is_refused():
+    require("ale_py")
+
+    def game():
+        emulator = gymnasium.make("ALE/Breakout-v5", frameskip=1)
+        return gymnasium.wrappers.AtariPreprocessing(emulator, terminal_on_life_loss=True)
+
+    with pytest.raises(ValueError, match="terminal_on_life_loss=False"):
+        envs.make(game)
+
+
 @pytest.mark.parametrize("option", ["reward_clip", "episodic_life"])
-def test_training_warns_of_an_option_that_alters_the_score(option):
+def test_envpool_must_give_the_games_score(option):
     require("envpool")
-    env = envs.make("envpool:SpaceInvaders-v5", **{option: True})
-    shape = {"num_envs": 1, "rollout_length": 4, "progress": False}
-    with pytest.warns(UserWarning, match=option):
-        rlkit.train(small_algorithm(env), env, steps=4, **shape)
+    with pytest.raises(ValueError, match=f"{option}=False"):
+        envs.make("envpool:SpaceInvaders-v5", **{option: True})
+    with pytest.raises(TypeError, match="would count as True"):
+        envs.make("envpool:SpaceInvaders-v5", **{option: "no"})
 
 
 def test_envpools_info_holds_signals():

@@ -1,10 +1,15 @@
+import contextlib
+import functools
+
 import gymnasium
 import jax
 import numpy as np
 import pytest
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import vector as vector_wrappers
 
 from rlkit import envs
+from rlkit.errors import InputError
 from tests.envs.tasks import Counter
 
 
@@ -75,3 +80,86 @@ def test_a_vector_environment_from_a_function_is_ours_to_close():
     with envs.make(lambda: SyncVectorEnv([Counter] * 2)).open(2, 0) as pool:
         assert pool.reset().shape == (2, 2) and not pool.env.closed
     assert pool.env.closed
+
+
+class Costly(Counter):
+    def __init__(self, cost):
+        super().__init__()
+        self.cost = cost
+
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        return *outcome, {"cost": self.cost, "episode": {"r": self.cost}}
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("nothing", [0, False, np.int8(0)])
+def test_the_first_instances_type_does_not_round_the_others_info(mode, nothing):
+    builders = [functools.partial(Costly, cost) for cost in (nothing, 0.75, 300)]
+    vector = SyncVectorEnv(builders, autoreset_mode=mode)
+    with envs.make(vector).open(3, 0) as pool:
+        pool.signals = ("cost",)
+        pool.reset()
+        steps = [pool.step(np.zeros(3, int)) for _ in range(3)]
+    assert [step.signals["cost"].tolist() for step in steps] == [[0, 0.75, 300]] * 3
+    assert steps[-1].recorded_return.tolist() == [0, 0.75, 300]
+    assert "_add_info" not in vars(vector)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_vector_recorder_counts_each_instance_apart(mode):
+    builders = [functools.partial(Counter, length) for length in (2, 5)]
+    recorder = vector_wrappers.RecordEpisodeStatistics(SyncVectorEnv(builders, autoreset_mode=mode))
+    with envs.make(vector_wrappers.ClipReward(recorder, 0, 0.5)).open(2, 0) as pool:
+        pool.reset()
+        returns = np.array([pool.step(np.zeros(2, int)).recorded_return for _ in range(12)])
+    assert [set(column[~np.isnan(column)]) for column in returns.T] == [
+        {1 + 2},
+        {1 + 2 + 3 + 4 + 5},
+    ]
+    assert set(recorder.length_queue) == {2, 5}
+
+
+def test_a_same_step_instance_may_reuse_its_array():
+    vector = SyncVectorEnv([functools.partial(Counter, 2, cut=True)], autoreset_mode="SameStep")
+    with envs.make(vector).open(1, 0) as pool:
+        pool.reset()
+        pool.step(np.zeros(1, int))
+        step = pool.step(np.zeros(1, int))
+    assert step.final_observation.tolist() == [[0, 2]]
+    assert step.observation.tolist() == [[1, 0]]
+
+
+@pytest.mark.slow
+def test_in_other_processes_info_is_exact_and_a_reused_array_is_refused():
+    class Tiny(gymnasium.Env):  # a local class is sent whole, so that the workers start quickly
+        observation_space = gymnasium.spaces.Box(0, 9, (1,))
+        action_space = gymnasium.spaces.Discrete(2)
+
+        def __init__(self, cost, copies):
+            self.cost = cost
+            self.copies = copies
+            self.buffer = np.zeros(1, np.float32)
+
+        def reset(self, *, seed=None, options=None):
+            self.buffer[:] = 0
+            return self.buffer, {}
+
+        def step(self, action):
+            self.buffer += 1
+            observation = self.buffer.copy() if self.copies else self.buffer
+            return observation, 0, False, True, {"cost": self.cost}
+
+    def vector(costs, copies):
+        builders = [functools.partial(Tiny, cost, copies) for cost in costs]
+        built = AsyncVectorEnv(builders, context="spawn", autoreset_mode="SameStep")
+        return contextlib.closing(built)
+
+    with vector([0], copies=False) as reusing, pytest.raises(InputError, match="return copies"):
+        envs.make(reusing)
+    with vector([0, 0.5], copies=True) as copying, envs.make(copying).open(2, 0) as pool:
+        pool.signals = ("cost",)
+        pool.reset()
+        step = pool.step(np.zeros(2, int))
+    assert step.signals["cost"].tolist() == [0, 0.5]
+    assert step.final_observation.tolist() == [[1], [1]]

@@ -467,15 +467,22 @@ def test_a_failure_right_after_a_checkpoint_is_saved_with_its_cause(tmp_path):
     assert_same_run(train(env=make(False), out=tmp_path, resume=True), train(env=make(False)))
 
 
-def test_an_ending_that_the_recorder_misses_is_warned_of():
-    def make():
-        recorded = gymnasium.wrappers.RecordEpisodeStatistics(Scripted())
-        paid = gymnasium.wrappers.TransformReward(recorded, lambda reward: 100 * reward)
-        return gymnasium.wrappers.TimeLimit(paid, 4)
+def test_an_ending_that_the_recorder_misses_is_an_error():
+    class Impatient(gymnasium.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:3], True, {}
 
-    for env in (make, gymnasium.vector.SyncVectorEnv([make] * 4)):
-        with pytest.warns(UserWarning, match="outside RecordEpisodeStatistics"):
-            train(1, env=env)
+    def make(ending):
+        recorded = gymnasium.wrappers.RecordEpisodeStatistics(Scripted())
+        return ending(gymnasium.wrappers.TransformReward(recorded, lambda reward: 100 * reward))
+
+    with pytest.raises(InputError, match="outside RecordEpisodeStatistics"):
+        rlkit.envs.make(make, ending=lambda env: gymnasium.wrappers.TimeLimit(env, 4))
+    for env in (lambda: make(Impatient), gymnasium.vector.SyncVectorEnv([lambda: make(Impatient)])):
+        with rlkit.envs.make(env).open(1, 0) as pool:
+            pool.reset()
+            with pytest.raises(InputError, match="outside RecordEpisodeStatistics"):
+                pool.step(np.zeros(1, int))
 
 
 def test_episodes_that_never_began_do_not_count_in_a_periodic_evaluation(monkeypatch):

@@ -11,11 +11,13 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorWrapper
 
+from rlkit.envs.flags import check_flags
 from rlkit.envs.host import HostEnv, Pool
+from rlkit.envs.layers import Recorder
 from rlkit.envs.suites.gymnasium import from_vector
 from rlkit.envs.vector_pool import VectorPool
 from rlkit.errors import InputError, InputTypeError, suggest
-from rlkit.hyperparameters import check_count
+from rlkit.hyperparameters import check_count, check_flag
 
 _SET_BY_THE_POOL = {"num_envs", "batch_size", "seed", "env_seed", "max_num_players"}
 
@@ -56,13 +58,14 @@ def _open(task: str, options: Mapping[str, Any], num_envs: int, seed: int, rende
         env = envpool.make_gymnasium(task, num_envs=num_envs, env_seed=seeds, **options)
         is_stack = {"stack_num", "noop_max"} <= env.config.keys() or options.get("from_pixels")
         is_stack = is_stack and len(env.single_observation_space.shape) == 3
-        return VectorPool(_ChannelsLast(env) if is_stack else env, seed, owned=True)
+        return VectorPool(_ChannelsLast(env) if is_stack else env, seed, True, Recorder())
 
 
 def make(task: str, /, **options: Any) -> HostEnv:
     """The task `envpool:task`. `options` are EnvPool's own."""
     if task not in tasks():
         raise InputError(f"unknown EnvPool environment {task!r}{suggest(task, tasks())}")
+    check_flag("from_pixels", options.get("from_pixels", False))
     config = envpool.make_spec(task, from_pixels=options.get("from_pixels", False)).config
     if config.max_num_players > 1:
         raise InputError(f"envpool:{task} has several players, and rlkit trains one agent")
@@ -70,6 +73,7 @@ def make(task: str, /, **options: Any) -> HostEnv:
     for name in options.keys() - known:
         hint = "; rlkit sets it" if name in _SET_BY_THE_POOL else suggest(name, known)
         raise InputTypeError(f"envpool:{task} has no option {name!r}{hint}")
+    check_flags(config._asdict(), options)
     if "max_episode_steps" in options:  # it may be a whole float, such as 1e3
         options["max_episode_steps"] = check_count(
             "max_episode_steps", options["max_episode_steps"]
@@ -82,5 +86,6 @@ def make(task: str, /, **options: Any) -> HostEnv:
         "remake": functools.partial(make, task),
         "id": f"envpool:{task}",
         "options": options,
+        "traits": {"class": task},
     }
     return dataclasses.replace(host, opener=opener, num_envs=None, **fields)

@@ -9,67 +9,33 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
-import numpy as np
-from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
-from rlkit.envs.boundary import OLD_GYM, reset_env, single_step
-from rlkit.envs.cautions import cautions_of, options_of
+from rlkit.envs import masks
+from rlkit.envs.boundary import OLD_GYM, reset_env
 from rlkit.envs.compiled import as_compiled, is_compiled
+from rlkit.envs.flags import check_flag_arguments
+from rlkit.envs.gymnasium_vectors import autoreset_mode, check_keeps_final_step, instances_of
 from rlkit.envs.host import NO_PICTURE, HostEnv, Pool
+from rlkit.envs.layers import (
+    check_layers,
+    find_recorder,
+    has_running_statistics,
+    layers_of,
+    options_of,
+)
+from rlkit.envs.masks import flat_mask as flat_mask
 from rlkit.envs.named import NamedEnv, find_wrappers, import_module, wrapped
 from rlkit.envs.single_pool import SinglePool
 from rlkit.envs.suites import atari
+from rlkit.envs.traits import Traits, env_traits, factory_traits, vector_traits
 from rlkit.envs.vector_pool import VectorPool
 from rlkit.errors import InputError, InputTypeError, import_extra, missing_extra, suggest
 from rlkit.hyperparameters import check_count, check_flag
 
 _EXTRAS = {"mujoco": "MuJoCo", "box2d": "Box2D"}
-
-
-class MaskInObservation(gymnasium.Wrapper):
-    """Moves `info["action_mask"]` into a `Dict` observation, where a policy can read it."""
-
-    def __init__(self, env: Any) -> None:
-        super().__init__(env)
-        counts = getattr(env.action_space, "nvec", getattr(env.action_space, "n", 0))
-        mask = spaces.MultiBinary(int(np.sum(counts)))
-        self.observation_space = spaces.Dict(observation=env.observation_space, action_mask=mask)
-        self._everything = np.ones(mask.shape, np.int8)
-
-    def _joined(self, observation: Any, info: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            "observation": observation,
-            "action_mask": flat_mask(info.get("action_mask", self._everything)),
-        }
-
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = reset_env(self.env, **arguments)
-        return self._joined(observation, info), dict(info)
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = single_step(self.env.step(action))
-        joined = self._joined(observation, info)
-        if (terminated or truncated) and not joined["action_mask"].any():
-            # The policy reads a final observation too, and no choice at all would make it NaN.
-            joined["action_mask"] = self._everything.copy()
-        return joined, reward, terminated, truncated, info
-
-
-def flat_mask(mask: Any) -> np.ndarray:
-    """A mask may come as one array for each choice of a `MultiDiscrete`, as Gymnasium's do."""
-    is_nested = isinstance(mask, tuple | list) and any(np.iterable(part) for part in mask)
-    return np.concatenate(list(map(flat_mask, mask))) if is_nested else np.ravel(mask)
-
-
-def _offers_mask(env: Any) -> bool:
-    space = env.observation_space
-    if isinstance(space, spaces.Dict) and "action_mask" in space.spaces:
-        return False
-    has_choices = isinstance(env.action_space, spaces.Discrete | spaces.MultiDiscrete)
-    return has_choices and "action_mask" in reset_env(env, seed=0)[1]
 
 
 def _take_own_options(
@@ -84,30 +50,51 @@ def _take_own_options(
 
 
 def _from_probe(
-    probe: Any, build: Callable[[bool], Any], wants_mask: bool, restorable: bool, **fields: Any
+    probe: Any,
+    build: Callable[[bool], Any],
+    wants_mask: bool,
+    restorable: bool,
+    given: Traits,
+    **fields: Any,
 ) -> HostEnv:
-    """The `HostEnv` whose instances come from `build`, as `probe` did."""
-    try:
-        fields |= {"cautions": cautions_of(probe), "render_fps": probe.metadata.get("render_fps")}
-        opener = functools.partial(SinglePool, build, restorable=restorable)
+    """The `HostEnv` whose instances come from `build`, as `probe` did with the `given` traits."""
+    with contextlib.closing(probe):
+        layers = layers_of(probe)
+        check_layers(layers)
+        fields["traits"] = given | env_traits(probe, is_fresh=True)
+        fields["render_fps"] = probe.metadata.get("render_fps")
+        restorable = restorable and not has_running_statistics(layers)
+        looks_for_mask = wants_mask and masks.may_be_masked(
+            probe.observation_space, probe.action_space
+        )
+        opener = functools.partial(
+            SinglePool, build, restorable=restorable, refuses_masks=looks_for_mask
+        )
         plain = HostEnv(probe.observation_space, probe.action_space, opener, **fields)
-        if not (wants_mask and _offers_mask(probe)):
-            return plain
-        ignoring = (
-            "this model has no action mask, so info['action_mask'] is not obeyed: build it from "
-            "the spaces of rlkit.envs.make(...), or pass action_mask=False there"
+        has_mask = looks_for_mask and (
+            masks.mask_method(layers) or masks.MASK in reset_env(probe, seed=0)[1]
         )
-        unmasked = dataclasses.replace(plain, cautions=(*plain.cautions, ignoring))
-        return dataclasses.replace(
-            plain,
-            observation_space=MaskInObservation(probe).observation_space,
-            opener=functools.partial(
-                SinglePool, lambda render: MaskInObservation(build(render)), restorable=restorable
-            ),
-            unmasked=unmasked if isinstance(probe.action_space, spaces.MultiDiscrete) else None,
-        )
-    finally:
-        probe.close()
+    if not has_mask:
+        return plain
+
+    def build_masked(render: bool) -> gymnasium.Env:
+        return masks.MaskInObservation(build(render))
+
+    return _with_mask(plain, functools.partial(SinglePool, build_masked, restorable=restorable))
+
+
+def _with_mask(plain: HostEnv, opener: Callable[[int, int, bool], Pool]) -> HostEnv:
+    """`plain` with its action mask in the observations, which the pools of `opener` put there."""
+    return dataclasses.replace(
+        plain,
+        observation_space=masks.masked_space(plain.observation_space, plain.action_space),
+        opener=opener,
+        unmasked=dataclasses.replace(plain, opener=_refuse_to_ignore_mask),
+    )
+
+
+def _refuse_to_ignore_mask(num_envs: int, seed: int, render: bool) -> Pool:
+    raise InputError(masks.MODEL_WITHOUT_MASK)
 
 
 def _takes(creator: Any, name: str) -> bool:
@@ -194,6 +181,7 @@ def from_spec(spec: EnvSpec, name: str | None, /, **options: Any) -> HostEnv:
     ours += ["noop_max"] if atari.is_game(spec) else []
     try:
         _check_options(spec.id, _creator(spec), arguments, *ours)
+        check_flag_arguments(_creator(spec), arguments, spec.kwargs)
         probe = build(False)
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         for extra, title in _EXTRAS.items():
@@ -203,7 +191,7 @@ def from_spec(spec: EnvSpec, name: str | None, /, **options: Any) -> HostEnv:
     remake = functools.partial(from_spec, spec, name)
     plain = not atari.is_game(spec)  # The emulator has a generator of its own, and no masks.
     fields = {"remake": remake, "id": name, "options": options}
-    return _from_probe(probe, build, wants_mask and plain, plain, **fields)
+    return _from_probe(probe, build, wants_mask and plain, plain, {}, **fields)
 
 
 def _build_from_function(function: Callable[[], Any], render: bool) -> gymnasium.Env:
@@ -229,7 +217,10 @@ def from_function(function: Callable[..., Any], name: str | None, /, **options: 
     fields: dict[str, Any] = {
         "remake": functools.partial(from_function, function, name),
         "id": name,
+        "options": options,
     }
+    check_flag_arguments(function, arguments)
+    given = factory_traits(function, arguments)
 
     def call() -> Any:
         return wrapped(function(**arguments), wrappers)
@@ -238,18 +229,18 @@ def from_function(function: Callable[..., Any], name: str | None, /, **options: 
     if isinstance(probe, gymnasium.Env) and not isinstance(probe, VectorEnv):
         build = functools.partial(_build_from_function, call)
         restorable = not type(probe.unwrapped).__module__.startswith("ale_py")
-        return _from_probe(probe, build, wants_mask, restorable, options=options, **fields)
+        return _from_probe(probe, build, wants_mask, restorable, given, **fields)
     if isinstance(probe, VectorEnv):
-        borrowed = from_vector(probe)
-        probe.close()
-        fields["opener"] = lambda num_envs, seed, render: VectorPool(call(), seed, owned=True)
-        return dataclasses.replace(borrowed, options=options, **fields)
+        try:
+            return _from_vector_probe(probe, call, True, wants_mask, given, **fields)
+        finally:
+            probe.close()
     refuse_old_gym(probe)
     if is_compiled(probe):
         compiled = as_compiled(probe, {})
         return compiled if name is None else NamedEnv.create(name, options, compiled)
     if isinstance(probe, HostEnv):
-        return probe if name is None else dataclasses.replace(probe, options=options, **fields)
+        return probe if name is None else dataclasses.replace(probe, **fields)
     raise InputTypeError(f"the function must return a gymnasium.Env, got {type(probe).__name__}")
 
 
@@ -261,25 +252,59 @@ def refuse_old_gym(env: Any) -> None:
 
 def from_vector(env: VectorEnv, /, **options: Any) -> HostEnv:
     """A user's vector environment, which stays theirs to close."""
-    if options:
+    others = [name for name in options if name != "action_mask"]
+    if others:
         raise InputTypeError(
-            f"cannot set {', '.join(options)} on a vector environment that is already built; "
+            f"cannot set {', '.join(others)} on a vector environment that is already built; "
             "pass an id or a function instead"
         )
+    wants_mask = check_flag("action_mask", options.get("action_mask", True))
+    remake = functools.partial(from_vector, env)
+    return _from_vector_probe(
+        env, lambda: env, False, wants_mask, {}, remake=remake, options=options
+    )
 
-    if options_of(env.unwrapped).get("max_num_players", 1) > 1:
+
+def _from_vector_probe(
+    probe: Any,
+    build: Callable[[], Any],
+    owned: bool,
+    wants_mask: bool,
+    given: Traits,
+    **fields: Any,
+) -> HostEnv:
+    """The `HostEnv` that steps what `build` returns, which is like `probe`, or `probe` itself."""
+    if options_of(probe.unwrapped).get("max_num_players", 1) > 1:
         raise InputError("this EnvPool task has several players, and rlkit trains one agent")
+    is_remote = isinstance(probe.unwrapped, AsyncVectorEnv)
+    with instances_of(probe) as instances:
+        stacks = [layers_of(probe) + layers_of(x) for x in instances] or [layers_of(probe)]
+        for layers in stacks:
+            check_layers(layers)
+        are_fresh = is_remote or owned
+        fields["traits"] = given | vector_traits(probe, instances, are_fresh)
+        has_method = masks.mask_method(stacks[0]) is not None
+        if is_remote and autoreset_mode(probe) == AutoresetMode.SAME_STEP and not has_method:
+            check_keeps_final_step(instances[0])
+    recorder = find_recorder(stacks[0])
+    single = probe.single_observation_space, probe.single_action_space
+    looks_for_mask = wants_mask and masks.may_be_masked(*single)
 
     def opener(num_envs: int, seed: int, render: bool) -> Pool:
-        return VectorPool(env, seed, owned=False)
+        return VectorPool(build(), seed, owned, recorder, refuses_masks=looks_for_mask)
 
-    single = env.single_observation_space, env.single_action_space
-    return HostEnv(
-        *single,
-        opener,
-        functools.partial(from_vector, env),
-        num_envs=env.num_envs,
-        cautions=cautions_of(env),
-        render_fps=env.metadata.get("render_fps"),
-        in_lockstep=True,
-    )
+    def masked_opener(num_envs: int, seed: int, render: bool) -> Pool:
+        env = masks.VectorMaskInObservation(build(), has_method)
+        return VectorPool(env, seed, owned, recorder)
+
+    fields["render_fps"] = probe.metadata.get("render_fps")
+    plain = HostEnv(*single, opener, num_envs=probe.num_envs, in_lockstep=True, **fields)
+    # EnvPool and ale-py have no masks, and a reset would move EnvPool's generators on.
+    if not looks_for_mask or options_of(probe.unwrapped):
+        return plain
+    if masks.MASK not in reset_env(probe, seed=0)[1]:
+        if not has_method:
+            return plain
+        if autoreset_mode(probe) == AutoresetMode.SAME_STEP:
+            raise InputError(masks.UNASKED_FINAL_MASK)
+    return _with_mask(plain, masked_opener)

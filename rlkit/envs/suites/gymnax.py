@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-import warnings
+import operator
 from typing import Any
 
 import gymnax
@@ -18,14 +18,19 @@ from rlkit.envs.compiled import SuiteEnv, as_compiled, cast_options, strongly_ty
 from rlkit.errors import InputError, suggest
 
 _DOWNLOADS = {"MNISTBandit-bsuite"}
-# Parameters whose defaults were worked out from another, and which do not follow it.
+# Parameters that gymnax keeps apart from those that they follow from: a function, and of what.
 _DERIVED = {
     "CartPole-v1": {
-        "masscart": {"total_mass"},
-        "masspole": {"total_mass", "polemass_length"},
-        "length": {"polemass_length"},
+        "total_mass": (operator.add, ("masscart", "masspole")),
+        "polemass_length": (operator.mul, ("masspole", "length")),
     }
 }
+
+
+def _derived_from(task: str, names: Any) -> list[str]:
+    """The parameters that follow from any of `names`."""
+    derived = _DERIVED.get(task, {})
+    return [name for name, (_, sources) in derived.items() if not set(sources).isdisjoint(names)]
 
 
 def tasks() -> list[str]:
@@ -93,7 +98,8 @@ class GymnaxEnv(SuiteEnv):
             if value is not defaults[name]
             and (isinstance(value, jax.core.Tracer) or not np.array_equal(value, defaults[name]))
         }
-        return {**dict(self.arguments), **changed}
+        derived = {name: getattr(self.params, name) for name in _derived_from(self.task, changed)}
+        return {**dict(self.arguments), **changed, **derived}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "params":  # Copying asks before `params` is set.
@@ -101,7 +107,9 @@ class GymnaxEnv(SuiteEnv):
         return getattr(self.params, name)
 
     def replace(self, **changes: Any) -> "GymnaxEnv":
-        return _build(self.task, {**self.options, **changes})
+        stale = _derived_from(self.task, changes)
+        kept = {name: value for name, value in self.options.items() if name not in stale}
+        return _build(self.task, kept | changes)
 
     def _concrete_params(self) -> Any:
         """A space cannot depend on a traced parameter, so the default stands in for one."""
@@ -138,29 +146,22 @@ class GymnaxEnv(SuiteEnv):
 def _build(task: str, options: dict[str, Any]) -> GymnaxEnv:
     plain, defaults = _load(task, ())
     parameters = _fields(defaults)
-    constructor = dict.fromkeys(inspect.signature(type(plain)).parameters)
+    constructor = {name: x.default for name, x in inspect.signature(type(plain)).parameters.items()}
     options = cast_options(f"gymnax:{task}", {**constructor, **parameters}, options)
     changes = {name: options.pop(name) for name in parameters if name in options}
     arguments = tuple(sorted(options.items()))
     for name in changes:
-        if stale := sorted(_DERIVED.get(task, {}).get(name, set()) - changes.keys()):
-            problem = (
-                f"does not change {' and '.join(stale)}, which gymnax keeps apart: set that too"
-            )
-        else:
-            problem = (
-                ""
-                if name in _DERIVED.get(task, ()) or _is_read(task, arguments, name)
-                else "has no effect"
-            )
-        if problem:
-            warnings.warn(f"the parameter {name} of gymnax:{task} {problem}", stacklevel=2)
+        if not _derived_from(task, [name]) and not _is_read(task, arguments, name):
+            raise InputError(f"gymnax:{task} never reads its parameter {name}: leave it out")
+    for name in _derived_from(task, changes):
+        function, sources = _DERIVED[task][name]
+        changes.setdefault(name, function(*((parameters | changes)[source] for source in sources)))
     return GymnaxEnv(task, arguments, dataclasses.replace(_load(task, arguments)[1], **changes))
 
 
 @functools.cache
 def _is_read(task: str, arguments: tuple[tuple[str, Any], ...], name: str) -> bool:
-    """Whether `reset` or `step` looks at a parameter."""
+    """Whether `reset`, `step` or the action space looks at a parameter."""
     defaults, read = _load(task, arguments)[1], set()
 
     class Watched(type(defaults)):  # type: ignore[misc]
@@ -171,6 +172,8 @@ def _is_read(task: str, arguments: tuple[tuple[str, Any], ...], name: str) -> bo
     env, key = GymnaxEnv(task, arguments, defaults), jax.random.key(0)
     action, env.params = env.action_space.sample(), Watched(**_fields(defaults))
     jax.eval_shape(lambda: env.step(env.reset(key)[0], jnp.asarray(action), key))
+    with jax.ensure_compile_time_eval():
+        env._env.action_space(env.params)
     return name in read
 
 

@@ -19,7 +19,7 @@ from rlkit import envs, storage
 from rlkit.algorithms import ALGORITHMS, Algorithm
 from rlkit.algorithms.base import OPTIMIZERS
 from rlkit.algorithms.registry import name_of
-from rlkit.envs.descriptions import outline
+from rlkit.envs.descriptions import aligned, outline, without_clear_secrets
 from rlkit.errors import CheckpointError, InputError
 from rlkit.hyperparameters import describe_settings, settings_of
 from rlkit.limits import LIMITS
@@ -34,6 +34,7 @@ from rlkit.values import CUSTOM, plain
 
 Record = dict[str, Any]
 
+_ENVIRONMENTS = ("env", "evaluate_env")
 _SHAPING = ("seed", *Plan._fields)
 # These follow a run's length, so they may change when it goes further.
 BY_LENGTH = ("schedule_updates", "learning_starts")
@@ -132,7 +133,9 @@ def read_record(folder: storage.RunFolder) -> Record:
     with damage_named(folder.record_path):
         record = migrate_record(record, record.pop("format"))
         check_record(record)
-    return record
+        return record | {
+            name: without_clear_secrets(record[name]) for name in _ENVIRONMENTS if record.get(name)
+        }
 
 
 def record_in(directory: Any) -> Record | None:
@@ -169,7 +172,8 @@ def build_env(description: Mapping[str, Any], env: Any = None, options: Any = No
         raise
     except Exception as error:  # a suite's constructor, given whatever options the file holds
         raise CheckpointError(
-            f"cannot build the saved environment {description} ({error!r})", "env"
+            f"cannot build the saved environment {without_clear_secrets(description)} ({error!r})",
+            "env",
         ) from error
 
 
@@ -262,7 +266,8 @@ def check_evaluated_alike(saved: Record, given: Record, what: str) -> None:
     """Raise if one column of evaluations would hold two tasks."""
     if "evaluate_env" in saved and "evaluate_env" in given:
         if (saved["evaluate_env"] is None) != (given["evaluate_env"] is None):
-            was = saved["evaluate_env"] or "its own environment"
+            other = saved["evaluate_env"]
+            was = without_clear_secrets(other) if other else "its own environment"
             raise InputError(
                 f"cannot resume {what}: it was evaluated on {was}. Pass the same evaluate_env"
             )
@@ -273,13 +278,11 @@ def check_evaluated_alike(saved: Record, given: Record, what: str) -> None:
 def comparable(saved: Record, given: Record, algo: Algorithm | None) -> Record:
     """`saved`, with what the release that saved it could not say.
 
-    A setting that it lacked had its default, in the class of `algo`. An environment of which it
-    kept only the outline is the `given` one, if their outlines agree.
+    A setting that it lacked had its default, in the class of `algo`. The environments of an older
+    format take what the `given` descriptions add, as far as they agree.
     """
-    if saved["env"]["id"] is None and saved["env"].get("outline") == given["env"].get(
-        "outline", ()
-    ):
-        saved = saved | {"env": given["env"]}
+    if saved.get("migrated"):
+        saved = _with_aligned_envs(saved, given)
     kind = type(algo) if algo else ALGORITHMS.get(saved["algorithm"], Algorithm)
     defaults = {name: x.default for name, x in describe_settings(kind).items() if name != "model"}
     filled = {"hyperparameters": plain_settings(defaults), "model": plain_settings(MODEL_SETTINGS)}
@@ -288,6 +291,15 @@ def comparable(saved: Record, given: Record, algo: Algorithm | None) -> Record:
         for part, values in filled.items()
         if isinstance(saved[part], dict) and isinstance(given[part], dict)
     }
+
+
+def _with_aligned_envs(saved: Any, given: Any, name: str = "") -> Any:
+    """`saved`, with each environment's description in it aligned with its twin in `given`."""
+    if not (isinstance(saved, Mapping) and isinstance(given, Mapping)):
+        return saved
+    if name in _ENVIRONMENTS and all(isinstance(x.get("options"), Mapping) for x in (saved, given)):
+        return aligned(saved, given)
+    return {key: _with_aligned_envs(part, given.get(key), key) for key, part in saved.items()}
 
 
 def identity(record: Mapping[str, Any]) -> Record:
@@ -300,7 +312,9 @@ def check_same(
     saved: Mapping[str, Any], given: Mapping[str, Any], what: str, also: Any = ()
 ) -> None:
     """Raise, naming a setting, unless each one that is `given` is as `saved`, or as `also`."""
-    old, new, other = (dict(_leaves(tree)) for tree in (saved, given, also or saved))
+    old = dict(_leaves(_with_aligned_envs(saved, given)))
+    other = dict(_leaves(_with_aligned_envs(also or saved, given)))
+    new = dict(_leaves(given))
     for name in sorted(old.keys() | new.keys()):
         if new.get(name) not in (old.get(name), other.get(name)) and not _MAY_DIFFER.fullmatch(
             name

@@ -1,0 +1,107 @@
+"""Where Gymnasium's vector environments lose a value, and how it is kept."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
+
+from rlkit.envs.boundary import reset_env, single_step, step_env
+from rlkit.envs.layers import layers_of
+from rlkit.errors import InputError
+
+
+def autoreset_mode(env: Any) -> AutoresetMode:
+    """How `env` resets an instance whose episode has ended."""
+    # The attribute comes first: vector environments of one task may share one metadata dict.
+    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+    return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+
+
+@contextlib.contextmanager
+def instances_of(env: Any) -> Iterator[list[gymnasium.Env]]:
+    """A vector environment's instances. For those in other processes, a twin of the first."""
+    core = env.unwrapped
+    if isinstance(core, AsyncVectorEnv):
+        with contextlib.closing(core.env_fns[0]()) as twin:
+            yield [twin]
+    else:
+        yield core.envs if isinstance(core, SyncVectorEnv) else []
+
+
+def check_keeps_final_step(twin: gymnasium.Env) -> None:
+    """Raise if a reset overwrites the last step, which a same-step worker sends only afterwards."""
+    mask = reset_env(twin, seed=0)[1].get("action_mask")
+    actions: Any = copy.deepcopy(twin.action_space)
+    actions.seed(0)
+    if mask is None:
+        action = actions.sample()
+    elif isinstance(actions, gymnasium.spaces.Discrete):
+        action = actions.sample(np.asarray(mask, np.int8))
+    else:
+        parts = np.split(np.hstack(mask).astype(np.int8), np.cumsum(actions.nvec)[:-1])
+        action = actions.sample(tuple(parts))
+    observation, *_, info = single_step(step_env(twin, action))
+    numbers = [name for name, value in info.items() if isinstance(value, float | int | np.ndarray)]
+    before = copy.deepcopy((observation, [info[name] for name in numbers]))
+    reset_env(twin, seed=1)
+    after = observation, [info.get(name) for name in numbers]
+    if data_equivalence(before, before) and not data_equivalence(before, after, exact=True):
+        raise InputError(
+            "this environment's reset overwrites the observation or the info that its step "
+            "returned, so a same-step AsyncVectorEnv loses the end of each episode: return "
+            "copies, or pass autoreset_mode='NextStep'"
+        )
+
+
+@contextlib.contextmanager
+def exact_info(core: Any) -> Iterator[None]:
+    """While this is open, a vector environment gathers its instances' `info` without loss.
+
+    Gymnasium gives a key the dtype of the first instance that reports it, so a cost of 0 there
+    would round the others' costs. It also resets an instance before it copies its final
+    observation. Both happen in `_add_info`, for which there is no public hook.
+    """
+    if not hasattr(type(core), "_add_info"):
+        yield
+        return
+    core._add_info = functools.partial(_add_info, core)
+    try:
+        yield
+    finally:
+        del core._add_info
+
+
+def _add_info(core: Any, batch: dict[str, Any], info: Mapping[str, Any], index: int) -> Any:
+    if "final_obs" in info:
+        info = {**info, "final_obs": copy.deepcopy(info["final_obs"])}
+    for name, value in info.items():
+        held = batch.get(name)
+        if isinstance(held, np.ndarray) and held.dtype != object:
+            given = np.asarray(value).dtype
+            if given.kind in "biuf":
+                batch[name] = held.astype(np.promote_types(held.dtype, given), copy=False)
+    return type(core)._add_info(core, batch, info, index)
+
+
+@contextlib.contextmanager
+def counts_restarted(env: Any, ended: np.ndarray) -> Iterator[None]:
+    """Around the reset of the `ended` instances: vector recorders restart those counts alone.
+
+    A masked reset would zero every count, since the inner environment takes the mask away. And in
+    same-step mode Gymnasium 1.3 would take an episode's first step for a padding step.
+    """
+    recorders = [layer for layer in layers_of(env) if isinstance(layer, RecordEpisodeStatistics)]
+    returns = [np.where(ended, 0, recorder.episode_returns) for recorder in recorders]
+    lengths = [np.where(ended, 0, recorder.episode_lengths) for recorder in recorders]
+    yield
+    for place, recorder in enumerate(recorders):
+        recorder.episode_returns = returns[place]
+        recorder.episode_lengths = lengths[place]
+        recorder.prev_dones = np.zeros_like(ended)

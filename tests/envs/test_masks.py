@@ -1,0 +1,105 @@
+"""A mask reaches the policy, wherever the environment keeps it."""
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+import rlkit
+from rlkit import envs
+from rlkit.errors import InputError
+
+
+class Turns(gymnasium.Env):
+    """Observes the time, and allows only the action of that number. It is cut at time 2."""
+
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return self.time, self.info()
+
+    def step(self, action):
+        is_allowed = action == self.time
+        self.time += 1
+        return self.time, float(is_allowed), False, self.time == 2, self.info()
+
+    def info(self):
+        return {}
+
+
+class ByMethod(Turns):
+    def action_masks(self):
+        return [action == self.time for action in range(3)]
+
+
+class ByInfo(Turns):
+    def info(self):
+        return {"action_mask": np.arange(3) == self.time}
+
+
+def wrapped_method():
+    return gymnasium.wrappers.TimeLimit(ByMethod(), 9)
+
+
+def vector(task, mode="NextStep"):
+    return SyncVectorEnv([task] * 2, autoreset_mode=mode)
+
+
+SOURCES = {
+    "method": lambda: wrapped_method,
+    "vector method": lambda: vector(wrapped_method),
+    "vector method, disabled": lambda: vector(ByMethod, "Disabled"),
+    "vector from a function": lambda: lambda: vector(ByInfo),
+    **{mode.value: lambda mode=mode: vector(ByInfo, mode) for mode in AutoresetMode},
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_each_observation_has_its_own_mask(source):
+    with envs.make(SOURCES[source]()).open(2, 0) as pool:
+        seen = [pool.reset()]
+        for _ in range(5):
+            step = pool.step(np.zeros(2, int))
+            seen += [step.observation, step.final_observation or step.observation]
+    assert {int(batch["observation"][0]) for batch in seen} == {0, 1, 2}
+    for batch in seen:
+        np.testing.assert_array_equal(batch["action_mask"], np.eye(3)[batch["observation"]])
+
+
+@pytest.mark.parametrize("source", ["method", "SameStep"])
+def test_an_untrained_policy_takes_no_banned_action(source):
+    env = envs.make(SOURCES[source]())
+    algo = rlkit.A3C(rlkit.actor_critic(env.observation_space, env.action_space, hidden=()))
+    state = algo.init(jax.random.key(0))
+    returns = rlkit.evaluate(algo, state, env, episodes=6, num_envs=2, deterministic=False)
+    assert returns.tolist() == [2] * 6
+
+
+class Late(Turns):
+    def info(self):
+        return {"action_mask": np.ones(3)} if self.time else {}
+
+
+@pytest.mark.parametrize("build", [lambda: Late, lambda: vector(Late)])
+def test_a_mask_that_only_steps_report_is_an_error_unless_masks_are_off(build):
+    with envs.make(build()).open(2, 0) as pool:
+        pool.reset()
+        with pytest.raises(InputError, match="report it from reset too"):
+            pool.step(np.zeros(2, int))
+    with envs.make(build(), action_mask=False).open(2, 0) as pool:
+        pool.reset()
+        assert pool.step(np.zeros(2, int)).observation.tolist() == [1, 1]
+
+
+def test_a_mask_that_cannot_be_obeyed_is_refused():
+    class Switches(ByMethod):
+        action_space = spaces.MultiBinary(3)
+
+    with pytest.raises(InputError, match="declare them as MultiDiscrete"):
+        envs.make(Switches)
+    with pytest.raises(InputError, match="autoreset_mode='NextStep'"):
+        envs.make(vector(ByMethod, "SameStep"))
