@@ -188,7 +188,8 @@ def _session(content: bytes) -> Any:
 def _quiet(name: str) -> Iterator[None]:
     """Hide a library's logged warnings, which no user can act on. The graph is checked anyway."""
     logger = logging.getLogger(name)
-    level, stand_in = logger.level, logging.NullHandler()
+    level = logger.level
+    stand_in = logging.NullHandler()
     logger.setLevel(logging.ERROR)
     # Without a handler, the converter's logging.info would configure the user's root logger.
     logging.root.addHandler(stand_in)

@@ -10,6 +10,7 @@ from jax import Array
 from rlkit.distributions import Categorical
 from rlkit.errors import InputError
 from rlkit.networks.actions import is_bounded
+from rlkit.networks.isolation import is_built_in
 from rlkit.networks.model import Model, Network, Prediction, at_action
 from rlkit.networks.observations import Encoded
 from rlkit.networks.part import Part
@@ -64,6 +65,8 @@ class QModel(Model):
             {**own, **(networks or {})},
             **options,
         )
+        if is_box:
+            self._check_twins()
         self.is_own_critic = not is_box
         self._identity += ("action values",)
 
@@ -87,6 +90,15 @@ class QModel(Model):
     def critics(self, params: Any, x: Encoded, action: Array) -> Array:
         """Both, `[2, T, B]`."""
         return jnp.stack([self.q(name, params, x, action) for name in CRITICS])
+
+    def _check_twins(self) -> None:
+        twin = self._parts[CRITICS[1]]
+        if not is_built_in(twin.module) and not twin.has_random_weights():
+            raise InputError(
+                "the critic's initial weights ignore their key, so the two critics would be equal "
+                "for ever: give it a random initialiser, or build it from the rngs that from_nnx "
+                "passes"
+            )
 
     def _check_output(self, name: str, output: Any) -> None:
         super()._check_output(name, output)

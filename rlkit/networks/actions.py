@@ -10,7 +10,7 @@ from gymnasium import spaces
 from jax import Array
 
 from rlkit.distributions import Distribution, MultiCategorical, SquashedGaussian, clip_actions
-from rlkit.errors import InputTypeError
+from rlkit.errors import InputError, InputTypeError
 
 _BELOW_ONE = 1 - 1e-6
 
@@ -83,6 +83,18 @@ def is_scalable(space: spaces.Space) -> bool:
     if not isinstance(space, spaces.Box):
         return False
     return bool(np.any(bounded_components(space) & ((space.low != -1) | (space.high != 1))))
+
+
+def check_resolution(space: spaces.Space) -> None:
+    """Raise if actions, which are computed in float32, cannot vary between two distinct bounds."""
+    if not isinstance(space, spaces.Box):
+        return
+    low, high = _inner_bounds(space)
+    if np.any((space.low < space.high) & (low >= high)):
+        raise InputError(
+            f"actions are computed in float32, which cannot tell apart the bounds of {space}: "
+            "shift them towards 0 with a wrapper, such as Gymnasium's RescaleAction"
+        )
 
 
 def check_policy(space: Any, output: Any, batch: tuple[int, ...]) -> None:

@@ -15,10 +15,10 @@ from rlkit.networks.action_values import QModel
 from rlkit.networks.containers import Recurrent, Sequential, is_cell
 from rlkit.networks.critic import ActorCritic
 from rlkit.networks.heads import named_head
-from rlkit.networks.layers import Linear, join
+from rlkit.networks.layers import Activation, Linear, join
 from rlkit.networks.model import Network, input_keys
 from rlkit.networks.nnx_adapter import as_linen
-from rlkit.networks.torsos import Activation, layer_sizes, named_torso, options_of
+from rlkit.networks.torsos import layer_sizes, named_torso, options_of
 
 PRIVILEGED = "privileged_state"  # MuJoCo Playground's key for what only a simulator knows
 

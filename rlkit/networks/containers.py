@@ -2,9 +2,12 @@
 
 A sequence module has `initial_carry(batch_size)` and is called as
 `carry, y = module(carry, x, first)`, with `x` of `[T, B, ...]` and `first` of `[T, B]`.
-Any other module or function is feed-forward, and has the carry `()`.
+Any other module or function is feed-forward, and has the carry `()`. The user's layers are
+given one environment at a time, and if they are feed-forward, one step.
 """
 
+import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +20,7 @@ from rlkit.hyperparameters import check_count
 from rlkit.limits import LIMITS
 from rlkit.networks.carries import check_carry, reset_carry
 from rlkit.networks.cells import Core
+from rlkit.networks.isolation import call_apart, is_built_in
 from rlkit.networks.nnx_adapter import as_linen
 
 
@@ -40,6 +44,49 @@ def call_layer(layer: Any, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
     if is_sequence_module(layer):
         return layer(carry, x, first)
     return (), layer(*_arguments(x))
+
+
+def call_layers(
+    owner: nn.Module, layers: Sequence[Any], carries: Sequence[Any], x: Any, first: Array
+) -> tuple[list[Any], Any]:
+    """Call layers of a bound module in a row, and keep environments apart in those of the user."""
+    # What is initialised, written to a collection or drawn from a key could not leave a vmap.
+    is_pure = owner.scope is not None and not owner.scope.mutable and not owner.scope.rngs
+    new_carries: list[Any] = []
+    for group in _groups(carries):
+        members = layers[group]
+        call = functools.partial(_call_in_turn, members)
+        is_nested = isinstance(members[0], _Container) and jax.tree.leaves(carries[group])
+        if is_pure and not is_nested and not is_built_in(members):  # a nested one comes here itself
+            call = functools.partial(call_apart, call)
+        after, x = call(carries[group], x, first)
+        new_carries += after
+    return new_carries, x
+
+
+def _groups(carries: Sequence[Any]) -> list[slice]:
+    """Each recurrent layer alone, and feed-forward neighbours, which may pass on any shape."""
+    edges = {0, len(carries)}
+    for index, carry in enumerate(carries):
+        if jax.tree.leaves(carry):
+            edges |= {index, index + 1}
+    return [slice(*ends) for ends in itertools.pairwise(sorted(edges))]
+
+
+def _call_in_turn(
+    layers: Sequence[Any], carries: Sequence[Any], x: Any, first: Array
+) -> tuple[list[Any], Any]:
+    new_carries = []
+    for layer, carry in zip(layers, carries, strict=True):
+        carry, x = call_layer(layer, carry, x, first)
+        new_carries.append(carry)
+    return new_carries, x
+
+
+def call_alone(owner: nn.Module, layer: Any, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
+    """`call_layers` for one layer."""
+    (carry,), y = call_layers(owner, [layer], [carry], x, first)
+    return carry, y
 
 
 def _arguments(x: Any) -> tuple[Any, ...]:
@@ -122,7 +169,8 @@ def _unroll(cell: nn.Module, carry: Any, initial: Any, x: Any, first: Array) -> 
         return cell.unroll(carry, x, first)
     if cell.is_initializing():  # one step creates the weights, which the scan then only reads
         step(cell, carry, jax.tree.map(lambda leaf: leaf[0], (x, first)))
-    unbound, variables = cell.clone(parent=None), cell.variables
+    unbound = cell.clone(parent=None)
+    variables = cell.variables
     return jax.lax.scan(lambda *a: nn.apply(step, unbound)(variables, *a), carry, (x, first))
 
 
@@ -148,12 +196,12 @@ class _Container(nn.Module):
         return _joined([initial_carry_of(layer, batch_size) for layer in self.layers])
 
     @nn.nowrap
-    def _with_carries(self, carry: Any, first: Array) -> list[tuple[Any, Any]]:
+    def _carries(self, carry: Any, first: Array) -> Sequence[Any]:
         if jnp.ndim(first) != 2:
             raise ValueError(f"first must be booleans [T, B], got shape {jnp.shape(first)}")
         expected = jax.eval_shape(lambda: self.initial_carry(first.shape[1]))
         check_carry(carry, expected, type(self).__name__)
-        return list(zip(self.layers, carry or [()] * len(self.layers), strict=True))
+        return carry or [()] * len(self.layers)
 
 
 def _joined(carries: Sequence[Any]) -> tuple[Any, ...]:
@@ -176,11 +224,8 @@ class Sequential(_Container):
 
     @nn.compact
     def __call__(self, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
-        carries = []
-        for layer, layer_carry in self._with_carries(carry, first):
-            layer_carry, x = call_layer(layer, layer_carry, x, first)
-            carries.append(layer_carry)
-        return _joined(carries), x
+        carries, y = call_layers(self, self.layers, self._carries(carry, first), x, first)
+        return _joined(carries), y
 
 
 class Branched(_Container):
@@ -188,5 +233,6 @@ class Branched(_Container):
 
     @nn.compact
     def __call__(self, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
-        results = [call_layer(*child, x, first) for child in self._with_carries(carry, first)]
+        children = zip(self.layers, self._carries(carry, first), strict=True)
+        results = [call_alone(self, *child, x, first) for child in children]
         return _joined([carry for carry, _ in results]), tuple(y for _, y in results)

@@ -152,10 +152,29 @@ def _transpose(index: int, cotangent: Array, *operands: Any, wanted: int, **opti
 
 
 def _batch(operands: Any, axes: Any, **options: Any) -> tuple[Array, int]:
+    has_kernel = options["wanted"] != KERNEL
+    kernel = int(options["wanted"] == OUTPUT)  # its place among the two operands
+    if has_kernel and axes[kernel] is None:
+        return _as_more_images(list(operands), 1 - kernel, axes[1 - kernel], **options)
     pairs = list(zip(operands, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
     operands = [lax.broadcast(x, (size,)) if i is None else jnp.moveaxis(x, i, 0) for x, i in pairs]
     return _primitive.bind(*operands, **options), 0
+
+
+def _as_more_images(
+    operands: list[Array], mapped: int, axis: int, shapes: Any, **options: Any
+) -> tuple[Array, int]:
+    """With one kernel for all, the mapped axis joins that of the images: one large convolution."""
+    start = operands[1 - mapped].ndim - len(shapes[KERNEL])  # axes that an earlier vmap added
+    x = jnp.moveaxis(operands[mapped], axis, start)
+    before = x.shape[:start]
+    size, count = x.shape[start : start + 2]
+    operands[mapped] = x.reshape(*before, size * count, *x.shape[start + 2 :])
+    image = (size * count, *shapes[IMAGE][1:])
+    output = (size * count, *shapes[OUTPUT][1:])
+    y = _primitive.bind(*operands, shapes=(image, shapes[KERNEL], output), **options)
+    return y.reshape(*before, size, count, *y.shape[start + 1 :]), start
 
 
 _cpu = functools.partial(_over_batch, _on_cpu, _in_turn)

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rlkit.networks.layers import ACTIVATIONS
 from rlkit.networks.model import Model
-from rlkit.networks.torsos import ACTIVATIONS, with_layer_norm
+from rlkit.networks.torsos import with_layer_norm
 from rlkit.spaces import describe_space
 from rlkit.values import CUSTOM, plain
 

@@ -1,6 +1,7 @@
 """The small layers that built-in torsos and heads are made of."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -9,6 +10,23 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlkit.networks.convolution import convolve
+
+Activation = Callable[[Array], Array]
+
+ACTIVATIONS: dict[str, Activation] = {
+    name: getattr(nn, name)
+    for name in (
+        "tanh",
+        "relu",
+        "elu",
+        "gelu",
+        "silu",
+        "swish",
+        "leaky_relu",
+        "sigmoid",
+        "softplus",
+    )
+}
 
 
 def join(*inputs: Any) -> Array:

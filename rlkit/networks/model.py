@@ -318,7 +318,9 @@ class Model:
 
         inputs = jax.eval_shape(example, self.encoder.example(*Part.EXAMPLE))
         check = functools.partial(self._check_output, name)
-        self._parts[name] = Part(name, network.module, inputs, check, name in self._lenient)
+        is_twin = any(network.module is other.module for other in self.networks.values())
+        is_lenient = name in self._lenient
+        self._parts[name] = Part(name, network.module, inputs, check, is_lenient, is_twin)
         self.networks[name] = network
 
     def _check_output(self, name: str, output: Any) -> None:
@@ -327,6 +329,7 @@ class Model:
 
     def _check_spaces(self) -> None:
         map_space(_check_range, spaces.Tuple([self.observation_space, self.action_space]))
+        actions.check_resolution(self.action_space)
         if self.encoder.has_mask:
             mask = self.observation_space[MASK]  # type: ignore[index]
             if math.prod(mask.shape or ()) != actions.choice_count(self.action_space):

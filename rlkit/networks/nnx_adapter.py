@@ -8,6 +8,8 @@ import jax
 
 from rlkit.networks.convolution import conv_general_dilated
 
+TWIN = "twin"  # the stream of keys that only the second of two like networks is initialised with
+
 
 def from_nnx(module: Any) -> nn.Module:
     """Adapt an NNX module, so that it can stand wherever a Linen module can.
@@ -18,7 +20,9 @@ def from_nnx(module: Any) -> nn.Module:
 
     Args:
         module: An `nnx.Module`, whose present weights start every run; or a function
-            `rngs -> nnx.Module`, so that each seed draws its own.
+            `rngs -> nnx.Module`, so that each seed draws its own. Where a model has the same
+            network twice, as it has SAC's critic, the second gets an instance's matrices with
+            their entries shuffled.
     """
     graph = _Graph(module)
     if hasattr(graph.template, "initial_carry"):
@@ -52,11 +56,14 @@ class _Graph:
         self.structure = jax.tree.structure(params)
         self.names = ["/".join(map(str, path)) for path, _ in nnx.to_flat_state(params)]
 
-    def init(self, key: jax.Array) -> dict[str, jax.Array]:
+    def init(self, key: jax.Array, is_twin: bool) -> dict[str, jax.Array]:
         from flax import nnx
 
         module = self.template if self.build is None else self.build(nnx.Rngs(key))
-        return dict(zip(self.names, jax.tree.leaves(nnx.state(module, nnx.Param)), strict=True))
+        weights = jax.tree.leaves(nnx.state(module, nnx.Param))
+        if is_twin and self.build is None:
+            weights = list(map(_shuffled, jax.random.split(key, len(weights)), weights))
+        return dict(zip(self.names, weights, strict=True))
 
     def call(self, weights: dict[str, jax.Array], *inputs: Any) -> Any:
         from flax import nnx
@@ -74,13 +81,21 @@ class _Graph:
         return output
 
 
+def _shuffled(key: jax.Array, weights: jax.Array) -> jax.Array:
+    """Another draw of a kernel, whose initialiser an instance has forgotten. Vectors stay."""
+    if weights.ndim < 2:
+        return weights
+    return jax.random.permutation(key, weights.ravel()).reshape(weights.shape)
+
+
 class _Adapter(nn.Module):
     graph: _Graph
 
     @nn.compact
     def __call__(self, *inputs: Any) -> Any:
         if self.is_initializing():
-            return self.graph.call(self.param("weights", self.graph.init), *inputs)
+            weights = self.param("weights", self.graph.init, self.has_rng(TWIN))
+            return self.graph.call(weights, *inputs)
         return self.graph.call(self.get_variable("params", "weights"), *inputs)
 
 

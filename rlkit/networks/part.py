@@ -1,5 +1,6 @@
 """One network of a model, checked against its input and given one calling convention."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -14,13 +15,14 @@ from rlkit.errors import InputError, InputTypeError
 from rlkit.networks.containers import (
     Branched,
     Sequential,
+    call_alone,
     call_layer,
     initial_carry_of,
     is_sequence_module,
 )
 from rlkit.networks.convolution import conv_general_dilated
 from rlkit.networks.layers import join
-from rlkit.networks.nnx_adapter import as_linen
+from rlkit.networks.nnx_adapter import TWIN, as_linen
 from rlkit.networks.torsos import CNN, MLP
 
 _NO_STATE = (
@@ -32,7 +34,8 @@ _NO_STATE = (
 class Part:
     """A module as two pure functions, `init` and `apply`.
 
-    The module gets its input with the structure and shape that it has.
+    The module gets its input with the structure that it has. The user's layers in it see one
+    environment, and if they are feed-forward, one step.
 
     Args:
         name: What errors call it.
@@ -41,25 +44,36 @@ class Part:
         check: Raises if the output's shapes are wrong.
         lenient: A module that cannot take its input, such as `nn.Dense` on a `Dict`, gets the
             parts flattened and joined. If it still fails, the user's feed-forward modules in it
-            get time and batch as one axis.
+            get time and batch as one axis. The names of saved weights depend on this order.
+        is_twin: An earlier network is the same module, so this one must start from other weights.
     """
 
     EXAMPLE = (3, 5)  # [T, B], unequal so that a module that mixes them up is found out
 
     def __init__(
-        self, name: str, module: Any, inputs: Any, check: Callable[[Any], None], lenient: bool
+        self,
+        name: str,
+        module: Any,
+        inputs: Any,
+        check: Callable[[Any], None],
+        lenient: bool,
+        is_twin: bool = False,
     ) -> None:
         module = as_linen(module)
         given = module if isinstance(module, nn.Module) else Sequential([module])
-        layouts: list[Callable[[Any], Any]] = [_unchanged, *[list] * (type(inputs) is tuple), join]
+        layouts: list[Callable[[Any], Any]] = [_unchanged, join]
+        if type(inputs) is tuple:
+            layouts.insert(1, list)  # as one argument, where a tuple is spread over several
         self._inputs = inputs
+        self.is_twin = is_twin
         errors = []
         attempts = list(itertools.product((_unchanged, _by_rows), layouts))
-        for adapt, self._layout in attempts if lenient else attempts[:1]:
+        if not lenient:
+            attempts = attempts[:1]
+        for adapt, self._layout in attempts:
             self.module = adapt(given)
             try:
-                self.output = jax.eval_shape(self._try)
-                check(self.output)
+                self.output = jax.eval_shape(functools.partial(self._try, check))
                 return
             except Exception as error:  # a user's module can fail in any way
                 errors.append(error)
@@ -75,10 +89,18 @@ class Part:
 
     def init(self, key: Array) -> Any:
         """Fresh parameters."""
-        variables = nn.init(call_layer, self.module)(key, *self._example())
-        if mutable := sorted(set(variables) - {"params"}):
-            raise ValueError(f"it has mutable state {mutable}. {_NO_STATE}")
-        return variables.get("params", {})
+        return self._initialized(key)[1]
+
+    def has_random_weights(self) -> bool:
+        """Whether `init` gives other weights for another key, or there are none."""
+
+        def for_two_keys() -> Any:
+            return jax.vmap(self.init, out_axes=None)(jax.random.split(jax.random.key(0)))
+
+        try:
+            return not jax.tree.leaves(jax.eval_shape(for_two_keys))
+        except ValueError:  # vmap's answer to a result that depends on the mapped key
+            return True
 
     def apply(self, params: Any, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
         """The next carry and the output."""
@@ -103,21 +125,44 @@ class Part:
         x = self._layout(jax.tree.map(jnp.zeros_like, self._inputs))
         return initial_carry_of(self.module, self.EXAMPLE[1]), x, jnp.zeros(self.EXAMPLE, bool)
 
-    def _try(self) -> Any:
+    def _initialized(self, key: Array) -> tuple[Any, Any]:
+        """The output on the whole example at once, and the parameters."""
+        keys = {"params": key} | ({TWIN: key} if self.is_twin else {})
+        (_, output), variables = nn.init_with_output(call_layer, self.module)(
+            keys, *self._example()
+        )
+        if mutable := sorted(set(variables) - {"params"}):
+            raise ValueError(f"it has mutable state {mutable}. {_NO_STATE}")
+        return output, variables.get("params", {})
+
+    def _try(self, check: Callable[[Any], None]) -> Any:
+        """The output. One step alone could not show which axes the module takes for the batch."""
         try:
-            variables = {"params": self.init(jax.random.key(0))}
-            return nn.apply(call_layer, self.module)(variables, *self._example())[1]
+            whole, params = self._initialized(jax.random.key(0))
+            _, output = nn.apply(_call, self.module)({"params": params}, *self._example())
         except flax.errors.InvalidRngError as error:
             raise ValueError(f"it draws random numbers, as dropout does. {_NO_STATE}") from error
         except ValueError as error:
             if any(f'Parameter "{flag}"' in str(error) for flag in _TRAINING_FLAGS):
                 raise ValueError(f"it has a layer with mutable state. {_NO_STATE}") from error
             raise
+        check(jax.eval_shape(_unchanged, whole))
+        shapes = [jnp.shape(y) for y in jax.tree.leaves(whole)]
+        if shapes != [jnp.shape(y) for y in jax.tree.leaves(output)]:
+            raise ValueError(
+                "it must treat each step alone and give each an output of its own, "
+                f"[T, B, ...], got the shapes {shapes}"
+            )
+        return output
+
+
+def _call(module: nn.Module, *inputs: Any) -> tuple[Any, Any]:
+    return call_alone(module, module, *inputs)
 
 
 def _apply(module: nn.Module, params: Any, *inputs: Any) -> tuple[Any, Any]:
     with nn.intercept_methods(_with_fast_convolution):
-        return nn.apply(call_layer, module)({"params": params}, *inputs)
+        return nn.apply(_call, module)({"params": params}, *inputs)
 
 
 def _with_fast_convolution(method: Any, arguments: Any, named: Any, context: Any) -> Any:

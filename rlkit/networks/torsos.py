@@ -17,24 +17,7 @@ from rlkit.hyperparameters import check_count, check_flag
 from rlkit.limits import LIMITS
 from rlkit.networks.cells import GRUCore, LSTMCore
 from rlkit.networks.containers import Recurrent, Sequential
-from rlkit.networks.layers import Conv, Linear, join
-
-Activation = Callable[[Array], Array]
-
-ACTIVATIONS: dict[str, Activation] = {
-    name: getattr(nn, name)
-    for name in (
-        "tanh",
-        "relu",
-        "elu",
-        "gelu",
-        "silu",
-        "swish",
-        "leaky_relu",
-        "sigmoid",
-        "softplus",
-    )
-}
+from rlkit.networks.layers import ACTIVATIONS, Activation, Conv, Linear, join
 
 
 class MLP(nn.Module):

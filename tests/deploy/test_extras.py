@@ -34,6 +34,7 @@ CASES = {
     "gru": (FAR, spaces.MultiDiscrete([3, 2]), {"network": "gru", "value_network": "shared"}),
     "cnn": (spaces.Box(0, 255, (12, 12, 3), np.uint8), spaces.Box(-1, 1, (2,)), {"network": "cnn"}),
     "masked": (spaces.Dict(list(MASKED.items())[::-1]), spaces.Discrete(4, start=5), {}),
+    "own": (FAR, WIDE, {"network": nn.Sequential([nn.Dense(8), nn.GroupNorm(2)])}),
     "SAC": (FAR, WIDE, {}),
     "TD3": (FAR, WIDE, {}),
     "DQN": (MASKED, spaces.Discrete(4), {"head": "dueling"}),

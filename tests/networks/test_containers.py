@@ -161,7 +161,7 @@ def test_a_carry_has_an_entry_per_child():
 
 
 def test_tuples_are_spread_and_branches_share_their_input():
-    net = Sequential([Branched([np.add, np.multiply]), np.subtract])
+    net = Sequential([Branched([jnp.add, jnp.multiply]), jnp.subtract])
     carry, y = net.apply({}, (), (X, 2 * X), FIRST)
     assert carry == ()
     assert_allclose(y, 3 * X - 2 * X**2, rtol=1e-5)

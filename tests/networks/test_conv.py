@@ -76,6 +76,15 @@ def test_vmap_equals_a_loop(axes):
         assert_close(jax.tree.map(lambda x, i=index: x[i], together), single(*pair), 1e-3)
 
 
+@pytest.mark.slow
+def test_vmap_over_images_around_one_over_kernels_equals_a_loop():
+    single = functools.partial(derivatives, lambda x, k: convolution.convolve(x, k, (2, 1)))
+    images = normal(3, 2, 6, 5, 2)
+    kernels = normal(2, 2, 3, 2, 4)
+    together = jax.jit(jax.vmap(jax.vmap(single, (None, 0)), (0, None)))(images, kernels)
+    assert_close(jax.tree.map(lambda x: x[2, 1], together), single(images[2], kernels[1]), 1e-3)
+
+
 def convolutions(torso, platform):
     """The axis orders in TRPO's update, when it is lowered for a platform."""
     space = spaces.Box(0, 255, (6, 6, 2), np.uint8)

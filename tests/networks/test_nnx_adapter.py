@@ -5,9 +5,11 @@ import pytest
 from flax import linen, nnx
 from gymnasium import spaces
 
-from rlkit import ActorCritic, actor_critic
-from rlkit.distributions import Categorical
-from rlkit.networks import Recurrent, Sequential, from_nnx
+from rlkit import ActorCritic, Network, actor_critic
+from rlkit.distributions import Categorical, Deterministic
+from rlkit.errors import InputError
+from rlkit.networks import QModel, Recurrent, Sequential, from_nnx, q_model
+from rlkit.networks.observations import Encoded
 from tests.networks.weights import shapes_of
 from tests.references import relative_error
 
@@ -107,3 +109,48 @@ def test_a_model_built_after_the_weights_changed_is_a_new_model():
     before = ActorCritic(*SPACES, **networks)
     critic.bias[...] += 1
     assert ActorCritic(*SPACES, **networks) != before
+
+
+class Critic(nnx.Module):
+    def __init__(self, rngs):
+        self.hidden = nnx.Linear(4, 8, rngs=rngs)
+        self.last = nnx.Linear(8, 1, rngs=rngs)
+
+    def __call__(self, x, action):
+        return self.last(jnp.tanh(self.hidden(jnp.concatenate([x, action], -1))))
+
+
+def test_an_instance_is_the_first_critic_and_the_second_is_independent_of_it():
+    critic = Critic(nnx.Rngs(0))
+    model = QModel(SPACES[0], SPACES[0], Deterministic, critic)
+    x, action = np.random.default_rng(0).normal(size=(2, 1, 50, 2)).astype(np.float32)
+    values = jax.jit(lambda key: model.critics(model.init(key), Encoded(x, None), action)[:, 0])
+    first, second = np.transpose([values(jax.random.key(seed)) for seed in range(200)], (1, 0, 2))
+    np.testing.assert_allclose(first, np.tile(critic(x, action)[..., 0], (200, 1)), atol=1e-5)
+    correlations = [np.corrcoef(first[0], own)[0, 1] for own in second]
+    assert abs(np.mean(correlations)) < 0.2 and np.std(correlations) > 0.2
+    assert 0.5 < second.std() / first.std() < 2
+
+
+def test_any_second_network_of_one_module_starts_apart_but_a_copied_torso_keeps_its_weights():
+    layer = nnx.Linear(4, 8, rngs=nnx.Rngs(0))
+    seen = spaces.Box(-1, 1, (4,))
+    pair = {"target": Network(layer), "predictor": Network(layer)}
+
+    def is_kept(model):
+        kernels = {
+            name: [x for x in jax.tree.leaves(weights) if x.shape == (4, 8)]
+            for name, weights in jax.jit(model.init)(KEY).items()
+        }
+        return {name: np.array_equal(x[0], layer.kernel[...]) for name, x in kernels.items() if x}
+
+    kept = is_kept(actor_critic(seen, SPACES[1], network=layer, networks=pair))
+    assert kept == {"policy": True, "value": True, "target": True, "predictor": False}
+    kept = is_kept(q_model(SPACES[0], SPACES[0], hidden=(), value_network=layer))
+    assert kept == {"critic_1": True, "critic_2": False}
+
+
+def test_a_critic_that_ignores_its_key_is_refused():
+    QModel(SPACES[0], SPACES[0], Deterministic, from_nnx(Critic))
+    with pytest.raises(InputError, match="two critics would be equal"):
+        QModel(SPACES[0], SPACES[0], Deterministic, from_nnx(lambda _: Critic(nnx.Rngs(0))))

@@ -1,0 +1,76 @@
+"""Runs the user's code on one environment at a time, so that it cannot mix them.
+
+`nn.GroupNorm`, a 1-D `nn.Conv` and attention all take the second axis of `[T, B, n]` for a part of
+one example. Under `jax.vmap` that axis has length 1, and the compiled program is still batched.
+"""
+
+import dataclasses
+import types
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jax import Array
+
+from rlkit.networks.layers import ACTIVATIONS
+
+Call = Callable[[Any, Any, Array], tuple[Any, Any]]  # (carry, x, first) -> (carry, y)
+
+
+def is_built_in(layer: Any) -> bool:
+    """Whether a layer holds only rlkit's own code, which keeps environments apart by itself."""
+    if isinstance(layer, list | tuple):
+        return all(map(is_built_in, layer))
+    if isinstance(layer, int | float | str | np.generic | None):
+        return True
+    home = str(getattr(layer, "__module__", ""))
+    if home.startswith("jax."):  # by name, since a pickled copy is another object
+        return getattr(layer, "__name__", None) in ACTIVATIONS
+    if not home.startswith("rlkit.networks."):
+        return False
+    if isinstance(layer, nn.Module):
+        names = [field.name for field in dataclasses.fields(layer) if field.name != "parent"]
+        return all(is_built_in(getattr(layer, name)) for name in names)
+    return isinstance(layer, types.FunctionType)
+
+
+def call_apart(call: Call, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
+    """`call` on each environment's `[T, 1, ...]`; without a carry, on each step's `[1, 1, ...]`."""
+    if first.size <= 1:
+        return call(carry, x, first)
+    leading = {np.shape(leaf)[:2] for leaf in jax.tree.leaves(x)}
+    if leading - {first.shape}:
+        raise ValueError(
+            f"first must be booleans [T, B] and a layer's input [T, B, ...], got first of "
+            f"{list(first.shape)} and an input that starts with {sorted(leading)}"
+        )
+    if jax.tree.leaves(carry):
+        return _by_environment(call, carry, x, first)
+    return carry, _by_step(call, carry, x, first)
+
+
+def _by_step(call: Call, carry: Any, x: Any, first: Array) -> Any:
+    def one_step(step: tuple[Any, Array]) -> Any:
+        _, y = call(carry, *jax.tree.map(lambda leaf: leaf[None, None], step))
+        return jax.tree.map(_without_leading_axes, y)
+
+    steps = jax.tree.map(lambda leaf: leaf.reshape(first.size, *leaf.shape[2:]), (x, first))
+    y = jax.vmap(one_step)(steps)
+    return jax.tree.map(lambda leaf: leaf.reshape(*first.shape, *leaf.shape[1:]), y)
+
+
+def _without_leading_axes(y: Array) -> Array:
+    """A module that ends in `squeeze()` has dropped them itself."""
+    return y.reshape(y.shape[2:]) if np.shape(y)[:2] == (1, 1) else y
+
+
+def _by_environment(call: Call, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
+    def one_environment(carry: Any, steps: tuple[Any, Array]) -> tuple[Any, Any]:
+        carry = jax.tree.map(lambda leaf: leaf[None], carry)
+        carry, y = call(carry, *jax.tree.map(lambda leaf: leaf[:, None], steps))
+        carry = jax.tree.map(lambda leaf: leaf.squeeze(0), carry)
+        return carry, jax.tree.map(lambda leaf: leaf.squeeze(1), y)
+
+    return jax.vmap(one_environment, in_axes=(0, 1), out_axes=(0, 1))(carry, (x, first))
