@@ -1,17 +1,21 @@
-"""Check the reference values, then time TRPO and PPO on whatever device JAX sees.
+"""On whatever device JAX sees: check reference values and exact resuming, and time TRPO and PPO.
 
 Usage: python -m benchmarks.accelerator [MINUTES]. Sizes run from small to large, and one that
 would pass the time limit (eight minutes by default) is reported as skipped. With a GPU it also
 times a sweep of 1,024 runs beside Rejax, which it installs first.
 """
 
+import concurrent.futures
 import contextlib
 import functools
+import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -20,10 +24,12 @@ import rlkit
 from benchmarks.results import ROOT, save
 from benchmarks.turns import Side
 from benchmarks.workloads import standard
+from rlkit import storage
 
 LENGTH, UPDATES = 128, 4
 # (environments, runs)
 SIZES = [(16, 1), (256, 1), (16, 32), (4096, 1), (16, 1024)]
+REPEATED = {"trpo": "CartPole-v1", "sac": "Pendulum-v1", "ppo": "gymnasium:CartPole-v1"}
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -61,6 +67,22 @@ def beside_rejax(peer: str, runs: int) -> dict[str, float]:
     return rates | {"ratio": round(rates["rlkit"] / rates["rejax"], 2)}
 
 
+def repeats(name: str, task: str) -> bool:
+    """Whether a command that is stopped and resumed ends, bit for bit, as one that is not."""
+    command = [sys.executable, "-m", "rlkit"]
+    quiet = ["--no-plot", "--no-progress", "--episodes", "0"]
+    start = [*command, "train", name, task, "--schedule", "constant", *quiet]
+    # Without a cache each process compiles, and so chooses its kernels, for itself.
+    variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": ""}
+    with tempfile.TemporaryDirectory() as root:
+        run = functools.partial(subprocess.run, cwd=root, env=variables, check=True)
+        run([*start, "--steps", "4096", "--out", "whole"])
+        run([*start, "--steps", "2048", "--out", "parts"])
+        run([*command, "resume", "parts", "--steps", "4096", *quiet])
+        whole, parts = (storage.RunFolder(Path(root, x)).load()[0] for x in ("whole", "parts"))
+    return all(whole[name].tobytes() == parts[name].tobytes() for name in whole)
+
+
 def main(minutes: float = 8) -> int:
     deadline = time.monotonic() + 60 * minutes
     # First, and in other processes, since a JAX process takes most of an accelerator's memory.
@@ -71,6 +93,10 @@ def main(minutes: float = 8) -> int:
     if subprocess.check_output(backend, text=True).strip() == "gpu":
         table["a sweep of 1,024 PPO runs"] = rates = beside_rejax("rejax-cuda", 1024)
         print(f"a sweep of 1,024 PPO runs: {rates}", flush=True)
+    with concurrent.futures.ThreadPoolExecutor() as threads:  # the commands share the device
+        repeated = list(threads.map(repeats, REPEATED, REPEATED.values()))
+    table["resumes bit for bit"] = dict(zip(REPEATED, repeated, strict=True))
+    print(f"resumes bit for bit: {table['resumes bit for bit']}", flush=True)
     table["device"] = device = jax.devices()[0].device_kind
     latest: dict[str, dict[str, float]] = {}
     for num_envs, runs in SIZES:
@@ -84,7 +110,7 @@ def main(minutes: float = 8) -> int:
                 table[label] = latest[name] = measure(name, num_envs, runs)
             print(f"{label}: {table[label]}", flush=True)
     save("accelerator-" + re.sub(r"\W+", "-", device.lower()), table)
-    return int(not matched)
+    return int(not (matched and all(repeated)))
 
 
 if __name__ == "__main__":

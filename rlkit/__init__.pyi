@@ -38,6 +38,7 @@ from .algorithms import td3_update as td3_update
 from .algorithms import trpo_update as trpo_update
 from .caching import enable_compilation_cache as enable_compilation_cache
 from .errors import CheckpointError as CheckpointError
+from .errors import LimitWarning as LimitWarning
 from .errors import NonFiniteError as NonFiniteError
 from .errors import ResumeWarning as ResumeWarning
 from .errors import WorkerError as WorkerError

@@ -10,6 +10,7 @@ __all__ = [
     "CheckpointError",
     "InputError",
     "InputTypeError",
+    "LimitWarning",
     "MissingExtraError",
     "NonFiniteError",
     "ResumeWarning",
@@ -24,7 +25,8 @@ class InputError(ValueError):
 
     Attributes:
         reason: What is wrong.
-        needs: "algo", "env", "env_option" or "wrapper", if giving that is the way out; else None.
+        needs: "algo", "env", "env_option", "wrapper" or "start_from", if giving that is the way
+            out; else None.
         example: What to give, as text, if that is known.
     """
 
@@ -80,6 +82,10 @@ class CheckpointError(InputError):
 
 class MissingExtraError(ImportError):
     """An optional dependency is not installed."""
+
+
+class LimitWarning(UserWarning):
+    """The policy that a run or a sweep ends with breaks the limit on its cost."""
 
 
 class ResumeWarning(UserWarning):

@@ -72,6 +72,7 @@ def test_an_unfinished_sweep_loads_and_resumes(version, size, tmp_path):
     for name, saved in expected["saved"].items():
         assert_is(loaded.run(*map(int, name.split("-"))), saved)
     options = fixtures.SHAPE | {"seeds": [5, 6], "steps": 4 * fixtures.UPDATE, "out": folder}
+    options["resume"] = True
     first = loaded.run(0, 0)
     if size == 1:
         whole = rlkit.resume(folder, progress=False)
@@ -86,7 +87,9 @@ def test_an_unfinished_sweep_loads_and_resumes(version, size, tmp_path):
 def test_a_search_is_taken_up_with_its_result(tmp_path):
     folder, expected = copied(2, "search", tmp_path)
     checkpoints = {path: path.read_bytes() for path in folder.rglob("checkpoints/*")}
-    result = rlkit.tune("a2c", fixtures.SEARCHED, fixtures.SPACE, out=folder, **fixtures.SEARCH)
+    result = rlkit.tune(
+        "a2c", fixtures.SEARCHED, fixtures.SPACE, out=folder, resume=True, **fixtures.SEARCH
+    )
     assert {"best": result.best, "test_scores": result.test_scores.tolist()} == expected
     assert checkpoints and all(path.read_bytes() == saved for path, saved in checkpoints.items())
 

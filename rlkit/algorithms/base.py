@@ -180,6 +180,13 @@ class Algorithm(Configurable):
         """
         return {}
 
+    def takes_mode(self, deterministic: bool | None) -> bool:
+        """Whether the trained policy takes each distribution's mode, given a caller's choice.
+
+        Without one it does, unless there is a limit: that holds only for the policy that samples.
+        """
+        return not self.signal_limits if deterministic is None else bool(deterministic)
+
     def default_rollout_length(self, num_envs: int) -> int:
         """The default: 2,048 steps an update, and at least 8 from each environment."""
         return max(-(-2048 // num_envs), 8)

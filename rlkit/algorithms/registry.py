@@ -32,11 +32,21 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
 NAMED_OPTIONS = {"a3c": {"workers": 4, "asynchronous": True}}
 
 
+def registered_name(name: str) -> str:
+    """The key of `ALGORITHMS` that `name` spells, such as "lagrangian-ppo" for "LagrangianPPO"."""
+    keys = {_letters(key): key for key in ALGORITHMS}
+    if name not in ALGORITHMS and _letters(name) not in keys:
+        raise InputError(f"unknown algorithm {name!r:.200}{suggest(name, ALGORITHMS)}")
+    return name if name in ALGORITHMS else keys[_letters(name)]
+
+
+def _letters(name: str) -> str:
+    return str(name).lower().replace("-", "").replace("_", "")
+
+
 def algorithm_named(name: str) -> type[Algorithm]:
     """The class that a name stands for."""
-    if name not in ALGORITHMS:
-        raise InputError(f"unknown algorithm {name!r}{suggest(name, ALGORITHMS)}")
-    return ALGORITHMS[name]
+    return ALGORITHMS[registered_name(name)]
 
 
 def name_of(algo: Algorithm, asynchronous: bool) -> str:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from rlkit.algorithms import ALGORITHMS
+from rlkit.algorithms.registry import registered_name
 from rlkit.cli import options
 from rlkit.cli.values import convert, literal, restored, shown, split
 from rlkit.envs import names_module
@@ -11,13 +11,6 @@ from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import Setting
 
 PAIR = ("algorithm", "env")
-
-
-def algorithm_name(text: str) -> str:
-    """A key of `ALGORITHMS`, however it is spelled."""
-    if (name := text.lower().replace("_", "-")) not in ALGORITHMS:
-        raise InputError(f"unknown algorithm {shown(name)}{suggest(name, ALGORITHMS)}")
-    return name
 
 
 def read_axes(given: Any, algorithm: str, word: str, text: bool = False) -> Any:
@@ -74,7 +67,7 @@ def _names(name: str, values: Any, word: str, is_typed: bool) -> Any:
             f"the environment {shown(env)} names a module, and rlkit imports nothing that a file "
             f"names; if you trust it, give it by --{word} env=..."
         )
-    return list(map(algorithm_name, names)) if name == "algorithm" else names
+    return list(map(registered_name, names)) if name == "algorithm" else names
 
 
 def _range(name: str, given: Any) -> tuple[Any, ...] | None:

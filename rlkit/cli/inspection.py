@@ -3,7 +3,7 @@
 import functools
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,18 @@ from rlkit.cli.building import building_env
 from rlkit.cli.outputs import write_output
 from rlkit.cli.parsing import Parser, env_options
 from rlkit.cli.values import split
+from rlkit.deploy.onnx import OPSET
 from rlkit.envs import BUILT_IN, available, from_description
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import Setting
+from rlkit.report.series import is_broken
 from rlkit.training import Run, is_sweep, load, plot_saved
 
 _PLAYING = {
     "seed": Setting("int", "seed of the episodes", 0),
-    "stochastic": Setting("bool", "sample the actions; else take each distribution's mode", False),
+    "stochastic": Setting(
+        "bool", "sample the actions in place of their mode; by default only under a cost limit"
+    ),
     "best": Setting("bool", "use the best policy of a run that had --evaluate-every", False),
 }
 
@@ -31,22 +35,25 @@ def evaluate(arguments: list[str]) -> Iterator[str]:
         "episodes": Setting("int", "number of episodes", 20),
         "max_steps": Setting("int", "most steps of an episode; a longer one is an error", 100_000),
         "num_envs": Setting("int", "most instances of a host environment to open; by default 20"),
+        "signals": Setting("names", "a key of the environment's info to report", ()),
         "json": Setting("bool", "print one JSON object", False),
     }
     given = _player("evaluate", "Play episodes with a saved policy.", own, arguments)
     run, env = _open(given)
-    results = played(run, env, num_envs=given["num_envs"], **_playing(given))
+    results = played(
+        run, env, signals=given["signals"], num_envs=given["num_envs"], **_playing(given)
+    )
     if not given["json"]:
-        yield from describe_evaluation(results)
+        yield from describe_evaluation(run, results)
         return
     returns = results.pop("return")
     with np.errstate(invalid="ignore"):
         figures = {
             name: _number(getattr(returns, name)()) for name in ("mean", "std", "min", "max")
         }
-    facts = {"episodes": len(returns), "deterministic": not given["stochastic"]}
-    costs = {f"episode_{name}": _number(x.mean()) for name, x in results.items()}
-    yield json.dumps({**figures, **facts, **costs, "returns": list(map(_number, returns))})
+    facts = {"episodes": len(returns), "deterministic": run.algo.takes_mode(_choice(given))}
+    signals = {name: _number(x.mean()) for name, x in results.items()}
+    yield json.dumps({**figures, **facts, **signals, "returns": list(map(_number, returns))})
 
 
 def record(arguments: list[str]) -> Iterator[str]:
@@ -73,10 +80,15 @@ def export(arguments: list[str]) -> Iterator[str]:
     own = {
         "out": Setting("path", "a .onnx file; by default DIR/policy.onnx"),
         "best": _PLAYING["best"],
+        "stochastic": _PLAYING["stochastic"],
+        "opset": Setting("int", "version of ONNX's operators", OPSET),
     }
     parser.add_options("export", own)
     given = parser.read(arguments, defaults=True)
-    write = functools.partial(_load_run(given["directory"]).export, best=given["best"])
+    run = _load_run(given["directory"])
+    write = functools.partial(
+        run.export, best=given["best"], deterministic=_choice(given), opset=given["opset"]
+    )
     yield str(
         write(given["out"])
         if given["out"]
@@ -130,21 +142,28 @@ def add_env_flags(parser: Parser) -> None:
     parser.add_env_tables()
 
 
-def played(run: Run, env: Any = None, **rules: Any) -> dict[str, np.ndarray]:
-    """Each episode's "return", and its sum of each signal that has a limit."""
-    results = run.play(env, **rules)
-    costs = {name: results[f"episode_{name}"] for name in run.algo.signal_limits}
-    return {"return": results["return"], **costs}
+def played(
+    run: Run, env: Any = None, signals: Sequence[str] = (), **rules: Any
+) -> dict[str, np.ndarray]:
+    """Each episode's "return", its sum of each signal that has a limit, and the `signals`."""
+    results = run.play(env, signals=signals, **rules)
+    names = [f"episode_{name}" for name in run.algo.signal_limits]
+    names += [f"{kind}_{name}" for name in signals for kind in ("episode", "final")]
+    return {name: results[name] for name in ("return", *names)}
 
 
-def describe_evaluation(results: Mapping[str, np.ndarray]) -> Iterator[str]:
-    """A line for each of those: the mean, and the spread."""
+def describe_evaluation(run: Run, results: Mapping[str, np.ndarray]) -> Iterator[str]:
+    """A line for each of those: the mean, the spread, and a limit that it breaks."""
+    limits = {f"episode_{name}": float(x) for name, x in run.algo.signal_limits.items()}
     for name, values in results.items():
         with np.errstate(invalid="ignore"):
             mean, deviation = values.mean(), values.std()
         episodes = f"{len(values)} episode{'s' * (len(values) != 1)}"
         spread = f"mean of {episodes}, standard deviation {deviation:.2f}"
-        yield f"evaluation {name}: {mean:.2f} ({spread})"
+        line = f"evaluation {name.removeprefix('episode_')}: {mean:.2f} ({spread})"
+        if name in limits and is_broken(mean, limits[name]):
+            line += f", over its limit of {limits[name]:g}"
+        yield line
 
 
 def _player(command: str, text: str, own: Mapping[str, Setting], arguments: list[str]) -> Any:
@@ -157,7 +176,12 @@ def _player(command: str, text: str, own: Mapping[str, Setting], arguments: list
 
 def _playing(given: Mapping[str, Any]) -> dict[str, Any]:
     same = {name: given[name] for name in ("episodes", "max_steps", "seed", "best")}
-    return {**same, "deterministic": not given["stochastic"]}
+    return {**same, "deterministic": _choice(given)}
+
+
+def _choice(given: Mapping[str, Any]) -> bool | None:
+    """Whether the flags ask for the deterministic policy; None if they do not say."""
+    return None if given["stochastic"] is None else not given["stochastic"]
 
 
 def _load_run(directory: str) -> Run:

@@ -1,18 +1,19 @@
 """The settings of `train`, `sweep` and `tune`: flags over a config file over the task's preset."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rlkit.algorithms import ALGORITHMS
+from rlkit.algorithms.registry import registered_name
 from rlkit.cli import options
-from rlkit.cli.axes import PAIR, algorithm_name, read_axes
+from rlkit.cli.axes import PAIR, read_axes
 from rlkit.cli.config import TABLES, read_config
 from rlkit.cli.parsing import Parser, env_options, flag
 from rlkit.cli.values import assignments, convert, option_table, shown, split
 from rlkit.envs import decoded, names_module
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import CUSTOM, Setting
+from rlkit.training.warm import read_source
 
 _DESCRIPTIONS = {
     "train": "Train, save, evaluate and draw the learning curve.",
@@ -59,6 +60,7 @@ def read_settings(command: str, arguments: Sequence[str]) -> Settings:
     flags = _parser(command, arguments).read(arguments)
     path = flags.pop("config", None)
     file = {} if path is None else read_config(path)
+    _check_source(file, path, is_replaced="start_from" in flags)
     word = _AXES.get(command, "grid")
     axes = assignments(f"--{word}", flags.pop(word, []))
     for name in PAIR if command in _AXES else ():  # several names are an axis, and so is one there
@@ -71,7 +73,10 @@ def read_settings(command: str, arguments: Sequence[str]) -> Settings:
         if isinstance(listed, list) and listed and name not in axes:
             file.setdefault(name, listed[0])
             if flags[name] is not None and flags[name] not in listed:
-                warnings.warn(f"the {name} axis of {path} replaces {flags[name]}", stacklevel=1)
+                raise InputError(
+                    f"{path} has an axis {name}, which {flags[name]} is not on: leave that out, "
+                    f"or replace the axis with --{word} {name}={flags[name]}"
+                )
     algorithm, env = _names(command, flags, file, path)
     known = _options(command, algorithm)
     tables = {
@@ -108,8 +113,38 @@ def read_settings(command: str, arguments: Sequence[str]) -> Settings:
         chosen[table] = {
             k: decoded(v) for k, v in (from_file.get(table, {}) | tables[table]).items()
         }
-    values = {name: option.default for name, option in known.items()} | chosen
+    values = {name: option.default for name, option in known.items()}
+    if command in _AXES and "seed" in chosen:
+        chosen |= _seeds_from(chosen.pop("seed"), (values | chosen)["seeds"], "seeds" in flags)
+    values |= chosen
     return Settings(algorithm, env, chosen, values, from_file.keys() >= _ALWAYS_SAVED, grid)
+
+
+def _check_source(file: dict[str, Any], path: str, is_replaced: bool) -> None:
+    """Raise unless a config's `start_from` has the weights whose digest it holds, and drop that."""
+    digest = file.pop("start_weights", None)
+    if is_replaced:
+        file.pop("start_from", None)
+    folder = file.get("start_from")
+    if folder == CUSTOM:
+        raise InputError(f"the run of {path} began with weights that had no folder", "start_from")
+    source = (
+        read_source(folder) if digest and isinstance(folder, str) and folder != "none" else None
+    )
+    if source and source.describe()["weights"] != digest:
+        raise InputError(
+            f"{folder} no longer holds the weights that the run of {path} began with. To start "
+            "from its present ones, name it with --start-from"
+        )
+
+
+def _seeds_from(first: int, seeds: Any, is_flag: bool) -> dict[str, Any]:
+    """A sweep's `seeds`, where its config has a run's `seed`: a count begins at that one."""
+    if not first or (is_flag and not isinstance(seeds, int)):
+        return {}
+    if not isinstance(seeds, int):
+        raise InputError("the config has both a seed and a list of seeds: remove one")
+    return {"seeds": range(first, first + seeds)}
 
 
 def _options(command: str, algorithm: str) -> dict[str, Setting]:
@@ -136,7 +171,7 @@ def _parser(command: str, arguments: Sequence[str]) -> Parser:
     parser.add_options("training", options.SHARED | _OWN[command] | options.OUTPUT)
     parser.add_options("model", options.MODEL)
     # Every algorithm's flags parse, since a config may be what names the algorithm.
-    named = [word for word in arguments if word in ALGORITHMS][:1]
+    named = [word.lower() for word in arguments if word.lower() in ALGORITHMS][:1]
     if named and not {"-h", "--help"}.isdisjoint(arguments):
         parser.add_options(named[0], options.hyperparameters(named[0]))
         return parser
@@ -161,7 +196,7 @@ def _names(command: str, flags: dict, file: dict, path: str | None) -> tuple[str
         value = convert(name, saved if given is None else given, Setting("name"))
         if value == CUSTOM:
             raise InputError(f"the {name} of {path} was your own code, which no config can hold")
-        value = algorithm_name(value) if name == "algorithm" else value
+        value = registered_name(value) if name == "algorithm" else value
         if name == "env" and given is None and names_module(value):
             raise InputError(
                 f"the environment {shown(value)} in {path} names a module, and rlkit imports "
@@ -180,10 +215,8 @@ def _file_values(file: Mapping[str, Any], command: str, algorithm: str) -> dict[
             values[name] = value
         elif name in known:
             values[name] = convert(name, value, known[name])
-        elif command in _AXES and (option := _OWN["train"].get(name)):
-            # A run's saved settings are a good start for a sweep, and hold its seed.
-            if convert(name, value, option) != option.default:
-                warnings.warn(f"a sweep does not use the config's {name}", stacklevel=1)
+        elif name == "seed":  # a run's saved settings are a good start for a sweep
+            values[name] = convert(name, value, options.RUN[name])
         else:
             raise InputError(f"{shown(name)} {_belongs(name, command, algorithm)}")
     return values
@@ -193,6 +226,8 @@ def _belongs(name: str, command: str, algorithm: str) -> str:
     """The end of a message about a setting that is not one here."""
     if owners := [other for other in ALGORITHMS if name in options.hyperparameters(other)]:
         return f"is a setting of {' and '.join(owners)}, not of {algorithm}"
+    if name in options.FINAL:
+        return "is a setting of `rlkit train`"
     if name == "grid" or name in options.SWEEP:
         return "is a setting of `rlkit sweep`"
     if name == "space" or name in options.TUNE:

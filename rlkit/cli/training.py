@@ -7,7 +7,6 @@ import itertools
 import os
 import re
 import shlex
-import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from rlkit.cli import options
 from rlkit.cli.building import build, build_grid, find_local_code
 from rlkit.cli.inspection import add_env_flags, describe_evaluation, played
 from rlkit.cli.outputs import write_output
-from rlkit.cli.parsing import Parser, env_options
+from rlkit.cli.parsing import Parser, env_options, flag
 from rlkit.cli.settings import Settings, read_settings
 from rlkit.errors import InputError, TrainingError
 from rlkit.hyperparameters import Setting
@@ -30,8 +29,6 @@ def train(arguments: list[str]) -> Iterator[str]:
     """`rlkit train`."""
     settings = read_settings("train", arguments)
     (env, chosen), values = build(settings), settings.values
-    if values["resume"] and values["out"] is None:
-        raise InputError("--resume needs --out, the run's folder")
     with _folder(settings) as out, _resumable(out, settings.env, values["env_options"]):
         chosen["out"] = out
         result = _finished(training.train(settings.algorithm, env, **chosen))
@@ -61,17 +58,28 @@ def tune(arguments: list[str]) -> Iterator[str]:
             result: Any = training.tune(settings.algorithm, env, space, **chosen)
         except KeyboardInterrupt as interruption:
             interruption.add_note(
-                f"to resume, repeat the command with --out {shlex.quote(str(out))}"
+                f"to resume, repeat the command with --resume --out={shlex.quote(str(out))}"
             )
             raise
     yield repr(result)
     yield f"saved in: {shown_path(result.directory)}"
     yield f"table: {write_output(result.directory / 'table.csv', result.to_csv)}"
     yield from _curve(result, settings.values)
-    config = shlex.quote(str(shown_path(result.directory / "best.toml")))
-    yield f"to train the winner, run: rlkit train --config {config}"
+    yield f"to train the winner, run: {_winner_command(settings, result)}"
     if not result.test.finished.any() or result.test.failed.any():
         raise TrainingError("the winner failed or diverged on the fresh seeds")
+
+
+def _winner_command(settings: Settings, result: Any) -> str:
+    """A config imports no code and holds no secret, so the command names those again."""
+    env = result.best.get("env", settings.env)
+    names = (
+        [result.best.get("algorithm", settings.algorithm), env] if envs.names_module(env) else []
+    )
+    searched = {k.removeprefix("env."): x for k, x in result.best.items() if k.startswith("env.")}
+    trusted = _trusting_flags(settings.values["env_options"] | searched)
+    config = _as_argument(shown_path(result.directory / "best.toml"))
+    return shlex.join(["rlkit", "train", *names, "--config", config, *trusted])
 
 
 def resume(arguments: list[str]) -> Iterator[str]:
@@ -94,8 +102,11 @@ def resume(arguments: list[str]) -> Iterator[str]:
     add_env_flags(parser)
     given = parser.read(arguments, defaults=True)
     directory, changes = given["directory"], env_options(given)
-    names = *own, "env", "progress", *(machine if training.is_sweep(directory) else ())
-    chosen = {name: given[name] for name in names if given[name] is not None}
+    chosen = {name: given[name] for name in (*own, *machine, "env", "progress")}
+    chosen = {name: value for name, value in chosen.items() if value is not None}
+    misplaced = sorted(chosen.keys() & machine.keys())
+    if misplaced and not training.is_sweep(directory):
+        raise InputError(f"{flag(misplaced[0])} is for a sweep, and {directory} holds none")
     if "scheduler" in chosen:
         chosen["executor"] = chosen.pop("scheduler")
     find_local_code(given["env"], changes)
@@ -122,16 +133,17 @@ def _report_run(run: Any, values: Mapping[str, Any]) -> Iterator[str]:
         try:
             options = run.settings["training"]
             most = options["num_envs"] if options["evaluate_exclusive"] else None
-            yield from describe_evaluation(played(run, episodes=episodes, num_envs=most))
+            yield from describe_evaluation(run, played(run, episodes=episodes, num_envs=most))
         except InputError as error:  # an endless episode; the run itself succeeded
-            warnings.warn(f"no evaluation: {error}", stacklevel=1)
+            yield f"no evaluation: {error}"
 
 
 def _report_sweep(result: Any, values: Mapping[str, Any]) -> Iterator[str]:
     yield result.summary()
     tasks = result.labels.task_axes if "env" in result.labels.axes else []
     with contextlib.suppress(InputError):  # no episode has ended, as the table shows
-        best = (f"{name}={describe_value(x)}" for name, x in result.best(over=tasks).items())
+        config = envs.redacted(result.best(over=tasks))
+        best = (f"{name}={describe_value(x)}" for name, x in config.items())
         yield f"best: {', '.join(best) or 'the only configuration'}"
     yield f"saved in: {shown_path(result.directory)}"
     yield f"table: {write_output(result.directory / 'table.csv', result.to_csv)}"
@@ -163,21 +175,34 @@ def _resumable(out: Any, env: str | None, given_options: Mapping[str, Any]) -> I
         elif (folder / "run.json").exists() or training.is_sweep(folder):
             # A saved module or path is used only if the command names it again.
             words = ["--env", env] if env and envs.names_module(env) else []
-            for name, value in given_options.items():
-                given = (
-                    ["--wrapper", ",".join(value)]
-                    if name == "wrappers"
-                    else ["--env-option", f"{name}={value!r}"]
-                )
-                words += given * envs.may_name_code(value)
-            place = os.path.join(os.curdir, folder) if str(folder).startswith("-") else str(folder)
-            error.add_note(f"to resume, run: {shlex.join(['rlkit', 'resume', place, *words])}")
+            command = ["rlkit", "resume", _as_argument(folder), *words]
+            command += _trusting_flags(given_options)
+            error.add_note(f"to resume, run: {shlex.join(command)}")
         raise
+
+
+def _trusting_flags(given_options: Mapping[str, Any]) -> list[str]:
+    """The flags for the environment's options that rlkit takes from no file."""
+    words = []
+    for name, value in given_options.items():
+        if name == "wrappers":
+            words += ["--wrapper", ",".join(value)]
+        elif envs.redacted({name: value}) != {name: value}:
+            words += ["--env-option", f"{name}=..."]
+        elif envs.may_name_code(value):
+            words += ["--env-option", f"{name}={value!r}"]
+    return words
+
+
+def _as_argument(path: Path) -> str:
+    return os.path.join(os.curdir, path) if str(path).startswith("-") else str(path)
 
 
 @contextlib.contextmanager
 def _folder(settings: Settings, prefix: str = "") -> Iterator[str | Path]:
     """`--out`, or else a new folder under `runs/` that a refused command does not leave behind."""
+    if settings.values["resume"] and settings.values["out"] is None:
+        raise InputError("--resume needs --out, the folder to resume")
     if settings.values["out"] is not None:
         yield settings.values["out"]
         return

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from rlkit.algorithms.registry import algorithm_named
+from rlkit.algorithms.registry import registered_name
 from rlkit.envs.suites import atari
 from rlkit.envs.tasks.costs import SPEED_LIMITS
 from rlkit.presets.tables import (
@@ -33,7 +33,7 @@ def preset(algorithm: str, env_id: str, env: Any = None) -> dict[str, Any]:
         >>> preset("ppo", "gymnasium:MountainCar-v0"), preset("ppo", "battery:Battery")
         ({'steps': 1000000}, {})
     """
-    algorithm_named(algorithm)
+    algorithm = registered_name(algorithm)
     task = env_id.rpartition(":")[2]
     name = re.sub(r"-v\d+$", "", task.removeprefix("Safe") if env_id in SPEED_LIMITS else task)
     classic = next((x for key, x in CLASSIC_CONTROL.items() if task in (key, key[:-3])), {})

@@ -21,6 +21,7 @@ from rlkit.report.statistics import (
     bootstrap_interval,
     improvement,
     interquartile_mean,
+    iqm_interval,
     mean_interval,
     stratified_iqm,
 )
@@ -41,6 +42,7 @@ __all__ = [
     "final_score",
     "improvement",
     "interquartile_mean",
+    "iqm_interval",
     "limit_of",
     "limited",
     "mean_interval",

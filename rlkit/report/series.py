@@ -8,7 +8,8 @@ from rlkit.errors import InputError, suggest
 
 History = Mapping[str, np.ndarray]
 
-RECENT_EPISODES, _RECENT_UPDATES = 20, 1000
+RECENT_EPISODES = 20
+LIMIT_TOLERANCE = 0.05  # of a limit: a learner that aims at it ends a little to either side
 _PER_EPISODE = ("episode_return", "episode_length")
 
 
@@ -60,6 +61,28 @@ def recent_excess(history: History) -> float:
     return max([0.0, *over])
 
 
+def is_broken(mean: float, limit: float) -> bool:
+    """Whether a mean is over its limit by more than the tolerance."""
+    return bool(mean - limit > LIMIT_TOLERANCE * abs(limit))
+
+
+def broken_limits(history: History) -> dict[str, tuple[float, float]]:
+    """By signal, the mean of the last 20 episodes or so and the limit, where that is broken."""
+    broken = {}
+    for column in limited(history) if len(history["step"]) else ():
+        mean = recent_mean(history, column)
+        limit = float(history[limit_of(column)][-1])
+        if is_broken(mean, limit):
+            broken[column.removeprefix("episode_")] = mean, limit
+    return broken
+
+
+def describe_broken(broken: Mapping[str, tuple[float, float]]) -> str:
+    """What `broken_limits` found, as text."""
+    parts = (f"{name} {mean:.4g} for a limit of {x:.4g}" for name, (mean, x) in broken.items())
+    return "; ".join(parts)
+
+
 def final_score(history: History, metric: str = "episode_return") -> float:
     """The mean of `metric` over the last tenth of the updates, weighted by episodes.
 
@@ -83,7 +106,12 @@ def recent_mean(history: History, metric: str = "episode_return", least: int = 1
     """The mean over the fewest last updates that hold 20 episodes; NaN below `least` of them."""
     if metric not in history:
         return np.nan
-    values, weights = weighted(history, metric, slice(None, -_RECENT_UPDATES - 1, -1))
+    reach = RECENT_EPISODES
+    while True:  # look back only as far as needed, since the history may be long
+        values, weights = weighted(history, metric, slice(None, -reach - 1, -1))
+        if weights.sum() >= RECENT_EPISODES or reach >= len(history[metric]):
+            break
+        reach *= 8
     if weights.sum() < least:
         return np.nan
     count = np.searchsorted(np.cumsum(weights), RECENT_EPISODES) + 1

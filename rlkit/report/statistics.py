@@ -39,6 +39,26 @@ def mean_interval(scores: ArrayLike) -> tuple[Any, Any]:
     return mean - reach, mean + reach
 
 
+def iqm_interval(scores: ArrayLike) -> tuple[float, float]:
+    """The 95% interval of the interquartile mean of `scores`, `[seeds]`; NaN for one seed.
+
+    It is Tukey and McLaughlin's (1963), which unlike the bootstrap holds for a few seeds too.
+    """
+    from scipy import special
+
+    ordered = np.sort(_checked(scores))
+    count = len(ordered)
+    if count == 1:
+        return np.nan, np.nan
+    cut = count // 4
+    kept = count - 2 * cut
+    winsorized = np.clip(ordered, ordered[cut], ordered[-cut - 1])
+    error = np.sqrt(count * winsorized.var() / (kept * (kept - 1)))
+    reach = special.stdtrit(kept - 1, 0.975) * error
+    centre = interquartile_mean(ordered)
+    return float(centre - reach), float(centre + reach)
+
+
 def bootstrap_interval(
     scores: ArrayLike,
     statistic: Callable[..., Any] = np.mean,
@@ -84,10 +104,11 @@ def bootstrap_interval(
 def stratified_iqm(tasks: Sequence[ArrayLike], resamples: int = 9999) -> tuple[float, ...]:
     """The interquartile mean of all tasks' scores, and the ends of its 95% bootstrap interval.
 
-    Each resample draws every task's seeds anew, and keeps the tasks. The interval is NaN if a
-    task has one score.
+    Each resample draws every task's seeds anew, and keeps the tasks. With few seeds that gives too
+    narrow an interval, so it is widened as Student's is beside the normal one. It is NaN if a task
+    has one score.
     """
-    from scipy import stats
+    from scipy import special, stats
 
     def pooled(*samples: np.ndarray, axis: int) -> Any:
         return interquartile_mean(np.concatenate(samples, axis), axis)
@@ -97,7 +118,12 @@ def stratified_iqm(tasks: Sequence[ArrayLike], resamples: int = 9999) -> tuple[f
         batch, rng = max(1, _RESAMPLED_NUMBERS // sum(map(len, samples))), np.random.default_rng(0)
         options = {"n_resamples": resamples, "batch": batch, "method": "percentile", "rng": rng}
         ends = stats.bootstrap(samples, pooled, **options).confidence_interval
-    return tuple(map(float, (pooled(*samples, axis=-1), *ends)))
+    centre = pooled(*samples, axis=-1)
+    count = sum(map(len, samples))
+    freedom = max(count - len(samples), 1)
+    widening = np.sqrt(count / freedom) * special.stdtrit(freedom, 0.975) / special.ndtri(0.975)
+    low, high = centre + widening * (np.array(ends) - centre)
+    return float(centre), float(low), float(high)
 
 
 def improvement(ours: Sequence[ArrayLike], theirs: Sequence[ArrayLike]) -> float:

@@ -1,13 +1,14 @@
 """Checkpoints and logs on disk. Every write is atomic, and reading runs no code."""
 
 from rlkit.files import free_name, read_json, write_table, write_text
-from rlkit.storage.archive import FORMAT, read_archive, write_archive
+from rlkit.storage.archive import FORMAT, Archive, read_archive, write_archive
 from rlkit.storage.folder import RunFolder
 from rlkit.storage.metrics import MetricsLog
 from rlkit.storage.trees import flatten, leaf_name, restore, subtree
 
 __all__ = [
     "FORMAT",
+    "Archive",
     "MetricsLog",
     "RunFolder",
     "flatten",

@@ -3,13 +3,15 @@
 Zip's checksums find a cut or corrupt file, and nothing is allocated on a header's word alone.
 """
 
-import io
+import contextlib
 import json
 import math
+import os
+import weakref
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -54,26 +56,90 @@ def write_archive(path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[
                 np.lib.format.write_array(member, bits, version=(2, 0), allow_pickle=False)
 
 
-def read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The arrays and the header of a file that `write_archive` wrote."""
-    with open(path, "rb") as file:
+class Layout(NamedTuple):
+    """How an array is stored."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    is_fortran: bool
+
+
+class Archive:
+    """A file that `write_archive` wrote, whose arrays are read as they are asked for.
+
+    It keeps the file open, so they can still be read after the file was replaced or deleted.
+
+    Attributes:
+        header: The JSON header.
+        names: Of the arrays.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        file = path.open("rb")
+        self.close = weakref.finalize(self, file.close)
+        with self._damage_named():
+            self._zip = zipfile.ZipFile(file)
+            _check_sizes(self._zip, os.fstat(file.fileno()).st_size)
+            self.header = json.loads(self._zip.read(_HEADER))
+            check_format(self.header, path)
+            self.header["comment"] = self._zip.comment.decode(errors="replace")
+            self.names = list(dict.fromkeys(self.header["arrays"]))
+            if not all(isinstance(name, str) for name in self.names):
+                raise TypeError("its arrays need text for names")
+
+    def layout(self, name: str) -> Layout:
+        """The shape and dtype of an array, without reading it."""
+        with self._opened(name) as (_, layout):
+            return layout
+
+    def read(self, name: str) -> np.ndarray:
+        """One whole array."""
+        with self._opened(name) as (member, layout):
+            return _read_array(member, layout)
+
+    def blocks(self, name: str, rows: int) -> Iterator[np.ndarray]:
+        """An array in blocks of so many rows."""
+        with self._opened(name) as (member, layout):
+            length, *row_shape = layout.shape
+            rows = max(length, 1) if layout.is_fortran else rows  # its rows are interleaved
+            for start in range(0, length, rows):
+                shape = (min(rows, length - start), *row_shape)
+                yield _read_array(member, layout._replace(shape=shape))
+
+    @contextlib.contextmanager
+    def _opened(self, name: str) -> Iterator[tuple[IO[bytes], Layout]]:
+        with self._damage_named(), self._zip.open(f"{name}.npy") as member:
+            np.lib.format.read_magic(member)
+            shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(member)
+            if dtype.kind not in "biufc":
+                raise ValueError(f"{name} has the dtype {dtype}, which is not a number")
+            if name in self.header["dtypes"]:
+                dtype = jnp.dtype(self.header["dtypes"][name])
+                if dtype.isbuiltin != 2:
+                    raise ValueError(f"{name} has the dtype {self.header['dtypes'][name]}")
+            claimed = math.prod(shape) * dtype.itemsize
+            held = self._zip.getinfo(f"{name}.npy").file_size - member.tell()
+            if claimed != held:
+                raise ValueError(
+                    f"{name} claims shape {shape}, {claimed:,} bytes, but has {held:,}"
+                )
+            yield member, Layout(shape, dtype, is_fortran)
+
+    @contextlib.contextmanager
+    def _damage_named(self) -> Iterator[None]:
         try:
-            with zipfile.ZipFile(file) as archive:
-                _check_sizes(archive, path.stat().st_size)
-                header = json.loads(archive.read(_HEADER))
-                check_format(header, path)
-                header["comment"] = archive.comment.decode(errors="replace")
-                names = dict.fromkeys(header["arrays"])
-                arrays = {name: _parse(name, archive.read(f"{name}.npy")) for name in names}
-            for name, dtype in header["dtypes"].items():
-                if jnp.dtype(dtype).isbuiltin != 2:
-                    raise ValueError(f"{name} has the dtype {dtype}")
-                arrays[name] = arrays[name].view(dtype)
-        except CheckpointError:
+            yield
+        except (CheckpointError, MemoryError):
             raise
         except Exception as error:  # zipfile and NumPy's parser fail in a dozen ways
-            raise DamagedError(f"{path} is cut or corrupt: {error}") from error
-    return arrays, header
+            raise DamagedError(f"{self._path} is cut or corrupt: {error}") from error
+
+
+def read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """All the arrays and the header of a file that `write_archive` wrote."""
+    with contextlib.closing(Archive(path)) as archive:
+        return {name: archive.read(name) for name in archive.names}, archive.header
 
 
 def _check_sizes(archive: zipfile.ZipFile, size: int) -> None:
@@ -84,14 +150,7 @@ def _check_sizes(archive: zipfile.ZipFile, size: int) -> None:
         raise ValueError(f"it claims {claimed:,} bytes but has {size:,}")
 
 
-def _parse(name: str, data: bytes) -> np.ndarray:
-    stream = io.BytesIO(data)
-    np.lib.format.read_magic(stream)
-    shape, fortran, dtype = np.lib.format.read_array_header_2_0(stream)
-    if dtype.kind not in "biufc":
-        raise ValueError(f"{name} has the dtype {dtype}, which is not a number")
-    claimed, held = math.prod(shape) * dtype.itemsize, len(data) - stream.tell()
-    if claimed != held:
-        raise ValueError(f"{name} claims shape {shape}, {claimed:,} bytes, but has {held:,}")
-    flat = np.frombuffer(data, dtype, offset=stream.tell())
-    return flat.reshape(shape, order="F" if fortran else "C").copy()
+def _read_array(member: IO[bytes], layout: Layout) -> np.ndarray:
+    data = member.read(math.prod(layout.shape) * layout.dtype.itemsize)
+    flat = np.frombuffer(data, layout.dtype)
+    return flat.reshape(layout.shape, order="F" if layout.is_fortran else "C").copy()

@@ -4,14 +4,14 @@ import contextlib
 import json
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rlkit.errors import CheckpointError, InputError, InputTypeError, ResumeWarning
-from rlkit.files import free_name, read_json, replacing, write_text
+from rlkit.files import MAX_JSON_BYTES, free_name, read_json, replacing, write_text
 from rlkit.storage.archive import FORMAT, DamagedError, check_format, read_archive, write_archive
 from rlkit.storage.writer import Writer
 
@@ -60,7 +60,7 @@ class RunFolder:
         if found := [name for name in _OURS if (self.path / name).exists()]:
             raise InputError(
                 f"{self.path} already holds a run ({found[0]} exists) and is never overwritten: "
-                "choose another folder, or resume it"
+                "choose another folder, or resume it with resume=True or --resume"
             )
 
     def keep_rows(self) -> None:
@@ -79,7 +79,13 @@ class RunFolder:
         """Save what the run is."""
         self.writer.check()
         content = {"format": FORMAT, **record} | {"format": FORMAT}  # a loaded record has its own
-        write_text(self.record_path, json.dumps(content, indent=1) + "\n")
+        text = json.dumps(content, indent=1) + "\n"
+        if len(text) > MAX_JSON_BYTES:
+            raise InputError(
+                f"{self.record_path} would have {len(text):,} bytes, and the limit is "
+                f"{MAX_JSON_BYTES:,}: use fewer configurations, or smaller options"
+            )
+        write_text(self.record_path, text)
 
     def read_record(self) -> dict[str, Any]:
         """What `write_record` saved."""
@@ -123,22 +129,26 @@ class RunFolder:
         if path != self._last_good:
             for other in self.checkpoints():
                 if other not in (path, self._last_good):
-                    other.unlink()
+                    with contextlib.suppress(PermissionError):  # on Windows, while it is open
+                        other.unlink()
         self._last_good = path
 
-    def load(self) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
-        """The newest checkpoint that is whole, with a warning for each that is not."""
+    def load(self, read: Callable[[Path], Any] = read_archive) -> Any:
+        """What `read` gives for the newest checkpoint that is whole, or None if there is none.
+
+        It warns of each newer one that is damaged.
+        """
         damaged = []
         for path in reversed(self.checkpoints()):
             try:
-                content = read_archive(path)
+                content = read(path)
             except DamagedError as error:
                 damaged.append(str(error))
                 continue
             except FileNotFoundError:  # a live run replaced it after it was listed
                 if path.is_symlink():
                     raise
-                return self.load()
+                return self.load(read)
             for reason in damaged:
                 warnings.warn(f"{reason}; using {path.name} instead", ResumeWarning, stacklevel=2)
             self._last_good = path

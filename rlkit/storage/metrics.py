@@ -93,9 +93,12 @@ class MetricsLog:
                     file.write(self._text(history, start))
 
     def _rewrite(self, history: Mapping[str, np.ndarray]) -> None:
-        self._names, header = list(history), io.StringIO()
-        csv.writer(header, lineterminator="\n").writerow(map(as_text, self._names))
-        write_text(self._path, header.getvalue() + self._text(history, 0))
+        self._names = list(history)
+        header = io.StringIO()
+        # The writer quotes only the line breaks that its own line ending holds.
+        csv.writer(header, lineterminator="\r\n").writerow(map(as_text, self._names))
+        first_line = header.getvalue().removesuffix("\r\n") + "\n"
+        write_text(self._path, first_line + self._text(history, 0))
 
     def _text(self, history: Mapping[str, np.ndarray], start: int) -> str:
         columns = (

@@ -165,8 +165,12 @@ class Agent:
         return self._update(now)
 
     @contextlib.contextmanager
-    def eval_mode(self, deterministic: bool = True) -> Iterator["Agent"]:
-        """Inside this the agent learns nothing, and has episodes and carries of its own."""
+    def eval_mode(self, deterministic: bool | None = None) -> Iterator["Agent"]:
+        """Inside this the agent learns nothing, and has episodes and carries of its own.
+
+        By default it takes each distribution's mode, unless the algorithm has a cost limit.
+        """
+        deterministic = self.algo.takes_mode(deterministic)
         before = self._evaluating, self._deterministic, self._episodes[True]
         self._evaluating, self._deterministic, self._episodes[True] = True, deterministic, None
         try:
@@ -215,7 +219,7 @@ class Agent:
     def _update(self, now: _Episodes) -> Any:
         rows, self._rows = self._rows, []
         if self._unchecked and any((row["terminated"] | row["truncated"]).any() for row in rows):
-            check_signals(self._unchecked, self._signals, self._unchecked)
+            check_signals(self._unchecked, self._signals)
             self._unchecked = ()
         zeros = dict.fromkeys(
             [*self._signals, *self.algo.required_signals], np.zeros_like(rows[0]["reward"])

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,18 +13,26 @@ from jax import Array
 
 from rlkit import envs, report
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.errors import InputError, InputTypeError
+from rlkit.errors import InputError, InputTypeError, LimitWarning
 from rlkit.hyperparameters import check_count, check_flag
+from rlkit.report.series import describe_broken
 from rlkit.training.drivers import compiled
 from rlkit.training.job import Job
 from rlkit.training.loop import train_batch
 from rlkit.training.metrics import CHECK
-from rlkit.training.naming import SHAPE, for_run, options_for, saved_settings, set_up
-from rlkit.training.options import Plan, make_env, signal_names
+from rlkit.training.naming import (
+    SHAPE,
+    for_run,
+    options_for,
+    saved_evaluate_env,
+    saved_settings,
+    set_up,
+)
+from rlkit.training.options import DEFAULT, Plan, make_env
 from rlkit.training.run import PathLike, Run
 from rlkit.training.runtime.devices import Devices, Placement, resolve_devices
 from rlkit.training.runtime.interrupts import StopRequest
-from rlkit.training.runtime.ram import check_ram, least_ram, total_ram
+from rlkit.training.runtime.ram import check_ram, least_ram, ram_per_copy
 from rlkit.training.saving.record import record_in
 from rlkit.training.warm import read_source
 from rlkit.values import is_key
@@ -34,7 +43,7 @@ def train(
     env: Any,
     *,
     steps: int | None = None,
-    seed: int = 0,
+    seed: int = DEFAULT,
     num_envs: int | None = None,
     rollout_length: int | None = None,
     workers: int | None = None,
@@ -45,15 +54,15 @@ def train(
     resume: bool = False,
     progress: bool | str = True,
     callback: Callable[[Run], Any] | None = None,
-    checkpoint_every: int | None = None,
-    evaluate_every: int | None = None,
-    evaluate_episodes: int = 10,
+    checkpoint_every: int | None = DEFAULT,
+    evaluate_every: int | None = DEFAULT,
+    evaluate_episodes: int = DEFAULT,
     evaluate_env: Any = None,
-    tensorboard: bool = False,
-    signals: Sequence[str] = (),
-    evaluate_exclusive: bool = False,
-    stop_at: float | None = None,
-    save_buffer: bool = True,
+    tensorboard: bool = DEFAULT,
+    signals: Sequence[str] = DEFAULT,
+    evaluate_exclusive: bool = DEFAULT,
+    stop_at: float | None = DEFAULT,
+    save_buffer: bool = DEFAULT,
     start_from: Run | PathLike | LearnerState | None = None,
     preset: Mapping[str, Any] | None = None,
     **settings: Any,
@@ -67,7 +76,7 @@ def train(
         env: Anything that `rlkit.envs.make` takes.
         steps: The number of updates is ceil(steps / (num_envs * rollout_length)), counting those
             of a run that is resumed. By default the algorithm's `default_steps`.
-        seed: Decides the weights, the episodes and the actions.
+        seed: Decides the weights, the episodes and the actions; by default 0.
         num_envs: The total over all workers and devices; by default the algorithm's.
         rollout_length: Steps of each environment per update; None for the algorithm's default.
         workers: Processes for a host environment; by default 1. A compiled one needs none, and
@@ -77,22 +86,23 @@ def train(
             episode's length, a short rollout sees every phase of an episode.
         devices: A count, "all" or a list of JAX devices, to share the environments and the batch.
         out: A folder for the settings, checkpoints and `metrics.csv`. It never replaces a run.
-        resume: Start from the newest checkpoint in `out`, if there is one.
+        resume: Start from the newest checkpoint in `out`, if there is one. The saved settings
+            then hold unless they are given.
         progress: True for a bar, "plot" for a live curve in a notebook too, False for nothing.
         callback: Called with the run after every update. Returning True stops the run. It may
             call `run.log`, and replace `run.algo` or `run.env` by a copy with other floats.
         checkpoint_every: In steps. By default one a minute, or fewer if saving is slow. There is
             always a last one.
         evaluate_every: In steps. It fills `history["evaluation_return"]` and `run.best_state`.
-        evaluate_episodes: In each of those evaluations.
+        evaluate_episodes: In each of those evaluations; by default 10.
         evaluate_env: Where they are made, if not on `env`.
         tensorboard: Also log to `out/tensorboard`.
         signals: Keys of the environment's `info` to collect, for the trajectory and the history.
         evaluate_exclusive: For a simulator that allows few instances: close the training
             environments during an evaluation, and open no more than `num_envs` for it.
         stop_at: Stop at this return: of an evaluation, or without any of the last 20 episodes.
-        save_buffer: Keep the replay buffer in checkpoints. Without it a resumed run has to fill
-            its buffer again.
+        save_buffer: Keep the replay buffer in checkpoints, as by default. Without it a resumed
+            run has to fill its buffer again.
         start_from: A run, its folder or a learner state, whose normaliser and networks a new run
             begins with. With a name, the model's settings default to the source's.
         preset: With a name, settings in place of the task's preset; `{}` for none.
@@ -112,19 +122,22 @@ def train(
         inspect.signature(train).parameters,
     )
     setup = set_up(algo, env, shape | settings, known, preset, source, saved, devices=place.count)
-    options = options_for(
-        setup,
-        seed=seed,
-        signals=signal_names(signals),
-        checkpoint_every=checkpoint_every,
-        evaluate_every=evaluate_every,
-        evaluate_episodes=evaluate_episodes,
-        evaluate_exclusive=evaluate_exclusive,
-        stop_at=stop_at,
-        save_buffer=save_buffer,
-        tensorboard=tensorboard,
-    ).fitted(setup.algo, setup.env)
+    others = {
+        "seed": seed,
+        "signals": signals,
+        "checkpoint_every": checkpoint_every,
+        "evaluate_every": evaluate_every,
+        "evaluate_episodes": evaluate_episodes,
+        "evaluate_exclusive": evaluate_exclusive,
+        "stop_at": stop_at,
+        "save_buffer": save_buffer,
+        "tensorboard": tensorboard,
+    }
+    options = options_for(setup, others, record and record["training"])
+    options = options.fitted(setup.algo, setup.env)
     algo = for_run(setup.algo, options, record)
+    if options.evaluate_every:
+        evaluate_env = saved_evaluate_env(record, evaluate_env)
     if evaluate_env is not None:
         is_one_object = evaluate_env is env and not callable(env)
         evaluate_env = setup.env if is_one_object else make_env(algo, evaluate_env)
@@ -134,11 +147,14 @@ def train(
     job.check()
     report.check_progress(progress)
     needs = least_ram(algo, options.plan, 0)  # a huge `steps` may mean "until I stop it"
-    check_ram(needs, total_ram(chosen) * place.processes, "this run")
+    check_ram(needs, ram_per_copy(chosen), "this run")
     with StopRequest() as stop:
         (tracker,) = train_batch([job], place, stop, progress)
         if tracker.error:
             raise tracker.error
+    if tracker.run.broken_limits and tracker.run.stopped != "interrupted":
+        broken = describe_broken(tracker.run.broken_limits)
+        warnings.warn(f"the final policy breaks its limit: {broken}", LimitWarning, stacklevel=2)
     return tracker.run
 
 
@@ -170,16 +186,14 @@ def train_scan(
     setup = set_up(algo, env, shape | settings, inspect.signature(train_scan).parameters)
     if not envs.is_compiled(env := setup.env):
         raise InputError(f"train_scan needs a compiled environment, got {env}; use rlkit.train")
-    options, updates = (
-        options_for(setup, signals=signal_names(signals)).fitted(setup.algo, env),
-        check_count("updates", updates),
-    )
+    options = options_for(setup, {"signals": signals}).fitted(setup.algo, env)
+    updates = check_count("updates", updates)
     plan = options.plan
     algo = for_run(setup.algo, options.replace(steps=updates * plan.steps_per_update))
     _check_key(key)
     needs = least_ram(algo, plan, updates)
     needs["updates"] = needs.pop("steps")
-    check_ram(needs, total_ram(), "this run")
+    check_ram(needs, ram_per_copy(), "this run")
     return _scan(*jax.device_put((algo, env)), key, updates, plan)
 
 

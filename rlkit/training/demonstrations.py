@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from rlkit.distributions import Deterministic, SquashedGaussian
 from rlkit.envs.boundary import Observations, whole_range
-from rlkit.envs.suites.gymnasium import flat_mask
+from rlkit.envs.masks import flat_mask
 from rlkit.errors import InputError, InputTypeError
 from rlkit.networks import Model
 from rlkit.networks.actions import is_bounded

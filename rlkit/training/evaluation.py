@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array
 
 from rlkit import envs, presets
-from rlkit.algorithms import ALGORITHMS, Algorithm, LearnerState, NonFinite
+from rlkit.algorithms import Algorithm, LearnerState, NonFinite
+from rlkit.algorithms.registry import algorithm_named
 from rlkit.envs.boundary import check_misfits
 from rlkit.envs.check_compiled import logged_names
 from rlkit.errors import InputError, InputTypeError, NonFiniteError
@@ -33,13 +34,18 @@ Results = dict[str, np.ndarray]  # name -> `[episodes]`
 
 
 class Rules(Configurable):
-    """How episodes are played."""
+    """How episodes are played.
+
+    Attributes:
+        plays_on: After an episode is cut at `max_steps`, the others are still played.
+    """
 
     episodes: int = setting(at_least=1, at_most=LIMITS["episodes"])
     max_steps: int = setting(default=100_000, at_least=1)
     deterministic: bool = True
     signals: tuple[str, ...] = ()
     num_envs: int | None = setting(default=None, at_least=1)
+    plays_on: bool = False
 
 
 class Player(NamedTuple):
@@ -69,7 +75,7 @@ def evaluate(
     env: Any,
     *,
     episodes: int = 20,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
     seed: int = 0,
     max_steps: int = 100_000,
     num_envs: int | None = None,
@@ -78,22 +84,22 @@ def evaluate(
 
     Which episodes count is settled before they start, so short ones get no extra weight. The
     carries are the evaluation's own, and the normaliser does not move. `num_envs` is the most
-    instances of a host environment to open; by default 20.
+    instances of a host environment to open; by default 20. Unless `deterministic` is given, the
+    policy takes each distribution's mode, but samples if the algorithm has a cost limit.
 
     Raises:
         ValueError: If an episode has not ended after `max_steps` steps.
         NonFiniteError: If an observation or a reward is NaN or infinite.
     """
-    rules = Rules(
-        episodes=episodes, max_steps=max_steps, deterministic=bool(deterministic), num_envs=num_envs
-    )
+    rules = Rules(episodes=episodes, max_steps=max_steps, num_envs=num_envs)
     if isinstance(algo, str):
         settings = presets.preset(algo, envs.describe(env := envs.make(env))["id"] or "", env)
         settings |= inherited_settings(json.loads(getattr(state, "description", "{}")))
-        algo = ALGORITHMS[algo].for_env(
+        algo = algorithm_named(algo).for_env(
             env, **{k: x for k, x in settings.items() if k not in describe_settings(Options)}
         )
-    return play(Player.checked(algo, state, env, seed), rules)["return"]
+    player = Player.checked(algo, state, env, seed)
+    return play(player, rules.replace(deterministic=algo.takes_mode(deterministic)))["return"]
 
 
 def play(player: Player, rules: Rules) -> Results:
@@ -135,9 +141,8 @@ def play_batch(players: Sequence[Player], rules: Rules) -> list[Results | Except
         np.int32(min(rules.max_steps, 2**31 - 1)),
     )
     key = seed_key(stack_runs([player.seed for player in players]))
-    batch, misfits = jax.device_get(
-        _play_compiled(*jax.device_put(inputs), key, rules.replace(max_steps=1, num_envs=None))
-    )
+    shaping = rules.replace(max_steps=1, num_envs=None, plays_on=False)
+    batch, misfits = jax.device_get(_play_compiled(*jax.device_put(inputs), key, shaping))
 
     def share(index: int) -> Results:
         results, found = take_run((batch, misfits), index, len(players))
@@ -239,25 +244,37 @@ def play_pool(player: Player, pool: Any, deterministic: bool) -> Iterator[envs.S
 
 
 def _play_on_host(player: Player, rules: Rules) -> Results:
-    width = player.env.num_envs or min(rules.episodes, rules.num_envs or _MAX_POOL)
-    # Instance i plays the episodes i, i + width, ... A step after an ending may be padding.
-    results, playing, is_real = _no_results(rules), np.arange(width), np.ones(width, bool)
+    """An instance whose episode was cut cannot begin another, so a new pool plays what is left."""
+    results = _no_results(rules)
+    reported = _play_in_pool(player, rules, results)
+    while rules.plays_on and not results["length"].all() and not results["nonfinite"].any():
+        player = player._replace(seed=host_seed(3, player.seed))
+        reported |= _play_in_pool(player, rules, results)
+    check_signals(rules.signals, reported)
+    return results
+
+
+def _play_in_pool(player: Player, rules: Rules, results: Results) -> frozenset[str]:
+    """Fill in the episodes of `results` that have not begun, and return the keys of `info`."""
+    episodes = np.flatnonzero(results["length"] == 0)
+    width = player.env.num_envs or min(len(episodes), rules.num_envs or _MAX_POOL)
+    turn = np.arange(width)  # instance i plays the episodes i, i + width, ...
+    is_real = np.ones(width, bool)  # a step after an ending may be padding
     with player.env.open(width, host_seed(1, player.seed)) as pool:
         pool.signals = rules.signals
         for before, step in itertools.pairwise(play_pool(player, pool, rules.deterministic)):
-            rows = np.flatnonzero(is_real & (playing < rules.episodes))
-            own = {name: x[playing[rows]] for name, x in results.items()}
+            rows = np.flatnonzero(is_real & (turn < len(episodes)))
+            playing = episodes[turn[rows]]
+            own = {name: x[playing] for name, x in results.items()}
             taken = before.observation, step._replace(observation=None, final_observation=None)
             for name, x in _counted(own, *jax.tree.map(operator.itemgetter(rows), taken)).items():
-                results[name][playing[rows]] = x
+                results[name][playing] = x
+            is_cut = (results["length"][playing] >= rules.max_steps) & ~results["ended"][playing]
+            turn[rows[is_cut]] = len(episodes)
             ended = step.terminated | step.truncated
-            playing, is_real = playing + width * ended, step.first | ~ended
-            under_way = results["length"][playing[playing < rules.episodes]]
-            if (
-                not len(under_way)
-                or under_way.max() >= rules.max_steps
-                or results["nonfinite"].any()
-            ):
+            turn += width * ended
+            is_real = step.first | ~ended
+            gives_up = results["nonfinite"].any() or (is_cut.any() and not rules.plays_on)
+            if gives_up or (turn >= len(episodes)).all():
                 break
-        check_signals(rules.signals, pool.reported)
-    return results
+        return pool.reported

@@ -5,15 +5,20 @@ from typing import Any, NamedTuple
 
 from rlkit import envs
 from rlkit.algorithms import Algorithm
+from rlkit.envs.check_compiled import logged_names
 from rlkit.errors import InputError, InputTypeError, import_extra
-from rlkit.training.options import Options, check_fit
+from rlkit.training.options import Options, check_fit, check_signals
 from rlkit.training.run import PathLike, Run
 from rlkit.training.saving import record as records
 from rlkit.training.warm import Inheritance, Source, inherit
 
 
 class Job(NamedTuple):
-    """One run to train. Its options are `fitted`, and `record` describes it."""
+    """One run to train. Its options are `fitted`, and `record` describes it.
+
+    Attributes:
+        is_segment: The run pauses at a checkpoint, from which a later job resumes it.
+    """
 
     algo: Algorithm
     env: Any
@@ -24,6 +29,7 @@ class Job(NamedTuple):
     callback: Callable[[Run], Any] | None = None
     evaluate_env: Any = None
     warm: Inheritance | None = None
+    is_segment: bool = False
 
     @classmethod
     def create(
@@ -39,7 +45,12 @@ class Job(NamedTuple):
     def check(self) -> None:
         """Raise for what `Options.fitted` cannot see."""
         algo, options = self.algo, self.options
-        for name, wanted in (("resume", self.resume), ("tensorboard", options.tensorboard)):
+        writing = {
+            "resume": self.resume,
+            "tensorboard": options.tensorboard,
+            "checkpoint_every": options.checkpoint_every,
+        }
+        for name, wanted in writing.items():
             if wanted and self.out is None:
                 raise InputError(f"{name} needs out, the run's folder")
         if options.tensorboard:
@@ -47,8 +58,12 @@ class Job(NamedTuple):
         if self.callback is not None and not callable(self.callback):
             raise InputTypeError(f"callback must be a function of the run, got {self.callback!r}")
         if self.evaluate_env is not None:
+            if not options.evaluate_every:
+                raise InputError("evaluate_env needs evaluate_every, the steps between evaluations")
             check_fit(algo, self.evaluate_env, acting=True)
             envs.check_structure(self.evaluate_env)
+            if envs.is_compiled(self.evaluate_env):
+                check_signals(algo.signal_limits, logged_names(self.evaluate_env))
         is_vector = isinstance(self.env, envs.HostEnv) and self.env.num_envs is not None
         if (
             options.evaluate_every

@@ -44,7 +44,7 @@ def train_batch(
     open_driver = _driver_type(jobs[0].env, plan, place)
     slots = [Tracker(job, slot, writes=place.process == 0) for slot, job in enumerate(jobs)]
     trackers = [tracker for tracker in slots if tracker.slot not in idle]
-    with contextlib.ExitStack() as stack:
+    with place.as_default(), contextlib.ExitStack() as stack:
         for tracker in trackers:  # a wide batch would run out of open files if it held each lock
             stack.enter_context(tracker.lock(hold=len(jobs) == 1))
         opened = {tracker.slot: tracker.open() for tracker in trackers}
@@ -105,7 +105,8 @@ def _advance(
             continue
         # Processes that run one program must take every decision alike.
         wishes = [flag for tracker in live for flag in (tracker.asked_to_stop, tracker.is_overdue)]
-        votes = place.from_all_processes(np.array([chunk, bool(stop), *wishes], np.int32))
+        pauses = bool(stop) or any(tracker.ends_segment() for tracker in live)
+        votes = place.from_all_processes(np.array([chunk, pauses, *wishes], np.int32))
         chunk, interrupted, *wishes = np.max(votes, 0).tolist()
         for tracker, asked, overdue in zip(live, wishes[::2], wishes[1::2], strict=True):
             with _ending([tracker], place, stop):
@@ -122,7 +123,9 @@ def _evaluate(
         options, update = due[0][0].job.options, due[0][0].updates
         rules = Rules(
             episodes=options.evaluate_episodes,
+            deterministic=players[0].algo.takes_mode(None),
             signals=tuple(players[0].algo.signal_limits),
+            plays_on=True,
             num_envs=options.num_envs if options.evaluate_exclusive else None,
         )
         room = driver.suspended(update) if options.evaluate_exclusive else contextlib.nullcontext()

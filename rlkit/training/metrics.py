@@ -82,25 +82,6 @@ def evaluation_columns(algo: Algorithm) -> dict[str, str]:
     return {"return": EVALUATION, **signals}
 
 
-def evaluated_excess(history: Rows, algo: Algorithm) -> np.ndarray:
-    """By how much each row's evaluation broke the worst kept of its limits, or 0; NaN for none."""
-    over = (history[f"evaluation_{x}"] - history[f"limit_episode_{x}"] for x in algo.signal_limits)
-    return np.max([np.zeros(len(history["step"])), *over], 0)
-
-
-def is_best_evaluation(history: Rows, algo: Algorithm) -> bool:
-    """Whether the last evaluation has the best return within the limits, or else comes nearest.
-
-    Evaluations from before a callback changed a limit do not compete.
-    """
-    excess = np.nan_to_num(evaluated_excess(history, algo), nan=np.inf)
-    score, competes = history[EVALUATION], np.isfinite(history[EVALUATION])
-    for limit in (history[f"limit_episode_{name}"] for name in algo.signal_limits):
-        competes &= np.logical_and.accumulate(limit[::-1] == limit[-1])[::-1]
-    is_better = (excess < excess[-1]) | ((excess == excess[-1]) & (score > score[-1]))
-    return not (competes & is_better).any()
-
-
 class History:
     """Columns that double when full, so that appending and reading cost no copy of the whole."""
 

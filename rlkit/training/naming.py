@@ -5,16 +5,27 @@ from typing import Any, NamedTuple
 
 from rlkit import envs, presets
 from rlkit.algorithms import Algorithm
-from rlkit.algorithms.registry import NAMED_OPTIONS, algorithm_named
+from rlkit.algorithms.registry import NAMED_OPTIONS, algorithm_named, registered_name
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count
 from rlkit.networks.description import describe_spaces
-from rlkit.training.options import Options, make_env
+from rlkit.training.options import DEFAULT, Options, make_env, signal_names
 from rlkit.training.saving import record as records
 from rlkit.training.warm import Source
 
 # The options that presets may set.
 SHAPE = ("steps", "num_envs", "rollout_length", "workers", "asynchronous", "stagger")
+# The other options of each run of a sweep.
+CONDUCT = (
+    "signals",
+    "checkpoint_every",
+    "evaluate_every",
+    "evaluate_episodes",
+    "evaluate_exclusive",
+    "stop_at",
+    "save_buffer",
+    "tensorboard",
+)
 
 
 class Setup(NamedTuple):
@@ -62,8 +73,13 @@ def set_up(
                 f"there is no argument {name!r} here{suggest(name, {*known} - {name})}"
                 + " A setting of the algorithm is taken only with its name" * hasattr(algo, name)
             )
-        return Setup(algo, env, _shape(type(algo), env, {}, shape, sizes, devices))
-    kind, env = algorithm_named(algo), envs.make(env)
+        kept = {name: value for name, value in (saved or {}).items() if name in SHAPE}
+        return Setup(
+            algo, env, _shape(type(algo), env, kept, shape, sizes, None if saved else devices)
+        )
+    algo = registered_name(algo)
+    kind = algorithm_named(algo)
+    env = envs.make(env)
     if source:  # its model's settings may make no sense for other spaces
         source.check_traits(describe_spaces(env))
     if saved is None and preset is None:
@@ -103,9 +119,32 @@ def _shape(
     return own | given
 
 
-def options_for(setup: Setup, **others: Any) -> Options:
-    """The run's options, before they are `fitted`."""
-    return Options(**setup.shape | others)
+def options_for(
+    setup: Setup, given: Mapping[str, Any], saved: Mapping[str, Any] | None = None
+) -> Options:
+    """The run's options, before they are `fitted`. The `saved` ones hold unless they are given."""
+    given = {name: value for name, value in given.items() if value is not DEFAULT}
+    kept = {name: value for name, value in (saved or {}).items() if name in ("seed", *CONDUCT)}
+    chosen = setup.shape | kept | given
+    chosen["signals"] = signal_names(chosen.get("signals", ()))
+    options = Options(**chosen)
+    unchanged = kept.get("evaluate_episodes", Options.evaluate_episodes)
+    if options.evaluate_episodes != unchanged and not options.evaluate_every:
+        raise InputError("evaluate_episodes needs evaluate_every, the steps between evaluations")
+    return options
+
+
+def saved_evaluate_env(record: records.Record | None, given: Any) -> Any:
+    """The environment of a resumed run's evaluations, if it is not the one that is trained on."""
+    description = record and record.get("evaluate_env")
+    if not description or not isinstance(given, str | None):
+        return given
+    try:
+        return records.build_env(description, given)
+    except InputError as error:
+        raise InputError(
+            f"for its evaluations, {error.reason}: pass evaluate_env again, in Python"
+        ) from error
 
 
 def for_run(algo: Algorithm, options: Options, saved: records.Record | None = None) -> Algorithm:
@@ -123,13 +162,15 @@ def for_run(algo: Algorithm, options: Options, saved: records.Record | None = No
 
 
 def saved_settings(algo: Any, record: records.Record | None) -> dict[str, Any] | None:
-    """What replaces the preset when the run in `record` is resumed under the name `algo`."""
-    if record is None or not isinstance(algo, str):
+    """What replaces the preset and the defaults when `algo` resumes the run in `record`."""
+    if record is None:
         return None
+    shape = {name: record["training"][name] for name in SHAPE}
+    if not isinstance(algo, str):
+        return shape
     built = records.build_algorithm(record, "the saved run")
     if type(built) is not algorithm_named(algo):
         raise InputError(
             f"cannot resume: the saved algorithm is {record['algorithm']}, and here it is {algo}"
         )
-    shape = {name: record["training"][name] for name in SHAPE}
     return shape | record["hyperparameters"] | (built.model.recipe or {})

@@ -1,6 +1,5 @@
 """The options of a run, and the checks that they fit its algorithm and its environment."""
 
-import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
@@ -27,6 +26,15 @@ class Asynchronous(Protocol):
     def gradient(self, state: LearnerState, trajectory: Trajectory) -> Any: ...
 
     def apply(self, state: LearnerState, gradient: Any) -> tuple[LearnerState, Any]: ...
+
+
+class _Default:
+    def __repr__(self) -> str:
+        return "default"
+
+
+# An argument that was left out. A resumed run then keeps its saved value, which None would clear.
+DEFAULT: Any = _Default()
 
 
 class Plan(NamedTuple):
@@ -131,7 +139,7 @@ class Options(Configurable):
             workers = workers if asynchronous else 1  # one program already steps every environment
             check_divides(num_envs, workers, "asynchronous workers")
             if signals:
-                check_signals(signals, logged_names(env), algo.required_signals)
+                check_signals(signals, logged_names(env))
         else:
             env.check_size(num_envs)
             if env.num_envs is not None and (workers > 1 or asynchronous):
@@ -160,18 +168,15 @@ def signal_names(signals: Any) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
-def check_signals(
-    signals: Iterable[str], reported: Collection[str], required: Collection[str] = ()
-) -> None:
-    """Warn of each signal that the environment never reported; raise if it is `required`."""
-    for name in sorted(set(signals) - set(reported), key=lambda name: (name not in required, name)):
-        problem = (
-            f"the environment has not reported the signal {name!r}; the keys that it has "
-            f"reported are {sorted(map(str, reported))}"
+def check_signals(signals: Iterable[str], reported: Collection[str]) -> None:
+    """Raise for a signal that the environment never reported, since it may be misspelt."""
+    missing = sorted(set(signals) - set(reported))
+    if missing:
+        raise InputError(
+            f"the environment has not reported the signal {missing[0]!r}; the keys that it has "
+            f"reported are {sorted(map(str, reported))}. If the signal is rare, report it as 0 at "
+            "the other steps"
         )
-        if name in required:
-            raise InputError(f"{problem}. The algorithm cannot learn without it")
-        warnings.warn(f"{problem}. It counts 0", stacklevel=2)
 
 
 def check_divides(num_envs: int, count: int, what: str) -> None:

@@ -28,7 +28,7 @@ def record(
     path: str | os.PathLike[str],
     *,
     episodes: int = 1,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
     seed: int = 0,
     fps: float | None = None,
     max_steps: int = 10_000,
@@ -41,14 +41,15 @@ def record(
         env: Anything that `rlkit.envs.make` takes. A compiled one needs `render(state)`.
         path: Ends in `.mp4` or `.gif`. If it exists, the next free name is used.
         episodes: How many.
-        deterministic: Take each distribution's mode.
+        deterministic: Take each distribution's mode; by default, unless there is a cost limit.
         seed: Decides the episodes.
         fps: Frames per second; by default the task's own speed, or else 30. There is a frame for
             each start and each step, except a step after which a vector environment resets at once.
         max_steps: An episode that is longer ends here.
     """
     player = Player.checked(algo, state, env, seed)
-    rules = Rules(episodes=episodes, max_steps=max_steps, deterministic=bool(deterministic))
+    deterministic = algo.takes_mode(deterministic)
+    rules = Rules(episodes=episodes, max_steps=max_steps, deterministic=deterministic)
     if fps is None:
         fps = float(np.clip(getattr(player.env, "render_fps", None) or 30, 0.1, 1000))
     with (

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlkit import storage
-from rlkit.errors import InputError
+from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.training.api import train
-from rlkit.training.naming import for_run
+from rlkit.training.naming import CONDUCT, for_run
 from rlkit.training.options import Options
 from rlkit.training.run import PathLike, Run
 from rlkit.training.saving import record as records
@@ -38,42 +38,50 @@ def resume(
         env: Needed if the environment was your own. Naming the saved id keeps its options.
         env_options: Options of the environment that a file is not trusted with, such as paths.
         **options: What `train` or `sweep` takes and does not save, such as `devices`, `callback`
-            or a sweep's `workers` and `executor`.
+            or a sweep's `workers` and `executor`; and new values of `stop_at`, `evaluate_every` and
+            the like.
     """
-    longer = {} if steps is None else {"steps": steps}
     if search_folder(directory).record_path.exists():
         raise InputError(
-            f"{directory} holds a search: repeat its call or command, with this as out"
+            f"{directory} holds a search: repeat its call or command, with this as out and resume"
         )
-    if not is_sweep(directory):
-        folder = storage.RunFolder(directory)
-        record = records.read_record(folder)
-        algo = records.build_algorithm(record, folder.record_path)
+    if steps is not None:
+        options["steps"] = steps
+    if is_sweep(directory):
         if schedule_updates is not None:
-            algo = algo.replace(schedule_updates=schedule_updates)
-        env = records.build_env(record["env"], env, env_options)
-        options["evaluate_env"] = _evaluate_env(record, options.get("evaluate_env"))
-        return train(algo, env, **record["training"] | longer | options, out=directory, resume=True)
+            raise InputError("schedule_updates is for a run; a sweep keeps those of its runs")
+        return _resume_sweep(directory, env, dict(env_options or {}), options)
+    folder = storage.RunFolder(directory)
+    record = records.read_record(folder)
+    algo = records.build_algorithm(record, folder.record_path)
     if schedule_updates is not None:
-        raise InputError("schedule_updates is for a run; a sweep keeps the schedules of its runs")
-    saved, variants = read_sweep(folder := sweep_folder(directory)), []
+        algo = algo.replace(schedule_updates=schedule_updates)
+    env = records.build_env(record["env"], env, env_options)
+    return train(algo, env, **options, out=directory, resume=True)
+
+
+def _resume_sweep(
+    directory: PathLike, env: Any, env_options: dict[str, Any], options: dict[str, Any]
+) -> Sweep:
+    changeable = ("steps", *CONDUCT)
+    machines = [name for name in Means._fields if name != "source"]
+    known = [*changeable, *machines, "progress"]
+    unknown = [name for name in options if name not in known]
+    if unknown:
+        raise InputTypeError(
+            f"resuming a sweep takes no {unknown[0]!r}{suggest(unknown[0], known)}"
+        )
+    changes = {name: x for name, x in options.items() if name in changeable}
+    folder = sweep_folder(directory)
+    saved = read_sweep(folder)
+    variants = []
     for index, record in enumerate(saved.runs):
         algo = records.build_algorithm(record, folder.record_path)
-        own_env = saved_env(saved, index, env, dict(env_options or {}))
-        own = Options(**record["training"] | longer).fitted(algo, own_env)
+        own_env = saved_env(saved, index, env, env_options)
+        own = Options(**record["training"] | changes).fitted(algo, own_env)
         variants.append(Variant(for_run(algo, own, record), own_env, own))
-    options["evaluate_env"] = _evaluate_env(saved.runs[0], options.get("evaluate_env"))
-    means = Means(**{name: options.pop(name) for name in Means._fields if name in options})
-    return run_sweep(variants, saved.configs, saved.seeds, means, out=directory, **options)
-
-
-def _evaluate_env(record: records.Record, given: Any) -> Any:
-    """The environment of the periodic evaluations, if it is not the one that is trained on."""
-    if not (description := record.get("evaluate_env")):
-        return given
-    try:
-        return records.build_env(description, given)
-    except InputError as error:
-        raise InputError(
-            f"for its evaluations, {error.reason}: call rlkit.resume(DIR, evaluate_env=...)"
-        ) from error
+    means = Means(**{name: x for name, x in options.items() if name in machines})
+    progress = options.get("progress", True)
+    return run_sweep(
+        variants, saved.configs, saved.seeds, means, out=directory, resume=True, progress=progress
+    )

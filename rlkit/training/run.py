@@ -11,8 +11,11 @@ import numpy as np
 
 from rlkit import deploy, envs, report, storage
 from rlkit.algorithms import ALGORITHMS, Algorithm, LearnerState
+from rlkit.algorithms.registry import algorithm_named
+from rlkit.deploy.onnx import OPSET
 from rlkit.errors import InputError
 from rlkit.files import shown_path
+from rlkit.report.series import broken_limits, describe_broken
 from rlkit.training import evaluation
 from rlkit.training.keys import check_seed
 from rlkit.training.options import Options, check_algorithm, check_fit, make_env, signal_names
@@ -35,7 +38,8 @@ class Run:
     Attributes:
         algo: The algorithm.
         env: Its environment; None in a loaded run whose environment is the user's own code.
-        state: The learner state after the last good update.
+        state: The learner state after the last good update. A loaded run reads its replay buffer
+            only when this is first asked for.
         history: Name -> a NumPy array with a row per update.
         settings: As `run.json` holds them, with the floats that the run began with.
         directory: Where the run is saved, or None.
@@ -62,6 +66,20 @@ class Run:
 
     _log = None  # set while a callback runs
 
+    @property
+    def state_without_buffer(self) -> LearnerState:
+        """The learner state less its replay buffer, which is neither read nor copied for it."""
+        state = vars(self)["state"]
+        return (state(buffer=False) if callable(state) else state).replace(buffer=None)
+
+    @property
+    def broken_limits(self) -> dict[str, tuple[float, float]]:
+        """The signals that the last episodes had over their limit by more than 5% of it.
+
+        Each has its mean sum over those episodes, and its limit.
+        """
+        return broken_limits(self.history)
+
     def log(self, **values: Any) -> None:
         """In a callback: add numbers to this update's row, wherever the history goes."""
         if self._log is None:
@@ -75,7 +93,7 @@ class Run:
         env: Any = None,
         *,
         episodes: int = 20,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         seed: int = 0,
         best: bool = False,
         max_steps: int = 100_000,
@@ -85,7 +103,7 @@ class Run:
         rules = evaluation.Rules(
             episodes=episodes,
             max_steps=max_steps,
-            deterministic=bool(deterministic),
+            deterministic=self.algo.takes_mode(deterministic),
             num_envs=num_envs,
         )
         return evaluation.play(self._player(env, seed, best), rules)["return"]
@@ -96,7 +114,7 @@ class Run:
         episodes: int = 20,
         signals: Sequence[str] = (),
         *,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         seed: int = 0,
         best: bool = False,
         max_steps: int = 100_000,
@@ -111,21 +129,31 @@ class Run:
         rules = evaluation.Rules(
             episodes=episodes,
             max_steps=max_steps,
-            deterministic=bool(deterministic),
+            deterministic=self.algo.takes_mode(deterministic),
             num_envs=num_envs,
             signals=signals,
         )
         return evaluation.play(self._player(env, seed, best), rules)
 
     def policy(
-        self, best: bool = False, deterministic: bool = True, seed: int = 0
+        self, best: bool = False, deterministic: bool | None = None, seed: int = 0
     ) -> deploy.Policy:
         """The final policy, or the `best` one, as a function of one raw observation."""
+        deterministic = self.algo.takes_mode(deterministic)
         return deploy.Policy(self.algo, self._state(best), deterministic, check_seed(seed), quick)
 
-    def export(self, path: PathLike, best: bool = False) -> Path:
-        """Write the deterministic policy as ONNX; see `rlkit.deploy.export_onnx`."""
-        return deploy.export_onnx(self.algo, self._state(best), path)
+    def export(
+        self,
+        path: PathLike,
+        best: bool = False,
+        *,
+        deterministic: bool | None = None,
+        opset: int = OPSET,
+    ) -> Path:
+        """Write the policy that `policy` gives as ONNX; see `rlkit.deploy.export_onnx`."""
+        deterministic = self.algo.takes_mode(deterministic)
+        state = self._state(best)
+        return deploy.export_onnx(self.algo, state, path, deterministic=deterministic, opset=opset)
 
     def plot(self, metric: Any = "episode_return", *, ax: Any = None, path: Any = None) -> Any:
         """Draw a column of the history, or a list of them, and return the Matplotlib figure.
@@ -175,6 +203,7 @@ class Run:
             "seed": self.settings["training"]["seed"],
             "recent_return": round(float(recent.mean()), 2) if len(recent) else None,
             "stopped": self.failure if self.stopped == "diverged" else self.stopped,
+            "over_limit": describe_broken(self.broken_limits) or None,
             "directory": self.directory and shown_path(self.directory),
         }
         return {name: value for name, value in facts.items() if value is not None}
@@ -189,7 +218,7 @@ class Run:
 
     def _state(self, best: bool) -> LearnerState:
         if not best:
-            return self.state
+            return self.state_without_buffer
         if self.best_state is None:
             raise InputError("this run has no best policy: train it with evaluate_every")
         return self.best_state
@@ -197,10 +226,11 @@ class Run:
 
 def _get_state(run: Run) -> LearnerState:
     state = vars(run)["state"]
-    return state() if callable(state) else state
+    return state(buffer=True) if callable(state) else state
 
 
-# The loop sets a function: taking a state out of a vmapped batch copies it, and few callbacks look.
+# The loop and `load` set a function of whether the buffer is wanted. Taking a state out of a
+# vmapped batch copies it, reading a buffer takes long, and few callers need either.
 Run.state = property(_get_state, lambda run, x: vars(run).update(state=x))  # type: ignore[assignment]
 
 
@@ -211,13 +241,17 @@ def _named_env(settings: Mapping[str, Any], env: Any) -> Any:
 
 
 def save_checkpoint(
-    folder: storage.RunFolder, run: Run, snapshot: Any = None, is_pending: bool = False
+    folder: storage.RunFolder,
+    run: Run,
+    snapshot: Any = None,
+    is_pending: bool = False,
+    needs_buffer: bool = False,
 ) -> None:
     """Write one file that holds the run and its driver's snapshot."""
     now, options = run.settings, Options(**run.settings["training"])
     if run.changes and run.env is not None:
         now = records.describe_run(run.algo, run.env, options)
-    state = trimmed(run.state, options.save_buffer)
+    state = trimmed(run.state, options.save_buffer or needs_buffer)
     trees = {"state": state, "best": run.best_state, "driver": snapshot, "changes": run.changes}
     ending = {"stopped": run.stopped, "failure": run.failure, "pending": is_pending}
     write_checkpoint(
@@ -237,8 +271,14 @@ def saved_run(saved: Checkpoint, env: Any, settings: dict[str, Any], directory: 
         with_changes(saved.algo, saved.changes, "algo"),
         with_changes(env, saved.changes, "env"),
     )
+    learner = saved.state_without_buffer
+
+    def state(buffer: bool) -> LearnerState:
+        return saved.state if buffer else learner
+
+    on_demand: Any = state
     outcome = saved.best_state, saved.stopped, saved.failure, saved.seconds, saved.changes
-    return Run(algo, env, saved.state, saved.history, settings, directory, *outcome)
+    return Run(algo, env, on_demand, saved.history, settings, directory, *outcome)
 
 
 def load(directory: PathLike, algo: Algorithm | str | None = None, env: Any = None) -> Run:
@@ -255,8 +295,7 @@ def load(directory: PathLike, algo: Algorithm | str | None = None, env: Any = No
     folder = storage.RunFolder(directory)
     settings = records.read_record(folder)
     if algo is None or (
-        isinstance(algo, str)
-        and ALGORITHMS.get(algo) is ALGORITHMS.get(settings["algorithm"], Algorithm)
+        isinstance(algo, str) and algorithm_named(algo) is ALGORITHMS.get(settings["algorithm"])
     ):
         algo = records.build_algorithm(settings, folder.record_path)
     else:

@@ -14,23 +14,15 @@ import numpy as np
 from rlkit import envs, storage
 from rlkit.algorithms import LearnerState
 from rlkit.envs.boundary import check_misfits
-from rlkit.errors import (
-    InputError,
-    ResumeWarning,
-    TrainingError,
-)
-from rlkit.report.series import RECENT_EPISODES, recent_excess, recent_mean
-from rlkit.training.drivers.base import Driver, Saved, Task
+from rlkit.errors import InputError, ResumeWarning, TrainingError
+from rlkit.training.drivers.base import Driver, Saved, Task, is_donated
 from rlkit.training.evaluation import Player, Results, first_nonfinite
 from rlkit.training.job import Job
 from rlkit.training.metrics import (
     CHECK,
-    EVALUATION,
     History,
     Rows,
-    evaluated_excess,
     evaluation_columns,
-    is_best_evaluation,
 )
 from rlkit.training.options import check_fit
 from rlkit.training.run import Run, save_checkpoint, saved_run
@@ -38,10 +30,13 @@ from rlkit.training.runtime.interrupts import interruptible
 from rlkit.training.saving import record as records
 from rlkit.training.saving.changes import changed_floats, with_changes
 from rlkit.training.saving.checkpoints import read_checkpoint, require_checkpoint
+from rlkit.training.targets import has_reached_target, is_best_evaluation
 from rlkit.training.warm import Beginning
 
 CHECKPOINT_SECONDS = 60.0
 SAVING_SHARE = 0.02  # of the time: a large replay buffer is saved less often
+STARTING_SHARE = 0.1  # of a segment's time: one that is slow to start is longer
+INEXACT_SEGMENT_SECONDS = 1800.0  # for a run whose episodes a pause would cut
 
 
 class Tracker:
@@ -61,13 +56,14 @@ class Tracker:
         self.total = job.options.updates
         self.running, self.asked_to_stop, self.is_pending = False, False, False
         self.error: BaseException | None = None
-        self.task = Task(job.algo, job.env, job.options.seed)
+        self.task = Task(job.algo, job.env, job.options.seed, self.total)
         self._folder = None if job.out is None else storage.RunFolder(job.out)
         self._writer = self._folder if writes else None  # on several machines, one writes
         self._log: storage.MetricsLog | None = None
         self._is_behind = False  # the environments have moved on from the last good update
-        self._began = self._saved_at = time.monotonic()
+        self._began = self._saved_at = self._opened_at = time.monotonic()
         self._saving_seconds = 0.0
+        self._starting_seconds = 0.0  # until its first update here was made
 
     def lock(self, hold: bool) -> contextlib.AbstractContextManager[None]:
         """Be the folder's only writer."""
@@ -79,9 +75,9 @@ class Tracker:
         record, directory = records.new_record(job.record), folder.path if folder else None
         if folder and job.resume and folder.record_path.exists():
             before = records.read_record(folder)
-            saved = read_checkpoint(folder, before, job.algo)
             # Reading the state comes first, since it can say which weights another model lacks.
-            now = saved and saved.state and saved.identity
+            saved = read_checkpoint(folder, before, job.algo, resuming=True)
+            now = saved and saved.identity
             record = records.resumed_record(before, job.record, job.algo, str(directory), now)
             if saved and len(saved.history["step"]) > self.total:
                 record["training"] = record["training"] | {"steps": before["training"]["steps"]}
@@ -103,7 +99,7 @@ class Tracker:
         self.history = History(self.run.history)
         self.is_pending = bool(saved and saved.is_pending)
         self._saved = self.history.length if saved and not self.is_pending else None
-        self.task = Task(self.run.algo, self.run.env, job.options.seed)
+        self.task = self.task._replace(algo=self.run.algo, env=self.run.env)
         self._is_warm = saved is None and job.warm is not None
         if saved is None and job.warm is not None:
             return Beginning.of(job.algo, job.warm, job.options.seed, job.options.steps)
@@ -112,7 +108,8 @@ class Tracker:
     def begin(self, driver: Driver, is_exact: bool, stack: contextlib.ExitStack) -> None:
         """Write the run's settings and its log, which `stack` closes."""
         self._driver = driver
-        if self.updates and not is_exact:
+        self._is_exact = is_exact or not self.updates
+        if not self._is_exact:
             warnings.warn(
                 "the environments cannot be restored in mid-episode (asynchronous workers, a run "
                 "that ended in an error, or an environment that does not replay), so the run "
@@ -149,6 +146,7 @@ class Tracker:
 
     def record(self, rows: Rows) -> None:
         """Take the driver's new rows. A non-finite update ends the run."""
+        self._starting_seconds = self._starting_seconds or time.monotonic() - self._opened_at
         checks = {
             name.removeprefix(CHECK): rows.pop(name)
             for name in list(rows)
@@ -170,9 +168,8 @@ class Tracker:
         """What to evaluate, if an evaluation is due."""
         if not self._is_due(self.job.options.evaluate_every):
             return None
-        algo, env, seed = self.task
-        env = env if self.job.evaluate_env is None else self.job.evaluate_env
-        return Player(algo, self._driver.state(self.slot, buffer=False).for_acting(), env, seed)
+        env = self.task.env if self.job.evaluate_env is None else self.job.evaluate_env
+        return Player(self.task.algo, self._state(buffer=False).for_acting(), env, self.task.seed)
 
     def score(self, player: Player, results: Results | Exception) -> None:
         """Take an evaluation, and keep its weights if they are the best so far."""
@@ -183,13 +180,13 @@ class Tracker:
             return
         if not results["ended"].all():
             warnings.warn(
-                "an episode of the periodic evaluation did not end, and counts with the return "
-                "that it had reached: give the environment a time limit",
+                "an episode of the periodic evaluation did not end, and counts with its first "
+                f"{results['length'].max():,} steps: give the environment a time limit",
                 stacklevel=5,
             )
         for name, column in evaluation_columns(player.algo).items():
-            self.history.set_last(column, np.float32(results[name][results["length"] > 0].mean()))
-        if is_best_evaluation(self.history.columns, player.algo):
+            self.history.set_last(column, np.float32(results[name].mean()))
+        if is_best_evaluation(self.history.columns):
             self.run.best_state = player.state
 
     def call_back(self) -> None:
@@ -219,18 +216,22 @@ class Tracker:
         """Whether the clock asks for a checkpoint."""
         by_clock = self.job.options.checkpoint_every is None
         period = max(CHECKPOINT_SECONDS, self._saving_seconds / SAVING_SHARE)
+        if self.job.is_segment:
+            period = max(period, self._starting_seconds / STARTING_SHARE)
         return by_clock and time.monotonic() - self._saved_at > period
+
+    def ends_segment(self) -> bool:
+        """Whether to pause at a checkpoint that is due. That waits if it would change the run."""
+        is_due = self.is_overdue or self._is_due(self.job.options.checkpoint_every)
+        if not (self.job.is_segment and is_due):
+            return False
+        if time.monotonic() - self._opened_at > INEXACT_SEGMENT_SECONDS:
+            return True
+        return self._is_exact and bool(jax.tree.leaves(self._driver.snapshot(self.slot)))
 
     def has_reached_target(self) -> bool:
         """Whether the last evaluation, or else episodes, reached `stop_at` within the limits."""
-        options, history = self.job.options, self.history.columns
-        if options.stop_at is None or not self.updates:
-            return False
-        if not options.evaluate_every:
-            score = recent_mean(history, least=RECENT_EPISODES)
-            return score >= options.stop_at and not recent_excess(history)
-        is_reached = EVALUATION in history and history[EVALUATION][-1] >= options.stop_at
-        return bool(is_reached and not evaluated_excess(history, self.task.algo)[-1])
+        return has_reached_target(self.history.columns, self.job.options)
 
     def proceed(self, interrupted: bool, asked: bool, overdue: bool) -> None:
         """After an update: end the run, or save it if that is due."""
@@ -260,12 +261,14 @@ class Tracker:
             if save:
                 self._save()
         except Exception as failure:  # such as a full disk
-            self.error = error or failure  # the first error says more
+            if error:
+                error.add_note(f"The run could not be saved either: {failure!r}")
+            self.error = error or failure
         if isinstance(self.error, TrainingError | OSError):
             vars(self.error)["run"] = self.run
 
-    def _state(self) -> LearnerState:
-        return self._driver.state(self.slot)
+    def _state(self, buffer: bool) -> LearnerState:
+        return self._driver.state(self.slot, buffer)
 
     def _show(self) -> None:
         """Bring `run` up to date."""
@@ -297,15 +300,16 @@ class Tracker:
             env = envs.make(env) if envs.is_compiled(env) else env
             changes |= changed_floats(run.env, env, "env")
             check_fit(run.algo, env)
-        if state is not None and any(map(_is_donated, jax.tree.leaves(state.buffer))):
-            state = state.replace(buffer=self._state().buffer)  # later updates wrote over its own
+        if state is not None and is_donated(state.buffer):  # later updates wrote over it
+            state = state.replace(buffer=self._state(buffer=True).buffer)
         if state is not None:
             state = self._shaped_like_own(state)
         run.algo, run.env = (
             with_changes(run.algo, changes, "algo"),
             with_changes(run.env, changes, "env"),
         )
-        run.changes, self.task = run.changes | changes, Task(run.algo, run.env, self.task.seed)
+        run.changes = run.changes | changes
+        self.task = self.task._replace(algo=run.algo, env=run.env)
         self._driver.replace(self.slot, self.task, state)
 
     def _shaped_like_own(self, state: LearnerState) -> LearnerState:
@@ -319,12 +323,17 @@ class Tracker:
         if self._folder is None or (self.is_saved and not has_news):
             return
         if self.is_saved and self.run.stopped == "failed":
-            snapshot: Any = require_checkpoint(self._folder, self.run.settings).snapshot()
+            # The failure may have taken the episodes and the buffer, which that checkpoint has.
+            saved = require_checkpoint(self._folder, self.run.settings, self.run.algo)
+            snapshot: Any = saved.snapshot()
+            if self._driver.has_lost_buffers:
+                self.run.state = saved.state
         else:  # in every process
             snapshot = None if self._is_behind else self._driver.snapshot(self.slot)
         self.run.history = self.history.columns  # a callback may have added to it
         if self._writer and self._log:
-            save_checkpoint(self._writer, self.run, snapshot, self.is_pending)
+            is_paused = self.job.is_segment and self.run.stopped == "interrupted"
+            save_checkpoint(self._writer, self.run, snapshot, self.is_pending, is_paused)
             self._log.append(self.run.history, self.run.seconds)
         self._saved, self._saving_seconds = self.updates, time.monotonic() - self._saved_at
 
@@ -334,7 +343,3 @@ class Tracker:
 
     def _is_due(self, period: int | None) -> bool:
         return period is not None and self._next(period, self.updates - 1) == self.updates
-
-
-def _is_donated(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and leaf.is_deleted()

@@ -91,7 +91,7 @@ def read_source(start_from: Any) -> Source | None:
         arrays = require_checkpoint(folder, record).arrays
     elif isinstance(start_from, Run):
         directory, record = start_from.directory, start_from.settings
-        arrays = storage.flatten(start_from.state.for_acting(), "state")
+        arrays = storage.flatten(start_from.state_without_buffer.for_acting(), "state")
     elif isinstance(start_from, LearnerState):
         record = json.loads(start_from.description)
         arrays = storage.flatten(start_from.for_acting(), "state")

@@ -94,7 +94,9 @@ def test_a_file_of_the_users_is_kept_and_one_of_ours_is_replaced(rlkit):
     for name in ("table.csv", "learning_curve.png"):
         Path("out", name).write_text("mine")
     for steps in (256, 320):
-        assert str(Path("out/table-1.csv")) in rlkit(f"{SWEEP} --out out --steps {steps}").out
+        assert (
+            str(Path("out/table-1.csv")) in rlkit(f"{SWEEP} --out out --resume --steps {steps}").out
+        )
     assert [Path("out", name).read_text() for name in ("table.csv", "learning_curve.png")] == [
         "mine"
     ] * 2

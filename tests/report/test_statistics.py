@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from rlkit import report
 from rlkit.report import bootstrap_interval, final_score, interquartile_mean, mean_interval
 
 SCORES = np.array([412.0, 500.0, 133.5, 478.25, 491.0, 305.0, 22.0, 466.0])
@@ -60,3 +61,16 @@ def test_the_final_score_weighs_episodes_and_reaches_back():
     returns[-5:], episodes[-5:], returns[-6] = np.nan, 0, 7
     assert final_score(history) == 7
     assert np.isnan(final_score({"episode_return": np.zeros(0)}))
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 4, 5, 8, 20])
+def test_the_interval_of_the_interquartile_mean_covers_with_few_seeds(seeds):
+    draws = np.random.default_rng(0).normal(size=(1000, seeds))
+    low, high = np.array([report.iqm_interval(x) for x in draws]).T
+    assert 0.92 < np.mean((low < 0) & (high > 0)) < 0.98
+
+
+def test_the_interval_across_tasks_covers_with_few_seeds():
+    draws = np.random.default_rng(0).normal(size=(200, 3, 3))
+    _, low, high = np.array([report.stratified_iqm(list(x), 199) for x in draws]).T
+    assert np.mean((low < 0) & (high > 0)) > 0.9

@@ -82,7 +82,7 @@ def test_each_run_of_a_vmapped_batch_has_its_own_changes(tmp_path, compilations)
     options = {"seeds": 4, "members_per_batch": 4}
     sweep({}, updates=1, callback=some, out=tmp_path, **options)
     with compilations() as built:
-        result = sweep({}, callback=some, out=tmp_path, **options)
+        result = sweep({}, callback=some, out=tmp_path, resume=True, **options)
     assert not built
     for seed in (2, 3):
         assert_close_run(result.run(0, seed), train(seed=seed, callback=some))

@@ -28,9 +28,9 @@ def test_each_pair_is_the_run_that_train_makes_and_resumes_from_the_folder(tmp_p
     loaded = rlkit.load_sweep(tmp_path)
     assert loaded.across_tasks()["algorithm"].tolist() == ["A3C", "A3C #2"]
     assert loaded.frame()["env"].unique().tolist() == ["CartPole", "gymnasium:CartPole-v1"]
-    assert sweep(grid, env=None, out=tmp_path).finished.all()
+    assert sweep(grid, env=None, out=tmp_path, resume=True).finished.all()
     with pytest.raises(InputError, match="its steps is 192"):
-        sweep(grid, env=None, updates=2, out=tmp_path)
+        sweep(grid, env=None, updates=2, out=tmp_path, resume=True)
 
 
 @pytest.mark.slow

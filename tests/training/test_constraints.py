@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 import rlkit
 from rlkit.cli import main
 from rlkit.errors import InputError
-from rlkit.training.metrics import is_best_evaluation
+from rlkit.training.targets import is_best_evaluation
 from tests.strict import strict_mode
 from tests.training.miniature import (
     SHAPE,
@@ -184,7 +184,8 @@ def test_a_warm_start_from_an_unconstrained_run_adds_the_cost_critic():
 
 def evaluations(*rows):
     names = "evaluation_return", "evaluation_cost", "limit_episode_cost"
-    return {"step": np.arange(len(rows)), **dict(zip(names, np.float32(rows).T, strict=True))}
+    others = dict.fromkeys(("step", "episode_cost", "final_cost"), np.arange(len(rows)))
+    return others | dict(zip(names, np.float32(rows).T, strict=True))
 
 
 @pytest.mark.parametrize(
@@ -201,7 +202,7 @@ def evaluations(*rows):
     ],
 )
 def test_the_best_evaluation_keeps_the_limit_or_comes_nearest(rows, is_best):
-    assert is_best_evaluation(evaluations(*rows), case()["algo"]) == is_best
+    assert is_best_evaluation(evaluations(*rows)) == is_best
 
 
 def test_the_best_state_and_stop_at_heed_the_limit():

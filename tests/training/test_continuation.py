@@ -24,10 +24,10 @@ class Mine(CartPole):
 def test_a_sweep_of_my_own_environment_refuses_other_fields(tmp_path):
     env = Mine(max_episode_steps=12)
     first = sweep({}, env=env, out=tmp_path)
-    assert_close(sweep({}, env=env, out=tmp_path).history, first.history, 0)
+    assert_close(sweep({}, env=env, out=tmp_path, resume=True).history, first.history, 0)
     for name, value in {"gravity": 1.0, "max_episode_steps": 5}.items():
         with pytest.raises(ValueError, match=f"cannot resume.*{name}"):
-            sweep({}, env=env.replace(**{name: value}), out=tmp_path)
+            sweep({}, env=env.replace(**{name: value}), out=tmp_path, resume=True)
 
 
 @pytest.mark.parametrize("begin", [train, lambda **options: sweep({}, **options)])

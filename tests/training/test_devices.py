@@ -14,8 +14,9 @@ import pytest
 
 import rlkit
 from rlkit.training.drivers.compiled import MAX_CHUNK
-from rlkit.training.runtime.devices import resolve_devices
+from rlkit.training.runtime.devices import Placement, resolve_devices
 from tests.training.miniature import (
+    Scripted,
     algorithm,
     assert_close,
     assert_close_run,
@@ -148,6 +149,23 @@ def test_a_sweep_spreads_its_runs_over_the_devices(with_four_devices):
     with_four_devices(sweep_over_devices)
 
 
+def host_run_on_the_last_device():
+    last = jax.devices()[-1]
+
+    def where(step):
+        used.update(jax.numpy.zeros(1).devices())
+
+    used, env = set(), rlkit.envs.make(lambda: Scripted(where))
+    used.clear()
+    run = train(env=env, devices=[last], evaluate_every=64)
+    assert used == run.state.updates.devices() == {last}
+
+
+@pytest.mark.slow
+def test_a_host_run_acts_and_evaluates_with_its_own_device_as_the_default(with_four_devices):
+    with_four_devices(host_run_on_the_last_device)
+
+
 def refusals():
     with pytest.raises(ValueError, match=r"4 devices do not divide.* 8 or 12"):
         train(num_envs=10, devices="all")
@@ -167,11 +185,13 @@ def machine(number, port, folder):
 
     collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
     _jax.make_gloo_tcp_collectives = collectives
-    jax.config.update("jax_enable_compilation_cache", False)  # see `Placement`
     address = f"127.0.0.1:{port}"
     jax.distributed.initialize(
         address, 2, number, coordinator_bind_address=address, cluster_detection_method="deactivate"
     )
+    with pytest.raises(ValueError, match="JAX_ENABLE_COMPILATION_CACHE=0"):
+        Placement(jax.devices())
+    jax.config.update("jax_enable_compilation_cache", False)
     save, written = rlkit.storage.RunFolder.save, []
 
     def spy(self, update, *arguments):

@@ -1,17 +1,23 @@
 """Sweeps on executors. The Dask cluster is a real one, on 127.0.0.1."""
 
 import concurrent.futures
+import multiprocessing
 import os
 import signal
 import socket
+import time
+import warnings
 
 import cloudpickle
 import distributed
+import gymnasium
 import pytest
 
 import rlkit
 from rlkit.errors import InputError, WorkerError
-from tests.training.miniature import UPDATE, assert_same_run, sweep
+from rlkit.training import tracker
+from tests.training.miniature import UPDATE, Scripted, assert_same_run, sweep, train
+from tests.training.test_off_policy import case
 from tests.training.test_tuning import result as local_search
 from tests.training.test_tuning import tune
 
@@ -26,7 +32,7 @@ class Flaky(concurrent.futures.ThreadPoolExecutor):
         self.lost, self.sent = lost, []
 
     def submit(self, function, parcel, *rest):
-        self.sent.append(cloudpickle.loads(parcel)[1])
+        self.sent.append(cloudpickle.loads(parcel).files)
         if len(self.sent) in self.lost:
             return super().submit(lambda: 1 / 0)
         return super().submit(function, parcel, *rest)
@@ -65,6 +71,55 @@ def test_a_batch_that_is_lost_three_times_fails_alone():
         sweep({}, executor=Flaky(), callback=lambda run: {}["no such luck"])
 
 
+@pytest.fixture
+def short_segments(monkeypatch):
+    """By the clock, each ends after its first updates."""
+    monkeypatch.setattr(tracker, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(tracker, "SAVING_SHARE", float("inf"))
+    monkeypatch.setattr(tracker, "STARTING_SHARE", float("inf"))
+
+
+def test_segments_need_no_folder_and_carry_the_buffer_and_the_callbacks_memory(short_segments):
+    def count(run):
+        seen.append(None)
+        run.log(calls=len(seen))
+
+    seen, executor = [], Flaky(2)
+    run = sweep({}, **case(), save_buffer=False, executor=executor, callback=count).run(0)
+    assert len(executor.sent) == 4 and run.history.pop("calls").tolist() == [1, 2, 3]
+    assert_same_run(run, train(**case()))
+
+
+def test_a_run_that_a_pause_would_change_is_not_paused_soon(short_segments):
+    def vector():
+        return gymnasium.vector.SyncVectorEnv([Scripted] * 4)
+
+    for env, segments in ((Scripted, 3), (vector(), 1)):
+        executor = Flaky()
+        result = sweep({}, env=env, executor=executor)
+        assert len(executor.sent) == segments
+        assert_same_run(result.run(0), train(env=env if env is Scripted else vector()))
+
+
+def test_ctrl_c_saves_the_run_on_a_thread_pool_and_frees_the_thread(tmp_path):
+    def interrupt(run):
+        if len(run.history["step"]) == 2:
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.5)  # for the main thread to hear it
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        result = sweep({}, updates=1000, seeds=2, executor=pool, out=tmp_path, callback=interrupt)
+    assert result.unfinished.all()
+    assert_same_run(rlkit.load(tmp_path / "members/0-0"), train(2))
+
+
+def test_a_pool_that_forks_is_refused(tmp_path):
+    pool = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+    with pool, pytest.raises(InputError, match=r"forks its workers.*spawn"):
+        sweep({}, executor=pool, out=tmp_path / "a")
+    assert not list(tmp_path.iterdir())
+
+
 def test_what_is_no_executor_is_refused():
     with pytest.raises(InputError, match="executor must be"):
         sweep({}, executor=2)
@@ -83,31 +138,69 @@ def test_a_scheduler_that_does_not_answer_is_named(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.slow
-@pytest.mark.filterwarnings(
-    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
-)
-def test_two_dask_workers_equal_a_local_sweep_though_one_is_killed(tmp_path):
-    mark = tmp_path / "killed"
-
-    def kill_once(run):
-        is_half_way = run.algo.learning_rate > 0.02 and len(run.history["step"]) == 2
-        if is_half_way and not mark.exists():
-            mark.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-
+@pytest.fixture(scope="module")
+def cluster():
     local = {
         "host": "127.0.0.1",
         "dashboard_address": None,
         "worker_dashboard_address": "127.0.0.1:0",
     }
     local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster:
-        address = cluster.scheduler_address
-        result = sweep(GRID, seeds=2, executor=address, out=tmp_path / "a", callback=kill_once)
-        with distributed.Client(cluster) as client:
-            search = tune(executor=client.get_executor())
-    assert mark.exists()
-    assert_same_sweep(result, sweep(GRID, seeds=2))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ResourceWarning)
+        with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as started:
+            yield started
+
+
+def on_dask(test):
+    ignored = "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+    return pytest.mark.slow(pytest.mark.filterwarnings(*ignored)(test))
+
+
+@on_dask
+@pytest.mark.parametrize("victim", ["worker", "sweep"])
+def test_a_killed_worker_or_ctrl_c_costs_a_dask_sweep_at_most_one_segment(
+    victim, cluster, tmp_path
+):
+    log, mark, parent = tmp_path / "log", tmp_path / "struck", os.getpid()
+
+    def strike_once(run):
+        update = len(run.history["step"])
+        if run.algo.learning_rate < 0.02:
+            return
+        with open(log, "a") as file:
+            print(update, file=file)
+        if update == 6 and not mark.exists():
+            mark.touch()
+            if victim == "worker":
+                os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(parent, signal.SIGINT)
+            time.sleep(2)  # so that this segment is the one under way
+
+    grid = {"learning_rate": [0.01, 0.03]}
+    options = {"updates": 10, "checkpoint_every": 2 * UPDATE, "callback": strike_once}
+    options |= {"executor": cluster.scheduler_address, "out": tmp_path / "a"}
+    result = sweep(grid, **options)
+    if victim == "sweep":
+        assert result.unfinished[1].all()
+        result = sweep(grid, **options, resume=True)
+    made = list(map(int, log.read_text().split()))
+    assert made == [1, 2, 3, 4, 5, 6, 5, 6, 7, 8, 9, 10]
+    assert_same_sweep(result, sweep(grid, updates=10))
     assert_same_sweep(rlkit.load_sweep(tmp_path / "a"), result)
+
+
+@on_dask
+def test_a_search_on_dask_equals_a_local_one(cluster):
+    with distributed.Client(cluster) as client:
+        search = tune(executor=client.get_executor())
     assert search.table().equals(local_search().table())
+
+
+@on_dask
+def test_a_dask_worker_starts_workers_of_its_own_and_passes_its_warnings_on(cluster):
+    options = {"env": "gymnasium:CartPole-v1", "workers": 2, "asynchronous": True, "updates": 1}
+    options["callback"] = lambda run: warnings.warn("mind the gap", stacklevel=1)
+    with pytest.warns(UserWarning, match="mind the gap"):
+        result = sweep({}, executor=cluster.scheduler_address, **options)
+    assert result.run(0).state.updates == 2

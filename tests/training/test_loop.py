@@ -186,7 +186,7 @@ def vector():
         ({"algo": 7}, "algo must be an algorithm"),
         ({"env": "CartPol-v1"}, "did you mean 'CartPole-v1'"),
         ({"env": "Acrobot-v1"}, "model's observation_space"),
-        ({"evaluate_env": "Pendulum-v1"}, "model's observation_space"),
+        ({"evaluate_env": "Pendulum-v1", "evaluate_every": 1}, "model's observation_space"),
         ({"steps": 0}, "steps must be at least 1"),
         ({"steps": "1e6"}, "steps must be a whole number"),
         ({"signals": [1]}, "signals must be names"),

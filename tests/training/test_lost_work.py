@@ -206,7 +206,7 @@ def test_a_log_that_cannot_be_written_ends_nothing_and_catches_up(tmp_path, monk
 def test_evaluate_env_is_recorded_and_checked(tmp_path):
     options = {"out": tmp_path, "resume": True, "evaluate_every": UPDATE}
     train(1, evaluate_env=ENV.replace(gravity=1), **options)
-    for other in (None, ENV.replace(gravity=2)):
+    for other in (ENV, ENV.replace(gravity=2)):
         with pytest.raises(InputError, match=r"cannot resume.*gravity"):
             train(2, evaluate_env=other, **options)
     resumed = rlkit.resume(tmp_path, steps=3 * UPDATE, progress=False)
@@ -287,7 +287,7 @@ def test_a_run_that_raises_is_marked_and_costs_no_other(size, tmp_path):
         if run.settings["training"]["seed"] == 1 and len(run.history["step"]) == 2:
             raise ZeroDivisionError("a bug of mine")
 
-    options = {"seeds": 4, "members_per_batch": size, "out": tmp_path}
+    options = {"seeds": 4, "members_per_batch": size, "out": tmp_path, "resume": True}
     with pytest.warns(UserWarning, match=r"(?s)run 0-1.*seed 1.*in fragile.*a bug of mine"):
         result = sweep({}, callback=fragile, **options)
     for one in (result, rlkit.load_sweep(tmp_path)):
@@ -325,7 +325,7 @@ def test_a_host_run_that_raises_or_kills_its_worker_costs_no_other(workers, faul
 def test_a_run_that_was_taken_further_scores_at_the_sweeps_length(tmp_path):
     first = sweep({}, seeds=2, out=tmp_path)
     rlkit.resume(tmp_path / "members/0-1", steps=40 * UPDATE, progress=False)
-    for again in (sweep({}, seeds=2, out=tmp_path), rlkit.load_sweep(tmp_path)):
+    for again in (sweep({}, seeds=2, out=tmp_path, resume=True), rlkit.load_sweep(tmp_path)):
         np.testing.assert_array_equal(again.scores(), first.scores())
         assert again.history["step"].shape == (1, 2, 3)
 
@@ -335,7 +335,10 @@ def test_a_folder_from_another_configuration_or_seed_is_refused(tmp_path):
     for source, setting in (("1-0", "gamma"), ("0-1", "seed")):
         shutil.rmtree(tmp_path / "members/0-0")
         shutil.copytree(tmp_path / "members" / source, tmp_path / "members/0-0")
-        for use in (lambda: sweep(grid, seeds=2, out=tmp_path), lambda: rlkit.load_sweep(tmp_path)):
+        for use in (
+            lambda: sweep(grid, seeds=2, out=tmp_path, resume=True),
+            lambda: rlkit.load_sweep(tmp_path),
+        ):
             with pytest.raises(rlkit.CheckpointError, match=rf"{setting} is .*Delete .*0-0"):
                 use()
 

@@ -145,11 +145,10 @@ def test_the_step_count_goes_on_past_two_to_the_31(tmp_path):
         (lambda: {"num_envs": 8}, "num_envs is 4"),
         (lambda: {"env": cartpole().replace(gravity=5)}, "gravity"),
         (lambda: {"algo": algorithm().replace(gamma=0.5)}, "gamma is 0.99"),
-        (lambda: {"signals": "cost", "env": cartpole()}, "signals is"),
+        (lambda: {"stagger": 8}, "stagger is 0"),
         (lambda: {"algo": rlkit.A3C(small_model(hidden=20))}, r"params.*\(8,\).*\(20,\)"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:the environment has not reported")
 def test_another_run_cannot_take_over_a_folder(changes, message, tmp_path):
     def contents():
         return {p: p.read_bytes() for p in tmp_path.rglob("*.*") if p.name != ".lock"}

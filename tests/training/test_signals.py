@@ -138,11 +138,10 @@ def test_a_signal_that_is_never_reported_is_named_with_the_keys_seen(source, tmp
     class Greedy(Needy):
         required_signals = ("costs",)
 
-    with pytest.warns(UserWarning, match=r"'risk'.*\['cost', 'is_success'") as caught:
-        run = train(2, Needy(small_model()), SOURCES[source](), signals=["risk"])
-    assert len(caught) == 1 and not run.history["episode_risk"].any()
+    with pytest.raises(InputError, match=r"'risk'.*\['cost', 'is_success'"):
+        train(2, Needy(small_model()), SOURCES[source](), signals=["risk"])
     for _ in range(2):  # resuming does not get round it
-        with pytest.raises(InputError, match=r"'costs'.*'cost'.*cannot learn"):
+        with pytest.raises(InputError, match=r"'costs'.*'cost'"):
             train(2, Greedy(small_model()), SOURCES[source](), out=tmp_path, resume=True)
 
 

@@ -161,7 +161,9 @@ def test_the_summary_across_tasks_is_of_normalised_scores():
         np.hstack([np.array([0.8, 0.9, 1])[drawn[0]], np.array([0, 0.125, 0.5])[drawn[1]]])
     )
     ends = np.percentile(pooled[:, 1:-1].mean(1), [2.5, 97.5])
-    assert (q["iqm_low"], q["iqm_high"]) == pytest.approx(tuple(ends), abs=0.02)
+    widening = np.sqrt(6 / 4) * stats.t(4).ppf(0.975) / stats.norm.ppf(0.975)
+    reach = (np.array([q["iqm_low"], q["iqm_high"]]) - q["iqm"]) / widening
+    assert q["iqm"] + reach == pytest.approx(ends, abs=0.02)
     given = comparison().across_tasks(references={"small": (0, 20), "large": (0, 1000)})
     assert given["iqm"][0] == pytest.approx((0.1 + 0.2 + 0.3 + 0.4) / 4)
     assert comparison(None, None, None).across_tasks()["iqm"].isna().tolist() == [False, True]
@@ -206,3 +208,10 @@ def test_the_order_of_a_configurations_keys_splits_no_group():
 def test_the_summary_counts_the_runs_that_it_rests_on():
     summary = comparison(100, None, entry(0, 0, "diverged")).across_tasks()
     assert summary[["runs", "diverged"]].to_numpy().tolist() == [[6, 0], [4, 1]]
+
+
+def test_the_text_of_a_large_sweep_over_tasks_is_short():
+    configs = [{"gamma": x / 150, "env": env} for x in range(150) for env in ("a", "b")]
+    text = repr(sweep_of(configs, [[index, index + 1] for index in range(300)]))
+    assert len(text) < 5000 and text.count("beats") == 10
+    assert f"beats gamma={149 / 150:.6g}" in text

@@ -91,13 +91,13 @@ def test_a_diverging_run_is_marked_and_changes_no_other_in_its_batch(tmp_path, s
     assert mixed.run(1, 0).failure == str(alone.value)
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(mixed.run(1, 0).state))
     assert np.isnan(mixed.history["entropy"][1, 0, -1])
-    assert run(1e30, out=tmp_path, callback=seen).diverged.sum() == 1
+    assert run(1e30, out=tmp_path, resume=True, callback=seen).diverged.sum() == 1
     assert not seen.calls
 
 
 def test_runs_that_diverge_at_once_are_saved_too(tmp_path):
     for _ in range(2):
-        result = sweep({"value_coef": [3e38]}, out=tmp_path)
+        result = sweep({"value_coef": [3e38]}, out=tmp_path, resume=True)
         assert result.diverged.all()
         assert result.history["step"].shape == (1, 1, 0)
 
@@ -179,7 +179,7 @@ def test_a_run_of_a_sweep_is_an_ordinary_one(tmp_path):
 def test_more_steps_resume_from_each_runs_checkpoint(size, tmp_path, seen):
     options = {"seeds": 2, "members_per_batch": size}
     sweep(RATES, updates=1, out=tmp_path, **options)
-    longer = sweep(RATES, out=tmp_path, callback=seen, **options)
+    longer = sweep(RATES, out=tmp_path, resume=True, callback=seen, **options)
     assert sorted(update for *_, update in seen.calls) == [2] * 4 + [3] * 4
     assert_same(longer.history, sweep(RATES, **options).history)
 
@@ -197,14 +197,14 @@ def test_more_steps_resume_from_each_runs_checkpoint(size, tmp_path, seen):
 def test_a_folder_with_another_sweep_is_refused(changes, message, tmp_path):
     sweep(RATES, out=tmp_path)
     with pytest.raises(ValueError, match=message):
-        sweep(**{"grid": RATES, "out": tmp_path} | changes)
+        sweep(**{"grid": RATES, "out": tmp_path, "resume": True} | changes)
 
 
 def test_a_damaged_run_is_named(tmp_path):
     sweep(RATES, out=tmp_path)
     next((tmp_path / "members" / "1-0").glob("checkpoints/*.npz")).write_bytes(b"cut")
     with pytest.raises(rlkit.CheckpointError, match=r"Delete .*1-0"):
-        sweep(RATES, out=tmp_path)
+        sweep(RATES, out=tmp_path, resume=True)
 
 
 def test_a_vmapped_batch_evaluates_calls_back_and_checkpoints_each_run(tmp_path, seen):
@@ -214,8 +214,9 @@ def test_a_vmapped_batch_evaluates_calls_back_and_checkpoints_each_run(tmp_path,
         saved.append(len(list(run.directory.glob("checkpoints/*.npz"))))
         return run.algo.learning_rate > 0.02 and run.settings["training"]["seed"] == 0
 
-    saved, options = [], {"evaluate_every": UPDATE, "evaluate_episodes": 3, "checkpoint_every": 1}
-    result = sweep(RATES, seeds=2, members_per_batch=4, callback=prune, out=tmp_path, **options)
+    saved, options = [], {"evaluate_every": UPDATE, "evaluate_episodes": 3}
+    saving = {"out": tmp_path, "checkpoint_every": 1}
+    result = sweep(RATES, seeds=2, members_per_batch=4, callback=prune, **saving, **options)
     assert [update for *_, update in seen.calls] == [1] * 4 + [2] * 3 + [3] * 3  # in step
     assert saved == [0] * 4 + [1] * 3 + [2] * 3
     stopped = result.run(1, 0)
@@ -238,7 +239,7 @@ def test_an_interrupted_sweep_saves_the_runs_under_way_and_resumes_them(size, tm
     part = sweep(RATES, out=tmp_path, callback=interrupt, **options)
     assert part.finished.tolist() == [[size == 1] * 2, [False, False]]
     assert rlkit.load(tmp_path / "members/1-0").stopped == "interrupted"
-    whole = sweep(RATES, out=tmp_path, callback=seen, **options)
+    whole = sweep(RATES, out=tmp_path, resume=True, callback=seen, **options)
     assert len(seen.calls) == len(set(seen.calls)) == 4 * 3  # no update was made twice
     expected = sweep(RATES, **options)
     for place in np.ndindex(2, 2):
@@ -279,7 +280,7 @@ def test_a_killed_sweep_resumes_and_repeats_no_finished_run(tmp_path, seen):
     child = subprocess.run(command, cwd=Path(__file__).parents[2], timeout=600)
     assert child.returncode == -signal.SIGKILL
     with pytest.warns(rlkit.ResumeWarning, match="1-0 has no checkpoint"):
-        result = sweep(RATES, seeds=2, out=tmp_path, callback=seen)
+        result = sweep(RATES, seeds=2, out=tmp_path, resume=True, callback=seen)
     assert {rate for rate, *_ in seen.calls} == {0.03}
     for i, j in np.ndindex(2, 2):
         assert_same_run(result.run(i, j), expected.run(i, j))
@@ -289,7 +290,7 @@ def test_a_killed_sweep_resumes_and_repeats_no_finished_run(tmp_path, seen):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_gymnasium_runs_train_one_by_one_or_in_workers(workers, tmp_path):
     def run(**options):
-        return sweep(grid, env=GYMNASIUM, workers=workers, out=tmp_path, **options)
+        return sweep(grid, env=GYMNASIUM, workers=workers, out=tmp_path, resume=True, **options)
 
     grid = [{"env.max_episode_steps": 5}, {"learning_rate": 1e30}, {"gamma": 0.5}]
     result = run()

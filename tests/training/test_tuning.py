@@ -1,9 +1,11 @@
+import dataclasses
 import functools
 import gc
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import optuna
 import pytest
@@ -11,8 +13,9 @@ import pytest
 import rlkit
 from rlkit.errors import InputError
 from rlkit.training.sweeps.grid import Variant
-from rlkit.training.sweeps.space import Proposer, check_space
+from rlkit.training.sweeps.space import Proposer, check_space, told_score
 from tests.training.miniature import ENV, SHAPE, UPDATE, algorithm, assert_same_run, train
+from tests.training.test_off_policy import case
 
 SPACE = {"learning_rate": (1e-4, 0.1, "log"), "lam": (0, 1), "env.gravity": [9.8, 5.0]}
 
@@ -35,8 +38,8 @@ def alone(config, updates, seed):
 def test_each_rung_keeps_the_best_third_and_they_go_on_from_where_they_were():
     search = result().search
     updates = np.isfinite(search.history["step"]).sum(-1)[:, 0]
-    assert updates[result().ranking].tolist() == [9] * 2 + [3] * 2 + [1] * 6
-    for length in (1, 3, 9):
+    assert updates[result().ranking].tolist() == [9] * 2 + [4] * 2 + [2] * 6
+    for length in (2, 4, 9):  # the first update, and a ninth, a third and all of the rest
         entered = np.flatnonzero(updates >= length)
         scores = search.history["episode_return"][entered, :, length - 1].mean(1)
         kept = updates[entered] > length if length < 9 else entered == result().ranking[0]
@@ -70,15 +73,17 @@ def test_an_interrupted_search_resumes_to_the_same_result(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         tune(out=tmp_path, callback=interrupt)
     seen = []
-    again = tune(out=tmp_path, callback=lambda run: seen.append(run.settings["training"]["seed"]))
+    again = tune(
+        out=tmp_path,
+        resume=True,
+        callback=lambda run: seen.append(run.settings["training"]["seed"]),
+    )
     assert (again.best, again.ranking) == (result().best, result().ranking)
     assert again.table().equals(result().table())
     np.testing.assert_array_equal(again.test_scores, result().test_scores)
-    assert sum(seed < 2 for seed in seen) == 4 * 6 - 2  # the last rung, less what was done
+    assert sum(seed < 2 for seed in seen) == 4 * 5 - 1  # the last rung, less what was done
     with pytest.raises(InputError, match="its trials is 10"):
-        tune(out=tmp_path, trials=11)
-    with pytest.raises(InputError, match="already holds"):
-        tune(out=tmp_path, resume=False)
+        tune(out=tmp_path, resume=True, trials=11)
 
 
 def test_failed_trials_end_no_search_and_change_no_proposal_when_they_are_tried_again(tmp_path):
@@ -90,7 +95,7 @@ def test_failed_trials_end_no_search_and_change_no_proposal_when_they_are_tried_
     with pytest.warns(UserWarning, match="the first is run [08]-0"):
         first = tune(**options, callback=lambda run: "trials" in run.directory.parts and fail(run))
     assert np.flatnonzero(first.search.failed).tolist() == [0, 8]
-    again = tune(**options)
+    again = tune(**options, resume=True)
     assert (again.search.configs, again.ranking) == (first.search.configs, first.ranking)
     assert again.search.finished.all()
 
@@ -118,13 +123,63 @@ tune(out=sys.argv[1], callback=kill)
 def test_a_search_survives_sigkill(tmp_path):
     killed = subprocess.run([sys.executable, "-c", KILLED, tmp_path], cwd=Path(__file__).parents[2])
     assert killed.returncode == -9
-    assert tune(out=tmp_path).table().equals(result().table())
+    assert tune(out=tmp_path, resume=True).table().equals(result().table())
 
 
 def test_trials_are_not_stopped_before_any_episode_has_ended():
     short = {"rollout_length": 2, "steps": 9 * 8, "trials": 3, "seeds": 1, "test_seeds": 1}
     search = tune(**short, rungs=2, reduction=9).search
     assert np.isfinite(search.history["step"]).all()
+
+
+def test_no_trial_is_dropped_before_its_policy_has_learnt():
+    given = SHAPE | {"steps": 9 * UPDATE, "trials": 3, "seeds": 1, "test_seeds": 1}
+    space = {"learning_rate": (1e-4, 0.1, "log")}
+    history = rlkit.tune(case()["algo"], ENV, space, **given, progress=False).search.history
+    last = np.isfinite(history["step"]).sum(-1)[:, 0] - 1
+    assert sorted(last) == [2, 2, 8]
+    assert all(history["gradient_steps"][i, 0, :row].sum() > 0 for i, row in enumerate(last))
+
+
+def test_a_warm_trial_is_not_dropped_while_only_its_critic_learns():
+    algo, source = algorithm().replace(warmup_steps=8 * UPDATE), algorithm().init(jax.random.key(0))
+    given = SHAPE | {"steps": 9 * UPDATE, "trials": 3, "seeds": 1, "test_seeds": 1}
+    found = rlkit.tune(algo, ENV, SPACE, **given, start_from=source, progress=False)
+    assert np.isfinite(found.search.history["step"]).sum(-1).min() == 4 + 1 + 1
+
+
+@pytest.mark.parametrize("trials", [12, 20])
+def test_no_configuration_is_tried_twice(trials):
+    space = {"lam": [0.8, 0.9, 1.0], "gamma": [0.9, 0.95, 0.99, 1.0]}
+    configs = tune(space, trials=trials, seeds=1, test_seeds=1, steps=UPDATE).search.configs
+    assert len({tuple(x.values()) for x in configs}) == len(configs) == 12
+
+
+def test_a_range_of_whole_numbers_is_drawn_without_repeats():
+    proposer = Proposer(check_space({"num_envs": (1, 30)}), Variant(algorithm(), ENV, None), 30, 0)
+    drawn = []
+    for trial in range(30):
+        drawn.append(proposer.ask()["num_envs"])
+        proposer.tell([trial], [-drawn[-1]])
+    assert sorted(drawn) == list(range(1, 31))
+
+
+def test_proposals_move_towards_a_limit_that_no_trial_has_kept():
+    proposer = Proposer(check_space({"lam": (0, 1)}), Variant(algorithm(), ENV, None), 60, 0)
+    distances = []
+    for trial in range(60):
+        distances.append(abs(proposer.ask()["lam"] - 0.3))
+        proposer.tell([trial], [told_score(score=distances[-1], excess=1 + distances[-1])])
+    assert np.median(distances[30:]) < np.median(distances[:30]) / 2
+    assert told_score(score=1e30, excess=1e-30) < told_score(score=-1e30, excess=0)
+
+
+def test_the_table_stacks_the_trials_steps_once(monkeypatch):
+    calls, real = [], np.nan_to_num
+    fresh = dataclasses.replace(result())
+    monkeypatch.setattr(np, "nan_to_num", lambda x, **more: calls.append(x) or real(x, **more))
+    fresh.table()
+    assert sum(np.ndim(x) == 3 for x in calls) == 1
 
 
 def test_proposals_keep_their_kinds_and_move_towards_good_scores():

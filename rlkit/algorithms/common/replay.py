@@ -11,6 +11,8 @@ from jax import Array
 from rlkit.hyperparameters import check_count
 from rlkit.masking import as_mask, select
 
+_BLOCK = 8
+
 
 class ReplayBuffer(struct.PyTreeNode):
     """A ring that holds the newest items. `add` and `sample` are pure.
@@ -144,8 +146,25 @@ def replay(
         return learner, jax.tree.map(lambda total, x: total + jnp.float32(x), loop[1], parts)
 
     zeros = jax.tree.map(lambda _: jnp.float32(0), once.eval_shape(learner, jnp.int32(0))[1])
-    learner, totals = jax.lax.fori_loop(0, count, advance, (learner, zeros))
+    learner, totals = jax.lax.platform_dependent(
+        (learner, zeros),
+        cuda=lambda loop: loop_in_blocks(count, advance, loop),
+        default=lambda loop: jax.lax.fori_loop(0, count, advance, loop),
+    )
     return learner, jax.tree.map(lambda x: x / jnp.float32(jnp.maximum(count, 1)), totals)
+
+
+def loop_in_blocks(count: Any, advance: Callable[[Array, Any], Any], loop: Any) -> Any:
+    """`fori_loop(0, count, advance, loop)`, mostly in blocks of a known length.
+
+    A GPU waits for the host at each round of a loop whose length it does not know.
+    """
+
+    def advance_block(block: Array, loop: Any) -> Any:
+        return jax.lax.fori_loop(0, _BLOCK, lambda i, x: advance(block * _BLOCK + i, x), loop)
+
+    loop = jax.lax.fori_loop(0, count // _BLOCK, advance_block, loop)
+    return jax.lax.fori_loop(count - count % _BLOCK, count, advance, loop)
 
 
 def _take(items: Any, rows: Array) -> Any:

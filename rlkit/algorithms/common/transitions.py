@@ -5,6 +5,7 @@ to the next observation, and for a frame stack back to the frame before. The las
 each environment is written last, so that the next trajectory can put its first step in that row.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +20,9 @@ from rlkit.trajectory import Trajectory
 
 _OPEN = -1  # in `ahead`: the episode goes on from here, by a step that has yet to be stored
 _MOST_DRAWS = 200
+
+# From an attempt's number to a random row for each sample, and whether that row begins a step.
+Candidates = Callable[[Array], tuple[Array, Array]]
 
 
 class Row(NamedTuple):
@@ -123,17 +127,12 @@ def draw(
 ) -> Window:
     """`count` windows whose first steps are uniform over those stored. There must be one."""
 
-    def is_start(rows: Array) -> Array:
-        return buffer.read(rows).has_step & _observation(frames, buffer, rows)[1]
+    def candidates(attempt: Array) -> tuple[Array, Array]:
+        rows = buffer.draw(jax.random.fold_in(key, attempt), count)
+        return rows, buffer.read(rows).has_step & _observation(frames, buffer, rows)[1]
 
-    def redraw(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        tries, rows, found = search
-        rows = jnp.where(found, rows, buffer.draw(jax.random.fold_in(key, tries), count))
-        return tries + 1, rows, is_start(rows)
-
-    search = jnp.int32(0), jnp.zeros(count, jnp.int32), jnp.zeros(count, bool)
-    _, rows, found = jax.lax.while_loop(
-        lambda x: ~x[2].all() & (x[0] < _MOST_DRAWS), redraw, search
+    rows, found = jax.lax.platform_dependent(
+        cpu=lambda: search_in_turn(candidates, count), default=lambda: search_at_once(candidates)
     )
     starts = rows = jnp.where(found, rows, rows[found.argmax()])
     rewards, length, terminated = [], jnp.zeros(count, jnp.int32), jnp.zeros(count, bool)
@@ -145,6 +144,25 @@ def draw(
         rows = (rows + jnp.maximum(row.ahead, 0)) % buffer.capacity
     before, after = (_observation(frames, buffer, x)[0] for x in (starts, rows))
     return Window(before, buffer.read(starts).action, jnp.stack(rewards), length, terminated, after)
+
+
+def search_in_turn(candidates: Candidates, count: int) -> tuple[Array, Array]:
+    """Each sample's first candidate that begins a step, and whether it has one."""
+
+    def redraw(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        attempt, rows, found = search
+        new_rows, is_start = candidates(attempt)
+        return attempt + 1, jnp.where(found, rows, new_rows), found | is_start
+
+    search = jnp.int32(0), jnp.zeros(count, jnp.int32), jnp.zeros(count, bool)
+    return jax.lax.while_loop(lambda x: ~x[2].all() & (x[0] < _MOST_DRAWS), redraw, search)[1:]
+
+
+def search_at_once(candidates: Candidates) -> tuple[Array, Array]:
+    """The same without a loop, at each round of which a GPU would wait for the host."""
+    rows, is_start = jax.vmap(candidates)(jnp.arange(_MOST_DRAWS, dtype=jnp.int32))
+    first = is_start.argmax(0)
+    return jnp.take_along_axis(rows, first[None], 0)[0], is_start.any(0)
 
 
 def _observation(frames: Frames, buffer: Any, rows: Array) -> tuple[Any, Array]:

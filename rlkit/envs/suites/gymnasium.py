@@ -26,7 +26,6 @@ from rlkit.envs.layers import (
     layers_of,
     options_of,
 )
-from rlkit.envs.masks import flat_mask as flat_mask
 from rlkit.envs.named import NamedEnv, find_wrappers, import_module, wrapped
 from rlkit.envs.single_pool import SinglePool
 from rlkit.envs.suites import atari

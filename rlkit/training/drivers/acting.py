@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.interpreters import partial_eval
 
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.training.runtime.calls import quick
+from rlkit.values import is_key
 
 
 class Choice(NamedTuple):
@@ -31,6 +33,33 @@ def actor(algo: Algorithm, state: LearnerState, key: Any, deterministic: bool = 
     """
     key = key if isinstance(key, np.ndarray) else jax.random.key_data(key)
     return quick(_choose if deterministic else _explore, (algo, state.for_acting(), key))
+
+
+def without_unread(algo: Algorithm, state: LearnerState) -> LearnerState:
+    """`state` with a shape for each array that exploring does not read, such as a target's."""
+    observation = algo.model.encoder.example(1)
+    carry = jax.eval_shape(lambda: algo.initial_carry(1))
+    inputs = carry, observation, np.ones(1, bool), np.uint32(0)
+    key_data = jax.eval_shape(lambda: jax.random.key_data(jax.random.key(0)))
+    program = _traceable.trace(state, algo, key_data, inputs).jaxpr.jaxpr
+    is_read = partial_eval.dce_jaxpr(program, [True] * len(program.outvars))[1]
+    leaves, structure = jax.tree.flatten(state)
+    return structure.unflatten(
+        x if is_read[index] or is_key(x) else jax.ShapeDtypeStruct(x.shape, x.dtype)
+        for index, x in enumerate(leaves)
+    )
+
+
+def with_zeros(state: LearnerState) -> LearnerState:
+    """What `without_unread` gave, as a state to act with."""
+    return jax.tree.map(
+        lambda x: np.zeros(x.shape, x.dtype) if isinstance(x, jax.ShapeDtypeStruct) else x, state
+    )
+
+
+@jax.jit
+def _traceable(state: LearnerState, algo: Algorithm, key_data: Any, inputs: Any) -> Choice:
+    return _explore((algo, state, key_data), inputs)
 
 
 def _choose(fixed: Any, inputs: Any, deterministic: bool = True) -> Choice:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
 
 from rlkit.algorithms import Algorithm, LearnerState
@@ -32,10 +33,18 @@ class Task(NamedTuple):
     algo: Algorithm
     env: Any
     seed: int
+    updates: int  # that it is to make in all
 
 
 class Driver(Protocol):
-    """Holds the learner states and the environments of a batch of runs, each in its slot."""
+    """Holds the learner states and the environments of a batch of runs, each in its slot.
+
+    Attributes:
+        has_lost_buffers: An update failed while it was writing to the replay buffers, so the
+            states have empty ones.
+    """
+
+    has_lost_buffers: bool
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
         """Begin or resume each run. False for one that has to resume from fresh episodes."""
@@ -61,3 +70,14 @@ class Driver(Protocol):
 
     def close(self) -> None:
         """Close the environments and end the workers."""
+
+
+def is_donated(buffer: Any) -> bool:
+    """Whether an update has taken over this buffer's RAM."""
+    return any(isinstance(x, jax.Array) and x.is_deleted() for x in jax.tree.leaves(buffer))
+
+
+def with_empty_buffer(state: LearnerState) -> LearnerState:
+    """`state` with zeros for a buffer. They stay on the host, where they take no RAM yet."""
+    empty = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state.buffer)
+    return state.replace(buffer=empty)

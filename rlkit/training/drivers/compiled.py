@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.training.drivers.base import Saved, Task
+from rlkit.training.drivers.base import Saved, Task, is_donated, with_empty_buffer
 from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import Envs, rollout, start_envs
 from rlkit.training.keys import seed_key, start_keys, update_keys
@@ -134,6 +134,7 @@ class CompiledDriver:
         self._key = seed_key(stack_runs([task.seed for task in tasks]))
         self._fixed: Any = None
         self._replaced: dict[int, LearnerState] = {}
+        self.has_lost_buffers = False
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
         if not all(saved):
@@ -161,9 +162,15 @@ class CompiledDriver:
         spans = [(np.uint32(updates.get(slot, 0)), np.bool_(slot in updates)) for slot in slots]
         span = place.replicate((*stack_runs(spans), np.uint32(min(count, MAX_CHUNK))))
         state, buffer = self._state.replace(buffer=None), self._state.buffer
-        with place.context(), interruptible(buffer is None):
-            result = advance_runs(self._fixed, state, buffer, self._actors, span, self._plan)
-            rows, done = jax.device_get(place.local(result[2:]))
+        try:
+            with place.context(), interruptible(buffer is None):
+                result = advance_runs(self._fixed, state, buffer, self._actors, span, self._plan)
+                rows, done = jax.device_get(place.local(result[2:]))
+        except BaseException:
+            if is_donated(buffer):
+                self._state = with_empty_buffer(self._state)
+                self.has_lost_buffers = True
+            raise
         self._state, self._actors = result[:2]
         rows = {name: x[:done].reshape(done, self._size) for name, x in rows.items()}
         return {slot: {name: x[:, slot] for name, x in rows.items()} for slot in updates}

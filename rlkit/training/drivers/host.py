@@ -14,7 +14,8 @@ from jax import Array
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs.boundary import empty_observations
 from rlkit.errors import WorkerError
-from rlkit.training.drivers.base import Saved, Task
+from rlkit.training.drivers.acting import without_unread
+from rlkit.training.drivers.base import Saved, Task, is_donated, with_empty_buffer
 from rlkit.training.drivers.host_rollout import Collector, Delivery, Order, start_runner
 from rlkit.training.drivers.rollout import stack
 from rlkit.training.episodes import Totals
@@ -28,6 +29,7 @@ from rlkit.training.runtime.xla import outer_jit
 from rlkit.trajectory import Trajectory
 
 _CLOSING_SECONDS = 2
+_SIGNAL_STEPS = 10_000  # after which a signal must have been reported, even if no episode has ended
 # A trajectory's fields that have no time axis.
 _PER_ENVIRONMENT = ("carry", "running_return", "ended", "elapsed")
 
@@ -81,11 +83,12 @@ class HostDriver:
         )
         self._in_step = True  # the environments are where the last update left them
         self._unchecked, self._unseeded = plan.signals, False
+        self.has_lost_buffers = False
         self._reported: set[str] = set()
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
         (one,) = saved
-        if one and np.any(one.history.get("episodes", 0)):
+        if one and self._is_time_to_check(len(one.history["step"]), one.history.get("episodes", 0)):
             self._unchecked = ()
         with interruptible():
             opening = self._open(len(one.history["step"]) if one else 0)
@@ -99,15 +102,23 @@ class HostDriver:
         place, self._in_step = self._place, False
         with interruptible():
             ours = self._each("collect", self._orders(updates[0]))
-        self._inspect(ours)
+        self._inspect(ours, updates[0])
         parts = [x for theirs in place.from_all_processes([x[:2] for x in ours]) for x in theirs]
         trajectory = self._joined([trajectory for trajectory, _ in parts])
         totals, index = place.replicate((stack([x for _, x in parts]), np.uint32(updates[0])))
         state, buffer = self._state.replace(buffer=None), self._state.buffer
-        with place.context():
-            self._state, row = _update(*self._fixed, index, state, buffer, trajectory, totals)
+        try:
+            with place.context():
+                state, row = _update(*self._fixed, index, state, buffer, trajectory, totals)
+            row = jax.device_get(place.local(row))  # only now does an error in the update show
+        except BaseException:
+            if is_donated(buffer):
+                self._state = with_empty_buffer(self._state)
+                self.has_lost_buffers = True
+            raise
+        self._state = state
         self._in_step = True
-        return {0: {name: x[None] for name, x in jax.device_get(place.local(row)).items()}}
+        return {0: {name: x[None] for name, x in row.items()}}
 
     def state(self, slot: int, buffer: bool = True) -> LearnerState:
         return self._place.local(self._state)
@@ -151,7 +162,7 @@ class HostDriver:
         return [host_seed(0, self._task.seed, index) + int(share[0]) for share in self._shares]
 
     def _open(self, index: int) -> list[tuple[Worker, concurrent.futures.Future]]:
-        (algo, env, _), plan = self._task, self._plan
+        algo, env, plan = self._task.algo, self._task.env, self._plan
         shares = zip(self._shares, self._seeds(index), strict=True)
         arguments = [(algo, env, share, plan, seed) for share, seed in shares]
         if plan.workers == 1 and not plan.asynchronous:
@@ -164,7 +175,7 @@ class HostDriver:
         """One worker's part of a snapshot, if it has one."""
         if not (pool := saved.snapshot(f"{number}/pool")):
             return None
-        algo, env, _ = self._task
+        algo, env = self._task.algo, self._task.env
         observation = empty_observations(env.observation_space, len(self._shares[number]))
         template = start_runner(algo, observation, self._plan, self._shares[number])
         return pool, saved.fill(template, f"{number}/runner")
@@ -179,12 +190,16 @@ class HostDriver:
 
     def _orders(self, index: int, state: LearnerState | None = None) -> list[Order]:
         """For each of this process's workers, its rollout number `index`."""
-        weights = jax.device_get((state or self.state(0)).for_acting())
+        weights = (state or self.state(0)).for_acting()
+        if self._workers and not self._plan.asynchronous:  # which compute no gradient
+            weights = without_unread(self._task.algo, weights)
+        if self._workers:
+            weights = jax.device_get(weights)
         keys = np.asarray(_rollout_keys(self._key, np.uint32(index), self._all_workers))
         return [Order(jax.tree.leaves(self._task.algo), weights, key) for key in keys[self._ours]]
 
-    def _inspect(self, deliveries: Sequence[Delivery]) -> None:
-        """Once the first episodes have ended, every signal should have been seen."""
+    def _inspect(self, deliveries: Sequence[Delivery], index: int) -> None:
+        """Check what the environments did in the rollout for update `index`."""
         if not self._unseeded and any(delivery.unseeded for delivery in deliveries):
             self._unseeded = True
             warnings.warn(
@@ -193,9 +208,15 @@ class HostDriver:
                 stacklevel=2,
             )
         self._reported.update(*(delivery.reported for delivery in deliveries))
-        if self._unchecked and any(delivery.totals.episodes for delivery in deliveries):
-            check_signals(self._unchecked, self._reported, self._task.algo.required_signals)
+        episodes = [delivery.totals.episodes for delivery in deliveries]
+        if self._unchecked and self._is_time_to_check(index + 1, episodes):
+            check_signals(self._unchecked, self._reported)
             self._unchecked = ()
+
+    def _is_time_to_check(self, updates: int, episodes: Any) -> bool:
+        """Whether every signal should have been seen: some appear only at an episode's end."""
+        patience = -(-_SIGNAL_STEPS // self._plan.rollout_length)
+        return bool(np.any(episodes)) or updates >= min(patience, self._task.updates)
 
     def _joined(self, parts: list[Trajectory]) -> Trajectory:
         """The workers' trajectories side by side, on the devices."""
@@ -236,7 +257,7 @@ class AsynchronousDriver(HostDriver):
             state, info = algo.apply(state, deliveries[-1].content)
             self._send(worker, state)
             infos.append(info)
-        self._inspect(deliveries)
+        self._inspect(deliveries, updates[0])
         totals = stack([delivery.totals for delivery in deliveries])
         self._state, row = state, _round_row(algo, self._state.updates, totals, stack(infos))
         return {0: stack([row])}

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs import HostEnv, Step
-from rlkit.training.drivers.acting import Choice, actor
+from rlkit.training.drivers.acting import Choice, actor, with_zeros
 from rlkit.training.drivers.rollout import Runner, assemble, stack
 from rlkit.training.episodes import Totals
 from rlkit.training.options import Plan
@@ -72,7 +72,8 @@ class Collector:
     def collect(self, order: Order) -> Delivery:
         """One rollout's trajectory."""
         self._algo = algo = jax.tree.unflatten(jax.tree.structure(self._algo), order.floats)
-        act, pool, runner = actor(algo, order.state, order.key_data), self._pool, self._runner
+        act = actor(algo, with_zeros(order.state), order.key_data)
+        pool, runner = self._pool, self._runner
         (observation, first, carry, _, delay), taken, before = runner, [], _global_generators()
         longest_delay = 0 if delay is None else int(delay.max())
         for index in range(self._plan.rollout_length):  # whatever can wait is left out of this

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rlkit.training.runtime.xla import acting_device, small_jit
+from rlkit.training.runtime.xla import acting_device, current_platform, small_jit
 
 _MOST_WORDS = 2**13  # of an array that joins the others; a larger one is not worth copying
 
@@ -26,7 +26,7 @@ class _Layout:
         self._small = [
             index
             for index, (shape, dtype) in enumerate(kinds)
-            if dtype.kind in "biuf" and dtype.itemsize <= 4 and math.prod(shape) <= _MOST_WORDS
+            if _fits_a_word(dtype) and math.prod(shape) <= _MOST_WORDS
         ]
         self._large = [index for index in range(len(kinds)) if index not in self._small]
         self._order = np.argsort(self._small + self._large).tolist()
@@ -49,6 +49,14 @@ class _Layout:
             return [words, *map(leaves.__getitem__, large)]
 
         return pack
+
+    def placed(self, tree: Any, device: Any) -> list[Any]:
+        """The packed arrays on `device`. With None, a large one stays on its own device."""
+        leaves = self._structure.flatten_up_to(tree)
+        moving = self._small if device is None else range(len(leaves))
+        for index, leaf in zip(moving, jax.device_get([leaves[i] for i in moving]), strict=True):
+            leaves[index] = leaf
+        return jax.device_put(self.packer()(self._structure.unflatten(leaves)), device)
 
     def unpack_on_host(self, arrays: list[Any]) -> Any:
         leaves = self._views(np.asarray(arrays[0]))
@@ -84,6 +92,10 @@ def _layout(tree: Any) -> _Layout:
     return _layouts(structure, tuple((x.shape, x.dtype) for x in map(jax.typeof, leaves)))
 
 
+def _fits_a_word(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 4
+
+
 def _word(dtype: np.dtype) -> np.dtype:
     return np.dtype({"f": "f4", "u": "u4"}.get(dtype.kind, "i4"))
 
@@ -94,7 +106,8 @@ def quick(function: Callable[[Any, Any], Any], fixed: Any) -> Callable[[Any], An
     The inputs of every call must have the structure, shapes and dtypes of the first one's.
     """
     layout = _layout(fixed)
-    held = jax.device_put(layout.packer()(jax.device_get(fixed)), acting_device())
+    held = layout.placed(fixed, acting_device())
+    platform = current_platform()
     program: Any = None
     pack: Any = None
 
@@ -102,7 +115,7 @@ def quick(function: Callable[[Any, Any], Any], fixed: Any) -> Callable[[Any], An
         nonlocal program, pack
         if program is None:
             given = _layout(inputs)
-            program, pack = _program(function, layout, given, len(held)), given.packer()
+            program, pack = _program(function, layout, given, len(held), platform), given.packer()
         return program(*held, *pack(inputs))
 
     if jax.sharding.get_abstract_mesh().empty:
@@ -116,7 +129,10 @@ def quick(function: Callable[[Any, Any], Any], fixed: Any) -> Callable[[Any], An
 
 
 @functools.lru_cache(maxsize=64)
-def _program(function: Any, fixed: _Layout, given: _Layout, held: int) -> Callable[..., Any]:
+def _program(
+    function: Any, fixed: _Layout, given: _Layout, held: int, platform: str
+) -> Callable[..., Any]:
+    """The function of packed arrays. Each platform has its own, since it is compiled for one."""
     compiled: Any = None
     results: Any = None
 

@@ -5,7 +5,6 @@ Environments are split over the devices and everything else is replicated. The u
 """
 
 import contextlib
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,7 +58,10 @@ class Placement:
             Mesh(np.array(devices), (MESH_AXIS,), (AxisType.Auto,)) if self.count > 1 else None
         )
         # With no choice to make, arrays stay uncommitted, so `train` and sweeps share programs.
-        self._device = devices[0] if devices and not self.mesh and jax.device_count() > 1 else None
+        is_default = devices is None or devices == jax.devices()
+        ours = [device for device in devices or () if device.process_index == jax.process_index()]
+        self._first = ours[0] if ours and not is_default else None
+        self._device = None if self.mesh else self._first
         owners = {device.process_index for device in devices or ()}
         self.processes = len(owners) or 1
         if owners and owners != {jax.process_index()} and len(owners) < jax.process_count():
@@ -68,11 +70,14 @@ class Placement:
         settings = jax.config.values
         cached = settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
         if cached and self.processes > 1 and jax.default_backend() == "cpu":
-            warnings.warn(
+            raise InputError(
                 "CPU processes can deadlock when only one finds a program in JAX's persistent "
-                "cache: set JAX_ENABLE_COMPILATION_CACHE=0",
-                stacklevel=3,
+                "cache: set JAX_ENABLE_COMPILATION_CACHE=0"
             )
+
+    def as_default(self) -> contextlib.AbstractContextManager[Any]:
+        """Under this, what is not shared, such as acting and evaluating, is on the first device."""
+        return jax.default_device(self._first) if self._first else contextlib.nullcontext()
 
     def context(self) -> contextlib.AbstractContextManager[Any]:
         """Under this, compiled functions share their work among the devices."""
@@ -92,7 +97,7 @@ class Placement:
 
     def local(self, tree: Any) -> Any:
         """This process's copy of replicated arrays."""
-        return jax.tree.map(lambda x: x.addressable_data(0), tree) if self.mesh else tree
+        return jax.tree.map(_local_copy, tree) if self.mesh else tree
 
     def gather(self, tree: Any) -> Any:
         """A whole local copy of split arrays. Every process must call it."""
@@ -120,6 +125,10 @@ class Placement:
             return jax.make_array_from_callback(np.shape(x), sharding, lambda index: x[index])
 
         return jax.tree.map(assemble, tree)
+
+
+def _local_copy(x: Any) -> Any:
+    return x.addressable_data(0) if isinstance(x, jax.Array) else x
 
 
 def _same(tree: Any) -> Any:

@@ -54,9 +54,23 @@ def _limit_files() -> Iterator[Path]:
 
 def total_ram(devices: list[Any] | None = None) -> int:
     """The bytes of the accelerators in use, or else of this machine."""
-    ours = set(devices or jax.local_devices()[:1]) & set(jax.local_devices())
-    limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in ours]
-    return sum(limits) or host_ram()
+    return sum(map(_accelerator_ram, _local(devices))) or host_ram()
+
+
+def ram_per_copy(devices: list[Any] | None = None) -> int:
+    """The most bytes that a run may need, since each of its devices holds a whole copy."""
+    ours = _local(devices)
+    limits = [_accelerator_ram(device) for device in ours]
+    return min(limits) or host_ram() // len(ours)
+
+
+def _local(devices: list[Any] | None) -> set[Any]:
+    ours = {device for device in devices or () if device.process_index == jax.process_index()}
+    return ours or set(jax.local_devices()[:1])
+
+
+def _accelerator_ram(device: Any) -> int:
+    return (device.memory_stats() or {}).get("bytes_limit", 0)
 
 
 def state_shapes(algo: Algorithm) -> LearnerState:

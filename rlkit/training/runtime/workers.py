@@ -15,24 +15,28 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any
 
+import jax
+
 from rlkit.errors import WorkerError
 from rlkit.training.runtime import interrupts
 from rlkit.training.runtime.cache import mending_cache
 from rlkit.training.runtime.settings import current_settings, in_process
 
-# A worker must not take the learner's accelerator, nor spin threads on its siblings' cores.
+# A worker must not spin threads on its siblings' cores, nor take RAM on a GPU before it needs it.
 _ENVIRONMENT = {
-    "JAX_PLATFORMS": "cpu",
     "JAX_NUM_CPU_DEVICES": "1",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
 _held: Any = None
 
 
-def _begin(lifeline: Any, settings: dict[str, Any]) -> None:
+def _begin(lifeline: Any, settings: dict[str, Any], device_index: int) -> None:
     interrupts.leave_signals_to_parent()
     in_process(settings)
+    if device_index:
+        jax.config.update("jax_default_device", jax.local_devices()[device_index])
     # loky would replace a process that has grown by 300 MB, and the held object would be lost.
     vars(sys.modules["loky.process_executor"])["_MAX_MEMORY_LEAK_SIZE"] = sys.maxsize
     threading.Thread(target=_follow_parent, args=(lifeline,), daemon=True).start()
@@ -69,18 +73,28 @@ def _call(method: str, *arguments: Any) -> Any:
 
 
 class Worker:
-    """One process. Its calls run in order, and each returns a future at once."""
+    """One process. Its calls run in order, and each returns a future at once.
 
-    def __init__(self, number: int) -> None:
+    Args:
+        number: For its messages.
+        device: The one that it computes on; by default a CPU.
+    """
+
+    def __init__(self, number: int, device: Any = None) -> None:
         import loky
 
+        # Python lets no daemon, such as a Dask worker, start a process, lest that be orphaned.
+        # These end with their parent.
+        multiprocessing.current_process().daemon = False
+        on_cpu = device is None or device.platform == "cpu"
+        index = 0 if on_cpu else jax.local_devices().index(device)
         self.number = number
         self._lifeline = multiprocessing.Pipe(duplex=False)
         self._executor = loky.ProcessPoolExecutor(
             1,
             initializer=_begin,
-            initargs=(self._lifeline[0], current_settings()),
-            env=_ENVIRONMENT,
+            initargs=(self._lifeline[0], current_settings(), index),
+            env=_ENVIRONMENT | ({"JAX_PLATFORMS": "cpu"} if on_cpu else {}),
         )
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Future:

@@ -1,4 +1,4 @@
-"""How the drivers' outermost programs are compiled and run on a CPU."""
+"""How the drivers' outermost programs are compiled and run."""
 
 import concurrent.futures
 import contextlib
@@ -13,24 +13,34 @@ from jax.experimental.xla_metadata import set_xla_metadata
 # Matrix products go to a library either way, so LLVM's higher levels add a third to the compile
 # time and nothing to the speed.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
-
+# Or a GPU sums in any order and picks kernels by timing them, and no run repeats.
+_GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
 
 _ONE_THREAD = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_experimental_ynn_fusion_type": ""}
 _MOST_KERNEL_FLOPS = 2_000_000
 _NEEDS_RUNTIME = r"stablehlo\.(convolution|custom_call|fft|rng\w*|scatter|sort)\b"
 
 
+def current_platform() -> str:
+    """Of the device that this thread computes on by default."""
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return getattr(device, "platform", device) or jax.default_backend()
+
+
 class outer_jit:
     """Like `jax.jit`, but it cannot be called inside another `jit`."""
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
-        self._on_cpu = jax.jit(function, compiler_options=_CPU_OPTIONS, **options)
+        self._by_platform = {
+            "cpu": jax.jit(function, compiler_options=_CPU_OPTIONS, **options),
+            "gpu": jax.jit(function, compiler_options=_GPU_OPTIONS, **options),
+        }
         self._elsewhere = jax.jit(function, **options)
         functools.update_wrapper(self, function)
 
     def chosen(self) -> Any:
         """The jitted function. It is not chosen at import, which would start the backend."""
-        return self._on_cpu if jax.default_backend() == "cpu" else self._elsewhere
+        return self._by_platform.get(current_platform(), self._elsewhere)
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self.chosen()(*arguments, **named)
@@ -53,10 +63,12 @@ def small_jit(function: Callable[..., Any], *arguments: Any) -> Callable[..., An
     XLA shares a program's kernels among threads, and waking one can cost several times what a
     small network does. The mark used here is the one that XLA puts on small loops.
     """
+    if current_platform() == "gpu":
+        return jax.jit(function, compiler_options=_GPU_OPTIONS)
     plain = jax.jit(function)
     lowered = plain.lower(*arguments)
     if (
-        jax.default_backend() != "cpu"
+        current_platform() != "cpu"
         or (lowered.cost_analysis() or {}).get("flops", 0) > _MOST_KERNEL_FLOPS
         or re.search(_NEEDS_RUNTIME, lowered.as_text())
     ):
@@ -74,7 +86,7 @@ def acting_device() -> Any:
     JAX hands each CPU call to another thread, and waking that thread costs more than a small
     network does. Its switch for that is global, so acting gets a CPU client of its own.
     """
-    return _inline_cpu() if jax.default_backend() == "cpu" else None
+    return _inline_cpu() if current_platform() == "cpu" else None
 
 
 @functools.cache

@@ -1,15 +1,19 @@
 """Replay buffers in a checkpoint: only their filled rows are written, or none."""
 
-from collections.abc import Mapping
+import functools
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from rlkit import storage
 from rlkit.algorithms import LearnerState, ReplayBuffer
 
-_PREFIX = "state/buffer"
+PREFIX = "state/buffer"
+_BLOCK_BYTES = 2**23
 
 
 def trimmed(state: LearnerState, keep: bool) -> LearnerState:
@@ -27,19 +31,64 @@ def trimmed(state: LearnerState, keep: bool) -> LearnerState:
     return state.replace(buffer=jax.tree.map(trim, state.buffer, is_leaf=_is_ring))
 
 
-def padded(shapes: LearnerState, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A checkpoint's arrays, with the empty rows that `trimmed` left out."""
-    whole = dict(arrays)
-    for path, ring in jax.tree.leaves_with_path(shapes.buffer, is_leaf=_is_ring):
-        name = storage.leaf_name(_PREFIX, path)
+def is_of_buffer(name: str) -> bool:
+    """Whether the array of this name belongs to the learner's replay buffer."""
+    return name == PREFIX or name.startswith(f"{PREFIX}/")
+
+
+def read_buffer(shapes: Any, archive: storage.Archive) -> Any:
+    """The buffer of these shapes on the device, with the empty rows that `trimmed` left out."""
+    whole_shapes = dict(_ring_arrays(shapes, archive))
+    arrays = {
+        name: _read_rows(archive, name, whole_shapes[name])
+        if name in whole_shapes
+        else archive.read(name)
+        for name in filter(is_of_buffer, archive.names)
+    }
+    return jax.device_put(storage.restore(shapes, arrays, PREFIX))
+
+
+def _ring_arrays(shapes: Any, archive: storage.Archive) -> Iterator[tuple[str, Any]]:
+    """The name and the whole shape of each stored array that fits a ring's items."""
+    for path, ring in jax.tree.leaves_with_path(shapes, is_leaf=_is_ring):
+        prefix = storage.leaf_name(PREFIX, path)
+        if not _is_ring(ring) or f"{prefix}/position" not in archive.names:
+            continue
         # Only in a ring that has not wrapped is the next row to write also the first empty one.
-        rows = arrays.get(f"{name}/position")
-        for inner, like in jax.tree.leaves_with_path(ring.items if _is_ring(ring) else ()):
-            x = arrays.get(key := storage.leaf_name(f"{name}/items", inner))
-            if x is not None and x.shape == (rows, *like.shape[1:]) and len(x) < len(like):
-                whole[key] = np.zeros(like.shape, x.dtype)
-                whole[key][: len(x)] = x
+        position = archive.read(f"{prefix}/position").tolist()
+        for inner, like in jax.tree.leaves_with_path(ring.items):
+            name = storage.leaf_name(f"{prefix}/items", inner)
+            if name not in archive.names:
+                continue
+            stored = archive.layout(name)
+            is_trimmed = stored.shape == (position, *like.shape[1:]) and position < len(like)
+            if stored.dtype == like.dtype and (is_trimmed or stored.shape == like.shape):
+                yield name, like
+
+
+def _read_rows(archive: storage.Archive, name: str, like: Any) -> Any:
+    """A ring's array. A large one goes to the device block by block, so RAM holds it only once."""
+    row_bytes = math.prod(like.shape[1:]) * like.dtype.itemsize
+    if len(like) * row_bytes <= _BLOCK_BYTES:
+        filled = archive.read(name)
+        empty = np.zeros((len(like) - len(filled), *like.shape[1:]), like.dtype)
+        return np.concatenate([filled, empty])
+    whole = _zeros(like.shape, like.dtype)
+    rows = max(_BLOCK_BYTES // row_bytes, 1)
+    for index, block in enumerate(archive.blocks(name, rows)):
+        start = np.int32(index * rows)
+        whole = _write_rows(whole, *jax.device_put((block, start))).block_until_ready()
     return whole
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _zeros(shape: tuple[int, ...], dtype: np.dtype) -> jax.Array:
+    return jnp.zeros(shape, dtype)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _write_rows(whole: jax.Array, block: jax.Array, start: jax.Array) -> jax.Array:
+    return jax.lax.dynamic_update_slice_in_dim(whole, block, start, axis=0)
 
 
 def _is_ring(value: Any) -> bool:

@@ -16,7 +16,7 @@ from rlkit.algorithms.state import WarmStart
 from rlkit.errors import CheckpointError
 from rlkit.training.runtime.ram import state_shapes
 from rlkit.training.saving.algorithms import older_scaling, with_scaling
-from rlkit.training.saving.buffers import padded
+from rlkit.training.saving.buffers import is_of_buffer, read_buffer
 from rlkit.training.saving.migrations import migrate_arrays
 from rlkit.training.saving.record import damage_named
 
@@ -28,10 +28,11 @@ class Checkpoint:
     """What a checkpoint holds. Its history and its ending need none of the user's code.
 
     Attributes:
-        arrays: By today's names.
+        arrays: By today's names, without those of the replay buffer.
         identity: The run's, with its floats as they were then; None in format 1.
         is_pending: The last update's evaluation and callback are still to come.
         algo: Gives `state` and `best_state` their structure.
+        archive: The file, which stays open while it holds a replay buffer that is unread.
     """
 
     arrays: Arrays
@@ -41,12 +42,21 @@ class Checkpoint:
     seconds: float
     identity: Any
     is_pending: bool
-    algo: Any = None
+    algo: Any
+    archive: storage.Archive
+
+    @functools.cached_property
+    def state_without_buffer(self) -> LearnerState:
+        shapes = _saved_shapes(self.algo, self.arrays, "state").replace(buffer=None)
+        return jax.device_put(storage.restore(shapes, self.arrays, "state"))
 
     @functools.cached_property
     def state(self) -> LearnerState:
-        shapes = _saved_shapes(self.algo, self.arrays, "state")
-        return jax.device_put(storage.restore(shapes, padded(shapes, self.arrays), "state"))
+        """The whole learner state. Only this reads the replay buffer."""
+        learner = self.state_without_buffer
+        buffer = read_buffer(state_shapes(self.algo).buffer, self.archive)
+        self.archive.close()
+        return learner.replace(buffer=buffer)
 
     @functools.cached_property
     def best_state(self) -> LearnerState | None:
@@ -83,29 +93,57 @@ def write_checkpoint(
 
 
 def read_checkpoint(
-    folder: storage.RunFolder, record: Mapping[str, Any], algo: Algorithm | None = None
+    folder: storage.RunFolder,
+    record: Mapping[str, Any],
+    algo: Algorithm | None = None,
+    resuming: bool = False,
 ) -> Checkpoint | None:
-    """The newest whole checkpoint, or None without one. It must be of the run in `record`."""
-    if (content := folder.load()) is None:
-        return None
-    arrays, header, seconds = migrate_arrays(content[0], content[1]["format"]), content[1], 0.0
-    if header.get("id") != record.get("id"):
-        raise CheckpointError(
-            f"the newest checkpoint in {folder.path} is from another run than its run.json: "
-            "move it out of the folder"
-        )
-    with damage_named(folder.path / "checkpoints"):
+    """The newest whole checkpoint, or None without one. It must be of the run in `record`.
+
+    For `resuming` it reads the replay buffer at once, so that damage there is found in time.
+    """
+
+    def read(path: Path) -> Checkpoint:
+        archive = storage.Archive(path)
+        if archive.header.get("id") != record.get("id"):
+            raise CheckpointError(
+                f"the newest checkpoint in {folder.path} is from another run than its run.json: "
+                "move it out of the folder"
+            )
+        checkpoint = _checkpoint_in(archive, algo, path.parent)
+        if resuming:
+            _ = checkpoint.state
+        return checkpoint
+
+    return folder.load(read)
+
+
+def _checkpoint_in(archive: storage.Archive, algo: Algorithm | None, place: Path) -> Checkpoint:
+    header = archive.header
+    arrays = {name: archive.read(name) for name in archive.names if not is_of_buffer(name)}
+    if len(arrays) == len(archive.names):
+        archive.close()
+    arrays = migrate_arrays(arrays, header["format"])
+    with damage_named(place):
         history = {name: arrays[f"history/{i}"] for i, name in enumerate(header["history"])}
         rows = (len(history["step"]),)
         if any(x.shape != rows for x in (*history.values(), history["episode_return"])):
             raise TypeError("the columns of its history differ in length")
         if history["step"].dtype != np.int64 or not all(isinstance(n, str) for n in history):
             raise TypeError("its history needs text for names and int64 for steps")
+    seconds = 0.0
     with contextlib.suppress(ValueError):  # format 1 has none
         seconds = float(header["comment"])
-    ending = header.get("stopped"), header.get("failure")
     return Checkpoint(
-        arrays, history, *ending, seconds, header.get("identity"), bool(header.get("pending")), algo
+        arrays=arrays,
+        history=history,
+        stopped=header.get("stopped"),
+        failure=header.get("failure"),
+        seconds=seconds,
+        identity=header.get("identity"),
+        is_pending=bool(header.get("pending")),
+        algo=algo,
+        archive=archive,
     )
 
 

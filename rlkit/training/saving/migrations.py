@@ -96,7 +96,9 @@ def _sweep_from_2(content: Record) -> Record:
 
 
 def _search_from_2(content: Record) -> Record:
-    return content | {"runs": {key: _record_from_2(x) for key, x in content["runs"].items()}}
+    """Its rungs counted from the first step, and it could propose a configuration twice."""
+    runs = {key: _record_from_2(x) for key, x in content["runs"].items()}
+    return content | {"runs": runs, "rules": {"idle_steps": 0, "repeats": True}}
 
 
 def migrate_arrays(arrays: Mapping[str, np.ndarray], version: int) -> dict[str, np.ndarray]:

@@ -96,8 +96,9 @@ def flat_settings(record: Mapping[str, Any]) -> Record:
         **record["hyperparameters"],
         **{k: v for k, v in (model or {"network": CUSTOM}).items() if k in MODEL_SETTINGS},
     }
-    if directory := (record.get("started_from") or {}).get("directory"):
-        flat["start_from"] = directory
+    if source := record.get("started_from"):
+        flat["start_from"] = source["directory"] or CUSTOM
+        flat["start_weights"] = source["weights"]
     for name in ("features", "networks"):  # code, which a config cannot hold
         if flat.get(name) is None:
             flat.pop(name, None)

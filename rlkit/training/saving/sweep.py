@@ -1,16 +1,19 @@
 """`sweep.json`: a sweep's seeds, its configurations, and the record of each one's first run."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlkit import storage
+from rlkit import envs, storage
 from rlkit.algorithms import Algorithm
 from rlkit.hyperparameters import check_count
 from rlkit.training.keys import check_seed
 from rlkit.training.saving import record as records
 from rlkit.training.saving.migrations import migrate_sweep
 from rlkit.training.saving.record import Record
+
+_SPACES = ("observation_space", "action_space")
 
 
 class SweepRecord(NamedTuple):
@@ -43,13 +46,14 @@ def read_sweep(folder: storage.RunFolder) -> SweepRecord:
         content = migrate_sweep(content, content["format"])
         seeds, configs = (
             list(map(check_seed, content["seeds"])),
-            list(map(dict, content["configs"])),
+            [envs.redacted(config) for config in content["configs"]],
         )
         if not seeds or not configs or len(configs) != len(content["runs"]):
             raise ValueError("it needs seeds, configurations, and a run for each of these")
-        for run in content["runs"]:
+        runs = [with_spaces(run, content.get("spaces", [])) for run in content["runs"]]
+        for run in runs:
             check_count("rollout_length", records.check_record(run).rollout_length)
-    return SweepRecord(seeds, configs, content["runs"])
+    return SweepRecord(seeds, configs, runs)
 
 
 def open_sweep(
@@ -71,7 +75,23 @@ def open_sweep(
         records.check_evaluated_alike(saved.runs[0], given.runs[0], str(folder.path))
     else:
         folder.check_unused()
-    folder.write_record(given._asdict())
+    runs, spaces = without_spaces(given.runs)
+    folder.write_record(given._asdict() | {"runs": runs, "spaces": spaces})
+
+
+def without_spaces(runs: Iterable[Record]) -> tuple[list[Record], list[Any]]:
+    """The records with each space as its place in a list, and that list. A space may be long."""
+    places: dict[str, int] = {}
+    shortened = [
+        run | {name: places.setdefault(json.dumps(run[name]), len(places)) for name in _SPACES}
+        for run in runs
+    ]
+    return shortened, list(map(json.loads, places))
+
+
+def with_spaces(run: Record, spaces: list[Any]) -> Record:
+    """One of the records that `without_spaces` gave, whole again."""
+    return run | {name: spaces[run[name]] for name in _SPACES if isinstance(run[name], int)}
 
 
 def _identity(sweep: SweepRecord, steps: int) -> Record:

@@ -6,11 +6,12 @@ import inspect
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from rlkit import report
+from rlkit import envs, report
 from rlkit.algorithms import Algorithm
+from rlkit.errors import InputError
 from rlkit.hyperparameters import check_flag
-from rlkit.training.naming import SHAPE
-from rlkit.training.options import signal_names
+from rlkit.training.naming import CONDUCT, SHAPE, saved_evaluate_env
+from rlkit.training.options import DEFAULT
 from rlkit.training.run import PathLike
 from rlkit.training.runtime.devices import Devices
 from rlkit.training.runtime.interrupts import StopRequest
@@ -31,15 +32,6 @@ from rlkit.training.sweeps.schedule import Means, Schedule
 from rlkit.training.sweeps.variants import Request
 from rlkit.training.warm import read_source
 
-_OPTIONS = (
-    "checkpoint_every",
-    "evaluate_every",
-    "evaluate_episodes",
-    "evaluate_exclusive",
-    "stop_at",
-    "save_buffer",
-    "tensorboard",
-)
 _BY_REQUEST = ("signals", "start_from", "preset")
 _MEANS = tuple(name for name in Means._fields if name not in ("workers", "source"))
 
@@ -58,12 +50,12 @@ def sweep(
     stagger: int | None = None,
     devices: Devices = None,
     out: PathLike | None = None,
-    resume: bool = True,
+    resume: bool = False,
     progress: bool = True,
     members_per_batch: int | None = None,
     memory_limit: float | None = None,
     threads: int | None = None,
-    signals: Sequence[str] = (),
+    signals: Sequence[str] = DEFAULT,
     start_from: Any = None,
     preset: Mapping[str, Any] | None = None,
     executor: Any = None,
@@ -90,8 +82,9 @@ def sweep(
         asynchronous: As in `train`.
         stagger: As in `train`.
         devices: To spread the runs over; by default all of this machine's.
-        out: A folder, with an ordinary run in `members/` for each.
-        resume: If `out` holds this same sweep, resume it. `steps` may have grown.
+        out: A folder, with an ordinary run in `members/` for each. It never replaces a sweep.
+        resume: If `out` holds this same sweep, resume it. `steps` may have grown, and the saved
+            settings hold unless they are given.
         progress: Show a bar.
         members_per_batch: Runs in one `vmap`. By default one on a CPU, and what fits elsewhere.
         memory_limit: Bytes for the batches in flight; by default half of the devices' RAM.
@@ -123,9 +116,8 @@ def read_arguments(
     """Sort the keyword arguments that `sweep` and `tune` share."""
     source, preset = read_source(given.pop("start_from", None)), given.pop("preset", None)
     means = Means(source=source, **{name: given.pop(name, None) for name in _MEANS})
-    options = {name: x for name in _OPTIONS if (x := given.pop(name, None)) is not None}
-    options["signals"] = signal_names(given.pop("signals", ()))
-    return Request(algo, env, given, options, [*known, *_OPTIONS, *_MEANS], preset, source), means
+    options = {name: given.pop(name) for name in CONDUCT if name in given}
+    return Request(algo, env, given, options, [*known, *CONDUCT, *_MEANS], preset, source), means
 
 
 def run_sweep(
@@ -135,13 +127,18 @@ def run_sweep(
     means: Means,
     *,
     out: PathLike | None = None,
-    resume: bool = True,
+    resume: bool = False,
     progress: bool = True,
 ) -> Sweep:
     """`sweep`, for configurations that are built and checked."""
     resume, folder = check_flag("resume", resume), None if out is None else sweep_folder(out)
     report.check_progress(progress)
+    if resume and folder is None:
+        raise InputError("resume needs out, the sweep's folder")
     source = means.source or (saved_source(folder) if folder and resume else None)
+    if resume and folder and is_sweep(folder.path) and variants[0].options.evaluate_every:
+        judge = saved_evaluate_env(read_sweep(folder).runs[0], means.evaluate_env)
+        means = means._replace(evaluate_env=judge)
     with contextlib.ExitStack() as stack:
         means = means._replace(source=source, executor=stack.enter_context(opened(means.executor)))
         folder_of = functools.partial(run_directory, folder) if folder else None
@@ -162,6 +159,7 @@ def _plain(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     pairs = [{name: config[name] for name in PAIR if name in config} for config in configs]
     labels = Labels(pairs).columns
     return [
-        records.plain_settings(config) | {name: labels[name][index] for name in pairs[index]}
+        records.plain_settings(envs.redacted(config))
+        | {name: labels[name][index] for name in pairs[index]}
         for index, config in enumerate(configs)
     ]

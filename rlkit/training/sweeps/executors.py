@@ -1,23 +1,32 @@
 """A sweep's batches on an executor, whose workers share no files with this process."""
 
+import collections
 import concurrent.futures
 import contextlib
-import tempfile
 import uuid
 from collections.abc import Generator, Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from rlkit import storage
 from rlkit.errors import InputError, InputTypeError, import_extra
 from rlkit.training.runtime.interrupts import StopRequest
-from rlkit.training.runtime.settings import current_settings, in_thread
+from rlkit.training.runtime.ram import host_ram
+from rlkit.training.runtime.relay import show_warnings
+from rlkit.training.runtime.settings import current_settings
 from rlkit.training.runtime.workers import as_worker_error
-from rlkit.training.sweeps.scheduler import POLL_SECONDS, Batch, Outcome, received, run_elsewhere
+from rlkit.training.sweeps.scheduler import POLL_SECONDS, Batch, Outcome, received
+from rlkit.training.sweeps.segments import (
+    STOP_REQUESTS,
+    Files,
+    Segment,
+    SegmentResult,
+    train_segment,
+)
 
-_ATTEMPTS = 3  # of a batch whose worker was lost
+_ATTEMPTS = 3  # of a segment whose worker was lost
+_SENDING_SHARE = 0.25  # of the RAM, for the segments that are out
 _CONNECTING_SECONDS = 5
 
 
@@ -42,72 +51,136 @@ def opened(executor: Any) -> Iterator[Any]:
                 "executor must be a concurrent.futures.Executor, a Dask client or a Dask "
                 f"scheduler's address, got {executor!r}"
             )
+        _check_does_not_fork(executor)
         yield executor
+
+
+def _check_does_not_fork(executor: Any) -> None:
+    context = getattr(executor, "_mp_context", None)  # a process pool tells it in no other way
+    if context and context.get_start_method() == "fork":
+        raise InputError(
+            "the executor forks its workers, and JAX hangs in a forked process: build it with "
+            'mp_context=multiprocessing.get_context("spawn"), or use loky.ProcessPoolExecutor'
+        )
+
+
+class _Remainder(NamedTuple):
+    """What is left to do of a batch.
+
+    Attributes:
+        callback: Pickled.
+        files: By slot, of the paused runs that have no folder.
+        attempt: At its next segment.
+    """
+
+    batch: Batch
+    callback: bytes
+    files: dict[int, Files]
+    attempt: int = 1
+
+
+class _Dispatcher:
+    """Sends batches out segment by segment, and writes the files that come back."""
+
+    def __init__(self, executor: concurrent.futures.Executor, batches: Sequence[Batch]) -> None:
+        self.name = uuid.uuid4().hex
+        self.waiting = collections.deque(map(_whole, batches))
+        self.out: dict[concurrent.futures.Future, _Remainder] = {}
+        self._executor = executor
+        self._sizes: dict[concurrent.futures.Future, int] = {}
+        self._room = _SENDING_SHARE * host_ram()
+
+    def send(self) -> None:
+        """Submit what waits, as far as the RAM can hold it."""
+        room = self._room - sum(self._sizes.values())
+        while self.waiting and room > 0:
+            remainder = self.waiting.popleft()
+            parcel = cloudpickle.dumps(_next_segment(remainder))
+            try:
+                # Dask answers a call that it has seen from its memory, so each has a name.
+                future = self._executor.submit(train_segment, parcel, self.name, uuid.uuid4().hex)
+            except concurrent.futures.BrokenExecutor as error:
+                future = concurrent.futures.Future()
+                future.set_exception(error)
+            self.out[future] = remainder
+            self._sizes[future] = len(parcel)
+            room -= len(parcel)
+
+    def collect(self) -> Iterator[Outcome]:
+        """Wait a moment, and take in the segments that are back."""
+        for future in concurrent.futures.wait(self.out, POLL_SECONDS, "FIRST_COMPLETED").done:
+            remainder = self.out.pop(future)
+            del self._sizes[future]
+            try:
+                answer = future.result()
+            except Exception as error:  # a run's own error is no exception, but an outcome
+                yield from self._lost(remainder, error)
+            else:
+                yield from self._returned(remainder.batch, cloudpickle.loads(answer))
+
+    def cancel(self) -> None:
+        """Give up the segments that are neither back nor known to be running."""
+        self.out = {future: x for future, x in self.out.items() if not future.cancel()}
+
+    def _lost(self, remainder: _Remainder, error: Exception) -> list[Outcome]:
+        if remainder.attempt < _ATTEMPTS:
+            self.waiting.append(remainder._replace(attempt=remainder.attempt + 1))
+            return []
+        lost = as_worker_error(error, "the executor")
+        return [Outcome(place, None, lost) for place in remainder.batch.places if place]
+
+    def _returned(self, batch: Batch, result: SegmentResult) -> list[Outcome]:
+        folders = _folders(batch)
+        for slot, folder in folders.items():
+            folder.unpack(result.files[slot])
+        if result.paused:
+            places = [x if slot in result.paused else None for slot, x in enumerate(batch.places)]
+            files = {} if folders else result.files
+            self.waiting.appendleft(_Remainder(Batch(batch.jobs, places), result.callback, files))
+        show_warnings(result.warnings)
+        outcomes = []
+        for outcome in result.outcomes:
+            slot = batch.places.index(outcome.place)
+            if outcome.run:
+                outcome.run.directory = folders[slot].path if folders else None
+            outcomes.append(received(batch.jobs[slot], outcome))
+        return outcomes
 
 
 def run_on_executor(
     batches: Sequence[Batch], executor: concurrent.futures.Executor, stop: StopRequest
 ) -> Generator[Outcome]:
-    """Submit each batch with its runs' files, and write those that come back.
-
-    A request to stop cancels the batches under way, whose runs keep the files that they had.
-    """
-    busy: dict[concurrent.futures.Future, tuple[Batch, int]] = {}
-
-    def submit(batch: Batch, attempt: int) -> None:
-        files = {i: folder.pack() for i, folder in _folders(batch).items()}
-        parcel = cloudpickle.dumps((batch, files, current_settings()))
-        try:
-            # Dask answers a call that it has seen from its memory, even with a failure.
-            future = executor.submit(_work, parcel, uuid.uuid4().hex)
-        except concurrent.futures.BrokenExecutor as error:
-            (future := concurrent.futures.Future()).set_exception(error)
-        busy[future] = batch, attempt
-
+    """Train the batches in segments, so that an interruption or a lost worker costs at most one."""
+    dispatcher = _Dispatcher(executor, batches)
+    STOP_REQUESTS[dispatcher.name] = stop
     try:
-        for batch in batches:
-            submit(batch, 1)
-        while busy and not stop:
-            for future in concurrent.futures.wait(busy, POLL_SECONDS, "FIRST_COMPLETED").done:
-                batch, attempt = busy.pop(future)
-                try:
-                    answer = future.result()
-                except Exception as error:  # a run's own error is no exception, but an outcome
-                    if attempt < _ATTEMPTS:
-                        submit(batch, attempt + 1)
-                    else:
-                        lost = as_worker_error(error, "the executor")
-                        yield from (Outcome(place, None, lost) for place in batch.places if place)
-                else:
-                    yield from _unpacked(batch, *cloudpickle.loads(answer))
+        while (dispatcher.waiting or dispatcher.out) and not stop:
+            dispatcher.send()
+            yield from dispatcher.collect()
+        dispatcher.cancel()
+        while dispatcher.out and not stop.urgent:
+            yield from dispatcher.collect()
+    except BaseException:
+        stop.request()  # a pool's threads end too
+        raise
     finally:
-        for future in busy:
-            future.cancel()
+        dispatcher.cancel()
+        del STOP_REQUESTS[dispatcher.name]
+
+
+def _whole(batch: Batch) -> _Remainder:
+    jobs = [job._replace(callback=None) for job in batch.jobs]
+    return _Remainder(Batch(jobs, batch.places), cloudpickle.dumps(batch.jobs[0].callback), {})
+
+
+def _next_segment(remainder: _Remainder) -> Segment:
+    batch = remainder.batch
+    files: dict[int, Files] = {slot: {} for slot, place in enumerate(batch.places) if place}
+    files |= {slot: folder.pack() for slot, folder in _folders(batch).items()}
+    return Segment(batch, files | remainder.files, remainder.callback, current_settings())
 
 
 def _folders(batch: Batch) -> dict[int, storage.RunFolder]:
     """By slot, of the runs that have one."""
     pairs = enumerate(zip(batch.jobs, batch.places, strict=True))
     return {i: storage.RunFolder(job.out) for i, (job, place) in pairs if place and job.out}
-
-
-def _work(parcel: bytes, name: str) -> bytes:
-    """In a worker: train the batch in folders of this machine."""
-    batch, files, settings = cloudpickle.loads(parcel)
-    with tempfile.TemporaryDirectory(prefix=f"rlkit-{name}-") as root, in_thread(settings):
-        jobs = [x._replace(out=x.out and Path(root, str(i))) for i, x in enumerate(batch.jobs)]
-        folders = _folders(batch := batch._replace(jobs=jobs))
-        for slot, folder in folders.items():
-            folder.unpack(files[slot])
-        outcomes = run_elsewhere(batch)
-        return cloudpickle.dumps((outcomes, {i: folder.pack() for i, folder in folders.items()}))
-
-
-def _unpacked(batch: Batch, outcomes: list[Outcome], files: dict[int, Any]) -> Iterator[Outcome]:
-    folders = _folders(batch)
-    for outcome in outcomes:
-        if folder := folders.get(slot := batch.places.index(outcome.place)):
-            folder.unpack(files[slot])
-        if outcome.run:
-            outcome.run.directory = folder.path if folder else None
-        yield received(batch.jobs[slot], outcome)

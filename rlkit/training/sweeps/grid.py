@@ -115,7 +115,7 @@ def build_variants(
         try:
             variants.append(variant(config))
         except (ValueError, TypeError) as error:
-            raise InputError(f"in the configuration {config}: {error}") from error
+            raise InputError(f"in the configuration {envs.redacted(config)}: {error}") from error
     return variants
 
 

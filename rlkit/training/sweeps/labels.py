@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from rlkit import report
+from rlkit.envs import redacted
 from rlkit.values import fingerprint
 
 
 class Labels:
     """Of each setting in each configuration. Values that differ never share one.
+
+    A secret is shown by its digest.
 
     Attributes:
         columns: By setting, a label for each configuration.
@@ -19,7 +22,8 @@ class Labels:
     """
 
     def __init__(self, configs: Sequence[dict[str, Any]]) -> None:
-        self._configs, self.columns = configs, dict[str, list[str]]()
+        self._configs = configs = list(map(redacted, configs))
+        self.columns: dict[str, list[str]] = {}
         marks: dict[int, Hashable] = {}  # what has no content to go by still equals itself
         for name in {name: None for config in configs for name in config}:
             alike: dict[str, list[Hashable]] = {}

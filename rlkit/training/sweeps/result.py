@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rlkit import report, storage
-from rlkit.errors import InputError, import_extra, suggest
+from rlkit.errors import InputError, LimitWarning, import_extra, suggest
 from rlkit.training.run import Run
 from rlkit.training.sweeps import figures, tables, tasks
 from rlkit.training.sweeps.labels import Labels
@@ -143,11 +143,6 @@ class Sweep:
         last = [[[np.nan, *h.get(name, ())[-1:]][-1] for h in row] for row in self._histories]
         return _means(np.array(last, float))
 
-    @property
-    def is_sound(self) -> np.ndarray:
-        """bool `[configs]`: every seed finished, and the mean cost keeps any limit."""
-        return self.finished.all(1) & (self.excess == 0)
-
     def ranking(self, metric: str = "episode_return") -> list[int]:
         """The places of the configurations, in the order of `best`."""
         return self._ranking(self.scores(metric), np.arange(len(self.configs))[:, None].tolist())
@@ -174,9 +169,8 @@ class Sweep:
         groups = [*self.labels.groups(self.labels.axes.keys() - over).values()] if over else alone
         group = groups[self._ranking(-scores if minimize else scores, groups)[0]]
         if excess := self.excess[group].max():
-            warnings.warn(
-                f"even the best configuration is {excess:.3g} over its limit", stacklevel=2
-            )
+            message = f"even the best configuration is {excess:.3g} over its limit"
+            warnings.warn(message, LimitWarning, stacklevel=2)
         return {name: x for name, x in self.configs[group[0]].items() if name not in over}
 
     def frame(self) -> Any:
@@ -211,9 +205,8 @@ class Sweep:
         """A pandas frame whose row i sums up the scores of `configs[i]`.
 
         After the settings come `mean` with its 95% t interval (`low`, `high`), the interquartile
-        mean `iqm` with its percentile bootstrap interval, how many `seeds` have a score, and how
-        many `diverged`. That second interval is too narrow below some ten seeds. A cost with
-        a limit adds its mean, and `within_limit`.
+        mean `iqm` with its own, how many `seeds` have a score, and how many `diverged`. A cost
+        with a limit adds its mean, and `within_limit`.
         """
         return import_extra("pandas", "plot").DataFrame(self.rows(metric))
 
@@ -271,7 +264,7 @@ class Sweep:
     def summary(self, metric: str = "episode_return", limit: int | None = None) -> str:
         """The table as text, best first, with at most `limit` rows. It needs no pandas.
 
-        With several environments the rows go by task, and `across_tasks` follows.
+        With several environments the rows go by task, and the ten best of `across_tasks` follow.
         """
         return tables.summary(self, metric, limit)
 

@@ -13,17 +13,19 @@ from rlkit.envs.descriptions import check_options
 from rlkit.errors import CheckpointError, InputError
 from rlkit.training.options import Options
 from rlkit.training.run import PathLike, Run, load, saved_run
+from rlkit.training.runtime.ram import state_shapes
 from rlkit.training.saving import record as records
 from rlkit.training.saving.checkpoints import Checkpoint, read_checkpoint, require_checkpoint
 from rlkit.training.saving.migrations import migrate_arrays, migrate_description
 from rlkit.training.saving.sweep import SweepRecord, read_sweep, run_directory, sweep_folder
 from rlkit.training.sweeps.grid import settings_under
 from rlkit.training.sweeps.result import Sweep, Unloaded
+from rlkit.training.targets import has_reached_target
 from rlkit.training.warm import Source
 
 _SOURCE = "start.npz"
 ON_DISK = ()  # in place of a replay buffer that only the run's folder holds
-FOR_GOOD = ("diverged", "callback", "stop_at")  # reasons to stop that resuming does not undo
+FOR_GOOD = ("diverged", "callback")  # reasons to stop that resuming does not undo
 
 
 @dataclasses.dataclass
@@ -43,13 +45,10 @@ class _Shelved:
         self._run, self.history, self.stopped = run, run.history, run.stopped
 
     def load(self) -> Run:
-        run = self._run
-        folder = storage.RunFolder(run.directory or "")
-        saved = require_checkpoint(folder, records.read_record(folder), run.algo)
-        if len(saved.history["step"]) != len(run.history["step"]):  # it was taken further since
-            return saved_run(saved, run.env, records.read_record(folder), run.directory)
-        state = run.state.replace(buffer=jax.device_get(saved.state.buffer))
-        return dataclasses.replace(run, state=state)
+        folder = storage.RunFolder(self._run.directory or "")
+        record = records.read_record(folder)
+        saved = require_checkpoint(folder, record, self._run.algo)
+        return saved_run(saved, self._run.env, record, folder.path)
 
 
 def shelved(run: Run | None) -> Run | Unloaded | None:
@@ -59,8 +58,8 @@ def shelved(run: Run | None) -> Run | Unloaded | None:
 
 def keep_on_host(run: Run, is_saved: bool) -> None:
     """Take a finished run's states off the device, but for a replay buffer that is saved."""
-    if is_saved and run.state.buffer is not None:
-        run.state = run.state.replace(buffer=ON_DISK)
+    if is_saved and state_shapes(run.algo).buffer is not None:
+        run.state = run.state_without_buffer.replace(buffer=ON_DISK)
     run.state, run.best_state = jax.device_get((run.state, run.best_state))
 
 
@@ -116,7 +115,10 @@ def read_run(
 def has_ended(checkpoint: Checkpoint, options: Options) -> bool:
     """Whether resuming the sweep would leave this run as it is."""
     is_whole = len(checkpoint.history["step"]) >= options.updates and not checkpoint.is_pending
-    return is_whole or checkpoint.stopped in FOR_GOOD
+    is_on_target = checkpoint.stopped == "stop_at" and has_reached_target(
+        checkpoint.history, options
+    )
+    return is_whole or is_on_target or checkpoint.stopped in FOR_GOOD
 
 
 def save_source(folder: storage.RunFolder, source: Source) -> None:
@@ -142,5 +144,6 @@ def saved_env(saved: SweepRecord, index: int, env: Any, options: dict[str, Any])
     if "env" in saved.configs[index]:  # `env` names another configuration's
         return records.build_env(description, None, options)
     own = settings_under("env.", saved.configs[index])
+    own = {name: value for name, value in own.items() if name not in options}
     check_options(env, own)
-    return envs.make(env, **options | own)
+    return envs.make(env, **own | options)

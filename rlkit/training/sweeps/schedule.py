@@ -10,7 +10,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+
 from rlkit import envs, report, storage
+from rlkit.errors import InputError
 from rlkit.hyperparameters import check_count
 from rlkit.limits import LIMITS
 from rlkit.training.job import Job
@@ -18,7 +21,7 @@ from rlkit.training.options import make_env
 from rlkit.training.run import Run, saved_run
 from rlkit.training.runtime.devices import Devices, resolve_devices
 from rlkit.training.runtime.interrupts import StopRequest
-from rlkit.training.runtime.ram import check_ram, host_ram, least_ram, total_ram
+from rlkit.training.runtime.ram import check_ram, host_ram, least_ram, ram_per_copy
 from rlkit.training.sweeps import scheduler
 from rlkit.training.sweeps.executors import run_on_executor
 from rlkit.training.sweeps.grid import Variant
@@ -57,12 +60,15 @@ class Schedule:
         means: Means,
     ) -> None:
         self._variants, self._seeds, self._executor = variants, seeds, means.executor
-        self._workers = check_count("workers", means.workers, at_most=LIMITS["workers"])
+        workers = check_count("workers", means.workers, at_most=LIMITS["workers"])
+        _check_all_take_effect(means, variants)
         limits = {name: getattr(means, name) for name in ("members_per_batch", "memory_limit")}
         size, limit = (None if n is None else check_count(name, n) for name, n in limits.items())
         self._devices = scheduler.thread_devices(
             resolve_devices(means.devices), means.threads, 1 if means.callback else None
         )
+        chosen = resolve_devices(means.devices) or jax.local_devices()
+        self._workers = list(itertools.islice(itertools.cycle(chosen), workers))
         groups = collections.defaultdict(list)
         for index, variant in enumerate(variants):
             groups[variant.kind].append(index)
@@ -76,8 +82,12 @@ class Schedule:
             if envs.is_compiled(first.env):
                 width, room = scheduler.batch_size(first, len(places), self._devices, size, limit)
                 self._devices = self._devices[:room]
-            elif first.env.num_envs is not None and self._workers > 1:
-                first.options.replace(workers=self._workers).fitted(first.algo, first.env)  # raises
+            elif first.env.num_envs is not None and workers > 1:
+                first.options.replace(workers=workers).fitted(first.algo, first.env)  # raises
+            elif workers > 1 and chosen[0].platform == "tpu":
+                raise InputError(
+                    'processes cannot share a TPU: set workers to 1, or devices=jax.devices("cpu")'
+                )
             # They go by the whole sweep, so that a resumed one computes alike.
             starts = range(0, len(places), width)
             self._batches += [_padded(places[i : i + width], width) for i in starts]
@@ -113,7 +123,7 @@ class Schedule:
             name = Path(jobs[i, j].out or f"{i}-{j}").name
             warnings.warn(
                 f"{len(errors)} of the sweep's {len(jobs)} runs failed; the first is run {name}, "
-                f"with {configs[i]} and seed {self._seeds[j]}:\n{text}",
+                f"with {envs.redacted(configs[i])} and seed {self._seeds[j]}:\n{text}",
                 stacklevel=4,
             )
         table = [
@@ -136,9 +146,29 @@ class Schedule:
             return run_on_executor, "_executor"
         if envs.is_compiled(job.env) and len(self._devices) > 1:
             return scheduler.run_on_threads, "_devices"
-        if self._workers > 1 and not job.options.asynchronous and not envs.is_compiled(job.env):
+        if (
+            len(self._workers) > 1
+            and not job.options.asynchronous
+            and not envs.is_compiled(job.env)
+        ):
             return scheduler.run_in_workers, "_workers"
         return scheduler.run_in_turn, "_devices"
+
+
+def _check_all_take_effect(means: Means, variants: list[Variant]) -> None:
+    """Refuse the machines that this sweep would not use."""
+    given = {name: getattr(means, name) for name in ("threads", "members_per_batch", "devices")}
+    given["workers"] = means.workers if means.workers != 1 else None
+    unused: dict[str, str] = {}
+    if not any(envs.is_compiled(variant.env) for variant in variants):
+        reason = "a host environment's runs train one by one, or in workers"
+        unused |= {name: reason for name in ("threads", "members_per_batch") if given[name] != 1}
+    if means.executor is not None:
+        reason = "the executor decides where the runs train"
+        unused |= dict.fromkeys(("threads", "devices", "workers"), reason)
+    for name, reason in unused.items():
+        if given[name] is not None:
+            raise InputError(f"{name} would have no effect: {reason}")
 
 
 def _check_results_fit(groups: list[tuple[Variant, int]], is_saved: bool) -> None:
@@ -149,7 +179,7 @@ def _check_results_fit(groups: list[tuple[Variant, int]], is_saved: bool) -> Non
         total["steps"] += count * needs.pop("steps")
         total["the grid or seeds"] += count * needs["hidden"] // 2
         total[buffers] += 0 if is_saved else count * needs["capacity"]
-        check_ram(needs, total_ram(), "one run of this sweep")
+        check_ram(needs, ram_per_copy(), "one run of this sweep")
     check_ram(total, host_ram(), "keeping this sweep's results")
 
 

@@ -6,6 +6,7 @@ import os
 import queue
 import threading
 import time
+import traceback
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from rlkit.training.run import Run
 from rlkit.training.runtime.devices import Placement
 from rlkit.training.runtime.interrupts import StopRequest
 from rlkit.training.runtime.ram import check_ram, total_ram, working_ram
+from rlkit.training.runtime.relay import Relayed, recording_warnings, show_warnings
 from rlkit.training.runtime.settings import current_settings, in_thread
 from rlkit.training.runtime.workers import Worker, as_worker_error
 from rlkit.training.saving.changes import with_changes
@@ -50,7 +52,7 @@ class Outcome(NamedTuple):
 def thread_devices(devices: list[Any] | None, threads: int | None, most: int | None) -> list[Any]:
     """A device for each thread. By default a CPU has one for each core, or `most`."""
     devices = devices or jax.local_devices()
-    if any(device not in jax.local_devices() for device in devices):
+    if any(device.process_index != jax.process_index() for device in devices):
         raise InputError("a sweep uses one machine's devices; give each machine seeds of its own")
     if threads is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -76,14 +78,19 @@ def batch_size(
         setting = "members_per_batch" if size > 1 else "num_envs or rollout_length"
         check_ram(
             {f"{setting}, or raise memory_limit": each * size},
-            limit or total_ram(devices),
+            limit or total_ram(devices[:1]),
             "one batch",
         )
     return size, max(room // (each * size), 1)
 
 
-def run_batch(batch: Batch, device: Any, stop: StopRequest) -> list[Outcome]:
-    """Train a batch on the one loop, unless the sweep is stopping. The states end on the host."""
+def run_batch(
+    batch: Batch, device: Any, stop: StopRequest, keeps_buffers: bool = False
+) -> list[Outcome]:
+    """Train a batch on the one loop, unless the sweep is stopping. The states end on the host.
+
+    A replay buffer that is saved is dropped, unless it `keeps_buffers`.
+    """
     if stop:
         return []
     idle = {slot for slot, place in enumerate(batch.places) if place is None}
@@ -91,12 +98,22 @@ def run_batch(batch: Batch, device: Any, stop: StopRequest) -> list[Outcome]:
     try:
         trackers = train_batch(batch.jobs, Placement(device and [device]), stop, idle=idle)
     except Exception as error:  # before the first update
+        _drop_frames(error)
         return [] if stop else [Outcome(place, None, error) for place in places]
     for tracker in trackers:
-        keep_on_host(run := tracker.run, tracker.is_saved)
+        keep_on_host(run := tracker.run, tracker.is_saved and not keeps_buffers)
         run.history = {name: column.copy() for name, column in run.history.items()}
     errors = [None if x.run.stopped == "diverged" else x.error for x in trackers]
+    for failure in filter(None, errors):
+        _drop_frames(failure)
     return list(map(Outcome, places, [tracker.run for tracker in trackers], errors))
+
+
+def _drop_frames(error: BaseException) -> None:
+    """Turn an error's traceback into a note, since its frames hold the batch's replay buffers."""
+    if error.__traceback__:
+        error.add_note("".join(traceback.format_exception(error)).rstrip())
+    error.__traceback__ = error.__cause__ = error.__context__ = None
 
 
 def run_in_turn(
@@ -142,17 +159,22 @@ def run_on_threads(
             raise
 
 
-def run_in_workers(batches: Sequence[Batch], count: int, stop: StopRequest) -> Generator[Outcome]:
-    """Give each free process the next batch. A request to stop is passed on, and waited for."""
+def run_in_workers(
+    batches: Sequence[Batch], devices: list[Any], stop: StopRequest
+) -> Generator[Outcome]:
+    """Start a process on each device, and give each free one the next batch.
+
+    A request to stop is passed on, and waited for.
+    """
     waiting = collections.deque(batches)
-    workers = [Worker(number) for number in range(min(count, len(batches)))]
+    workers = [Worker(number, device) for number, device in enumerate(devices[: len(batches)])]
     busy: dict[concurrent.futures.Future, tuple[Worker, Batch]] = {}
     idle, told, deadline = list(workers), None, float("inf")
     try:
         while (busy or (waiting and not stop)) and time.monotonic() < deadline:
             while waiting and idle and not stop:
                 worker, batch = idle.pop(), waiting.popleft()
-                busy[worker.run(run_elsewhere, batch)] = worker, batch
+                busy[worker.run(_run_in_worker, batch)] = worker, batch
             if stop and told != (told := stop.urgent):
                 for worker, _ in busy.values():
                     worker.interrupt(stop)
@@ -160,13 +182,15 @@ def run_in_workers(batches: Sequence[Batch], count: int, stop: StopRequest) -> G
             for future in concurrent.futures.wait(busy, POLL_SECONDS, "FIRST_COMPLETED").done:
                 worker, batch = busy.pop(future)
                 try:
-                    outcomes = [received(batch.jobs[0], x) for x in worker.result(future)]
+                    sent, caught = worker.result(future)
+                    show_warnings(caught)
+                    outcomes = [received(batch.jobs[0], outcome) for outcome in sent]
                 except WorkerError as error:  # it died, or SIGTERM ended its call after the save
                     outcomes = [
                         Outcome(place, None, error) for place in batch.places if place and not stop
                     ]
                     worker.kill()
-                    workers[worker.number] = worker = Worker(worker.number)
+                    workers[worker.number] = worker = Worker(worker.number, devices[worker.number])
                 idle.append(worker)
                 yield from outcomes
     finally:
@@ -174,17 +198,21 @@ def run_in_workers(batches: Sequence[Batch], count: int, stop: StopRequest) -> G
             worker.kill()
 
 
-def run_elsewhere(batch: Batch) -> list[Outcome]:
-    """In a worker. The parent has the algorithm and the environment already."""
-    with StopRequest() as stop:
+def _run_in_worker(batch: Batch) -> tuple[list[Outcome], list[Relayed]]:
+    with StopRequest() as stop, recording_warnings() as caught:
         outcomes = run_batch(batch, None, stop)
-    for run in (outcome.run for outcome in outcomes if outcome.run):
-        run.algo = run.env = None  # type: ignore[assignment]
-    return [x._replace(error=x.error and as_worker_error(x.error, "a worker")) for x in outcomes]
+    return list(map(for_sending, outcomes)), caught
+
+
+def for_sending(outcome: Outcome) -> Outcome:
+    """A worker's outcome without the algorithm and the environment, which its parent has."""
+    if outcome.run:
+        outcome.run.algo = outcome.run.env = None  # type: ignore[assignment]
+    return outcome._replace(error=outcome.error and as_worker_error(outcome.error, "a worker"))
 
 
 def received(job: Job, outcome: Outcome) -> Outcome:
-    """What `run_elsewhere` sent, whole again."""
+    """What `for_sending` gave, whole again."""
     if run := outcome.run:
         run.algo, run.env = (
             with_changes(job.algo, run.changes, "algo"),

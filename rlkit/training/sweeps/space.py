@@ -1,18 +1,25 @@
 """A search space, and Optuna's proposals from it."""
 
 import contextlib
+import itertools
 import math
 import numbers
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rlkit.errors import InputError, InputTypeError, import_extra
 from rlkit.hyperparameters import Configurable, describe_settings
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.training.options import Options
 from rlkit.training.sweeps.grid import Variant, axis_values
-from rlkit.values import unboxed
+from rlkit.values import fingerprint, unboxed
+
+_REDRAWS = 10  # of a configuration that was tried, before one is drawn at random instead
+# TPE reads only the scores' order. Times this, any excess over a limit is below every return.
+_EXCESS_WEIGHT = -1e100
 
 
 class Range(NamedTuple):
@@ -55,6 +62,17 @@ def _range(name: str, given: tuple[Any, ...]) -> Range:
     return Range(low, high, bool(given[2:]))
 
 
+def count_configurations(space: Space, example: Variant) -> float:
+    """How many differ; infinity if a range is one of floats."""
+
+    def count(name: str, values: Range | list[Any]) -> float:
+        if not isinstance(values, Range):
+            return len(set(map(fingerprint, values)))
+        return values.high - values.low + 1 if _is_whole(name, values, example) else math.inf
+
+    return math.prod(count(name, values) for name, values in space.items())
+
+
 def corners(space: Space) -> list[dict[str, Any]]:
     """Configurations that hold every end and every choice, to check before anything trains."""
     values = {name: list(x[:2] if isinstance(x, Range) else x) for name, x in space.items()}
@@ -67,9 +85,12 @@ class Proposer:
 
     Args:
         example: Says which settings are whole numbers.
+        repeats: It may propose a configuration again.
     """
 
-    def __init__(self, space: Space, example: Variant, trials: int, seed: int) -> None:
+    def __init__(
+        self, space: Space, example: Variant, trials: int, seed: int, repeats: bool = False
+    ) -> None:
         with warnings.catch_warnings():  # its progress bar, which is not used, asks for widgets
             warnings.filterwarnings("ignore", "IProgress not found")
             self._optuna = optuna = import_extra("optuna", "tune")
@@ -81,17 +102,51 @@ class Proposer:
                 self._distributions[name] = (kind or kinds.FloatDistribution)(*x[:2], log=x.log)
             else:  # by place, since a choice may be any object
                 self._distributions[name] = kinds.CategoricalDistribution(range(len(x)))
+        self._random = np.random.default_rng(seed)
+        self._repeats = repeats
+        self._tried: set[Hashable] = set()
+        self._numbers: list[int] = []  # Optuna's for each trial, which also counts the repeats
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=-(-trials // 2))
         with self._quiet():
             self._study = optuna.create_study(direction="maximize", sampler=sampler)
 
     def ask(self) -> dict[str, Any]:
-        """The next trial's configuration."""
-        drawn = self._study.ask(self._distributions).params
+        """The next trial's configuration. The space must have one left that was not tried."""
+        for attempt in itertools.count():
+            if attempt >= _REDRAWS:
+                self._study.enqueue_trial(self._untried())
+            trial = self._study.ask(self._distributions)
+            if self._repeats or self._mark(trial.params) not in self._tried:
+                break
+            with self._quiet():  # the sampler takes no notice of a failed trial
+                self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)
+        self._tried.add(self._mark(trial.params))
+        self._numbers.append(trial.number)
+        return self._configuration(trial.params)
+
+    def _configuration(self, drawn: Mapping[str, Any]) -> dict[str, Any]:
         return {
             name: drawn[name] if isinstance(x, Range) else x[drawn[name]]
             for name, x in self._space.items()
         }
+
+    def _mark(self, drawn: Mapping[str, Any]) -> Hashable:
+        return fingerprint(self._configuration(drawn))
+
+    def _untried(self) -> dict[str, Any]:
+        """Values drawn evenly, as Optuna holds them."""
+        while True:
+            drawn = {name: self._draw(name) for name in self._space}
+            if self._mark(drawn) not in self._tried:
+                return drawn
+
+    def _draw(self, name: str) -> Any:
+        values = self._space[name]
+        if not isinstance(values, Range):
+            return int(self._random.integers(len(values)))
+        if isinstance(self._distributions[name], self._optuna.distributions.IntDistribution):
+            return int(self._random.integers(values.low, values.high, endpoint=True))
+        return float(self._random.uniform(values.low, values.high))
 
     def tell(self, trials: Sequence[int], scores: Sequence[float | None]) -> None:
         """A score of None counts as worse than any other."""
@@ -99,7 +154,7 @@ class Proposer:
         with self._quiet():
             for trial, score in zip(trials, scores, strict=True):
                 result = {"state": pruned} if score is None else {"values": score}
-                self._study.tell(trial, **result)
+                self._study.tell(self._numbers[trial], **result)
 
     @contextlib.contextmanager
     def _quiet(self) -> Iterator[None]:
@@ -110,6 +165,11 @@ class Proposer:
             yield
         finally:
             logging.set_verbosity(before)
+
+
+def told_score(score: float, excess: float) -> float:
+    """What the sampler hears: a trial over its cost limit is worse, the further it is over."""
+    return _EXCESS_WEIGHT * excess if excess else score
 
 
 def _is_whole(name: str, ends: Range, example: Variant) -> bool:

@@ -32,10 +32,13 @@ def rows(sweep: "Sweep", metric: str, order: Iterable[int]) -> list[dict[str, An
 
 
 def across_tasks(
-    sweep: "Sweep", metric: str, references: tasks.References | None = None
+    sweep: "Sweep",
+    metric: str,
+    references: tasks.References | None = None,
+    limit: int | None = None,
 ) -> list[dict[str, Any]]:
     """The rows of `Sweep.across_tasks`."""
-    return tasks.summary_rows(sweep.scores(metric), sweep.diverged, sweep.labels, references)
+    return tasks.summary_rows(sweep.scores(metric), sweep.diverged, sweep.labels, references, limit)
 
 
 def leaders(sweep: "Sweep", metric: str, limit: int | None) -> list[dict[str, Any]]:
@@ -52,13 +55,13 @@ def leaders(sweep: "Sweep", metric: str, limit: int | None) -> list[dict[str, An
 
 
 def summary(sweep: "Sweep", metric: str, limit: int | None) -> str:
-    """The leaders as text, and with several environments the table across them."""
+    """The leaders as text, and with several environments the best of the table across them."""
     text = report.table_text(leaders(sweep, metric, limit))
     if "env" not in sweep.labels.axes:
         return text
     table = [
         {k: round(x, 2) if k.startswith(("iqm", "beats ")) else x for k, x in row.items()}
-        for row in across_tasks(sweep, metric)
+        for row in across_tasks(sweep, metric, limit=min(limit or SHOWN, SHOWN))
     ]
     return f"{text}\n\nnormalised scores across tasks:\n{report.table_text(table)}"
 
@@ -76,11 +79,10 @@ def title(sweep: "Sweep") -> str:
 def _statistics(scores: np.ndarray) -> list[float]:
     if not len(scores):
         return [np.nan] * len(_STATISTICS)
-    iqm = report.interquartile_mean
     numbers = (
         scores.mean(),
         *report.mean_interval(scores),
-        iqm(scores),
-        *report.bootstrap_interval(scores, iqm),
+        report.interquartile_mean(scores),
+        *report.iqm_interval(scores),
     )
     return list(map(float, numbers))

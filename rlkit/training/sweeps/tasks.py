@@ -31,22 +31,41 @@ def normalized(scores: np.ndarray, labels: Labels, references: References | None
 
 
 def summary_rows(
-    scores: np.ndarray, diverged: np.ndarray, labels: Labels, references: References | None
+    scores: np.ndarray,
+    diverged: np.ndarray,
+    labels: Labels,
+    references: References | None,
+    limit: int | None = None,
 ) -> list[dict[str, Any]]:
-    """A row for each group of configurations that differ only in their task."""
-    scores, others = normalized(scores, labels, references), labels.axes.keys() - labels.task_axes
-    tasks, entries, rows = labels.groups(labels.task_axes).values(), {}, []
-    for name, group in labels.groups(others).items():
-        own = (scores[sorted({*group} & {*task})].ravel() for task in tasks)
-        entries[name] = [x[np.isfinite(x)] for x in own]
-        rows.append({k: x for k, x in labels.cells(group[0]).items() if k in others})
-        rows[-1] |= {"runs": sum(map(len, entries[name])), "diverged": int(diverged[group].sum())}
-    whole = {name: x for name, x in entries.items() if all(map(len, x))}
-    for row, name in zip(rows, entries, strict=True):
+    """A row for each group of configurations that differ only in their task.
+
+    If there are more than `limit`, it keeps so many with the highest interquartile means.
+    """
+    scores = normalized(scores, labels, references)
+    others = labels.axes.keys() - labels.task_axes
+    tasks = [set(group) for group in labels.groups(labels.task_axes).values()]
+    groups = labels.groups(others)
+    by_task = {name: _scores_by_task(scores, group, tasks) for name, group in groups.items()}
+    whole = {name: x for name, x in by_task.items() if all(map(len, x))}
+    if limit is not None and len(groups) > limit:
+        pooled = {name: report.interquartile_mean(np.concatenate(x)) for name, x in whole.items()}
+        best = sorted(groups, key=lambda name: -pooled.get(name, -np.inf))
+        groups = {name: groups[name] for name in best[:limit]}
+    rows = []
+    for name, group in groups.items():
+        row = {k: x for k, x in labels.cells(group[0]).items() if k in others}
+        row["runs"] = sum(map(len, by_task[name]))
+        row["diverged"] = int(diverged[group].sum())
         figures = report.stratified_iqm(whole[name]) if name in whole else [np.nan] * 3
         row |= dict(zip(("iqm", "iqm_low", "iqm_high"), figures, strict=True))
-        for other in entries if len(entries) > 1 else ():
-            compares = {name, other} <= whole.keys()
+        for other in groups if len(groups) > 1 else ():
+            compares = name in whole and other in whole
             chance = report.improvement(whole[name], whole[other]) if compares else np.nan
             row[f"beats {other}"] = chance
+        rows.append(row)
     return rows
+
+
+def _scores_by_task(scores: np.ndarray, group: list[int], tasks: list[set[int]]) -> list[Any]:
+    own = (scores[sorted(task.intersection(group))].ravel() for task in tasks)
+    return [x[np.isfinite(x)] for x in own]

@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
+import math
 import shutil
 import tempfile
 import weakref
@@ -12,18 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from rlkit import report, storage
+from rlkit import envs, report, storage
 from rlkit.algorithms import Algorithm
-from rlkit.errors import CheckpointError, InputError, import_extra
+from rlkit.errors import InputError, import_extra
 from rlkit.hyperparameters import check_count, check_flag
 from rlkit.limits import LIMITS
 from rlkit.networks.description import described_settings
+from rlkit.training.job import Job
 from rlkit.training.keys import check_seed
-from rlkit.training.naming import SHAPE
+from rlkit.training.naming import CONDUCT, SHAPE
+from rlkit.training.options import DEFAULT
 from rlkit.training.run import PathLike
 from rlkit.training.runtime.interrupts import StopRequest
 from rlkit.training.saving import record as records
-from rlkit.training.saving.migrations import migrate_search
+from rlkit.training.saving.search import open_search, read_search, write_search
 from rlkit.training.saving.sweep import search_folder
 from rlkit.training.sweeps import figures
 from rlkit.training.sweeps.api import read_arguments, run_sweep, sweep
@@ -31,7 +35,13 @@ from rlkit.training.sweeps.executors import opened
 from rlkit.training.sweeps.grid import Variant, expand_grid
 from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.schedule import Means, Schedule
-from rlkit.training.sweeps.space import Proposer, check_space, corners
+from rlkit.training.sweeps.space import (
+    Proposer,
+    check_space,
+    corners,
+    count_configurations,
+    told_score,
+)
 from rlkit.training.sweeps.variants import Request
 
 _ROUND = 8  # trials that are proposed together
@@ -85,7 +95,8 @@ class Tuning:
         return figures.plot_search(self.search, "episode_return", order, ax=ax, path=path)
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{k}={report.describe_value(x)}" for k, x in self.best.items())
+        best = envs.redacted(self.best)
+        settings = ", ".join(f"{k}={report.describe_value(x)}" for k, x in best.items())
         scores = ", ".join(f"{score:.4g}" for score in self.test_scores)
         counts = {"diverged": self.test.diverged.sum(), "failed": self.test.failed.sum()}
         scores += "".join(f"; {count} {name}" for name, count in counts.items() if count)
@@ -98,7 +109,7 @@ class Tuning:
         rows = zip(self.ranking, self.search.rows(order=self.ranking), strict=True)
         return [{"trial": i, "steps": int(self._steps[i].max()), **row} for i, row in rows]
 
-    @property
+    @functools.cached_property
     def _steps(self) -> np.ndarray:
         return np.nan_to_num(self.search.history["step"]).max(-1, initial=0).astype(np.int64)
 
@@ -116,7 +127,7 @@ def tune(
     reduction: int = 3,
     sampler_seed: int = 0,
     out: PathLike | None = None,
-    resume: bool = True,
+    resume: bool = False,
     progress: bool = True,
     **options: Any,
 ) -> Tuning:
@@ -128,7 +139,7 @@ def tune(
         space: By the keys of a sweep's grid: `(low, high)` or `(low, high, "log")` for a range,
             and a list for a choice.
         steps: Of a run that reaches the last rung.
-        trials: How many configurations to try.
+        trials: How many configurations to try, if the space has so many. None is tried twice.
         seeds: Of each trial: a count, for 0 to n - 1, or a list.
         test_seeds: For the winner: a count, for those that follow the largest seed, or a list.
         rungs: Stages of successive halving. With 1, every trial trains in full.
@@ -140,7 +151,7 @@ def tune(
         **options: The other arguments of `sweep`, such as `num_envs` or `executor`.
 
     Raises:
-        KeyboardInterrupt: After Ctrl-C, once the runs are saved. The same call resumes them.
+        KeyboardInterrupt: After Ctrl-C, once the runs are saved. `resume=True` resumes them.
     """
     trials = check_count("trials", trials, at_most=LIMITS["runs"])
     rungs, reduction = (
@@ -152,15 +163,23 @@ def tune(
     report.check_progress(progress)
     known = [*inspect.signature(tune).parameters, *inspect.signature(sweep).parameters]
     request, means = read_arguments(algo, env, {"steps": steps, **options}, known)
-    if resume and out is not None and isinstance(algo, str):
-        request = request._replace(preset=_saved_settings(search_folder(out)) or request.preset)
+    if resume and out is None:
+        raise InputError("resume needs out, the search's folder")
+    before = read_search(search_folder(out)) if resume else None
+    if before:
+        request = _as_saved(request, before, search_folder(out))
     examples, workers = request.variants(corners(checked))
-    proposer = Proposer(checked, examples[0], trials, check_seed(sampler_seed))
-    Schedule(examples, seeds, lambda *_: Path(), means)  # raises for what no trial could do
+    rules = before["rules"] if before else _rules(examples, means)
+    distinct = math.inf if rules["repeats"] else count_configurations(checked, examples[0])
+    count = int(min(trials, distinct))
+    proposer = Proposer(checked, examples[0], count, check_seed(sampler_seed), rules["repeats"])
+    # These raise for what no trial could do, and for what the winner's runs could not.
+    means = means._replace(workers=workers)
+    Schedule(examples, seeds, lambda *_: Path(), means)
+    if out is None:
+        Schedule(examples[:1], fresh, None, means)
     with contextlib.ExitStack() as stack:
-        means = means._replace(
-            workers=workers, executor=stack.enter_context(opened(means.executor))
-        )
+        means = means._replace(executor=stack.enter_context(opened(means.executor)))
         stop = stack.enter_context(StopRequest())
         # A trial resumes from its checkpoint, so it needs a folder even without `out`.
         folder = search_folder(tempfile.mkdtemp() if out is None else out)
@@ -168,24 +187,33 @@ def tune(
             weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
         stack.enter_context(folder.lock())
         identity = {
-            "space": records.plain_settings(checked),
+            "space": records.plain_settings(envs.redacted(checked)),
             "runs": {
                 str(i): records.identity(records.describe_run(*x)) for i, x in enumerate(examples)
             },
             "steps": examples[0].options.steps,
             "start_from": means.source and means.source.describe()["weights"],
+            "options": records.plain_settings(
+                {x: getattr(examples[0].options, x) for x in CONDUCT}
+            ),
+            "rules": rules,
         }
         counts = {"trials": trials, "rungs": rungs, "reduction": reduction, "seed": sampler_seed}
-        _open(folder, identity | counts | {"seeds": seeds, "test_seeds": fresh}, resume)
+        open_search(folder, identity | counts | {"seeds": seeds, "test_seeds": fresh}, before)
         search = _Search(request, means, seeds, folder, stop, progress)
-        ranking = search.halve(proposer, trials, rungs, reduction)
+        ranking = search.halve(proposer, count, rungs, reduction)
         winner, config = search.variants[ranking[0]], search.configs[ranking[0]]
-        storage.write_text(
-            folder.path / "best.toml", records.settings_toml(records.describe_run(*winner))
-        )
+        described = Job.create(*winner, means.source, None).record
+        storage.write_text(folder.path / "best.toml", records.settings_toml(described))
         saved = None if out is None else folder.path
         test = run_sweep(
-            [winner], [config], fresh, means, out=saved and saved / "test", progress=progress
+            [winner],
+            [config],
+            fresh,
+            means,
+            out=saved and saved / "test",
+            resume=resume,
+            progress=progress,
         )
         if test.unfinished.any():
             raise KeyboardInterrupt
@@ -209,7 +237,8 @@ class _Search:
         self.configs: list[dict[str, Any]] = []
         self.variants: list[Variant] = []
         self._latest: dict[int, tuple[Sweep, int]] = {}
-        self._record, self._made = _read(folder), 0
+        self._record: Any = read_search(folder)
+        self._made = 0
 
     def halve(self, proposer: Proposer, trials: int, rungs: int, reduction: int) -> list[int]:
         """Run the search, and rank its trials. Repeating it finds each stage in the folder."""
@@ -218,10 +247,7 @@ class _Search:
             self.configs += [proposer.ask() for _ in new]
             self.variants += self._request.variants(self.configs[start:])[0]
             stage = self._train(new, reduction ** (rungs - 1))
-            scores = zip(stage.means().tolist(), stage.is_sound, strict=True)
-            proposer.tell(
-                new, self._decided([x if ok and np.isfinite(x) else None for x, ok in scores])
-            )
+            proposer.tell(new, self._decided(_told_scores(stage)))
         alive, stopped = list(range(trials)), list[int]()
         for rung in reversed(range(rungs - 1)):
             ranked, has_scores = self._decided(self._ranked(alive))
@@ -239,14 +265,15 @@ class _Search:
         made, self._made = self._record["decisions"], self._made + 1
         if len(made) < self._made:
             made.append(outcome)
-            self._folder.write_record(self._record)
+            write_search(self._folder, self._record)
         return made[self._made - 1]
 
     def _train(self, trials: list[int], divisor: int) -> Sweep:
-        """Take these trials to a share of their steps. Their schedules span the whole."""
+        """Take these trials to a share of the steps that count. Their schedules span the whole."""
         variants = []
         for variant in (self.variants[trial] for trial in trials):
-            steps = -(-variant.options.steps // divisor)
+            idle = min(self._record["rules"]["idle_steps"], variant.options.steps)
+            steps = idle + math.ceil((variant.options.steps - idle) / divisor)
             variants.append(
                 variant._replace(options=variant.options.replace(steps=steps, save_buffer=True))
             )
@@ -267,8 +294,34 @@ class _Search:
         return Sweep.of_rows([self._latest[trial] for trial in trials], directory)
 
     def _ranked(self, trials: list[int]) -> tuple[list[int], bool]:
+        """The trials, best first; and whether each has ended an episode since it began to learn."""
         stage = self._joined(trials)
-        return [trials[i] for i in stage.ranking()], bool(np.isfinite(stage.scores()).any())
+        history = stage.history
+        ended = (history["episodes"] > 0) & (history["step"] > self._record["rules"]["idle_steps"])
+        has_scores = ended.any(-1)[stage.finished]
+        return [trials[i] for i in stage.ranking()], bool(has_scores.size and has_scores.all())
+
+
+def _told_scores(stage: Sweep) -> list[float | None]:
+    """None for a trial that diverged, failed or has no score."""
+    means = stage.means()
+    is_scored = stage.finished.all(1) & np.isfinite(means)
+    scores = map(told_score, means.tolist(), stage.excess.tolist())
+    return [score if ok else None for score, ok in zip(scores, is_scored, strict=True)]
+
+
+def _rules(examples: list[Variant], means: Means) -> dict[str, Any]:
+    """How a new search goes. A saved one keeps its own."""
+    idle = max(_idle_steps(example, means.source is not None) for example in examples)
+    return {"idle_steps": idle, "repeats": False}
+
+
+def _idle_steps(variant: Variant, is_warm: bool) -> int:
+    """The steps that a run takes before an update can have changed its policy."""
+    algo = variant.algo
+    waiting = algo.critic_steps(True) if is_warm else getattr(algo, "learning_starts", 0)
+    plan = variant.options.plan
+    return (int(waiting) // plan.steps_per_update + 1) * plan.steps_per_update
 
 
 def _fresh_seeds(test_seeds: Any, seeds: list[int]) -> list[int]:
@@ -283,38 +336,18 @@ def _fresh_seeds(test_seeds: Any, seeds: list[int]) -> list[int]:
     return fresh
 
 
-def _read(folder: storage.RunFolder) -> dict[str, Any]:
-    """The content of `tune.json` in today's format."""
-    content = folder.read_record()
+def _as_saved(request: Request, content: dict[str, Any], folder: storage.RunFolder) -> Request:
+    """`request` with the settings of the saved search, where it gives none of its own."""
     with records.damage_named(folder.record_path):
-        return migrate_search(content, content.pop("format"))
-
-
-def _saved_settings(folder: storage.RunFolder) -> dict[str, Any] | None:
-    """What replaces a name's preset and defaults when the search in `folder` is resumed."""
-    if not folder.record_path.exists():
-        return None
-    content = _read(folder)
-    with records.damage_named(folder.record_path):
+        given = {name: x for name, x in request.options.items() if x is not DEFAULT}
+        request = request._replace(options=content.get("options", {}) | given)
         run, *others = content["runs"].values()
         if any(x["env"] != run["env"] or x["algorithm"] != run["algorithm"] for x in others):
-            return None  # each pair has its own
+            return request  # each pair has its own
+        if not isinstance(request.algo, str):
+            return request
         settings = run["hyperparameters"] | described_settings(run) | {"steps": content["steps"]}
         shape = {name: run[name] for name in SHAPE if name in run}
         if any(x["rollout_length"] != run["rollout_length"] for x in others):
             del shape["rollout_length"]  # it follows from the space
-        return settings | shape | {"schedule_updates": None}
-
-
-def _open(folder: storage.RunFolder, identity: dict[str, Any], resume: bool) -> None:
-    """Write `tune.json`, unless the folder holds anything but this search."""
-    if resume and folder.record_path.exists():
-        saved = _read(folder)
-        for part in (identity.keys() - {"runs"}, ["runs"]):  # the plainer cause first
-            old, new = ({name: x.get(name) for name in part} for x in (saved, identity))
-            records.check_same(old, new, str(folder.path))
-        if not isinstance(saved.get("decisions"), list):
-            raise CheckpointError(f"{folder.record_path} is damaged: it lacks its decisions")
-    else:
-        folder.check_unused()
-        folder.write_record(identity | {"decisions": []})
+        return request._replace(preset=settings | shape | {"schedule_updates": None})

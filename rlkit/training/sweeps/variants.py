@@ -63,7 +63,7 @@ class Request(NamedTuple):
         sizes = [config["num_envs"] for config in configs if "num_envs" in config]
         kept = _shared_settings(algo, saved)
         setup = set_up(algo, env, self.given, self.known, self.preset, self.source, kept, sizes)
-        shared = options_for(setup, **self.options)
+        shared = options_for(setup, self.options, saved.runs[0]["training"] if saved else None)
         each = shared.replace(workers=shared.workers if shared.asynchronous else 1)
         variants = build_variants(setup.algo, setup.env, configs, each)
         for index, (own, _, fitted) in enumerate(variants):
@@ -90,7 +90,7 @@ def _share(
 
 def _shared_settings(algo: Any, saved: SweepRecord | None) -> dict[str, Any] | None:
     """The settings of a saved sweep's runs, each from a run whose configuration does not set it."""
-    if saved is None or not isinstance(algo, str):
+    if saved is None:
         return None
     settings = saved_settings(algo, saved.runs[0]) or {}
     for key in saved.configs[0]:

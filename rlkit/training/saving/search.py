@@ -1,0 +1,50 @@
+"""`tune.json`: what a search is, and the decisions that it has made."""
+
+from rlkit import envs, storage
+from rlkit.envs.descriptions import without_clear_secrets
+from rlkit.hyperparameters import check_count, check_flag
+from rlkit.training.saving import record as records
+from rlkit.training.saving.migrations import migrate_search
+from rlkit.training.saving.record import Record
+from rlkit.training.saving.sweep import with_spaces, without_spaces
+
+_RANKING_OPTIONS = ("stop_at", "evaluate_every", "evaluate_episodes")  # they decide the scores
+
+
+def read_search(folder: storage.RunFolder) -> Record | None:
+    """A folder's `tune.json` in today's format, or None if it has none."""
+    if not folder.record_path.exists():
+        return None
+    content = folder.read_record()
+    with records.damage_named(folder.record_path):
+        content = migrate_search(content, content.pop("format"))
+        if not isinstance(content["decisions"], list):
+            raise TypeError("its decisions are no list")
+        check_count("idle_steps", content["rules"]["idle_steps"], 0)
+        check_flag("repeats", content["rules"]["repeats"])
+        spaces = content.pop("spaces", [])
+        runs = {
+            key: with_spaces(run, spaces) | {"env": without_clear_secrets(run["env"])}
+            for key, run in content["runs"].items()
+        }
+        return content | {"runs": runs, "space": envs.redacted(content["space"])}
+
+
+def write_search(folder: storage.RunFolder, content: Record) -> None:
+    """Write what `read_search` reads."""
+    runs, spaces = without_spaces(content["runs"].values())
+    named = dict(zip(content["runs"], runs, strict=True))
+    folder.write_record(content | {"runs": named, "spaces": spaces})
+
+
+def open_search(folder: storage.RunFolder, given: Record, saved: Record | None) -> None:
+    """Begin the search `given` in an unused folder; or raise unless it is the `saved` one."""
+    if saved is None:
+        folder.check_unused()
+        write_search(folder, given | {"decisions": []})
+        return
+    for names in (given.keys() - {"runs", "options"}, ["runs"]):  # the plainer cause first
+        old = {name: saved.get(name) for name in names}
+        records.check_same(old, {name: given[name] for name in names}, str(folder.path))
+    old = {name: x for name, x in saved.get("options", {}).items() if name in _RANKING_OPTIONS}
+    records.check_same(old, {name: given["options"][name] for name in old}, str(folder.path))
