@@ -16,7 +16,7 @@ from rlkit.networks.containers import Recurrent, Sequential, is_cell
 from rlkit.networks.critic import ActorCritic
 from rlkit.networks.heads import named_head
 from rlkit.networks.layers import Activation, Linear, join
-from rlkit.networks.model import Network, input_keys
+from rlkit.networks.model import Model, Network, input_keys
 from rlkit.networks.nnx_adapter import as_linen
 from rlkit.networks.torsos import layer_sizes, named_torso, options_of
 
@@ -149,6 +149,32 @@ def q_model(observation_space: spaces.Space, action_space: spaces.Space, **setti
     model = QModel(observation_space, action_space, policy, critic, **own)
     model.recipe = recipe | options
     return model
+
+
+def check_all_read(model: Model, given: Mapping[str, Any]) -> None:
+    """Raise for an argument that was `given` to build `model`, and that no network of it reads."""
+    unread = _unread_settings(model)
+    for name, value in given.items():
+        if name in unread and value and value != MODEL_SETTINGS[name]:
+            raise InputError(f"{name} would have no effect: {unread[name]}")
+
+
+def _unread_settings(model: Model) -> dict[str, str]:
+    """Each with the reason."""
+    recipe = model.recipe
+    unread: dict[str, str] = {}
+    if recipe is None:
+        return unread
+    torsos = {recipe[name] for name in ("network", "value_network") if type(recipe[name]) is str}
+    if torsos <= {"copy", "shared"}:
+        unread |= dict.fromkeys(["hidden", "activation"], "the torso is a module of your own")
+    if not model.is_continuous or recipe["head"] == "deterministic":
+        unread["initial_log_std"] = "the policy is no Gaussian"
+    if not isinstance(recipe["head"], str | None):
+        unread |= dict.fromkeys(["head_scale", "initial_log_std"], "the head is your own module")
+    if model.is_own_critic:
+        unread |= dict.fromkeys(["value_network", "value_inputs"], "there is no separate critic")
+    return unread
 
 
 def _checked(space: spaces.Space, given: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from rlkit.algorithms import Algorithm
 from rlkit.algorithms.registry import NAMED_OPTIONS, algorithm_named, registered_name
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count
+from rlkit.networks.builder import check_all_read
 from rlkit.networks.description import describe_spaces
 from rlkit.training.options import DEFAULT, Options, make_env, signal_names
 from rlkit.training.saving import record as records
@@ -91,7 +92,9 @@ def set_up(
         base, devices = dict(saved), None
     suggested = {name: base.pop(name) for name in SHAPE if name in base}
     shape = _shape(kind, env, suggested, shape, sizes, devices)
-    return Setup(kind.for_env(env, **base | settings), env, shape)
+    built = kind.for_env(env, **base | settings)
+    check_all_read(built.model, {k: x for k, x in settings.items() if k not in (saved or {})})
+    return Setup(built, env, shape)
 
 
 def _shape(

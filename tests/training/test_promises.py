@@ -4,6 +4,7 @@ import csv
 import functools
 import json
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -147,6 +148,21 @@ def test_an_option_that_would_do_nothing_is_refused(options, cause):
         train(**options)
     with pytest.raises(InputError, match=cause):
         sweep({}, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "fixed", "setting", "value"),
+    [
+        ("a2c", {}, "initial_log_std", -1.0),
+        ("a2c", {"network": nn.Dense(3)}, "hidden", (8,)),
+        ("dqn", {"learning_starts": 0}, "value_network", "mlp"),
+    ],
+)
+def test_a_setting_that_no_network_would_read_is_refused(name, fixed, setting, value):
+    with pytest.raises(InputError, match=f"{setting} would have no effect"):
+        train(algo=name, **fixed, **{setting: value})
+    with pytest.raises(InputError, match=f"{setting} would have no effect"):
+        sweep({f"model.{setting}": [value]}, name, **fixed)
 
 
 @pytest.mark.parametrize("option", ["threads", "members_per_batch"])

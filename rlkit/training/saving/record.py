@@ -25,7 +25,7 @@ from rlkit.hyperparameters import describe_settings, settings_of
 from rlkit.limits import LIMITS
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.networks.description import describe_model
-from rlkit.networks.torsos import ACTIVATIONS
+from rlkit.networks.layers import ACTIVATIONS
 from rlkit.spaces import build_space
 from rlkit.training.options import Options, Plan, check_algorithm
 from rlkit.training.runtime.ram import state_shapes

@@ -14,7 +14,7 @@ from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import Configurable, check_count, settings_of
 from rlkit.limits import LIMITS
 from rlkit.networks import Model
-from rlkit.networks.builder import MODEL_SETTINGS
+from rlkit.networks.builder import MODEL_SETTINGS, check_all_read
 from rlkit.training.keys import check_seed
 from rlkit.training.options import Options
 from rlkit.values import fingerprint, unboxed
@@ -134,7 +134,9 @@ def rebuilt(algo: Algorithm, model: Model, env: Any, changes: Mapping[str, Any])
             f"model.{next(iter(changes))} cannot be changed on a model of your own networks; "
             'sweep over whole models with the key "model"'
         )
-    return algo.build_model(env.observation_space, env.action_space, **{**model.recipe, **changes})
+    built = algo.build_model(env.observation_space, env.action_space, **{**model.recipe, **changes})
+    check_all_read(built, changes)
+    return built
 
 
 def spaces_of(env: Any) -> tuple[Any, Any]:
