@@ -1,20 +1,18 @@
 """What is public: the command uses nothing else, and importing it changes nothing."""
 
 import ast
-import functools
 import inspect
+import pkgutil
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-import rlkit
-
 ROOT = Path(__file__).parents[1]
 
 
 def resolve(path):
-    return functools.reduce(getattr, path.split(".")[1:], rlkit)
+    return pkgutil.resolve_name(path)
 
 
 def public_names(root):

@@ -22,7 +22,7 @@ from rlkit.algorithms.dqn import DQN, DQNInfo, dqn_update
 from rlkit.algorithms.lagrangian_ppo import LagrangianPPO, LagrangianPPOInfo, lagrangian_ppo_update
 from rlkit.algorithms.ppo import PPO, PPOInfo, ppo_update
 from rlkit.algorithms.pqn import PQN, PQNInfo, pqn_update
-from rlkit.algorithms.registry import ALGORITHMS
+from rlkit.algorithms.registry import ALGORITHMS, registered_name
 from rlkit.algorithms.replay_a3c import ReplayA3C, ReplayA3CInfo, replay_a3c_update
 from rlkit.algorithms.sac import SAC, SACInfo, sac_update
 from rlkit.algorithms.state import LearnerState
@@ -83,6 +83,7 @@ __all__ = [
     "ppo_update",
     "pqn_update",
     "prepare_batch",
+    "registered_name",
     "replay_a3c_update",
     "sac_update",
     "summarize_experience",

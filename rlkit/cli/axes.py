@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from rlkit.algorithms.registry import registered_name
+from rlkit.algorithms import registered_name
 from rlkit.cli import options
 from rlkit.cli.values import convert, literal, restored, shown, split
 from rlkit.envs import names_module

@@ -13,11 +13,11 @@ from rlkit.cli.building import building_env
 from rlkit.cli.outputs import write_output
 from rlkit.cli.parsing import Parser, env_options
 from rlkit.cli.values import split
-from rlkit.deploy.onnx import OPSET
+from rlkit.deploy import OPSET
 from rlkit.envs import BUILT_IN, available, from_description
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import Setting
-from rlkit.report.series import is_broken
+from rlkit.report import is_broken
 from rlkit.training import Run, is_sweep, load, plot_saved
 
 _PLAYING = {

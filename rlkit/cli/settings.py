@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rlkit.algorithms import ALGORITHMS
-from rlkit.algorithms.registry import registered_name
+from rlkit.algorithms import ALGORITHMS, registered_name
 from rlkit.cli import options
 from rlkit.cli.axes import PAIR, read_axes
 from rlkit.cli.config import TABLES, read_config
@@ -13,7 +12,7 @@ from rlkit.cli.values import assignments, convert, option_table, shown, split
 from rlkit.envs import decoded, names_module
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import CUSTOM, Setting
-from rlkit.training.warm import read_source
+from rlkit.training import read_source
 
 _DESCRIPTIONS = {
     "train": "Train, save, evaluate and draw the learning curve.",

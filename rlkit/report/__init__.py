@@ -16,7 +16,7 @@ from rlkit.report.comparisons import (
 )
 from rlkit.report.plots import plot_histories
 from rlkit.report.progress import Progress, check_progress
-from rlkit.report.series import check_metric, final_score, limit_of, limited
+from rlkit.report.series import check_metric, final_score, is_broken, limit_of, limited
 from rlkit.report.statistics import (
     bootstrap_interval,
     improvement,
@@ -43,6 +43,7 @@ __all__ = [
     "improvement",
     "interquartile_mean",
     "iqm_interval",
+    "is_broken",
     "limit_of",
     "limited",
     "mean_interval",

@@ -14,6 +14,7 @@ from rlkit.training.sweeps.grid import expand_grid
 from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.saved import is_sweep, load_sweep
 from rlkit.training.sweeps.tuning import Tuning, tune
+from rlkit.training.warm import read_source
 
 __all__ = [
     "Agent",
@@ -30,6 +31,7 @@ __all__ = [
     "load_sweep",
     "mending_cache",
     "plot_saved",
+    "read_source",
     "resume",
     "sweep",
     "train",
