@@ -14,9 +14,9 @@ from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 import jax
 import numpy as np
 
+from rlkit.descriptions.limits import LIMITS
+from rlkit.descriptions.values import CUSTOM, unboxed
 from rlkit.errors import InputError, InputTypeError, suggest
-from rlkit.limits import LIMITS
-from rlkit.values import CUSTOM, unboxed
 
 __all__ = ["CUSTOM", "LIMITS", "Configurable", "Setting", "describe_settings", "setting"]
 

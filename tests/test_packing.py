@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlkit import Episode, Trajectory
-from rlkit.packing import pack, padded_length
+from rlkit.trajectory.packing import pack, padded_length
 
 
 def episode(steps, terminated=False, name=0):

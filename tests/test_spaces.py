@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rlkit.spaces import build_space, describe_space, map_space
+from rlkit.descriptions.spaces import build_space, describe_space, map_space
 
 SPACES = [
     spaces.Box(-np.inf, np.inf, (2, 3)),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rlkit.values import CUSTOM, fingerprint, plain
+from rlkit.descriptions.values import CUSTOM, fingerprint, plain
 
 
 @dataclasses.dataclass

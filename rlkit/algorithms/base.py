@@ -14,6 +14,7 @@ from jax import Array
 from rlkit import envs
 from rlkit.algorithms.state import LearnerState, WarmStart, reward_unit
 from rlkit.centering import Centering
+from rlkit.descriptions.spaces import space_leaves
 from rlkit.distributions import Distribution
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import Configurable, describe_settings, setting
@@ -23,7 +24,6 @@ from rlkit.networks.description import describe_networks
 from rlkit.networks.observations import is_picture
 from rlkit.networks.torsos import options_of
 from rlkit.normalization import Normalizer
-from rlkit.spaces import space_leaves
 from rlkit.trajectory import Trajectory
 
 OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {

@@ -10,8 +10,8 @@ from jax import Array
 from rlkit.algorithms.common.epsilon import EpsilonGreedy
 from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Parts, Sample
 from rlkit.algorithms.state import LearnerState
+from rlkit.descriptions.limits import LIMITS
 from rlkit.hyperparameters import setting
-from rlkit.limits import LIMITS
 from rlkit.networks.model import at_action
 from rlkit.trajectory import Trajectory
 

@@ -12,8 +12,8 @@ from rlkit.algorithms.common.commit import commit, make_info
 from rlkit.algorithms.common.sgd import GradientAlgorithm, minimize
 from rlkit.algorithms.common.validation import require_actor_critic
 from rlkit.algorithms.state import LearnerState
+from rlkit.descriptions.limits import LIMITS
 from rlkit.hyperparameters import setting
-from rlkit.limits import LIMITS
 from rlkit.trajectory import Trajectory
 
 

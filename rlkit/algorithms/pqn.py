@@ -13,8 +13,8 @@ from rlkit.algorithms.common.epsilon import EpsilonGreedy
 from rlkit.algorithms.common.off_policy import counted
 from rlkit.algorithms.common.sgd import clipped, minimize
 from rlkit.algorithms.state import LearnerState
+from rlkit.descriptions.limits import LIMITS
 from rlkit.hyperparameters import setting
-from rlkit.limits import LIMITS
 from rlkit.trajectory import Trajectory
 
 

@@ -11,8 +11,8 @@ from rlkit.algorithms.replay_a3c import ReplayA3C
 from rlkit.algorithms.sac import SAC
 from rlkit.algorithms.td3 import TD3
 from rlkit.algorithms.trpo import TRPO
+from rlkit.descriptions.values import CUSTOM
 from rlkit.errors import InputError, suggest
-from rlkit.values import CUSTOM
 
 # Where a class has two names, the first is that of its asynchronous runs.
 ALGORITHMS: dict[str, type[Algorithm]] = {

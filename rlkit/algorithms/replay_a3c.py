@@ -17,9 +17,9 @@ from rlkit.algorithms.common.rewards import in_learning_units
 from rlkit.algorithms.common.sgd import GradientAlgorithm
 from rlkit.algorithms.common.validation import require_actor_critic
 from rlkit.algorithms.state import LearnerState
+from rlkit.descriptions.limits import LIMITS
 from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
-from rlkit.limits import LIMITS
 from rlkit.masking import select
 from rlkit.networks import Prediction
 from rlkit.returns import explained_variance

@@ -9,9 +9,9 @@ from jax import Array
 from rlkit.algorithms.common.off_policy import Parts, Sample
 from rlkit.algorithms.common.twin_critics import TwinCritics
 from rlkit.algorithms.state import LearnerState
+from rlkit.descriptions.limits import LIMITS
 from rlkit.distributions import Deterministic, Distribution
 from rlkit.hyperparameters import setting
-from rlkit.limits import LIMITS
 from rlkit.trajectory import Trajectory
 
 _WARM_NOISE = 0.5

@@ -13,10 +13,10 @@ from rlkit.algorithms.common.commit import commit
 from rlkit.algorithms.common.sgd import fit_critic
 from rlkit.algorithms.common.validation import require_actor_critic
 from rlkit.algorithms.state import LearnerState
+from rlkit.descriptions.limits import LIMITS
 from rlkit.distributions import Distribution
 from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
-from rlkit.limits import LIMITS
 from rlkit.optim import TrustRegionInfo, trust_region_step
 from rlkit.trajectory import Trajectory
 

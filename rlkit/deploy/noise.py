@@ -15,8 +15,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
+from rlkit.descriptions.values import is_key
 from rlkit.errors import InputError
-from rlkit.values import is_key
 
 
 class Noise:

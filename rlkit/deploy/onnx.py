@@ -20,15 +20,15 @@ from jax.extend import core
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.deploy.noise import Noise
 from rlkit.deploy.policy import policy_space, policy_step, zero_carry
+from rlkit.descriptions.spaces import map_space, space_leaves
 from rlkit.distributions import Distribution
 from rlkit.envs.boundary import stored_dtype
 from rlkit.errors import InputError, import_extra
-from rlkit.files import replacing
 from rlkit.hyperparameters import check_count, check_flag
 from rlkit.networks import Model
 from rlkit.networks.actions import is_bounded
 from rlkit.networks.observations import MASK
-from rlkit.spaces import map_space, space_leaves
+from rlkit.storage.files import replacing
 
 OPSET = 20  # the latest that onnxruntime 1.17 loads
 

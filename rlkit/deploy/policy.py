@@ -11,12 +11,12 @@ from gymnasium import spaces
 from jax import Array
 
 from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.descriptions.spaces import map_space
 from rlkit.distributions import Distribution
 from rlkit.envs.boundary import Observations, whole_range
 from rlkit.envs.host import action_caster
 from rlkit.errors import InputError
 from rlkit.networks import Model
-from rlkit.spaces import map_space
 
 _KEPT_SIZES = 8  # batch sizes whose compiled step, with its copy of the weights, a policy keeps
 

@@ -1,5 +1,6 @@
 """Environments: the compiled protocol, built-in tasks, and adapters for other suites."""
 
+from rlkit.descriptions.values import decoded
 from rlkit.envs.checks import check, check_structure
 from rlkit.envs.compiled import CompiledEnv, is_compiled
 from rlkit.envs.descriptions import describe, from_description, may_name_code
@@ -7,7 +8,6 @@ from rlkit.envs.host import HostEnv, Pool, Step
 from rlkit.envs.redaction import redacted
 from rlkit.envs.registry import BUILT_IN, available, make, names_module
 from rlkit.envs.tasks.costs import CostInInfo
-from rlkit.values import decoded
 
 __all__ = [
     "BUILT_IN",

@@ -12,8 +12,8 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
+from rlkit.descriptions.spaces import map_space, space_leaves
 from rlkit.errors import InputError
-from rlkit.spaces import map_space, space_leaves
 
 SIX_VALUES = (
     "If the third is a cost, as in Safety-Gymnasium, move it to info['cost']: wrap the bare "

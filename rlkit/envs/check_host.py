@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from rlkit.descriptions.spaces import map_space
 from rlkit.envs.boundary import step_advice, step_env
 from rlkit.envs.host import HostEnv, Pool
 from rlkit.envs.problems import Problems, random_actions
 from rlkit.envs.single_pool import SinglePool
-from rlkit.spaces import map_space
 
 _RESET, _STEP = "observation, info", "observation, reward, terminated, truncated, info"
 

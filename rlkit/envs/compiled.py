@@ -13,11 +13,11 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from rlkit.descriptions.values import fingerprint, is_record
 from rlkit.envs.flags import check_flags
 from rlkit.envs.redaction import secrets_in, without_secrets
 from rlkit.errors import InputTypeError, suggest
 from rlkit.hyperparameters import Configurable
-from rlkit.values import fingerprint, is_record
 
 PROTOCOL = ("observation_space", "action_space", "reset", "step")
 

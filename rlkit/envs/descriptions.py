@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from rlkit.descriptions.values import decoded, encoded, unboxed
 from rlkit.envs.compiled import Adapted, SuiteEnv
 from rlkit.envs.host import HostEnv
 from rlkit.envs.redaction import digest, redacted, refuse_digests, secrets_in
@@ -15,7 +16,6 @@ from rlkit.envs.registry import BUILT_IN, make, names_module
 from rlkit.envs.traits import hashed, object_traits
 from rlkit.errors import InputError
 from rlkit.hyperparameters import settings_of
-from rlkit.values import decoded, encoded, unboxed
 
 _TRAIT = "built."  # sets a trait apart from an option in an outline
 

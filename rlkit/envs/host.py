@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium import spaces
 
+from rlkit.descriptions.limits import LIMITS
+from rlkit.descriptions.spaces import describe_space
 from rlkit.envs.redaction import hidden_in_errors, redacted
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import check_count
-from rlkit.limits import LIMITS
-from rlkit.spaces import describe_space
 
 NO_PICTURE = (
     "this environment cannot be recorded: it has no rgb_array mode, or was built without "

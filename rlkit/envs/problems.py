@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
+from rlkit.descriptions.spaces import describe_space
 from rlkit.errors import InputError
-from rlkit.spaces import describe_space
 
 
 def kind_of(value: Any) -> str:

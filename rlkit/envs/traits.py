@@ -24,10 +24,10 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
+from rlkit.descriptions.values import is_key, is_record, unboxed
 from rlkit.envs.flags import parameters_of
 from rlkit.envs.layers import layers_of
 from rlkit.envs.redaction import positional_names, redacted
-from rlkit.values import is_key, is_record, unboxed
 
 Traits = dict[str, str]
 

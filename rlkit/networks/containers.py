@@ -16,8 +16,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rlkit.descriptions.limits import LIMITS
 from rlkit.hyperparameters import check_count
-from rlkit.limits import LIMITS
 from rlkit.networks.carries import check_carry, reset_carry
 from rlkit.networks.cells import Core
 from rlkit.networks.isolation import call_apart, is_built_in

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rlkit.descriptions.spaces import describe_space
+from rlkit.descriptions.values import CUSTOM, plain
 from rlkit.networks.layers import ACTIVATIONS
 from rlkit.networks.model import Model
 from rlkit.networks.torsos import with_layer_norm
-from rlkit.spaces import describe_space
-from rlkit.values import CUSTOM, plain
 
 Description = dict[str, Any]
 

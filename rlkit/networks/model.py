@@ -13,6 +13,8 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from rlkit.descriptions.spaces import describe_space, map_space
+from rlkit.descriptions.values import fingerprint
 from rlkit.distributions import Distribution, SquashedGaussian
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_flag
@@ -21,8 +23,6 @@ from rlkit.networks.carries import check_carry
 from rlkit.networks.containers import initial_carry_of
 from rlkit.networks.observations import MASK, Encoded, Encoder
 from rlkit.networks.part import Part
-from rlkit.spaces import describe_space, map_space
-from rlkit.values import fingerprint
 
 
 class Network(NamedTuple):

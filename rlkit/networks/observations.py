@@ -10,11 +10,11 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from rlkit.descriptions.spaces import describe_space, map_space, space_leaves
 from rlkit.errors import InputError
 from rlkit.masking import masked_mean
 from rlkit.networks.actions import choice_count, encode_action, is_bounded
 from rlkit.normalization import Normalizer
-from rlkit.spaces import describe_space, map_space, space_leaves
 
 MASK = "action_mask"
 

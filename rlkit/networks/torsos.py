@@ -12,9 +12,9 @@ import jax
 import numpy as np
 from jax import Array
 
+from rlkit.descriptions.limits import LIMITS
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count, check_flag
-from rlkit.limits import LIMITS
 from rlkit.networks.cells import GRUCore, LSTMCore
 from rlkit.networks.containers import Recurrent, Sequential
 from rlkit.networks.layers import ACTIVATIONS, Activation, Conv, Linear, join

@@ -4,7 +4,6 @@ A history is a dict of name -> array with a row per update. Matplotlib, pandas, 
 load on first use.
 """
 
-from rlkit.files import shown_path
 from rlkit.report.comparisons import (
     Colour,
     Curve,
@@ -27,6 +26,7 @@ from rlkit.report.statistics import (
 )
 from rlkit.report.summaries import describe_value, run_html, table_html, table_text
 from rlkit.report.video import write_video
+from rlkit.storage.files import shown_path
 
 __all__ = [
     "Colour",

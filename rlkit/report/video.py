@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from rlkit.errors import InputError, import_extra
-from rlkit.files import free_name
+from rlkit.storage.files import free_name
 
 _ENCODINGS = {
     # Players want yuv420p, which wants even sides.

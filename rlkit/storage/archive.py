@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rlkit.errors import CheckpointError
-from rlkit.files import replacing
+from rlkit.storage.files import replacing
 
 FORMAT = 3
 _HEADER = "header.json"

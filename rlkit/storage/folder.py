@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from rlkit.errors import CheckpointError, InputError, InputTypeError, ResumeWarning
-from rlkit.files import MAX_JSON_BYTES, free_name, read_json, replacing, write_text
 from rlkit.storage.archive import FORMAT, DamagedError, check_format, read_archive, write_archive
+from rlkit.storage.files import MAX_JSON_BYTES, free_name, read_json, replacing, write_text
 from rlkit.storage.writer import Writer
 
 _OURS = (

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.errors import import_extra
-from rlkit.files import as_text, write_text
+from rlkit.storage.files import as_text, write_text
 
 
 class MetricsLog:

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from rlkit.descriptions.values import is_key
 from rlkit.errors import CheckpointError
-from rlkit.values import is_key
 
 
 def leaf_name(prefix: str, path: Any) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 from rlkit.errors import InputError, TrainingError
-from rlkit.files import write_text
+from rlkit.storage.files import write_text
 
 
 class Writer:

@@ -1,5 +1,6 @@
 """The training loop and its drivers, evaluation, sweeps, and saved runs."""
 
+from rlkit.runtime.cache import mending_cache
 from rlkit.training.agent import Agent
 from rlkit.training.api import train, train_scan
 from rlkit.training.cloning import clone
@@ -7,10 +8,9 @@ from rlkit.training.evaluation import evaluate
 from rlkit.training.options import Options
 from rlkit.training.resuming import resume
 from rlkit.training.run import Run, load, load_history
-from rlkit.training.runtime.cache import mending_cache
 from rlkit.training.sweeps.api import sweep
-from rlkit.training.sweeps.folders import plot_saved
 from rlkit.training.sweeps.grid import expand_grid
+from rlkit.training.sweeps.plotting import plot_saved
 from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.saved import is_sweep, load_sweep
 from rlkit.training.sweeps.tuning import Tuning, tune

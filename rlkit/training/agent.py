@@ -18,6 +18,9 @@ from rlkit.envs.boundary import Observations, as_numbers
 from rlkit.envs.host import Step, action_caster
 from rlkit.errors import CheckpointError, InputError, InputTypeError
 from rlkit.hyperparameters import check_count
+from rlkit.runtime.interrupts import uninterrupted
+from rlkit.storage.algorithms import scaling_of
+from rlkit.storage.checkpoints import read_agent
 from rlkit.training.drivers.acting import Choice, actor
 from rlkit.training.drivers.rollout import Row, Runner, assemble, stack
 from rlkit.training.keys import check_seed, seed_key, start_keys, update_keys
@@ -25,9 +28,6 @@ from rlkit.training.metrics import info_fields, nonfinite_error
 from rlkit.training.naming import set_up
 from rlkit.training.options import acting_space, check_algorithm, check_signals
 from rlkit.training.run import PathLike
-from rlkit.training.runtime.interrupts import uninterrupted
-from rlkit.training.saving.algorithms import scaling_of
-from rlkit.training.saving.checkpoints import read_agent
 
 _OUTCOME = ("finite", "nonfinite")  # alike for every update that counts
 

@@ -13,9 +13,14 @@ from jax import Array
 
 from rlkit import envs, report
 from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.descriptions.values import is_key
 from rlkit.errors import InputError, InputTypeError, LimitWarning
 from rlkit.hyperparameters import check_count, check_flag
 from rlkit.report.series import describe_broken
+from rlkit.runtime.devices import Devices, Placement, resolve_devices
+from rlkit.runtime.interrupts import StopRequest
+from rlkit.runtime.ram import check_ram, least_ram, ram_per_copy
+from rlkit.storage.record import record_in
 from rlkit.training.drivers import compiled
 from rlkit.training.job import Job
 from rlkit.training.loop import train_batch
@@ -30,12 +35,7 @@ from rlkit.training.naming import (
 )
 from rlkit.training.options import DEFAULT, Plan, make_env
 from rlkit.training.run import PathLike, Run
-from rlkit.training.runtime.devices import Devices, Placement, resolve_devices
-from rlkit.training.runtime.interrupts import StopRequest
-from rlkit.training.runtime.ram import check_ram, least_ram, ram_per_copy
-from rlkit.training.saving.record import record_in
 from rlkit.training.warm import read_source
-from rlkit.values import is_key
 
 
 def train(

@@ -13,10 +13,10 @@ from jax import Array
 
 from rlkit import report
 from rlkit.algorithms import Algorithm, Batch, LearnerState, Steps, check_trajectory, minimize
+from rlkit.descriptions.limits import LIMITS
 from rlkit.distributions import Gaussian
 from rlkit.errors import InputTypeError, NonFiniteError
 from rlkit.hyperparameters import check_count, check_number
-from rlkit.limits import LIMITS
 from rlkit.networks import Model
 from rlkit.networks.observations import MASK
 from rlkit.networks.unread import without_unread_weights

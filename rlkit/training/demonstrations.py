@@ -15,8 +15,8 @@ from rlkit.errors import InputError, InputTypeError
 from rlkit.networks import Model
 from rlkit.networks.actions import is_bounded
 from rlkit.networks.observations import MASK
-from rlkit.packing import Episode, pack, padded_length
 from rlkit.trajectory import Trajectory
+from rlkit.trajectory.packing import Episode, pack, padded_length
 
 _MOST_SIDE_BY_SIDE = 16
 # Tanh reaches a bound only at infinity, so an action on the bound would outweigh all the others.

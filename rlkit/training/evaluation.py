@@ -14,19 +14,19 @@ from jax import Array
 from rlkit import envs, presets
 from rlkit.algorithms import Algorithm, LearnerState, NonFinite
 from rlkit.algorithms.registry import algorithm_named
+from rlkit.descriptions.limits import LIMITS
 from rlkit.envs.boundary import check_misfits
 from rlkit.envs.check_compiled import logged_names
 from rlkit.errors import InputError, InputTypeError, NonFiniteError
 from rlkit.hyperparameters import Configurable, describe_settings, setting
-from rlkit.limits import LIMITS
 from rlkit.masking import select
 from rlkit.networks.description import inherited_settings
+from rlkit.runtime.xla import outer_jit
 from rlkit.training.drivers.acting import actor
 from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import reset_envs, step_envs
 from rlkit.training.keys import check_seed, host_seed, seed_key
 from rlkit.training.options import Options, check_fit, check_signals, make_env, signal_names
-from rlkit.training.runtime.xla import outer_jit
 
 _MAX_POOL = 20
 

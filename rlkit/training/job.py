@@ -7,9 +7,9 @@ from rlkit import envs
 from rlkit.algorithms import Algorithm
 from rlkit.envs.check_compiled import logged_names
 from rlkit.errors import InputError, InputTypeError, import_extra
+from rlkit.storage import record as records
 from rlkit.training.options import Options, check_fit, check_signals
 from rlkit.training.run import PathLike, Run
-from rlkit.training.saving import record as records
 from rlkit.training.warm import Inheritance, Source, inherit
 
 

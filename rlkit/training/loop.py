@@ -9,13 +9,13 @@ import numpy as np
 
 from rlkit import envs, report
 from rlkit.errors import InputError, NonFiniteError, WorkerError
+from rlkit.runtime.devices import Placement
+from rlkit.runtime.interrupts import StopRequest, interruptible
 from rlkit.training.drivers.base import Driver
 from rlkit.training.drivers.compiled import CompiledDriver
 from rlkit.training.drivers.host import AsynchronousDriver, HostDriver
 from rlkit.training.evaluation import Player, Results, Rules, play_batch
 from rlkit.training.options import Plan, check_divides
-from rlkit.training.runtime.devices import Placement
-from rlkit.training.runtime.interrupts import StopRequest, interruptible
 from rlkit.training.tracker import Job, Tracker
 
 CHUNK_SECONDS = 0.25

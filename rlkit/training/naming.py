@@ -10,8 +10,8 @@ from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count
 from rlkit.networks.builder import check_all_read
 from rlkit.networks.description import describe_spaces
+from rlkit.storage import record as records
 from rlkit.training.options import DEFAULT, Options, make_env, signal_names
-from rlkit.training.saving import record as records
 from rlkit.training.warm import Source
 
 # The options that presets may set.

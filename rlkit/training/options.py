@@ -9,12 +9,12 @@ from gymnasium import spaces
 
 from rlkit import envs
 from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.descriptions.limits import LIMITS
+from rlkit.descriptions.spaces import describe_space
 from rlkit.envs.check_compiled import logged_names
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import Configurable, setting, settings_of
-from rlkit.limits import LIMITS
 from rlkit.networks import Model
-from rlkit.spaces import describe_space
 from rlkit.training.keys import SEED
 from rlkit.trajectory import Trajectory
 

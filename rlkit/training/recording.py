@@ -14,11 +14,11 @@ import numpy as np
 
 from rlkit import envs, report
 from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.descriptions.values import is_key
 from rlkit.errors import InputError
 from rlkit.training.drivers.compiled_rollout import reset_envs, step_envs
 from rlkit.training.evaluation import Player, Rules, play_pool
 from rlkit.training.keys import host_seed, seed_key
-from rlkit.values import is_key
 
 
 def record(

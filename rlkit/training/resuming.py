@@ -5,12 +5,12 @@ from typing import Any
 
 from rlkit import storage
 from rlkit.errors import InputError, InputTypeError, suggest
+from rlkit.storage import record as records
+from rlkit.storage.sweep import read_sweep, search_folder, sweep_folder
 from rlkit.training.api import train
 from rlkit.training.naming import CONDUCT, for_run
 from rlkit.training.options import Options
 from rlkit.training.run import PathLike, Run
-from rlkit.training.saving import record as records
-from rlkit.training.saving.sweep import read_sweep, search_folder, sweep_folder
 from rlkit.training.sweeps.api import run_sweep
 from rlkit.training.sweeps.grid import Variant
 from rlkit.training.sweeps.result import Sweep

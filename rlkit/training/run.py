@@ -14,19 +14,19 @@ from rlkit.algorithms import ALGORITHMS, Algorithm, LearnerState
 from rlkit.algorithms.registry import algorithm_named
 from rlkit.deploy.onnx import OPSET
 from rlkit.errors import InputError
-from rlkit.files import shown_path
 from rlkit.report.series import broken_limits, describe_broken
+from rlkit.runtime.calls import quick
+from rlkit.runtime.interrupts import uninterrupted
+from rlkit.storage import record as records
+from rlkit.storage.algorithms import as_saved
+from rlkit.storage.buffers import trimmed
+from rlkit.storage.changes import with_changes
+from rlkit.storage.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
+from rlkit.storage.files import shown_path
 from rlkit.training import evaluation
 from rlkit.training.keys import check_seed
 from rlkit.training.options import Options, check_algorithm, check_fit, make_env, signal_names
 from rlkit.training.recording import record
-from rlkit.training.runtime.calls import quick
-from rlkit.training.runtime.interrupts import uninterrupted
-from rlkit.training.saving import record as records
-from rlkit.training.saving.algorithms import as_saved
-from rlkit.training.saving.buffers import trimmed
-from rlkit.training.saving.changes import with_changes
-from rlkit.training.saving.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
 
 PathLike = str | os.PathLike[str]
 

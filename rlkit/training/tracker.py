@@ -15,6 +15,10 @@ from rlkit import envs, storage
 from rlkit.algorithms import LearnerState
 from rlkit.envs.boundary import check_misfits
 from rlkit.errors import InputError, ResumeWarning, TrainingError
+from rlkit.runtime.interrupts import interruptible
+from rlkit.storage import record as records
+from rlkit.storage.changes import changed_floats, with_changes
+from rlkit.storage.checkpoints import read_checkpoint, require_checkpoint
 from rlkit.training.drivers.base import Driver, Saved, Task, is_donated
 from rlkit.training.evaluation import Player, Results, first_nonfinite
 from rlkit.training.job import Job
@@ -26,10 +30,6 @@ from rlkit.training.metrics import (
 )
 from rlkit.training.options import check_fit
 from rlkit.training.run import Run, save_checkpoint, saved_run
-from rlkit.training.runtime.interrupts import interruptible
-from rlkit.training.saving import record as records
-from rlkit.training.saving.changes import changed_floats, with_changes
-from rlkit.training.saving.checkpoints import read_checkpoint, require_checkpoint
 from rlkit.training.targets import has_reached_target, is_best_evaluation
 from rlkit.training.warm import Beginning
 

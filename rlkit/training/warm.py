@@ -19,13 +19,13 @@ from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.networks.critic import VALUES
 from rlkit.networks.description import PARTS, describe_model, inherited_settings
 from rlkit.networks.unread import without_unread_weights
+from rlkit.runtime.ram import state_shapes
+from rlkit.storage import record as records
+from rlkit.storage.checkpoints import Arrays, require_checkpoint
 from rlkit.training.keys import seed_key, start_keys
 from rlkit.training.metrics import History
 from rlkit.training.options import outline_of_space
 from rlkit.training.run import Run
-from rlkit.training.runtime.ram import state_shapes
-from rlkit.training.saving import record as records
-from rlkit.training.saving.checkpoints import Arrays, require_checkpoint
 
 _IDENTIFYING = ("state/params", "state/normalizer", "state/return_normalizer")
 _TAKEN = (*_IDENTIFYING, "state/updates", "state/extra")

@@ -19,7 +19,7 @@ from rlkit import envs
 from rlkit.cli import main
 from rlkit.cli.values import option_table
 from rlkit.errors import InputError
-from rlkit.training.saving.record import check_same, describe_env
+from rlkit.storage.record import check_same, describe_env
 from tests.training.miniature import UPDATE, Scripted, sweep, train
 
 

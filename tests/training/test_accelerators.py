@@ -10,8 +10,8 @@ import pytest
 
 from rlkit.algorithms.common import replay, transitions
 from rlkit.algorithms.common.frames import Frames
+from rlkit.runtime import ram, xla
 from rlkit.training.drivers import acting
-from rlkit.training.runtime import ram, xla
 from tests.training.miniature import ENV, assert_same
 from tests.training.test_off_policy import case
 

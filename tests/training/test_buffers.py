@@ -10,7 +10,7 @@ import pytest
 
 import rlkit
 from rlkit import storage
-from rlkit.training.saving import buffers
+from rlkit.storage import buffers
 from tests.training.miniature import (
     ENV,
     UPDATE,

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from rlkit.training.runtime.calls import quick
+from rlkit.runtime.calls import quick
 from tests.training.miniature import assert_close, assert_same
 
 

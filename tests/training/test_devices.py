@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import rlkit
+from rlkit.runtime.devices import Placement, resolve_devices
 from rlkit.training.drivers.compiled import MAX_CHUNK
-from rlkit.training.runtime.devices import Placement, resolve_devices
 from tests.training.miniature import (
     Scripted,
     algorithm,

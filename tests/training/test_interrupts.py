@@ -1,6 +1,6 @@
 import signal
 
-from rlkit.training.runtime.interrupts import StopRequest
+from rlkit.runtime.interrupts import StopRequest
 
 
 def test_ctrl_c_in_a_run_also_stops_the_run_whose_callback_began_it():

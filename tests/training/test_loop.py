@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import rlkit
+from rlkit.runtime import interrupts
 from rlkit.training.metrics import History
-from rlkit.training.runtime import interrupts
 from tests.strict import strict_mode
 from tests.training.miniature import (
     UPDATE,

@@ -21,8 +21,8 @@ import pytest
 
 import rlkit
 from rlkit.errors import InputError, TrainingError
+from rlkit.runtime import interrupts
 from rlkit.training import loop
-from rlkit.training.runtime import interrupts
 from tests.training.miniature import (
     ENV,
     SHAPE,

@@ -100,7 +100,7 @@ def test_a_sweep_with_a_folder_keeps_buffers_there_and_loads_one_on_demand(tmp_p
 def test_buffers_that_cannot_fit_are_refused_with_the_way_out(monkeypatch):
     with pytest.raises(InputError, match=r"one rollout can take 68 rows.*raise capacity"):
         train(algo=case()["algo"].replace(capacity=67))
-    monkeypatch.setattr("rlkit.training.runtime.ram.host_ram", lambda: 10**9)
+    monkeypatch.setattr("rlkit.runtime.ram.host_ram", lambda: 10**9)
     monkeypatch.setattr("rlkit.training.sweeps.schedule.host_ram", lambda: 10**9)
     with pytest.raises(InputError, match=r"GiB of RAM.*lower capacity"):
         train(algo=case()["algo"].replace(capacity=10**8))

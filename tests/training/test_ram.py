@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 import rlkit
+from rlkit.runtime import ram
 from rlkit.training.options import Plan
-from rlkit.training.runtime import ram
 from tests.training.miniature import ENV, algorithm, sweep, train
 
 

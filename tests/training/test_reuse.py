@@ -7,8 +7,8 @@ from gymnasium import spaces
 import rlkit
 from rlkit import storage
 from rlkit.errors import InputError
-from rlkit.training.saving import record as records
-from rlkit.training.saving.sweep import SweepRecord, open_sweep, read_sweep, sweep_folder
+from rlkit.storage import record as records
+from rlkit.storage.sweep import SweepRecord, open_sweep, read_sweep, sweep_folder
 from tests.training.miniature import (
     ENV,
     SHAPE,

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import rlkit
-from rlkit.training.runtime.workers import Worker
+from rlkit.runtime.workers import Worker
 from tests.training.miniature import (
     Scripted,
     assert_close,
@@ -177,7 +177,7 @@ print(train(10**6, env="Mine-v0", workers=2, out="run", callback=announce).stopp
 """
 ORPHAN = """
 import os, time
-from rlkit.training.runtime.workers import Worker
+from rlkit.runtime.workers import Worker
 
 worker = Worker(0)
 worker.result(worker.run(os.getpid))

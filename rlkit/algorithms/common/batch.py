@@ -17,8 +17,8 @@ from rlkit.masking import masked_mean, select
 from rlkit.networks import ActorCritic
 from rlkit.networks.observations import Encoded
 from rlkit.optim.blocks import Blocks
-from rlkit.packing import STEP_FIELDS
 from rlkit.trajectory import Trajectory
+from rlkit.trajectory.packing import STEP_FIELDS
 
 
 class Steps(NamedTuple):

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from gymnasium import spaces
 from jax import Array
 
+from rlkit.descriptions.spaces import map_space, space_leaves
 from rlkit.errors import InputError
-from rlkit.spaces import map_space, space_leaves
 
 
 class Frames:

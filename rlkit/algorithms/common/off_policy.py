@@ -19,10 +19,10 @@ from rlkit.algorithms.common.replay import replay
 from rlkit.algorithms.common.rewards import in_learning_units
 from rlkit.algorithms.common.sgd import clipped
 from rlkit.algorithms.state import LearnerState
+from rlkit.descriptions.limits import LIMITS
 from rlkit.distributions import Distribution
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import setting
-from rlkit.limits import LIMITS
 from rlkit.networks import QModel
 from rlkit.networks.observations import Encoded
 from rlkit.trajectory import Trajectory

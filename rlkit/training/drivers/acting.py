@@ -10,8 +10,8 @@ import numpy as np
 from jax.interpreters import partial_eval
 
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.training.runtime.calls import quick
-from rlkit.values import is_key
+from rlkit.descriptions.values import is_key
+from rlkit.runtime.calls import quick
 
 
 class Choice(NamedTuple):

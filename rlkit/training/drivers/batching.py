@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rlkit.values import is_key
+from rlkit.descriptions.values import is_key
 
 
 def stack_runs(trees: Sequence[Any]) -> Any:

@@ -11,15 +11,15 @@ import numpy as np
 from jax import Array
 
 from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.runtime.devices import Placement, constrain
+from rlkit.runtime.interrupts import interruptible
+from rlkit.runtime.xla import outer_jit
 from rlkit.training.drivers.base import Saved, Task, is_donated, with_empty_buffer
 from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import Envs, rollout, start_envs
 from rlkit.training.keys import seed_key, start_keys, update_keys
 from rlkit.training.metrics import Rows, history_row, round_info
 from rlkit.training.options import Plan
-from rlkit.training.runtime.devices import Placement, constrain
-from rlkit.training.runtime.interrupts import interruptible
-from rlkit.training.runtime.xla import outer_jit
 
 MAX_CHUNK = 256  # updates between two looks from the host
 

@@ -13,10 +13,10 @@ from gymnasium import spaces
 from jax import Array
 
 from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.descriptions.spaces import map_space, space_leaves
 from rlkit.envs import Step
 from rlkit.envs.boundary import part_name, stored_dtype, whole_range
 from rlkit.masking import masked_mean, select
-from rlkit.spaces import map_space, space_leaves
 from rlkit.training.drivers.rollout import Runner, assemble
 from rlkit.training.episodes import Totals
 from rlkit.training.options import Plan

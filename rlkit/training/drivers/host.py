@@ -14,6 +14,10 @@ from jax import Array
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs.boundary import empty_observations
 from rlkit.errors import WorkerError
+from rlkit.runtime.devices import Placement, constrain
+from rlkit.runtime.interrupts import interruptible
+from rlkit.runtime.workers import Worker, results
+from rlkit.runtime.xla import outer_jit
 from rlkit.training.drivers.acting import without_unread
 from rlkit.training.drivers.base import Saved, Task, is_donated, with_empty_buffer
 from rlkit.training.drivers.host_rollout import Collector, Delivery, Order, start_runner
@@ -22,10 +26,6 @@ from rlkit.training.episodes import Totals
 from rlkit.training.keys import host_seed, seed_key, start_keys, update_keys
 from rlkit.training.metrics import Rows, history_row, round_info
 from rlkit.training.options import Plan, check_signals
-from rlkit.training.runtime.devices import Placement, constrain
-from rlkit.training.runtime.interrupts import interruptible
-from rlkit.training.runtime.workers import Worker, results
-from rlkit.training.runtime.xla import outer_jit
 from rlkit.trajectory import Trajectory
 
 _CLOSING_SECONDS = 2

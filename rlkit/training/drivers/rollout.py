@@ -9,9 +9,9 @@ import numpy as np
 
 from rlkit.algorithms import Algorithm
 from rlkit.envs import Step
-from rlkit.packing import STEP_FIELDS, Episode, pack
 from rlkit.training.episodes import EpisodeStatistics, Totals, count_episodes
 from rlkit.trajectory import Trajectory
+from rlkit.trajectory.packing import STEP_FIELDS, Episode, pack
 
 Row = dict[str, Any]  # one step of `B` environments; with a first axis of time, a rollout
 

@@ -10,19 +10,19 @@ from rlkit import envs, report
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError
 from rlkit.hyperparameters import check_flag
-from rlkit.training.naming import CONDUCT, SHAPE, saved_evaluate_env
-from rlkit.training.options import DEFAULT
-from rlkit.training.run import PathLike
-from rlkit.training.runtime.devices import Devices
-from rlkit.training.runtime.interrupts import StopRequest
-from rlkit.training.saving import record as records
-from rlkit.training.saving.sweep import (
+from rlkit.runtime.devices import Devices
+from rlkit.runtime.interrupts import StopRequest
+from rlkit.storage import record as records
+from rlkit.storage.sweep import (
     SweepRecord,
     open_sweep,
     read_sweep,
     run_directory,
     sweep_folder,
 )
+from rlkit.training.naming import CONDUCT, SHAPE, saved_evaluate_env
+from rlkit.training.options import DEFAULT
+from rlkit.training.run import PathLike
 from rlkit.training.sweeps.executors import opened
 from rlkit.training.sweeps.grid import PAIR, Grid, Variant, expand_grid
 from rlkit.training.sweeps.labels import Labels

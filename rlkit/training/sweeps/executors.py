@@ -11,11 +11,11 @@ import cloudpickle
 
 from rlkit import storage
 from rlkit.errors import InputError, InputTypeError, import_extra
-from rlkit.training.runtime.interrupts import StopRequest
-from rlkit.training.runtime.ram import host_ram
-from rlkit.training.runtime.relay import show_warnings
-from rlkit.training.runtime.settings import current_settings
-from rlkit.training.runtime.workers import as_worker_error
+from rlkit.runtime.interrupts import StopRequest
+from rlkit.runtime.ram import host_ram
+from rlkit.runtime.relay import show_warnings
+from rlkit.runtime.settings import current_settings
+from rlkit.runtime.workers import as_worker_error
 from rlkit.training.sweeps.scheduler import POLL_SECONDS, Batch, Outcome, received
 from rlkit.training.sweeps.segments import (
     STOP_REQUESTS,

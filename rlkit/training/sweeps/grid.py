@@ -10,14 +10,14 @@ import numpy as np
 
 from rlkit import envs
 from rlkit.algorithms import Algorithm
+from rlkit.descriptions.limits import LIMITS
+from rlkit.descriptions.values import fingerprint, unboxed
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import Configurable, check_count, settings_of
-from rlkit.limits import LIMITS
 from rlkit.networks import Model
 from rlkit.networks.builder import MODEL_SETTINGS, check_all_read
 from rlkit.training.keys import check_seed
 from rlkit.training.options import Options
-from rlkit.values import fingerprint, unboxed
 
 _SHAPE_KEYS = ("num_envs", "rollout_length", "stagger")
 PAIR = ("algorithm", "env")  # the keys that replace the first two arguments

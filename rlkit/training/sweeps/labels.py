@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from rlkit import report
+from rlkit.descriptions.values import fingerprint
 from rlkit.envs import redacted
-from rlkit.values import fingerprint
 
 
 class Labels:

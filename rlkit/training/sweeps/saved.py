@@ -11,13 +11,13 @@ from rlkit import envs, storage
 from rlkit.algorithms import Algorithm
 from rlkit.envs.descriptions import check_options
 from rlkit.errors import CheckpointError, InputError
+from rlkit.runtime.ram import state_shapes
+from rlkit.storage import record as records
+from rlkit.storage.checkpoints import Checkpoint, read_checkpoint, require_checkpoint
+from rlkit.storage.migrations import migrate_arrays, migrate_description
+from rlkit.storage.sweep import SweepRecord, read_sweep, run_directory, sweep_folder
 from rlkit.training.options import Options
 from rlkit.training.run import PathLike, Run, load, saved_run
-from rlkit.training.runtime.ram import state_shapes
-from rlkit.training.saving import record as records
-from rlkit.training.saving.checkpoints import Checkpoint, read_checkpoint, require_checkpoint
-from rlkit.training.saving.migrations import migrate_arrays, migrate_description
-from rlkit.training.saving.sweep import SweepRecord, read_sweep, run_directory, sweep_folder
 from rlkit.training.sweeps.grid import settings_under
 from rlkit.training.sweeps.result import Sweep, Unloaded
 from rlkit.training.targets import has_reached_target

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 import jax
 
 from rlkit import envs, report, storage
+from rlkit.descriptions.limits import LIMITS
 from rlkit.errors import InputError
 from rlkit.hyperparameters import check_count
-from rlkit.limits import LIMITS
+from rlkit.runtime.devices import Devices, resolve_devices
+from rlkit.runtime.interrupts import StopRequest
+from rlkit.runtime.ram import check_ram, host_ram, least_ram, ram_per_copy
 from rlkit.training.job import Job
 from rlkit.training.options import make_env
 from rlkit.training.run import Run, saved_run
-from rlkit.training.runtime.devices import Devices, resolve_devices
-from rlkit.training.runtime.interrupts import StopRequest
-from rlkit.training.runtime.ram import check_ram, host_ram, least_ram, ram_per_copy
 from rlkit.training.sweeps import scheduler
 from rlkit.training.sweeps.executors import run_on_executor
 from rlkit.training.sweeps.grid import Variant

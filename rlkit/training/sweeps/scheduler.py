@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 
 import jax
 
+from rlkit.descriptions.limits import LIMITS
 from rlkit.errors import InputError, WorkerError
 from rlkit.hyperparameters import check_count
-from rlkit.limits import LIMITS
+from rlkit.runtime.devices import Placement
+from rlkit.runtime.interrupts import StopRequest
+from rlkit.runtime.ram import check_ram, total_ram, working_ram
+from rlkit.runtime.relay import Relayed, recording_warnings, show_warnings
+from rlkit.runtime.settings import current_settings, in_thread
+from rlkit.runtime.workers import Worker, as_worker_error
+from rlkit.storage.changes import with_changes
 from rlkit.training.job import Job
 from rlkit.training.loop import train_batch
 from rlkit.training.run import Run
-from rlkit.training.runtime.devices import Placement
-from rlkit.training.runtime.interrupts import StopRequest
-from rlkit.training.runtime.ram import check_ram, total_ram, working_ram
-from rlkit.training.runtime.relay import Relayed, recording_warnings, show_warnings
-from rlkit.training.runtime.settings import current_settings, in_thread
-from rlkit.training.runtime.workers import Worker, as_worker_error
-from rlkit.training.saving.changes import with_changes
 from rlkit.training.sweeps.saved import keep_on_host
 
 _CPU_BATCH = 1  # threads are faster there than a wide vmap

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from rlkit import storage
-from rlkit.training.runtime.interrupts import StopRequest
-from rlkit.training.runtime.relay import Relayed, recording_warnings
-from rlkit.training.runtime.settings import in_thread
+from rlkit.runtime.interrupts import StopRequest
+from rlkit.runtime.relay import Relayed, recording_warnings
+from rlkit.runtime.settings import in_thread
 from rlkit.training.sweeps.scheduler import Batch, Outcome, for_sending, run_batch
 
 Files = dict[str, bytes]

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlkit.descriptions.values import fingerprint, unboxed
 from rlkit.errors import InputError, InputTypeError, import_extra
 from rlkit.hyperparameters import Configurable, describe_settings
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.training.options import Options
 from rlkit.training.sweeps.grid import Variant, axis_values
-from rlkit.values import fingerprint, unboxed
 
 _REDRAWS = 10  # of a configuration that was tried, before one is drawn at random instead
 # TPE reads only the scores' order. Times this, any excess over a limit is below every return.

@@ -16,19 +16,19 @@ import numpy as np
 
 from rlkit import envs, report, storage
 from rlkit.algorithms import Algorithm
+from rlkit.descriptions.limits import LIMITS
 from rlkit.errors import InputError, import_extra
 from rlkit.hyperparameters import check_count, check_flag
-from rlkit.limits import LIMITS
 from rlkit.networks.description import described_settings
+from rlkit.runtime.interrupts import StopRequest
+from rlkit.storage import record as records
+from rlkit.storage.search import open_search, read_search, write_search
+from rlkit.storage.sweep import search_folder
 from rlkit.training.job import Job
 from rlkit.training.keys import check_seed
 from rlkit.training.naming import CONDUCT, SHAPE
 from rlkit.training.options import DEFAULT
 from rlkit.training.run import PathLike
-from rlkit.training.runtime.interrupts import StopRequest
-from rlkit.training.saving import record as records
-from rlkit.training.saving.search import open_search, read_search, write_search
-from rlkit.training.saving.sweep import search_folder
 from rlkit.training.sweeps import figures
 from rlkit.training.sweeps.api import read_arguments, run_sweep, sweep
 from rlkit.training.sweeps.executors import opened

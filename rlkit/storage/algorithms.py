@@ -9,12 +9,12 @@ from typing import Any
 
 from rlkit import storage
 from rlkit.algorithms import Algorithm
+from rlkit.descriptions.values import CUSTOM
 from rlkit.errors import InputError
 from rlkit.hyperparameters import settings_of
 from rlkit.networks import Model
 from rlkit.networks.actions import is_scalable
 from rlkit.networks.description import described_settings
-from rlkit.values import CUSTOM
 
 _OLDER_SCALING = (
     "the weights were saved by rlkit 0.2 or earlier: build their model with "

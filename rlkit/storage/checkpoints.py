@@ -14,11 +14,11 @@ from rlkit import storage
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.algorithms.state import WarmStart
 from rlkit.errors import CheckpointError
-from rlkit.training.runtime.ram import state_shapes
-from rlkit.training.saving.algorithms import older_scaling, with_scaling
-from rlkit.training.saving.buffers import is_of_buffer, read_buffer
-from rlkit.training.saving.migrations import migrate_arrays
-from rlkit.training.saving.record import damage_named
+from rlkit.runtime.ram import state_shapes
+from rlkit.storage.algorithms import older_scaling, with_scaling
+from rlkit.storage.buffers import is_of_buffer, read_buffer
+from rlkit.storage.migrations import migrate_arrays
+from rlkit.storage.record import damage_named
 
 Arrays = dict[str, np.ndarray]
 

@@ -1,4 +1,4 @@
-"""The data that every driver collects and every update reads."""
+"""A rollout of several environments as time-major arrays."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,9 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from rlkit.packing import Episode, pack
-
-__all__ = ["EndedEpisodes", "Episode", "Trajectory"]
+from rlkit.trajectory.packing import Episode, pack
 
 
 class EndedEpisodes(NamedTuple):

@@ -19,18 +19,18 @@ from rlkit import envs, storage
 from rlkit.algorithms import ALGORITHMS, Algorithm
 from rlkit.algorithms.base import OPTIMIZERS
 from rlkit.algorithms.registry import name_of
+from rlkit.descriptions.limits import LIMITS
+from rlkit.descriptions.spaces import build_space
+from rlkit.descriptions.values import CUSTOM, plain
 from rlkit.envs.descriptions import aligned, outline, without_clear_secrets
 from rlkit.errors import CheckpointError, InputError
 from rlkit.hyperparameters import describe_settings, settings_of
-from rlkit.limits import LIMITS
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.networks.description import describe_model
 from rlkit.networks.layers import ACTIVATIONS
-from rlkit.spaces import build_space
+from rlkit.runtime.ram import state_shapes
+from rlkit.storage.migrations import migrate_record
 from rlkit.training.options import Options, Plan, check_algorithm
-from rlkit.training.runtime.ram import state_shapes
-from rlkit.training.saving.migrations import migrate_record
-from rlkit.values import CUSTOM, plain
 
 Record = dict[str, Any]
 

@@ -3,10 +3,10 @@
 from rlkit import envs, storage
 from rlkit.envs.descriptions import without_clear_secrets
 from rlkit.hyperparameters import check_count, check_flag
-from rlkit.training.saving import record as records
-from rlkit.training.saving.migrations import migrate_search
-from rlkit.training.saving.record import Record
-from rlkit.training.saving.sweep import with_spaces, without_spaces
+from rlkit.storage import record as records
+from rlkit.storage.migrations import migrate_search
+from rlkit.storage.record import Record
+from rlkit.storage.sweep import with_spaces, without_spaces
 
 _RANKING_OPTIONS = ("stop_at", "evaluate_every", "evaluate_episodes")  # they decide the scores
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlkit.descriptions.limits import LIMITS
 from rlkit.errors import InputError, InputTypeError
-from rlkit.limits import LIMITS
 
 __all__ = ["build_space", "describe_space", "map_space", "space_leaves"]
 

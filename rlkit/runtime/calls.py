@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rlkit.training.runtime.xla import acting_device, current_platform, small_jit
+from rlkit.runtime.xla import acting_device, current_platform, small_jit
 
 _MOST_WORDS = 2**13  # of an array that joins the others; a larger one is not worth copying
 

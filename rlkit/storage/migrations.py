@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.limits import LIMITS
+from rlkit.descriptions.limits import LIMITS
 from rlkit.networks.description import PARTS
 from rlkit.storage import FORMAT
 

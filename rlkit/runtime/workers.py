@@ -18,9 +18,9 @@ from typing import Any
 import jax
 
 from rlkit.errors import WorkerError
-from rlkit.training.runtime import interrupts
-from rlkit.training.runtime.cache import mending_cache
-from rlkit.training.runtime.settings import current_settings, in_process
+from rlkit.runtime import interrupts
+from rlkit.runtime.cache import mending_cache
+from rlkit.runtime.settings import current_settings, in_process
 
 # A worker must not spin threads on its siblings' cores, nor take RAM on a GPU before it needs it.
 _ENVIRONMENT = {

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from rlkit import report, storage
 from rlkit.errors import InputError
+from rlkit.storage import record as records
+from rlkit.storage.sweep import read_sweep, search_folder, sweep_folder
 from rlkit.training.options import Options
 from rlkit.training.run import PathLike, load_history
-from rlkit.training.saving import record as records
-from rlkit.training.saving.sweep import read_sweep, search_folder, sweep_folder
 from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.saved import is_sweep, load_sweep
 

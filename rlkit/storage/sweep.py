@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from rlkit import envs, storage
 from rlkit.algorithms import Algorithm
 from rlkit.hyperparameters import check_count
+from rlkit.storage import record as records
+from rlkit.storage.migrations import migrate_sweep
+from rlkit.storage.record import Record
 from rlkit.training.keys import check_seed
-from rlkit.training.saving import record as records
-from rlkit.training.saving.migrations import migrate_sweep
-from rlkit.training.saving.record import Record
 
 _SPACES = ("observation_space", "action_space")
 

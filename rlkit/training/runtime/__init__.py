@@ -1,1 +1,0 @@
-"""The machine: devices, processes, interrupts, RAM, and every workaround for XLA."""

@@ -1,1 +1,0 @@
-"""What a run and a sweep keep on disk, and the migrations that read older formats."""
