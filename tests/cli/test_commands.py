@@ -188,7 +188,8 @@ def test_one_command_compares_algorithms_on_tasks(rlkit):
         "for ppo: " in rlkit(f"sweep trpo,ppo CartPole-v1 {shape} --grid max_kl=0.1", status=2).err
     )
     Path("c.toml").write_text('[grid]\nenv = ["os:getcwd"]')
-    assert "names a module" in rlkit("sweep a2c CartPole-v1 --config c.toml", status=2).err
+    assert "names a module" in rlkit("sweep a2c --config c.toml", status=2).err
+    assert "is not on" in rlkit("sweep a2c CartPole-v1 --config c.toml", status=2).err
 
 
 def test_tune_writes_a_config_that_trains_the_winner(rlkit):

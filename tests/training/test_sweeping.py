@@ -309,7 +309,7 @@ def test_an_interrupted_run_on_the_host_resumes_from_where_it_stopped(tmp_path):
 
     updates, options = [], {"env": GYMNASIUM, "out": tmp_path, "callback": interrupt}
     assert sweep(RATES, **options).finished[:, 0].tolist() == [True, False]
-    assert_runs_equal_their_own_train(sweep(RATES, **options), env=GYMNASIUM)
+    assert_runs_equal_their_own_train(sweep(RATES, resume=True, **options), env=GYMNASIUM)
     assert updates == [1, 2, 3, 1, 2, 3]
 
 
