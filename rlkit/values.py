@@ -132,14 +132,25 @@ def _parts(x: Any, opened: Callable[[Any], bool]) -> Any:
     return [getattr(x, field.name) for field in dataclasses.fields(x)] if is_record(x) else None
 
 
+def jax_function_name(x: Any) -> str | None:
+    """The full name of one of JAX's own functions, or of the copy that pickling makes of one."""
+    is_jitted = type(x) is type(jax.numpy.tanh)
+    function = x.__getstate__()["fun"] if is_jitted else x  # a jitted copy has no name of its own
+    home = str(getattr(function, "__module__", ""))
+    name = str(getattr(function, "__name__", ""))
+    if not home.startswith("jax."):
+        return None
+    original = getattr(sys.modules.get(home), name, None)
+    is_copy = type(original) is type(x) and not isinstance(x, types.FunctionType | type)
+    return f"{home}.{name}" if original is x or is_copy else None
+
+
 def _atom(x: Any) -> Any:
     if isinstance(x, np.ndarray | jax.Array) and not isinstance(x, jax.core.Tracer):
         data = jax.device_get(jax.random.key_data(x) if is_key(x) else x)
         return x.shape, str(x.dtype), data.tobytes()
-    # A name, unlike a jitted function, is still equal after pickling.
-    home, name = str(getattr(x, "__module__", "")), str(getattr(x, "__name__", ""))
-    if home.startswith("jax.") and getattr(sys.modules.get(home), name, None) is x:
-        return home, name
+    if name := jax_function_name(x):
+        return "jax", name
     try:
         hash(x)
     except TypeError:

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from rlkit.networks.layers import ACTIVATIONS
+from rlkit.values import jax_function_name
 
 Call = Callable[[Any, Any, Array], tuple[Any, Any]]  # (carry, x, first) -> (carry, y)
 
@@ -25,10 +26,9 @@ def is_built_in(layer: Any) -> bool:
         return all(map(is_built_in, layer))
     if isinstance(layer, int | float | str | np.generic | None):
         return True
-    home = str(getattr(layer, "__module__", ""))
-    if home.startswith("jax."):  # by name, since a pickled copy is another object
-        return getattr(layer, "__name__", None) in ACTIVATIONS
-    if not home.startswith("rlkit.networks."):
+    if name := jax_function_name(layer):
+        return name.rpartition(".")[2] in ACTIVATIONS
+    if not str(getattr(layer, "__module__", "")).startswith("rlkit.networks."):
         return False
     if isinstance(layer, nn.Module):
         names = [field.name for field in dataclasses.fields(layer) if field.name != "parent"]

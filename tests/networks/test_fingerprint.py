@@ -13,6 +13,9 @@ from gymnasium import spaces
 
 import rlkit
 from rlkit.networks import Sequential
+from rlkit.networks.isolation import is_built_in
+from rlkit.networks.layers import ACTIVATIONS
+from rlkit.values import fingerprint
 from tests.networks.weights import random_weights
 
 BOX, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
@@ -103,3 +106,10 @@ def test_classes_defined_in_a_notebook_work_in_another_process():
     assert done.returncode == 0, done.stderr.decode()
     values = list(map(float, done.stdout.split()))
     np.testing.assert_allclose(values, np.ravel(jax.jit(run)(algo, state)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS.values(), ids=ACTIVATIONS)
+def test_a_pickled_torso_is_still_the_same_and_built_in(activation):
+    torso = rlkit.networks.MLP((4,), activation)
+    copy = cloudpickle.loads(cloudpickle.dumps(torso))
+    assert is_built_in(copy) and fingerprint(copy) == fingerprint(torso)
