@@ -3,63 +3,38 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rlkit import envs, report
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError
-from rlkit.hyperparameters import check_flag
-from rlkit.runtime.devices import Devices
+from rlkit.hyperparameters import check_flag, describe_settings
 from rlkit.runtime.interrupts import StopRequest
-from rlkit.storage import record as records
-from rlkit.storage.sweep import (
-    SweepRecord,
-    open_sweep,
-    read_sweep,
-    run_directory,
-    sweep_folder,
-)
-from rlkit.training.naming import CONDUCT, SHAPE, saved_evaluate_env
-from rlkit.training.options import DEFAULT
-from rlkit.training.run import PathLike
+from rlkit.storage.record import plain_settings
+from rlkit.storage.sweep import SweepRecord, run_directory, sweep_folder
+from rlkit.training.run import PathLike, Run
+from rlkit.training.spec import RunSpec
 from rlkit.training.sweeps.executors import opened
-from rlkit.training.sweeps.grid import PAIR, Grid, Variant, expand_grid
-from rlkit.training.sweeps.labels import Labels
+from rlkit.training.sweeps.grid import Config, Grid, expand_grid
+from rlkit.training.sweeps.launcher import Launcher
+from rlkit.training.sweeps.machines import Machines
 from rlkit.training.sweeps.result import Sweep
-from rlkit.training.sweeps.saved import is_sweep, save_source, saved_source
-from rlkit.training.sweeps.schedule import Means, Schedule
-from rlkit.training.sweeps.variants import Request
-from rlkit.training.warm import read_source
-
-_BY_REQUEST = ("signals", "start_from", "preset")
-_MEANS = tuple(name for name in Means._fields if name not in ("workers", "source"))
+from rlkit.training.sweeps.saved import is_sweep, open_sweep, read_sweep_record, saved_source
+from rlkit.training.sweeps.specs import PAIR, SpecMaker
 
 
-def sweep(
+def sweep(  # noqa: PLR0913 (the manual shows these arguments)
     algo: Algorithm | str,
     env: Any,
     grid: Grid,
     *,
     seeds: int | Sequence[int],
-    steps: int | None = None,
-    num_envs: int | None = None,
-    rollout_length: int | None = None,
-    workers: int | None = None,
-    asynchronous: bool | None = None,
-    stagger: int | None = None,
-    devices: Devices = None,
     out: PathLike | None = None,
     resume: bool = False,
     progress: bool = True,
-    members_per_batch: int | None = None,
-    memory_limit: float | None = None,
-    threads: int | None = None,
-    signals: Sequence[str] = DEFAULT,
-    start_from: Any = None,
-    preset: Mapping[str, Any] | None = None,
-    executor: Any = None,
-    **options: Any,
+    callback: Callable[[Run], Any] | None = None,
+    **arguments: Any,
 ) -> Sweep:
     """Train every configuration with every seed. Ctrl-C saves, and returns the finished runs.
 
@@ -74,92 +49,76 @@ def sweep(
             field of `algo`, `model.hidden` and the like, `env.gravity` and the like, `num_envs`,
             `rollout_length` or `stagger`. `algorithm` and `env` replace the first two arguments.
         seeds: A count, for 0 to n - 1, or a list.
-        steps: For each run.
-        num_envs: As in `train`.
-        rollout_length: As in `train`.
-        workers: Processes that each train whole runs on a host environment. With `asynchronous`,
-            as in `train`.
-        asynchronous: As in `train`.
-        stagger: As in `train`.
-        devices: To spread the runs over; by default all of this machine's.
         out: A folder, with an ordinary run in `members/` for each. It never replaces a sweep.
         resume: If `out` holds this same sweep, resume it. `steps` may have grown, and the saved
             settings hold unless they are given.
         progress: Show a bar.
-        members_per_batch: Runs in one `vmap`. By default one on a CPU, and what fits elsewhere.
-        memory_limit: Bytes for the batches in flight; by default half of the devices' RAM.
-        threads: Batches in flight; by default one per accelerator or CPU core. With a callback
-            a CPU has one, the caller's.
-        signals: As in `train`.
-        start_from: As in `train`, for every run.
-        preset: As in `train`.
-        executor: Trains the batches elsewhere: a `concurrent.futures.Executor`, a Dask client or
-            a Dask scheduler's address.
-        **options: `callback`, `evaluate_every`, `evaluate_episodes`, `evaluate_env`,
-            `evaluate_exclusive`, `checkpoint_every`, `save_buffer`, `stop_at` and `tensorboard`,
-            as in `train`, for each run. With a name, its settings too.
+        callback: As in `train`, for each run.
+        **arguments: Those of `train` but `seed`, for each run; and the keywords below.
+
+    Keyword Args:
+        workers (int): Processes that each train whole runs on a host environment. With
+            `asynchronous`, as in `train`.
+        devices (Any): To spread the runs over; by default all of this machine's.
+        members_per_batch (int): Runs in one `vmap`. By default one on a CPU, and what fits
+            elsewhere.
+        memory_limit (int): Bytes for the batches in flight; by default half of the devices' RAM.
+        threads (int): Batches in flight; by default one per accelerator or CPU core. With a
+            callback a CPU has one, the caller's.
+        executor (Any): Trains the batches elsewhere: a `concurrent.futures.Executor`, a Dask
+            client or a Dask scheduler's address.
     """
-    named = {k: x for k, x in locals().items() if k in (*SHAPE, *_MEANS, *_BY_REQUEST)}
     configs, seeds = expand_grid(grid, seeds)
-    request, means = read_arguments(algo, env, named | options, inspect.signature(sweep).parameters)
-    is_resumed = resume is True and out is not None and is_sweep(out)
-    variants, count = request.variants(
-        configs, read_sweep(sweep_folder(out)) if is_resumed else None
-    )
-    means = means._replace(workers=count)
-    return run_sweep(variants, configs, seeds, means, out=out, resume=resume, progress=progress)
+    check_resumable(resume, out)
+    machines = Machines.taken_from(arguments)
+    saved_runs = []
+    if resume and out is not None and is_sweep(out):
+        saved_runs = read_sweep_record(out).runs
+        if arguments.get("start_from") is None:
+            arguments["start_from"] = saved_source(out)
+    known = [*inspect.signature(sweep).parameters, *describe_settings(Machines)]
+    maker = SpecMaker(algo, env, arguments, known)
+    specs = maker.specs(configs, saved_runs)
+    machines = machines.replace(processes=maker.processes)
+    return run_sweep(specs, configs, seeds, machines, out, resume, progress, callback)
 
 
-def read_arguments(
-    algo: Any, env: Any, given: dict[str, Any], known: Collection[str]
-) -> tuple[Request, Means]:
-    """Sort the keyword arguments that `sweep` and `tune` share."""
-    source, preset = read_source(given.pop("start_from", None)), given.pop("preset", None)
-    means = Means(source=source, **{name: given.pop(name, None) for name in _MEANS})
-    options = {name: given.pop(name) for name in CONDUCT if name in given}
-    return Request(algo, env, given, options, [*known, *CONDUCT, *_MEANS], preset, source), means
+def check_resumable(resume: Any, out: PathLike | None) -> None:
+    """Raise unless `resume` is a flag, and has a folder if it is set."""
+    if check_flag("resume", resume) and out is None:
+        raise InputError("resume needs out, the folder to resume")
 
 
-def run_sweep(
-    variants: list[Variant],
-    configs: list[dict[str, Any]],
+def run_sweep(  # noqa: PLR0913 (those of `sweep`, resolved)
+    specs: list[RunSpec],
+    configs: list[Config],
     seeds: list[int],
-    means: Means,
-    *,
-    out: PathLike | None = None,
-    resume: bool = False,
-    progress: bool = True,
+    machines: Machines,
+    out: PathLike | None,
+    resume: bool,
+    progress: bool,
+    callback: Any,
 ) -> Sweep:
-    """`sweep`, for configurations that are built and checked."""
-    resume, folder = check_flag("resume", resume), None if out is None else sweep_folder(out)
+    """`sweep`, for configurations that are resolved."""
     report.check_progress(progress)
-    if resume and folder is None:
-        raise InputError("resume needs out, the sweep's folder")
-    source = means.source or (saved_source(folder) if folder and resume else None)
-    if resume and folder and is_sweep(folder.path) and variants[0].options.evaluate_every:
-        judge = saved_evaluate_env(read_sweep(folder).runs[0], means.evaluate_env)
-        means = means._replace(evaluate_env=judge)
+    folder = None if out is None else sweep_folder(out)
+    folder_of = functools.partial(run_directory, folder) if folder else None
     with contextlib.ExitStack() as stack:
-        means = means._replace(source=source, executor=stack.enter_context(opened(means.executor)))
-        folder_of = functools.partial(run_directory, folder) if folder else None
-        schedule = Schedule(variants, seeds, folder_of, means)
+        machines = machines.replace(executor=stack.enter_context(opened(machines.executor)))
+        launcher = Launcher(specs, seeds, machines, folder_of, callback)
         stop = stack.enter_context(StopRequest())
         if folder:
             stack.enter_context(folder.lock())
-            firsts = [schedule.jobs[index, 0].record for index in range(len(variants))]
-            described = SweepRecord(seeds, _plain(configs), firsts)
-            open_sweep(folder, described, [variant.algo for variant in variants], resume)
-            if source:  # a run that has yet to begin needs it on resuming
-                save_source(folder, source)
-        return schedule.train(configs, stop, progress, folder.path if folder else None)
+            firsts = [spec.with_options(seed=seeds[0]).describe() for spec in specs]
+            open_sweep(folder.path, SweepRecord(seeds, _plain(configs), firsts), specs, resume)
+        return launcher.train(configs, stop, progress, folder.path if folder else None)
 
 
-def _plain(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _plain(configs: list[Config]) -> list[Config]:
     """As JSON holds them. An algorithm or an environment is its label, so that they stay apart."""
     pairs = [{name: config[name] for name in PAIR if name in config} for config in configs]
-    labels = Labels(pairs).columns
+    labels = report.Labels(pairs).columns
     return [
-        records.plain_settings(envs.redacted(config))
-        | {name: labels[name][index] for name in pairs[index]}
+        plain_settings(envs.redacted(config)) | {name: labels[name][index] for name in pairs[index]}
         for index, config in enumerate(configs)
     ]

@@ -4,68 +4,72 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from rlkit import envs, storage
+from rlkit import storage
 from rlkit.algorithms import Algorithm
-from rlkit.envs.descriptions import check_options
 from rlkit.errors import CheckpointError, InputError
-from rlkit.runtime.ram import state_shapes
+from rlkit.hyperparameters import check_count
 from rlkit.storage import record as records
 from rlkit.storage.checkpoints import Checkpoint, read_checkpoint, require_checkpoint
 from rlkit.storage.migrations import migrate_arrays, migrate_description
-from rlkit.storage.sweep import SweepRecord, read_sweep, run_directory, sweep_folder
-from rlkit.training.options import Options
+from rlkit.storage.record import Record
+from rlkit.storage.sweep import SweepRecord, read_sweep, run_directory, sweep_folder, write_sweep
+from rlkit.training import identity
+from rlkit.training.job import Job
+from rlkit.training.options import Options, check_seed
 from rlkit.training.run import PathLike, Run, load, saved_run
-from rlkit.training.sweeps.grid import settings_under
-from rlkit.training.sweeps.result import Sweep, Unloaded
+from rlkit.training.spec import RunSpec
+from rlkit.training.sweeps.result import Sweep
 from rlkit.training.targets import has_reached_target
 from rlkit.training.warm import Source
 
 _SOURCE = "start.npz"
-ON_DISK = ()  # in place of a replay buffer that only the run's folder holds
-FOR_GOOD = ("diverged", "callback")  # reasons to stop that resuming does not undo
+_FOR_GOOD = ("diverged", "callback")  # reasons to stop that resuming does not undo
 
 
 @dataclasses.dataclass
-class _Unloaded:
+class RunOnDisk:
+    """A sweep's run of which only the history and the ending are in RAM.
+
+    Attributes:
+        algo: With `env`, what it was trained with; None to build both from its record.
+    """
+
     directory: Path
     history: dict[str, np.ndarray]
     stopped: str | None
+    algo: Algorithm | None = None
+    env: Any = None
+
+    @classmethod
+    def of(cls, run: Run) -> "RunOnDisk":
+        """What stands for a run that is saved."""
+        assert run.directory is not None
+        return cls(run.directory, run.history, run.stopped, run.algo, run.env)
 
     def load(self) -> Run:
-        return load(self.directory)
-
-
-class _Shelved:
-    """A finished run whose replay buffer stays in its folder until the run is asked for."""
-
-    def __init__(self, run: Run) -> None:
-        self._run, self.history, self.stopped = run, run.history, run.stopped
-
-    def load(self) -> Run:
-        folder = storage.RunFolder(self._run.directory or "")
-        record = records.read_record(folder)
-        saved = require_checkpoint(folder, record, self._run.algo)
-        return saved_run(saved, self._run.env, record, folder.path)
-
-
-def shelved(run: Run | None) -> Run | Unloaded | None:
-    """What a `Sweep` holds of a run."""
-    return _Shelved(run) if run and run.state.buffer is ON_DISK else run
-
-
-def keep_on_host(run: Run, is_saved: bool) -> None:
-    """Take a finished run's states off the device, but for a replay buffer that is saved."""
-    if is_saved and state_shapes(run.algo).buffer is not None:
-        run.state = run.state_without_buffer.replace(buffer=ON_DISK)
-    run.state, run.best_state = jax.device_get((run.state, run.best_state))
+        if self.algo is None:
+            return load(self.directory)
+        folder = storage.RunFolder(self.directory)
+        record = identity.read_run_record(folder)
+        saved = require_checkpoint(folder, record, self.algo)
+        return saved_run(saved, self.env, record, folder.path)
 
 
 def is_sweep(directory: PathLike) -> bool:
     """Whether a folder holds a sweep."""
     return sweep_folder(directory).record_path.exists()
+
+
+def read_sweep_record(directory: PathLike) -> SweepRecord:
+    """A folder's `sweep.json` in today's format, whose seeds and options are checked too."""
+    folder = sweep_folder(directory)
+    saved = read_sweep(folder)
+    with records.damage_named(folder.record_path):
+        for run in saved.runs:
+            check_count("rollout_length", Options(**run["training"]).rollout_length)
+        return saved._replace(seeds=list(map(check_seed, saved.seeds)))
 
 
 def load_sweep(directory: PathLike) -> Sweep:
@@ -77,73 +81,108 @@ def load_sweep(directory: PathLike) -> Sweep:
         CheckpointError: If the folder is damaged, or from a newer format.
     """
     folder = sweep_folder(directory)
-    saved = read_sweep(folder)
+    saved = read_sweep_record(directory)
+    options = [Options(**run["training"]) for run in saved.runs]
+    errors: dict[tuple[int, int], str] = {}
 
-    def entry(config: int, seed: int) -> _Unloaded | None:
-        path, first = run_directory(folder, config, seed), saved.runs[config]
-        record = {**first, "training": {**first["training"], "seed": saved.seeds[seed]}}
-        if (checkpoint := read_run(path, record)) is None:
+    def entry(config: int, seed: int) -> RunOnDisk | None:
+        path = run_directory(folder, config, seed)
+        first = saved.runs[config]
+        expected = first | {"training": first["training"] | {"seed": saved.seeds[seed]}}
+        checkpoint = _read_member(path, expected)
+        if checkpoint is None:
             return None
-        ended = has_ended(checkpoint, options[config])
-        if checkpoint.stopped == "failed" and not ended:
+        if _has_ended(checkpoint, options[config]):
+            return RunOnDisk(path, checkpoint.history, checkpoint.stopped)
+        if checkpoint.stopped == "failed":
             errors[config, seed] = checkpoint.failure or ""
-        return _Unloaded(path, checkpoint.history, checkpoint.stopped if ended else "interrupted")
+        return RunOnDisk(path, checkpoint.history, "interrupted")
 
-    options, errors = [Options(**run["training"]) for run in saved.runs], dict[Any, str]()
     runs = [[entry(i, j) for j in range(len(saved.seeds))] for i in range(len(saved.configs))]
     configs = [
-        {k: tuple(x) if isinstance(x, list) else x for k, x in c.items()} for c in saved.configs
+        {key: tuple(x) if isinstance(x, list) else x for key, x in config.items()}
+        for config in saved.configs
     ]
     updates = [own.updates for own in options]
     return Sweep(configs, saved.seeds, runs, folder.path, updates=updates, errors=errors)
 
 
-def read_run(
-    directory: Any, expected: records.Record, algo: Algorithm | None = None
-) -> Checkpoint | None:
+def ended_run(job: Job) -> RunOnDisk | None:
+    """The run in a job's folder, if resuming would leave it as it is."""
+    if job.out is None or not storage.RunFolder(job.out).checkpoints():
+        return None
+    spec = job.spec
+    saved = _read_member(job.out, spec.describe(), spec.algo)
+    if saved is None or not _has_ended(saved, spec.options):
+        return None
+    # Making the run checks that its weights fit the model, which no record can show of a user's.
+    return RunOnDisk.of(saved_run(saved, spec.env, {}, storage.RunFolder(job.out).path))
+
+
+def _read_member(directory: Any, expected: Record, algo: Algorithm | None = None) -> Checkpoint | None:
     """The checkpoint of one of a sweep's runs, or None without one. Another run's is refused."""
-    if not (folder := storage.RunFolder(directory)).checkpoints():
+    folder = storage.RunFolder(directory)
+    if not folder.checkpoints():
         return None
     try:
-        record = records.read_record(folder)
-        records.resumed_record(record, expected, algo, f"the sweep with {folder.path}")
+        record = identity.read_run_record(folder)
+        identity.resumed_record(record, expected, algo, f"the sweep with {folder.path}")
         return read_checkpoint(folder, record, algo)
     except InputError as error:
         raise CheckpointError(f"{error}. Delete {directory} to run it again") from error
 
 
-def has_ended(checkpoint: Checkpoint, options: Options) -> bool:
+def _has_ended(checkpoint: Checkpoint, options: Options) -> bool:
     """Whether resuming the sweep would leave this run as it is."""
-    is_whole = len(checkpoint.history["step"]) >= options.updates and not checkpoint.is_pending
-    is_on_target = checkpoint.stopped == "stop_at" and has_reached_target(
-        checkpoint.history, options
-    )
-    return is_whole or is_on_target or checkpoint.stopped in FOR_GOOD
+    if len(checkpoint.history["step"]) >= options.updates and not checkpoint.is_pending:
+        return True
+    if checkpoint.stopped == "stop_at":
+        return has_reached_target(checkpoint.history, options)
+    return checkpoint.stopped in _FOR_GOOD
 
 
-def save_source(folder: storage.RunFolder, source: Source) -> None:
-    """Keep what a sweep's runs start from in its own folder, since loading opens no other."""
-    header = {"record": source.record, "directory": source.directory}
-    storage.write_archive(folder.path / _SOURCE, source.arrays, header)
+def open_sweep(directory: PathLike, given: SweepRecord, specs: list[RunSpec], resume: bool) -> None:
+    """Write `sweep.json`, unless the folder holds anything but this sweep, or a shorter one."""
+    folder = sweep_folder(directory)
+    if resume and is_sweep(directory):
+        _check_same_sweep(read_sweep_record(directory), given, specs, str(folder.path))
+    else:
+        folder.check_unused()
+    write_sweep(folder, given)
+    # A run that has yet to begin needs its source on resuming, and loading opens no other folder.
+    if source := specs[0].source:
+        header = {"record": source.record, "directory": source.directory}
+        storage.write_archive(folder.path / _SOURCE, source.arrays, header)
 
 
-def saved_source(folder: storage.RunFolder) -> Source | None:
-    """What `save_source` kept, if anything."""
-    if not (folder.record_path.exists() and (folder.path / _SOURCE).exists()):
+def _check_same_sweep(
+    saved: SweepRecord, given: SweepRecord, specs: list[RunSpec], what: str
+) -> None:
+    identity.check_same(_outline(saved), _outline(given), what)
+    for old, new, spec in zip(saved.runs, given.runs, specs, strict=True):
+        identity.resumed_record(old, new, spec.algo, what)
+        if new["training"]["steps"] <= old["training"]["steps"]:  # they may only grow
+            identity.check_same(_length(old), _length(new), what)
+
+
+def _outline(sweep: SweepRecord) -> Record:
+    # Format 1 listed a schedule's span among a configuration's keys; the runs hold it too.
+    configs = [
+        {key: x for key, x in config.items() if key != "schedule_updates"}
+        for config in sweep.configs
+    ]
+    return {"seeds": sweep.seeds, "configs": configs, **identity.source_of(sweep.runs[0])}
+
+
+def _length(run: Record) -> Record:
+    return {"steps": run["training"]["steps"], **identity.following_length(run)}
+
+
+def saved_source(directory: PathLike) -> Source | None:
+    """What a saved sweep's runs start from, if anything."""
+    path = sweep_folder(directory).path / _SOURCE
+    if not path.exists():
         return None
-    arrays, header = storage.read_archive(folder.path / _SOURCE)
+    arrays, header = storage.read_archive(path)
     record = migrate_description(header.get("record", {}), header["format"])
     return Source(migrate_arrays(arrays, header["format"]), record, header.get("directory"))
-
-
-def saved_env(saved: SweepRecord, index: int, env: Any, options: dict[str, Any]) -> Any:
-    """One configuration's environment: the saved one, or `env` with the configuration's keys."""
-    description = saved.runs[index]["env"]
-    if env is None or (isinstance(env, str) and env == description["id"]):
-        return records.build_env(description, env, options)
-    if "env" in saved.configs[index]:  # `env` names another configuration's
-        return records.build_env(description, None, options)
-    own = settings_under("env.", saved.configs[index])
-    own = {name: value for name, value in own.items() if name not in options}
-    check_options(env, own)
-    return envs.make(env, **own | options)

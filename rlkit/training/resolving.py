@@ -1,0 +1,187 @@
+"""From a call's arguments to a `RunSpec`.
+
+Each setting comes from the last of these that has it: the defaults, the task's preset, the model
+of a warm start's source, the saved run that is resumed, and the arguments.
+"""
+
+import json
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from rlkit import envs, presets, storage
+from rlkit.algorithms import ALGORITHMS, Algorithm, LearnerState, registered_name
+from rlkit.algorithms.registry import NAMED_OPTIONS
+from rlkit.errors import InputError, InputTypeError, suggest
+from rlkit.hyperparameters import CUSTOM, check_count
+from rlkit.networks.builder import check_all_read
+from rlkit.networks.description import describe_spaces, described_settings
+from rlkit.storage.checkpoints import require_checkpoint
+from rlkit.storage.rebuilding import build_env, check_model_size
+from rlkit.storage.record import Record
+from rlkit.training.fit import is_vector, make_env
+from rlkit.training.identity import read_run_record
+from rlkit.training.options import OPTIONS, Options
+from rlkit.training.run import Run
+from rlkit.training.spec import RunSpec
+from rlkit.training.warm import Source
+
+Settings = dict[str, Any]
+
+# For these None is no value, and stands for an argument that was left out.
+_NEVER_NONE = ("steps", "num_envs", "workers", "asynchronous", "stagger")
+
+
+def resolve(
+    algo: Algorithm | str,
+    env: Any,
+    arguments: Mapping[str, Any],
+    saved: Record | None = None,
+    *,
+    devices: int | None = None,
+    known: Collection[str] = (),
+) -> RunSpec:
+    """The run that a call describes, before it is `settled`.
+
+    Args:
+        algo: An algorithm, which stays as it is, or a name such as "trpo".
+        env: Anything that `rlkit.envs.make` takes.
+        arguments: Fields of `Options`, `start_from` and `evaluate_env`; and with a name, `preset`
+            and settings of the algorithm and its model.
+        saved: The record of the run that is resumed.
+        devices: How many share the environments, whose default number then grows to go round.
+        known: The caller's own arguments, to suggest in place of an unknown one.
+    """
+    given = {name: x for name, x in arguments.items() if x is not None or name not in _NEVER_NONE}
+    source = read_source(given.pop("start_from", None))
+    evaluate_env = given.pop("evaluate_env", None)
+    given_options, settings = _split(given)
+    if isinstance(algo, str):
+        made = envs.make(env)
+        algo, implied_options = _named_algorithm(algo, made, settings, source, saved)
+    else:
+        made = make_env(algo, env)
+        _refuse_settings(algo, settings, known)
+        implied_options = saved["training"] if saved else {}
+    options = _options(algo, made, implied_options, given_options, None if saved else devices)
+    if options.evaluate_every and saved:
+        evaluate_env = _saved_evaluate_env(saved, evaluate_env)
+    if evaluate_env is env and not callable(env):
+        evaluate_env = made
+    elif evaluate_env is not None:
+        evaluate_env = make_env(algo, evaluate_env)
+    return RunSpec(algo, made, options, evaluate_env, source)
+
+
+def read_source(start_from: Any) -> Source | None:
+    """The weights of a `Run`, a run's folder or a `LearnerState`, which is only read."""
+    if start_from is None or isinstance(start_from, Source):
+        return start_from
+    if isinstance(start_from, str | os.PathLike):
+        folder = storage.RunFolder(start_from)
+        record = read_run_record(folder)
+        return Source.of(require_checkpoint(folder, record).arrays, record, folder.path)
+    if isinstance(start_from, Run):
+        arrays = storage.flatten(start_from.state_without_buffer.for_acting(), "state")
+        return Source.of(arrays, start_from.settings, start_from.directory)
+    if isinstance(start_from, LearnerState):
+        arrays = storage.flatten(start_from.for_acting(), "state")
+        return Source.of(arrays, json.loads(start_from.description), None)
+    raise InputTypeError(
+        f"start_from must be a Run, its folder or a LearnerState, got {start_from!r:.200}"
+    )
+
+
+def _split(values: Mapping[str, Any]) -> tuple[Settings, Settings]:
+    """The run's options, and the rest."""
+    options = {name: x for name, x in values.items() if name in OPTIONS}
+    return options, {name: x for name, x in values.items() if name not in OPTIONS}
+
+
+def _named_algorithm(
+    name: str, env: Any, settings: Settings, source: Source | None, saved: Record | None
+) -> tuple[Algorithm, Settings]:
+    """The algorithm that a name stands for, and the options that come with it."""
+    name = registered_name(name)
+    preset = settings.pop("preset", None)
+    inherited = {}
+    if source:
+        source.check_traits(describe_spaces(env))  # its settings may not suit other spaces
+        inherited = source.model_settings
+    if saved:
+        # A preset that is passed must agree with the saved run, and so is put over it.
+        passed = {key: x for key, x in _split(preset or {})[1].items() if key not in inherited}
+        implied = _saved_settings(name, saved) | passed
+    else:
+        if preset is None:
+            preset = presets.preset(name, envs.describe(env)["id"] or "", env)
+        implied = {**NAMED_OPTIONS.get(name, {}), **preset, **inherited}
+    options, implied_settings = _split(implied)
+    algo = ALGORITHMS[name].for_env(env, **implied_settings | settings)
+    if not saved:
+        check_all_read(algo.model, settings)
+    return algo, options
+
+
+def _saved_settings(name: str, saved: Record) -> Settings:
+    """All of a saved run's settings, but for the user's own code, which must be given again."""
+    if ALGORITHMS.get(saved["algorithm"]) is not ALGORITHMS[name]:
+        raise InputError(
+            f"cannot resume: the saved algorithm is {saved['algorithm']}, and here it is {name}"
+        )
+    check_model_size(saved)
+    hyperparameters = {key: x for key, x in saved["hyperparameters"].items() if x != CUSTOM}
+    return saved["training"] | hyperparameters | described_settings(saved)
+
+
+def _refuse_settings(algo: Algorithm, settings: Settings, known: Collection[str]) -> None:
+    """An algorithm that is built takes no settings."""
+    names = [name for name, value in settings.items() if name != "preset" or value is not None]
+    if not names:
+        return
+    others = {*known, *OPTIONS, "start_from", "evaluate_env"}
+    message = f"there is no argument {names[0]!r} here{suggest(names[0], others)}"
+    if hasattr(algo, names[0]):
+        message += " A setting of the algorithm is taken only with its name"
+    raise InputTypeError(message)
+
+
+def _options(
+    algo: Algorithm, env: Any, implied: Settings, given: Settings, devices: int | None
+) -> Options:
+    """The `given` options over the `implied` ones and the algorithm's, which adapt to them."""
+    values = {"steps": algo.default_steps, "num_envs": algo.default_num_envs} | implied
+    if is_vector(env):
+        values["num_envs"] = env.num_envs
+    if "workers" in implied and "workers" not in given:
+        values["workers"] = _fitting_workers(Options(**values | given), env)
+    if devices and not is_vector(env):
+        least = max(values["num_envs"], check_count("workers", given.get("workers", 1)))
+        values["num_envs"] = -(-least // devices) * devices
+    options = Options(**values | given)
+    usual_episodes = implied.get("evaluate_episodes", Options.evaluate_episodes)
+    if options.evaluate_episodes != usual_episodes and not options.evaluate_every:
+        raise InputError("evaluate_episodes needs evaluate_every, the steps between evaluations")
+    return options
+
+
+def _fitting_workers(options: Options, env: Any) -> int:
+    """As many of the workers as the environments can be shared among."""
+    workers = min(options.workers, options.num_envs)
+    must_divide = options.asynchronous and envs.is_compiled(env)
+    while must_divide and options.num_envs % workers:
+        workers -= 1
+    return workers
+
+
+def _saved_evaluate_env(saved: Record, given: Any) -> Any:
+    """The environment of a resumed run's evaluations, if it is not the one that is trained on."""
+    description = saved.get("evaluate_env")
+    if not description or not isinstance(given, str | None):
+        return given
+    try:
+        return build_env(description, given)
+    except InputError as error:
+        raise InputError(
+            f"for its evaluations, {error.reason}: pass evaluate_env again, in Python"
+        ) from error

@@ -1,0 +1,122 @@
+"""The one description of a run."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any, Self
+
+import jax
+
+from rlkit import envs
+from rlkit.algorithms import Algorithm
+from rlkit.algorithms.registry import name_of
+from rlkit.errors import InputError
+from rlkit.hyperparameters import settings_of
+from rlkit.networks.description import describe_model
+from rlkit.storage.record import Record, describe_env, plain_settings
+from rlkit.training import fit
+from rlkit.training.identity import FOLLOWING_LENGTH
+from rlkit.training.options import Options
+from rlkit.training.warm import Source, inherit
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class RunSpec:
+    """Everything that decides a run's result. `resolve` makes one from a call's arguments.
+
+    Attributes:
+        algo: The algorithm, with its model.
+        env: The environment that it trains on.
+        options: The run's length, seed, rollouts, evaluations and saving.
+        evaluate_env: Where the periodic evaluations are made; None for `env`.
+        source: The weights that it starts from; None for fresh ones.
+    """
+
+    algo: Algorithm
+    env: Any
+    options: Options
+    evaluate_env: Any = None
+    source: Source | None = None
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other fields."""
+        return dataclasses.replace(self, **changes)
+
+    def with_options(self, **changes: Any) -> Self:
+        """A copy with other options."""
+        return self.replace(options=self.options.replace(**changes))
+
+    def settled(self, saved: Record | None = None) -> Self:
+        """This run with what its algorithm and its environment decide. It raises at a misfit."""
+        options = self.options
+        # One compiled program already steps every environment.
+        needs_workers = options.asynchronous or not envs.is_compiled(self.env)
+        length = options.rollout_length or self.algo.default_rollout_length(options.num_envs)
+        spec = self.with_options(
+            rollout_length=length, signals=(*options.signals, *self.algo.required_signals)
+        )
+        fit.check_fit(self.algo, self.env)
+        fit.check_rollouts(self.algo, self.env, spec.options)
+        self._check_evaluations()
+        if self.source:
+            inherit(self.source, self.algo)
+        return spec.with_options(workers=options.workers if needs_workers else 1).for_length(saved)
+
+    def for_length(self, saved: Record | None = None) -> Self:
+        """This run with its algorithm's schedule fitted to its length.
+
+        A `saved` run that goes no further than it was meant to keeps the settings that it had.
+        """
+        options = self.options
+        if saved and options.steps <= saved["training"]["steps"]:
+            before = saved["hyperparameters"]
+            if all(getattr(self.algo, name, None) == before.get(name) for name in FOLLOWING_LENGTH):
+                return self
+        steps = options.updates * options.steps_per_update
+        gradients_per_round = options.workers if options.asynchronous else 1
+        return self.replace(algo=self.algo.for_run(steps, options.updates * gradients_per_round))
+
+    def describe(self) -> Record:
+        """The run as plain data: the content of `run.json`."""
+        settings = settings_of(self.algo)
+        del settings["model"]
+        record: Record = {
+            "algorithm": name_of(self.algo, self.options.asynchronous),
+            "hyperparameters": plain_settings(settings),
+            **describe_model(self.algo.model),
+            "env": describe_env(self.env),
+            "training": plain_settings(settings_of(self.options)),
+        }
+        if self.options.evaluate_every:
+            judge = self.evaluate_env
+            record["evaluate_env"] = None if judge is None else describe_env(judge)
+        if self.source:
+            networks = sorted(inherit(self.source, self.algo).params)
+            record["started_from"] = self.source.describe() | {"networks": networks}
+        return record
+
+    @property
+    def program_key(self) -> Hashable:
+        """What is equal for runs that differ only in floats, and so share compiled programs."""
+        return _structure(self.algo), _structure(self.env), self.options
+
+    def _check_evaluations(self) -> None:
+        options = self.options
+        if self.evaluate_env is not None:
+            if not options.evaluate_every:
+                raise InputError("evaluate_env needs evaluate_every, the steps between evaluations")
+            fit.check_fit(self.algo, self.evaluate_env, acting=True)
+            fit.check_compiled(self.evaluate_env, self.algo.signal_limits)
+        is_shared = self.evaluate_env is None or self.evaluate_env is self.env
+        while_training = options.evaluate_every and not options.evaluate_exclusive
+        if while_training and is_shared and fit.is_vector(self.env):
+            raise InputError(
+                "evaluating on your vector environment would end its training episodes; "
+                "pass another as evaluate_env"
+            )
+
+
+def _structure(tree: Any) -> Hashable:
+    if isinstance(tree, envs.HostEnv):
+        return tree
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple(getattr(leaf, "shape", ()) for leaf in leaves)

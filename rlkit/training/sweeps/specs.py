@@ -1,0 +1,158 @@
+"""From a sweep's configurations to a `RunSpec` each, resolved as `train` would resolve it."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+from rlkit import envs, report
+from rlkit.algorithms import Algorithm
+from rlkit.algorithms.registry import algorithm_named
+from rlkit.descriptions.values import fingerprint
+from rlkit.errors import InputError, InputTypeError, suggest
+from rlkit.hyperparameters import Configurable, describe_settings, traced_settings
+from rlkit.networks.builder import MODEL_SETTINGS, check_all_read
+from rlkit.storage.record import Record
+from rlkit.training.fit import check_algorithm, check_workers
+from rlkit.training.resolving import read_source, resolve
+from rlkit.training.spec import RunSpec
+from rlkit.training.sweeps.grid import Config, settings_under
+
+PAIR = ("algorithm", "env")  # the keys that replace the first two arguments
+OPTION_KEYS = ("num_envs", "rollout_length", "stagger")  # the options that a grid may vary
+
+
+class SpecMaker:
+    """Resolves configurations against what holds for all of them.
+
+    Args:
+        algo: For a configuration without the key "algorithm".
+        env: For one without "env".
+        arguments: As `resolve` takes them.
+        known: The caller's own arguments, to suggest in place of an unknown one.
+
+    Attributes:
+        processes: How many may train whole runs at once: the `workers` of runs that are not
+            asynchronous, which then have none of their own.
+    """
+
+    def __init__(
+        self, algo: Any, env: Any, arguments: Mapping[str, Any], known: Collection[str] = ()
+    ) -> None:
+        if "seed" in arguments:
+            raise InputTypeError(f"there is no argument 'seed' here{suggest('seed', ['seeds'])}")
+        self._defaults = {"algorithm": algo, "env": env}
+        self._arguments = {**arguments, "start_from": read_source(arguments.get("start_from"))}
+        self._known = known
+        # Making an environment, building a model and checking them is slow. So it is done once for
+        # all the configurations that differ only in floats.
+        self._envs: dict[Hashable, Any] = {}
+        self._templates: dict[Hashable, RunSpec] = {}
+        self.processes = 1
+
+    def specs(self, configs: Sequence[Config], saved: Sequence[Record] = ()) -> list[RunSpec]:
+        """A run for each configuration, with seed 0. `saved` has those of a sweep that resumes."""
+        # With another number of them it is another sweep, which opening its folder refuses.
+        records = saved if len(saved) == len(configs) else [None] * len(configs)
+        specs = []
+        for config, record in zip(configs, records, strict=True):
+            try:
+                specs.append(self._spec(config, record))
+            except (ValueError, TypeError) as error:
+                if not config:
+                    raise
+                raise InputError(f"{_where(config)}: {error}") from error
+        return specs
+
+    def _spec(self, config: Config, saved: Record | None) -> RunSpec:
+        algo = config.get("algorithm", self._defaults["algorithm"])
+        env = self._made(config.get("env", self._defaults["env"]))
+        kind = algorithm_named(algo) if isinstance(algo, str) else type(check_algorithm(algo))
+        _check_keys(config, kind, env)
+        float_keys = set(traced_settings(kind))
+        if isinstance(env, Configurable):
+            float_keys |= {f"env.{name}" for name in traced_settings(type(env))}
+        floats = {key: x for key, x in config.items() if key in float_keys and x is not None}
+
+        key = fingerprint(config | dict.fromkeys(floats, float))
+        if key not in self._templates:
+            self._templates[key] = self._template(algo, env, config, saved)
+        template = self._templates[key]
+        algo_floats = {key: x for key, x in floats.items() if not key.startswith("env.")}
+        spec = template.replace(
+            algo=template.algo.replace(**algo_floats),
+            env=envs.make(template.env, **settings_under("env.", floats)),
+        )
+        return spec.for_length(saved)
+
+    def _made(self, env: Any) -> Any:
+        key = env if isinstance(env, str) else id(env)
+        if key not in self._envs:
+            self._envs[key] = envs.make(env)
+        return self._envs[key]
+
+    def _template(self, algo: Any, base_env: Any, config: Config, saved: Record | None) -> RunSpec:
+        env = envs.make(base_env, **settings_under("env.", config))
+        arguments = self._arguments | {key: config[key] for key in OPTION_KEYS if key in config}
+        evaluate_env = arguments.get("evaluate_env")
+        if evaluate_env is not None and not isinstance(evaluate_env, str):
+            arguments["evaluate_env"] = self._made(evaluate_env)
+        fields = {key: x for key, x in config.items() if "." not in key}
+        fields = {key: x for key, x in fields.items() if key not in (*PAIR, *OPTION_KEYS)}
+        model_settings = settings_under("model.", config)
+        if isinstance(algo, str):
+            arguments |= fields | model_settings
+        else:
+            has_own_task = "env" in config or _spaces(env) != _spaces(base_env)
+            algo = _configured(algo, env, fields, model_settings, has_own_task)
+
+        spec = resolve(algo, env, arguments, saved, known=self._known)
+        if not spec.options.asynchronous:
+            check_workers(spec.env, spec.options.workers > 1)
+            self.processes = max(self.processes, spec.options.workers)
+            spec = spec.with_options(workers=1)
+        return spec.fitted()
+
+
+def _check_keys(config: Config, kind: type[Algorithm], env: Any) -> None:
+    known = [*describe_settings(kind), *OPTION_KEYS, *PAIR]
+    unknown = [key for key in config if key not in known and not _is_of_a_part(key)]
+    if unknown:
+        known += [f"model.{name}" for name in MODEL_SETTINGS]
+        if isinstance(env, Configurable):
+            known += [f"env.{name}" for name in describe_settings(type(env))]
+        raise InputError(f"unknown grid key {unknown[0]!r}{suggest(unknown[0], known)}")
+
+
+def _is_of_a_part(key: Any) -> bool:
+    return str(key).startswith(("model.", "env."))
+
+
+def _configured(
+    algo: Algorithm, env: Any, fields: Config, model_settings: Config, has_own_task: bool
+) -> Algorithm:
+    """An algorithm that the user built, with a configuration's settings and its task's spaces."""
+    model = fields.get("model", algo.model)
+    recipe = getattr(model, "recipe", None)
+    if model_settings and recipe is None:
+        raise InputError(
+            f"model.{next(iter(model_settings))} cannot be changed on a model of your own "
+            'networks; sweep over whole models with the key "model"'
+        )
+    if recipe and (model_settings or (has_own_task and _spaces(env) != _spaces(model))):
+        model = algo.build_model(*_spaces(env), **recipe | model_settings)
+        check_all_read(model, model_settings)
+    return algo.replace(**fields | {"model": model})
+
+
+def _spaces(owner: Any) -> tuple[Any, Any]:
+    """Of an environment or a model."""
+    return owner.observation_space, owner.action_space
+
+
+def _where(config: Config) -> str:
+    """The start of an error's message, which says what configuration it is about."""
+    pair = {key: x for key, x in config.items() if key in PAIR}
+    rest = {key: x for key, x in config.items() if key not in PAIR}
+    parts = [f"for {report.Labels([pair]).text(0)}"] if pair else []
+    if rest:
+        parts.append(f"in the configuration {envs.redacted(rest)}")
+    return ": ".join(parts)
