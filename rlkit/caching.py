@@ -4,10 +4,11 @@ import os
 import sys
 from pathlib import Path
 
-from platformdirs import user_cache_dir
+from platformdirs import user_cache_path
 
 _FOLDER = "JAX_COMPILATION_CACHE_DIR"
-_CACHE_BYTES = 2**30
+_MOST_BYTES = "JAX_COMPILATION_CACHE_MAX_SIZE"
+_LEAST_SECONDS = "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"
 
 
 def enable_compilation_cache(directory: str | os.PathLike[str] | None = None) -> Path | None:
@@ -24,43 +25,45 @@ def enable_compilation_cache(directory: str | os.PathLike[str] | None = None) ->
     Raises:
         OSError: If `directory` cannot be written to.
     """
-    folder = os.environ.get(_FOLDER) if directory is None else os.path.expanduser(directory)
-    if is_default := folder is None:
-        folder = os.path.join(user_cache_dir("rlkit", False, opinion=False), "jax")
-    if not folder or ("://" not in folder and not _is_usable(folder)):
+    default = str(user_cache_path("rlkit", appauthor=False, opinion=False) / "jax")
+    wanted = os.environ.get(_FOLDER, default) if directory is None else os.fspath(directory)
+    folder = _writable_folder(wanted)
+    if folder is None:
         if directory is not None:
-            raise OSError(f"cannot keep the compilation cache in {folder!r}: it is not writable")
+            raise OSError(f"cannot keep the compilation cache in {wanted!r}: it is not writable")
         os.environ.pop(_FOLDER, None)
         return None
-    if is_default:  # with a limit JAX also locks it, so workers never read a half-written entry
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
-    os.environ[_FOLDER] = folder if "://" in folder else os.path.abspath(folder)
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ[_FOLDER] = folder
+    os.environ.setdefault(_LEAST_SECONDS, "0")
+    # With a limit JAX also locks the cache, so workers never read a half-written entry.
+    if wanted == default:
+        os.environ.setdefault(_MOST_BYTES, str(2**30))
     if "jax" in sys.modules:
-        _read_variables_again()
-    return Path(os.environ[_FOLDER])
+        _configure_imported_jax()
+    return Path(folder)
 
 
-def _read_variables_again() -> None:
+def _writable_folder(name: str) -> str | None:
+    """Create the folder and return its absolute path; None if it is unnamed or not writable."""
+    if "://" in name:  # a bucket, which JAX opens itself
+        return name
+    if not name:
+        return None
+    try:
+        folder = Path(name).expanduser().absolute()
+        # Whoever can write an entry can run code as this user.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except (OSError, RuntimeError):  # the latter if the user has no home
+        return None
+    return str(folder) if os.access(folder, os.W_OK | os.X_OK) else None
+
+
+def _configure_imported_jax() -> None:
+    """Hand the variables to JAX, which reads them only as it is imported."""
     import jax
     from jax.experimental.compilation_cache import compilation_cache
 
-    for name, kind in (
-        (_FOLDER, str),
-        ("JAX_COMPILATION_CACHE_MAX_SIZE", int),
-        ("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", float),
-    ):
+    for name, kind in ((_FOLDER, str), (_MOST_BYTES, int), (_LEAST_SECONDS, float)):
         if name in os.environ:
             jax.config.update(name.lower(), kind(os.environ[name]))
     compilation_cache.reset_cache()  # JAX looks for a cache once, at its first compilation
-
-
-def _is_usable(folder: str) -> bool:
-    if folder.startswith("~"):  # there is no home to expand it to
-        return False
-    try:
-        # Whoever can write an entry can run code as this user.
-        Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError:
-        return False
-    return os.access(folder, os.W_OK | os.X_OK)

@@ -32,13 +32,17 @@ class InputError(ValueError):
 
     def __init__(self, reason: str = "", needs: str | None = None, example: str = "") -> None:
         super().__init__(reason)
-        self.reason, self.needs, self.example = reason, needs, example
+        self.reason = reason
+        self.needs = needs
+        self.example = example
 
     def __str__(self) -> str:
+        if not self.needs:
+            return str(self.reason)
         if self.needs in ("env_option", "wrapper"):
             return f"{self.reason}; pass env=rlkit.envs.make(...) with it"
         example = repr(self.example) if self.example else ""
-        return f"{self.reason}; pass {self.needs}={example}" if self.needs else str(self.reason)
+        return f"{self.reason}; pass {self.needs}={example}"
 
 
 class InputTypeError(InputError, TypeError):
@@ -61,7 +65,9 @@ class NonFiniteError(TrainingError):
 
     def __init__(self, quantity: str, step: int, evaluating: bool = False) -> None:
         super().__init__(quantity, step)
-        self.quantity, self.step, self.evaluating = quantity, step, evaluating
+        self.quantity = quantity
+        self.step = step
+        self.evaluating = evaluating
 
     def __str__(self) -> str:
         if self.evaluating:
@@ -92,54 +98,57 @@ class ResumeWarning(UserWarning):
     """A run was opened or resumed, but not exactly where it stopped."""
 
 
-# What other libraries call rlkit's settings.
-_OTHERS_CALL = {
-    theirs: ours.split()
-    for ours, names in {
-        "learning_rate": "lr",
-        "lam": "gae_lambda lambd lambda",
-        "gamma": "discount discounting",
-        "rollout_length": "n_steps nsteps num_steps t_max unroll_length",
-        "num_envs": "n_envs",
-        "steps": "total_timesteps timesteps num_timesteps",
-        "hidden": "net_arch hidden_sizes",
-        "entropy_coef": "ent_coef",
-        "value_coef": "vf_coef",
-        "clip": "clip_range cliprange clip_eps clip_coef",
-        "value_clip": "clip_range_vf",
-        "epochs": "n_epochs noptepochs update_epochs num_epochs",
-        "minibatches value_minibatch_size": "batch_size nminibatches num_minibatches",
-        "max_kl": "target_kl",
-        "damping": "cg_damping",
-        "cg_iterations": "cg_iters cg_max_steps",
-        "value_epochs": "vf_iters n_critic_updates",
-        "standardize_advantages": "normalize_advantage norm_adv",
-        "capacity": "buffer_size",
-        "noise_period": "sde_sample_freq",
-        "head": "use_sde",
-    }.items()
-    for theirs in names.split()
+# For each of rlkit's settings, what other libraries call it.
+_OTHER_NAMES = {
+    "learning_rate": "lr",
+    "lam": "gae_lambda lambd lambda",
+    "gamma": "discount discounting",
+    "rollout_length": "n_steps nsteps num_steps t_max unroll_length",
+    "num_envs": "n_envs",
+    "steps": "total_timesteps timesteps num_timesteps",
+    "hidden": "net_arch hidden_sizes",
+    "entropy_coef": "ent_coef",
+    "value_coef": "vf_coef",
+    "clip": "clip_range cliprange clip_eps clip_coef",
+    "value_clip": "clip_range_vf",
+    "epochs": "n_epochs noptepochs update_epochs num_epochs",
+    "minibatches": "batch_size nminibatches num_minibatches",
+    "value_minibatch_size": "batch_size nminibatches num_minibatches",
+    "max_kl": "target_kl",
+    "damping": "cg_damping",
+    "cg_iterations": "cg_iters cg_max_steps",
+    "value_epochs": "vf_iters n_critic_updates",
+    "standardize_advantages": "normalize_advantage norm_adv",
+    "capacity": "buffer_size",
+    "noise_period": "sde_sample_freq",
+    "head": "use_sde",
 }
-_ELSEWHERE = {
-    **dict.fromkeys(("rollout_length", "num_envs", "steps", "stagger"), "train"),
+# What takes a setting that is often given to something else.
+_OWNERS = {
+    **dict.fromkeys(("rollout_length", "num_envs", "steps"), "train"),
+    **dict.fromkeys(("learning_rate", "lam", "gamma", "entropy_coef"), "the algorithm"),
     "hidden": "actor_critic",
 }
-_ELSEWHERE |= dict.fromkeys(("learning_rate", "lam", "gamma", "entropy_coef"), "the algorithm")
+_MOST_LISTED = 30
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: near names, or else a short list of all."""
     names = {str(other).lower(): other for other in sorted(known, key=str)}
-    for ours in _OTHERS_CALL.get(str(name).lstrip("-").replace("-", "_"), ()):
+    word = str(name).lstrip("-").replace("-", "_")
+    translations = [ours for ours, theirs in _OTHER_NAMES.items() if word in theirs.split()]
+    for ours in translations:
         for spelling in (ours, f"--{ours.replace('_', '-')}", f"model.{ours}"):
             if spelling in names:
                 return f"; did you mean {spelling!r}?"
-        if ours in _ELSEWHERE:
-            return f"; did you mean {ours!r}, an argument of {_ELSEWHERE[ours]}?"
+        if ours in _OWNERS:
+            return f"; did you mean {ours!r}, an argument of {_OWNERS[ours]}?"
     near = difflib.get_close_matches(str(name).lower()[:200], names, n=3)
     if near:
         return "; did you mean " + " or ".join(repr(names[other]) for other in near) + "?"
-    return f"; choose from {', '.join(map(str, names.values()))}" if 0 < len(names) <= 30 else ""
+    if 0 < len(names) <= _MOST_LISTED:
+        return f"; choose from {', '.join(map(str, names.values()))}"
+    return ""
 
 
 def missing_extra(what: str, extra: str) -> MissingExtraError:

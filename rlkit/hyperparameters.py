@@ -8,7 +8,7 @@ import operator
 import sys
 import types
 import typing
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import jax
@@ -18,13 +18,28 @@ from rlkit.descriptions.limits import LIMITS
 from rlkit.descriptions.values import CUSTOM, unboxed
 from rlkit.errors import InputError, InputTypeError, suggest
 
-__all__ = ["CUSTOM", "LIMITS", "Configurable", "Setting", "describe_settings", "setting"]
+__all__ = [
+    "CUSTOM",
+    "LIMITS",
+    "Configurable",
+    "Setting",
+    "describe_settings",
+    "setting",
+    "traced_settings",
+]
 
 _BOUNDS: dict[str, Callable[[Any, Any], Any]] = {
     "above": operator.gt,
     "at_least": operator.ge,
     "below": operator.lt,
     "at_most": operator.le,
+}
+_KINDS: dict[Any, str] = {
+    float: "float",
+    int: "int",
+    bool: "bool",
+    str: "str",
+    tuple[str, ...]: "names",
 }
 
 
@@ -47,8 +62,9 @@ def setting(
         static: For a float that decides a shape: it is no leaf, so a new value compiles anew.
         **bounds: Any of `above`, `at_least`, `below` and `at_most`.
     """
-    for name in bounds.keys() - _BOUNDS.keys():
-        raise InputTypeError(f"setting has no argument {name!r}{suggest(name, _BOUNDS)}")
+    for name in bounds:
+        if name not in _BOUNDS:
+            raise InputTypeError(f"setting has no argument {name!r}{suggest(name, _BOUNDS)}")
     metadata = {"help": help, "choices": tuple(choices), "bounds": bounds, "static": static}
     return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
 
@@ -57,7 +73,8 @@ class Setting(NamedTuple):
     """What one setting may hold. Python and the command line check values by the same rule.
 
     Attributes:
-        kind: "float", "int" or "bool". Any other kind is checked only against `choices`.
+        kind: "float", "int", "bool", "str", "names" for a `tuple[str, ...]`, or "other". All but
+            the first three are checked only against `choices`.
         help: One line that stands alone.
         default: The value when none is given.
         optional: Whether it may be None.
@@ -75,7 +92,7 @@ class Setting(NamedTuple):
     static: bool = False
 
     def check(self, name: str, value: Any) -> Any:
-        """`value` as this kind, or an `InputError` that calls it `name`."""
+        """Return `value` as this kind, or raise an `InputError` that calls it `name`."""
         if value is None and self.optional:
             return None
         if self.static and (isinstance(value, jax.core.Tracer) or np.ndim(value)):
@@ -93,37 +110,15 @@ class Setting(NamedTuple):
         return value
 
 
-def describe_settings(kind: type["Configurable"]) -> dict[str, Setting]:
-    """Every field of a class such as `rlkit.TRPO`, by name."""
-    return dict(kind._settings)
-
-
-def _describe(field: dataclasses.Field, module: str, inherited: Setting | None) -> Setting:
-    """A field that is declared again without help, choices or bounds keeps those that it had."""
-    holder = types.SimpleNamespace(__annotations__={"hint": field.type})
-    try:
-        names = getattr(sys.modules.get(module), "__dict__", {})
-        hint = typing.get_type_hints(holder, names)["hint"]
-    except (AttributeError, NameError, SyntaxError, TypeError):  # only a type checker knows it
-        hint = Any
-    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-    members = set(typing.get_args(hint)) if is_union else {hint}
-    kinds = (x.__name__ for x in (float, int, bool, str) if members - {type(None)} == {x})
-    given = {name: x for name, x in field.metadata.items() if x and name in Setting._fields}
-    return (inherited or Setting(""))._replace(
-        kind=next(kinds, "other"), default=field.default, optional=type(None) in members, **given
-    )
-
-
 def check_count(name: str, value: Any, at_least: int = 1, **bounds: float) -> int:
-    """`value` as an int. A whole float such as 1e6 passes; anything else raises."""
+    """Return `value` as an int within the bounds. A whole float such as 1e6 passes."""
     count = _as_int(name, value)
     _check_bounds(name, count, {"at_least": at_least, **bounds})
     return count
 
 
 def check_number(name: str, value: Any, **bounds: float) -> Any:
-    """`value` as a finite float, or an array of them, within `bounds`. A tracer passes."""
+    """Return `value` as a finite float, or an array of them, within `bounds`. A tracer passes."""
     if isinstance(value, jax.core.Tracer):
         return value
     number = _as_float(name, value)
@@ -132,7 +127,7 @@ def check_number(name: str, value: Any, **bounds: float) -> Any:
 
 
 def check_flag(name: str, value: Any) -> bool:
-    """`value` as a bool. Numbers and strings raise."""
+    """Return `value` as a bool. Numbers and strings raise."""
     if not isinstance(value, bool | np.bool_):
         raise InputTypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
@@ -141,7 +136,7 @@ def check_flag(name: str, value: Any) -> bool:
 def _as_int(name: str, value: Any) -> int:
     value = unboxed(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        when = ", fixed before tracing" * isinstance(value, jax.core.Tracer)
+        when = ", fixed before tracing" if isinstance(value, jax.core.Tracer) else ""
         raise InputTypeError(f"{name} must be a whole number{when}, got {value!r}")
     if not isinstance(value, numbers.Integral) and not float(value).is_integer():
         raise InputError(f"{name} must be a whole number, got {value!r}")
@@ -190,60 +185,127 @@ class Configurable:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        inherited = {k: v for base in cls.__mro__[:0:-1] for k, v in _own(base).items()}
-        declared = dict(inspect.get_annotations(cls))
-        # A dataclass would ignore a new default that comes without an annotation.
-        for name in (inherited.keys() & vars(cls).keys()) - declared.keys():
-            declared[name] = cls.__dataclass_fields__[name].type  # type: ignore[attr-defined]
-            cls.__annotations__ = declared
-        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
-        cls._settings = fields = {
-            field.name: _describe(field, cls.__module__, inherited.get(field.name))
-            if field.name in declared or field.name not in inherited
-            else inherited[field.name]
-            for field in dataclasses.fields(cls)  # type: ignore[arg-type]
-        }
-        cls._traced = tuple(
-            name for name, x in fields.items() if x.kind == "float" and not x.static
-        )
-        cls._static = tuple(name for name in fields if name not in cls._traced)
-        assign = cls.__init__
+        _make_dataclass(cls)
+        cls._settings = _describe_fields(cls)
+        cls._traced = traced_settings(cls)
+        cls._static = tuple(name for name in cls._settings if name not in cls._traced)
+        set_fields = cls.__init__
 
-        @functools.wraps(assign)
-        def initialize(self: Configurable, *args: Any, **values: Any) -> None:
-            for name in values.keys() - fields.keys():
-                raise InputTypeError(
-                    f"{cls.__name__} has no setting {name!r}{suggest(name, fields)}"
-                )
-            assign(self, *args, **values)
-            vars(self).update({n: f.check(n, getattr(self, n)) for n, f in fields.items()})
+        @functools.wraps(set_fields)
+        def set_and_check_fields(self: Configurable, *args: Any, **values: Any) -> None:
+            for name in values:
+                if name not in cls._settings:
+                    hint = suggest(name, cls._settings)
+                    raise InputTypeError(f"{cls.__name__} has no setting {name!r}{hint}")
+            set_fields(self, *args, **values)
+            for name, rule in cls._settings.items():
+                object.__setattr__(self, name, rule.check(name, getattr(self, name)))
             self.check()
 
-        def flatten(self: Configurable) -> tuple[list[Any], tuple[Any, ...]]:
-            values = vars(self)
-            leaves = [(jax.tree_util.GetAttrKey(name), values[name]) for name in cls._traced]
-            return leaves, tuple(values[name] for name in cls._static)
-
-        def unflatten(fixed: tuple[Any, ...], leaves: Any) -> Configurable:
-            self = object.__new__(cls)
-            vars(self).update(zip(cls._static + cls._traced, (*fixed, *leaves), strict=True))
-            return self
-
-        cls.__init__ = initialize  # type: ignore[method-assign, assignment]
-        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+        cls.__init__ = set_and_check_fields  # type: ignore[method-assign, assignment]
+        jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
 
     def check(self) -> None:
         """Raise if the settings do not fit together. Subclasses extend this."""
 
+    def assign(self, **values: Any) -> None:
+        """Inside `check`, and nowhere else: put fields into their normal form, in place.
+
+        The values are not checked again. Everywhere else the object is frozen, so use `replace`.
+        """
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some settings changed and checked."""
-        return type(self)(**{**settings_of(self), **changes})
+        return type(self)(**(settings_of(self) | changes))
+
+    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        leaves = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in self._traced]
+        return leaves, tuple(getattr(self, name) for name in self._static)
+
+    @classmethod
+    def _unflatten(cls, static: tuple[Any, ...], leaves: Iterable[Any]) -> Self:
+        self = object.__new__(cls)
+        for name, value in zip(cls._static + cls._traced, (*static, *leaves), strict=True):
+            object.__setattr__(self, name, value)
+        return self
 
 
-def _own(kind: type) -> dict[str, Setting]:
-    return vars(kind).get("_settings", {})
+def describe_settings(kind: type[Configurable]) -> dict[str, Setting]:
+    """Every field of a class such as `rlkit.TRPO`, by name."""
+    return dict(kind._settings)  # noqa: SLF001 (private, to leave public names to the fields)
+
+
+def traced_settings(kind: type[Configurable]) -> tuple[str, ...]:
+    """The names of a class's float fields that are leaves of the pytree, in the leaves' order."""
+    rules = describe_settings(kind)
+    return tuple(name for name, rule in rules.items() if rule.kind == "float" and not rule.static)
 
 
 def settings_of(configurable: Any) -> dict[str, Any]:
-    """Every field of a `Configurable` by name."""
-    return {f.name: getattr(configurable, f.name) for f in dataclasses.fields(configurable)}
+    """The value of every field of a `Configurable`, by name."""
+    fields = dataclasses.fields(configurable)
+    return {field.name: getattr(configurable, field.name) for field in fields}
+
+
+def _inherited_settings(kind: type) -> dict[str, Setting]:
+    """The settings of a class's bases. Where several have one, the nearest base's holds."""
+    inherited: dict[str, Setting] = {}
+    for base in reversed(kind.__mro__[1:]):
+        inherited |= vars(base).get("_settings", {})
+    return inherited
+
+
+def _make_dataclass(kind: Any) -> None:
+    """Make a class a frozen dataclass, in which an inherited field can get a bare new default."""
+    declared = inspect.get_annotations(kind)
+    for name in _inherited_settings(kind):
+        if name in vars(kind) and name not in declared:  # a dataclass would ignore this default
+            declared[name] = kind.__dataclass_fields__[name].type
+            kind.__annotations__ = declared
+    dataclasses.dataclass(frozen=True, kw_only=True)(kind)
+
+
+def _describe_fields(kind: Any) -> dict[str, Setting]:
+    """A `Setting` for each field of a dataclass.
+
+    A field that is declared again without help, choices or bounds keeps those that it had.
+    """
+    inherited = _inherited_settings(kind)
+    declared = inspect.get_annotations(kind)
+    settings = {}
+    for field in dataclasses.fields(kind):
+        rule = inherited.get(field.name, Setting("other"))
+        if field.name in declared or field.name not in inherited:
+            allowed = _allowed_types(field, kind.__module__)
+            given = {
+                name: value
+                for name, value in field.metadata.items()
+                if value and name in Setting._fields
+            }
+            rule = rule._replace(
+                kind=_kind_of(allowed - {types.NoneType}),
+                default=field.default,
+                optional=types.NoneType in allowed,
+                **given,
+            )
+        settings[field.name] = rule
+    return settings
+
+
+def _allowed_types(field: dataclasses.Field, module: str) -> set[Any]:
+    """The members of a field's union type, or its one type, as evaluated in `module`."""
+    # One field at a time, so that a name that only a type checker knows spoils no other.
+    holder = types.SimpleNamespace(__annotations__={"hint": field.type})
+    names = getattr(sys.modules.get(module), "__dict__", {})
+    try:
+        hint = typing.get_type_hints(holder, names)["hint"]
+    except (AttributeError, NameError, SyntaxError, TypeError):
+        return {Any}
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    return set(typing.get_args(hint)) if is_union else {hint}
+
+
+def _kind_of(allowed: set[Any]) -> str:
+    return _KINDS.get(allowed.pop(), "other") if len(allowed) == 1 else "other"

@@ -6,19 +6,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 __all__ = ["masked_mean", "select", "standardize"]
 
 
-def as_floats(*values: Any) -> tuple[Array, ...]:
+def as_floats(*values: ArrayLike) -> tuple[Array, ...]:
     """The values as arrays of one floating type: float64 if they promote to 64 bits, or float32."""
     arrays = [jnp.asarray(value) for value in values]
     dtype = jnp.float64 if jnp.result_type(*arrays).itemsize == 8 else jnp.float32
     return tuple(jnp.asarray(array, dtype) for array in arrays)
 
 
-def as_mask(mask: Any, shape: tuple[int, ...], name: str = "mask") -> Array:
-    """A boolean array of exactly this shape; true everywhere for `None`."""
+def as_mask(mask: ArrayLike | None, shape: tuple[int, ...], name: str = "mask") -> Array:
+    """The mask as a boolean array, which must have this shape; true everywhere for `None`."""
     if mask is None:
         return jnp.ones(shape, bool)
     mask = jnp.asarray(mask).astype(bool)
@@ -27,7 +28,7 @@ def as_mask(mask: Any, shape: tuple[int, ...], name: str = "mask") -> Array:
     return mask
 
 
-def masked_mean(x: Any, mask: Any = None) -> Array:
+def masked_mean(x: ArrayLike, mask: ArrayLike | None = None) -> Array:
     """Mean of `x` where `mask` is true; 0 if it is true nowhere.
 
     Args:
@@ -58,7 +59,7 @@ def scaled_deviations(x: Array, mask: Array) -> tuple[Array, Array]:
     return jnp.where(mask, scaled - masked_mean(scaled, mask), 0), spread
 
 
-def standardize(x: Any, mask: Any = None) -> Array:
+def standardize(x: ArrayLike, mask: ArrayLike | None = None) -> Array:
     """`(x - mean) / std`, with the population statistics of the entries where `mask` is true.
 
     Masked entries come out 0. So do all entries if those that count are equal, one or none.
@@ -78,7 +79,7 @@ def standardize(x: Any, mask: Any = None) -> Array:
     return jnp.where(mask, deviations / std, 0)
 
 
-def select(condition: Any, a: Any, b: Any) -> Any:
+def select(condition: ArrayLike, a: Any, b: Any) -> Any:
     """Leaf by leaf, `a` where `condition` is true and `b` elsewhere, in the dtypes of `a`.
 
     Args:
@@ -92,8 +93,9 @@ def select(condition: Any, a: Any, b: Any) -> Any:
     """
     condition = jnp.asarray(condition).astype(bool)
 
-    def select_leaf(chosen: Any, other: Any) -> Array:
-        chosen, other = jnp.asarray(chosen), jnp.asarray(other)
+    def select_leaf(chosen: ArrayLike, other: ArrayLike) -> Array:
+        chosen = jnp.asarray(chosen)
+        other = jnp.asarray(other)
         if chosen.shape[: condition.ndim] != condition.shape:
             raise ValueError(
                 f"condition has shape {condition.shape}, "

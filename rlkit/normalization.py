@@ -1,11 +1,12 @@
 """Running mean and variance that stay accurate in float32 through a long run."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 from flax import struct
 from jax import Array, lax
+from jax.typing import DTypeLike
+from numpy.typing import ArrayLike
 
 from rlkit.masking import as_floats, as_mask, select
 
@@ -42,7 +43,9 @@ class Normalizer(struct.PyTreeNode):
     var_remainder: Array
 
     @classmethod
-    def create(cls, shape: int | Sequence[int] = (), dtype: Any = jnp.float32) -> "Normalizer":
+    def create(
+        cls, shape: int | Sequence[int] = (), dtype: DTypeLike = jnp.float32
+    ) -> "Normalizer":
         """Count 0, mean 0 and variance 1, for samples of this shape. Updates keep the dtype."""
         if jnp.dtype(dtype) not in (jnp.float32, jnp.float64):
             raise TypeError(f"dtype must be float32 or float64, got {jnp.dtype(dtype)}")
@@ -56,7 +59,7 @@ class Normalizer(struct.PyTreeNode):
             var_remainder=jnp.zeros(shape, dtype),
         )
 
-    def update(self, batch: Any, mask: Any = None) -> "Normalizer":
+    def update(self, batch: ArrayLike, mask: ArrayLike | None = None) -> "Normalizer":
         """The statistics with a batch taken in. An empty batch changes nothing.
 
         Args:
@@ -98,7 +101,8 @@ class Normalizer(struct.PyTreeNode):
             )
         # Correcting the larger set keeps w <= 1/2, so nothing cancels, and an empty set has w = 0.
         swap = other.count > self.count
-        a, b = select(~swap, self, other), select(swap, self, other)
+        a = select(~swap, self, other)
+        b = select(swap, self, other)
         count, count_remainder = _add(a.count, a.count_remainder + b.count_remainder, b.count)
         weight = b.count / jnp.where(count == 0, 1, count)
         mean_gap = (b.mean - a.mean) + (b.mean_remainder - a.mean_remainder)
@@ -109,7 +113,7 @@ class Normalizer(struct.PyTreeNode):
         var, var_remainder = _add(a.var, a.var_remainder, var_step)
         return Normalizer(count, mean, var, count_remainder, mean_remainder, var_remainder)
 
-    def weighted(self, weight: Any) -> "Normalizer":
+    def weighted(self, weight: float | Array) -> "Normalizer":
         """The same statistics, with each sample counting `weight` times in a `merge`."""
         return self.replace(
             count=self.count * weight, count_remainder=self.count_remainder * weight
@@ -128,7 +132,9 @@ class Normalizer(struct.PyTreeNode):
         var = jnp.where(self.is_measured, self.var, merged.var)
         return merged.replace(mean=mean, var=var)
 
-    def normalize(self, x: Any, *, eps: Any = None, clip: Any = None) -> Array:
+    def normalize(
+        self, x: ArrayLike, *, eps: ArrayLike | None = None, clip: ArrayLike | None = None
+    ) -> Array:
         """The scores `(x - mean) / std`, which no change of a component's unit alters.
 
         A component that is not measured scores 0. Beyond 10 a score grows only as its logarithm,
@@ -160,6 +166,7 @@ class Normalizer(struct.PyTreeNode):
         return linear + jnp.sign(scores) * jnp.log(1 + jnp.abs(scores - linear))
 
     def _leading_shape(self, name: str, x: Array) -> tuple[int, ...]:
+        """The axes of `x` that come before one sample's. It raises for samples of another shape."""
         leading = x.ndim - self.mean.ndim
         if leading < 0 or x.shape[leading:] != self.mean.shape:
             raise ValueError(f"{name} has shape {x.shape}, which must end in {self.mean.shape}")

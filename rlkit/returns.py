@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
+from numpy.typing import ArrayLike
 
 from rlkit.masking import as_floats, as_mask, masked_mean, scaled_deviations
 
@@ -13,14 +15,14 @@ __all__ = ["explained_variance", "gae", "running_returns"]
 
 
 def gae(
-    rewards: Any,
-    values: Any,
-    next_values: Any,
-    terminated: Any,
-    truncated: Any,
+    rewards: ArrayLike,
+    values: ArrayLike,
+    next_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
     *,
-    gamma: Any,
-    lam: Any,
+    gamma: ArrayLike,
+    lam: ArrayLike,
 ) -> Array:
     """Generalised advantage estimates (Schulman et al., 2016).
 
@@ -50,14 +52,17 @@ def gae(
     _check_shapes(rewards=rewards, values=values, next_values=next_values)
     terminated = as_mask(terminated, rewards.shape, "terminated")
     truncated = as_mask(truncated, rewards.shape, "truncated")
-    gamma, lam = _fraction("gamma", gamma, rewards.dtype), _fraction("lam", lam, rewards.dtype)
+    gamma = _fraction("gamma", gamma, rewards.dtype)
+    lam = _fraction("lam", lam, rewards.dtype)
 
     errors = rewards + gamma * jnp.where(terminated, 0, next_values) - values
     beyond = jnp.zeros(errors.shape[1:], errors.dtype)
     return _discounted_sums(errors, terminated | truncated, beyond, gamma * lam, reverse=True)
 
 
-def running_returns(rewards: Any, first: Any, initial: Any, *, gamma: Any) -> Array:
+def running_returns(
+    rewards: ArrayLike, first: ArrayLike, initial: ArrayLike, *, gamma: ArrayLike
+) -> Array:
     """The discounted sum of each episode's rewards so far, whose spread scales rewards.
 
         R_t = r_t + gamma * (0 if first_t else R_{t-1}),  R_{-1} = initial
@@ -88,7 +93,9 @@ def running_returns(rewards: Any, first: Any, initial: Any, *, gamma: Any) -> Ar
     )
 
 
-def explained_variance(predictions: Any, targets: Any, mask: Any = None) -> Array:
+def explained_variance(
+    predictions: ArrayLike, targets: ArrayLike, mask: ArrayLike | None = None
+) -> Array:
     """`1 - Var(targets - predictions) / Var(targets)`: 1 is perfect, 0 no better than a constant.
 
     The result is always finite. It is 0 wherever the ratio is not: for constant targets, for one
@@ -117,6 +124,8 @@ def explained_variance(predictions: Any, targets: Any, mask: Any = None) -> Arra
 def _discounted_sums(
     terms: Array, restart: Array, initial: Array, discount: Array, *, reverse: bool
 ) -> Array:
+    """Accumulate `terms` along time with a discount, beginning anew wherever `restart` is true."""
+
     def step(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         term, restarts = row
         total = term + discount * jnp.where(restarts, 0, total)  # 0 * NaN would cross episodes
@@ -124,11 +133,14 @@ def _discounted_sums(
 
     # Under shard_map the carry must vary over devices from the start, as the terms do.
     if len(terms):
-        initial = jnp.where(restart[-1 if reverse else 0], jnp.zeros_like(terms[0]), initial)
-    return lax.scan(step, initial, (terms, restart), reverse=reverse)[1]
+        first_row = -1 if reverse else 0
+        initial = jnp.where(restart[first_row], jnp.zeros_like(terms[0]), initial)
+    _, sums = lax.scan(step, initial, (terms, restart), reverse=reverse)
+    return sums
 
 
-def _fraction(name: str, value: Any, dtype: Any) -> Array:
+def _fraction(name: str, value: Any, dtype: DTypeLike) -> Array:
+    """`value` as a scalar array. Unless it is traced, it must lie in [0, 1]."""
     if np.ndim(value) != 0:
         raise ValueError(f"{name} must be a scalar, got shape {np.shape(value)}; vmap sweeps it")
     if not isinstance(value, jax.core.Tracer) and not 0 <= float(value) <= 1:
@@ -142,6 +154,7 @@ def _check_time_axis(rewards: Array) -> None:
 
 
 def _check_shapes(**arrays: Array) -> None:
+    """Raise unless all arrays have the shape of the first."""
     (reference, expected), *others = arrays.items()
     for name, array in others:
         if array.shape != expected.shape:

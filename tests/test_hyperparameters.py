@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from rlkit.hyperparameters import Configurable, setting
+from rlkit.hyperparameters import Configurable, describe_settings, setting, traced_settings
 
 
 class Base(Configurable):
@@ -31,6 +31,27 @@ def test_floats_are_leaves_and_the_rest_is_static():
     assert jax.tree.map(lambda x: x / 2, Settings(limit=2, steps=4)) == Settings(
         rate=0.25, limit=1, steps=4
     )
+
+
+def test_settings_are_described_by_their_types():
+    class Named(Settings):
+        names: tuple[str, ...] = ()
+        widths: tuple[int, ...] = ()
+        share: float = setting(0.5, static=True)
+
+    kinds = [rule.kind for rule in describe_settings(Named).values()]
+    assert kinds == ["float", "int", "float", "bool", "str", "names", "other", "float"]
+    assert traced_settings(Named) == ("rate", "limit")
+
+
+def test_check_can_put_a_field_into_its_normal_form():
+    class Named(Base):
+        names: tuple[str, ...] = ()
+
+        def check(self):
+            self.assign(names=tuple(sorted(self.names)))
+
+    assert Named(names=["b", "a"]) == Named().replace(names=("a", "b"))
 
 
 def test_no_kind_of_number_compiles_again(compilations):

@@ -37,7 +37,8 @@ class Noise:
         (result,) = self._evaluate(program, [])
         return result
 
-    def _evaluate(self, program: Any, arguments: Sequence[Any]) -> list[Any]:
+    def _evaluate(self, program: core.ClosedJaxpr, arguments: Sequence[Any]) -> list[Any]:
+        """Run a traced program one equation at a time, and return its outputs."""
         jaxpr = program.jaxpr
         values = dict(zip(jaxpr.constvars, program.consts, strict=True))
         values.update(zip(jaxpr.invars, arguments, strict=True))
@@ -50,7 +51,8 @@ class Noise:
             values.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
-    def _apply(self, equation: Any, arguments: list[Any]) -> list[Any]:
+    def _apply(self, equation: core.JaxprEqn, arguments: list[Any]) -> list[Any]:
+        """The outputs of one equation. A draw takes the next numbers, and a key becomes None."""
         primitive = equation.primitive
         outputs = [variable.aval for variable in equation.outvars]
         if all(map(is_key, outputs)):
@@ -59,7 +61,8 @@ class Noise:
             if equation.params["name"] == "_normal":
                 return [self._normal(outputs[0])]
             if equation.params["name"] == "_uniform":
-                return [self._uniform(outputs[0], *arguments[1:])]
+                _key, low, high = arguments
+                return [self._uniform(outputs[0], low, high)]
             return self._evaluate(equation.params["jaxpr"], arguments)
         if any(is_key(atom.aval) for atom in equation.invars):
             raise InputError(
@@ -77,8 +80,8 @@ class Noise:
             return jnp.zeros(like.shape, like.dtype)
         return self._numbers[start : self.used].reshape(like.shape).astype(like.dtype)
 
-    def _uniform(self, like: Any, low: Any, high: Any) -> Array:
-        """In [low, high), through the normal distribution function."""
+    def _uniform(self, like: Any, low: Array, high: Array) -> Array:
+        """Uniform numbers in [low, high), made from normal ones by their distribution function."""
         share = (1 + jax.lax.erf(self._normal(like) / math.sqrt(2))) / 2
         share = jnp.clip(share, 0, 1 - float(jnp.finfo(like.dtype).eps))
         return (low + share * (high - low)).astype(like.dtype)

@@ -151,7 +151,7 @@ def _converted(
     opset: int,
     metadata: dict[str, str],
 ) -> bytes:
-    """The content of the file."""
+    """Convert the batched program to ONNX, and return the content of the file."""
     onnx = import_extra("onnx", "onnx")
     converter = import_extra("jax2onnx", "onnx")
     shapes = [
@@ -207,9 +207,8 @@ def _name_ends(onnx: Any, graph: Any, inputs: dict[str, Any], outputs: dict[str,
             tensor = end.type.tensor_type
             kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
             if wanted is inputs:
-                graph.node.insert(
-                    0, onnx.helper.make_node("Cast", [name], [end.name], to=tensor.elem_type)
-                )
+                cast = onnx.helper.make_node("Cast", [name], [end.name], to=tensor.elem_type)
+                graph.node.insert(0, cast)
             else:
                 graph.node.append(onnx.helper.make_node("Cast", [end.name], [name], to=kind))
             end.name = name
@@ -217,15 +216,16 @@ def _name_ends(onnx: Any, graph: Any, inputs: dict[str, Any], outputs: dict[str,
             tensor.shape.dim[0].dim_param = "batch"
 
 
-def _culprit(jaxpr: Any, error: Exception) -> str:
-    """The layer whose operation the error names."""
+def _culprit(jaxpr: core.Jaxpr, error: Exception) -> str:
+    """The operation that an error names, with its layer, as words for a message."""
     for equation, scope in _equations(jaxpr, ""):
         if re.search(rf"['\"`]{re.escape(equation.primitive.name)}['\"`]", str(error)):
             return f"the operation {equation.primitive.name} in the layer {scope.strip('/') or '?'}"
     return "the policy"
 
 
-def _equations(jaxpr: Any, scope: str) -> Iterator[tuple[Any, str]]:
+def _equations(jaxpr: core.Jaxpr, scope: str) -> Iterator[tuple[core.JaxprEqn, str]]:
+    """Every equation of a program at any depth, with the path of the layer that it is in."""
     for equation in jaxpr.eqns:
         own = f"{scope}/{equation.source_info.name_stack}".rstrip("/")
         yield equation, own
@@ -240,7 +240,7 @@ def _check(
     state: LearnerState,
     inputs: dict[str, np.ndarray],
 ) -> None:
-    """Play a few steps at two batch sizes, in onnxruntime and in JAX."""
+    """Raise unless onnxruntime and JAX agree over a few steps, at two batch sizes."""
     rng = np.random.default_rng(0)
     names = [output.name for output in session.get_outputs()]
     for size in (1, 7):
@@ -253,7 +253,8 @@ def _check(
             results = session.run(None, given)
             expected = jax.device_get(reference(*given.values()))
             for name, got, wanted in zip(names, results, expected, strict=True):
-                if not _agree(got, wanted, algo.model.action_space if name == "action" else None):
+                space = algo.model.action_space if name == "action" else None
+                if not _agree(got, wanted, space):
                     raise InputError(
                         f"nothing was exported: onnxruntime gives the {name} {got!r:.200}, "
                         f"and rlkit {wanted!r:.200}"
@@ -263,21 +264,24 @@ def _check(
 
 
 def _agree(got: np.ndarray, expected: np.ndarray, space: Any) -> bool:
-    """Choices must be equal. Numbers go by their bounds, or without any by their size."""
+    """Whether choices are equal, and numbers close for their bounds or else for their size."""
+    is_float = expected.dtype.kind == "f"
     if is_bounded(space):
         scale = space.high.astype(float) - space.low
-    elif expected.dtype.kind == "f":
+    elif is_float:
         scale = max(np.abs(expected).max(initial=0), 1)
     else:
         scale = 0
-    rounding = 4 * np.finfo(np.float32).eps * (expected.dtype.kind == "f")
-    return got.shape == expected.shape and np.allclose(got, expected, rounding, _TOLERANCE * scale)
+    rounding = 4 * np.finfo(np.float32).eps if is_float else 0
+    return got.shape == expected.shape and np.allclose(
+        got, expected, rtol=rounding, atol=_TOLERANCE * scale
+    )
 
 
 def _typical_observation(
     algo: Algorithm, state: LearnerState, size: int, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    """Each part of a batch, near what training saw."""
+    """Each part of a random batch of observations that lie near those of training."""
     model = algo.model
     for path, space in space_leaves(policy_space(model)):
         shape = (size, *space.shape)
@@ -292,6 +296,7 @@ def _typical_observation(
             x = seen.mean + np.sqrt(seen.var) * rng.normal(size=shape)
             x = x.clip(space.low, space.high)
         else:
-            (own := spaces.Tuple([copy.deepcopy(space)] * size)).seed(int(rng.integers(2**31)))
-            x = np.array(own.sample())
+            batch_space = spaces.Tuple([copy.deepcopy(space)] * size)
+            batch_space.seed(int(rng.integers(2**31)))
+            x = np.array(batch_space.sample())
         yield x.astype(stored_dtype(space))

@@ -82,7 +82,7 @@ def policy_step(
 
 
 def _is_in_range(space: Any, x: Array) -> Array | None:
-    """`[B]`, for a space of choices or bits. A `Box` may be left, as many tasks do."""
+    """Whether each row of choices or bits is in its space, `[B]`. Many tasks leave their `Box`."""
     if isinstance(space, spaces.Box):
         return None
     low, high = (np.ravel(bound).astype(np.int32)[None] for bound in whole_range(space))
@@ -95,6 +95,7 @@ def _own(carry: Any) -> dict[str, Any]:
 
 
 def _step(fixed: tuple[Algorithm, LearnerState], inputs: Any) -> Decision:
+    """One step of `Policy`. Its counter holds the seed and the number of the draw, or is None."""
     algo, state = fixed
     observation, carry, counter = inputs
 
@@ -167,6 +168,7 @@ class Policy:
         self._carry = carry
 
     def __call__(self, observation: Any) -> Any:
+        """The action for one observation, or the actions for a batch of them."""
         size = self._reader.size_of(observation)
         if size is not None:
             return self._act(self._reader.copy(observation, size), size)
@@ -197,6 +199,7 @@ class Policy:
         return cast(decision.action)
 
     def _carry_for(self, size: int) -> list[Any]:
+        """The carry for a batch of this size: zeros after a reset, and otherwise the last one."""
         if not self._carry:
             return [np.zeros((size, *x.shape), x.dtype) for x in self._start]
         if len(self._carry[0]) != size:

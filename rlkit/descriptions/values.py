@@ -14,6 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 CUSTOM = "<custom>"  # stands for the user's own code, which no file can hold
+_DATA_KINDS = "biufSU"  # NumPy's codes for booleans, integers, floats, bytes and text
 
 
 def unboxed(value: Any) -> Any:
@@ -30,13 +31,16 @@ def plain(value: Any, names: Mapping[str, Any] | None = None) -> Any:
         return value
     if isinstance(value, list | tuple):
         return [plain(part, names) for part in value]
-    return next((name for name, known in (names or {}).items() if known is value), CUSTOM)
+    for name, known in (names or {}).items():
+        if known is value:
+            return name
+    return CUSTOM
 
 
 def encoded(value: Any) -> Any:
     """Data as JSON holds it, marked so that `decoded` gives it back; `TypeError` for code."""
     value = unboxed(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biufSU":
+    if isinstance(value, np.ndarray) and value.dtype.kind in _DATA_KINDS:
         items = value.astype(str) if value.dtype.kind == "S" else value
         return {"__array__": [encoded(items.tolist()), value.dtype.str]}
     if isinstance(value, float) and not math.isfinite(value):
@@ -60,17 +64,23 @@ def decoded(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     parts = {key: decoded(part) for key, part in value.items()}
-    mark = next(iter(parts), None)
-    return _MARKS[mark](parts[mark]) if len(parts) == 1 and mark in _MARKS else parts
+    if len(parts) == 1:
+        (mark,) = parts
+        if mark in _MARKS:
+            return _MARKS[mark](parts[mark])
+    return parts
 
 
-def _array(content: Any) -> np.ndarray:
-    if (dtype := np.dtype(content[1])).kind not in "biufSU" or dtype.itemsize > 2**12:
+def _array(content: list[Any]) -> np.ndarray:
+    items, dtype_code = content
+    dtype = np.dtype(dtype_code)
+    if dtype.kind not in _DATA_KINDS or dtype.itemsize > 2**12:
         raise ValueError(f"an array of {dtype} is not data")
-    return np.array(content[0], dtype)
+    return np.array(items, dtype)
 
 
-_MARKS: dict[Any, Callable[[Any], Any]] = {
+# For each mark that `encoded` writes, what rebuilds the value.
+_MARKS: dict[str, Callable[[Any], Any]] = {
     "__array__": _array,
     "__dict__": dict,
     "__float__": float,
@@ -95,17 +105,19 @@ def fingerprint(root: Any, opened: Callable[[Any], bool] = is_record) -> Hashabl
     content as it is now. Anything else compares as it does itself, so a function that a notebook
     redefines is new.
     """
-    seen: dict[int, tuple[int, Any]] = {}  # holding an object keeps its id from being reused
+    modules: dict[int, nn.Module] = {}  # holding a module keeps its id from being reused
 
     def visit(x: Any, parents: tuple[int, ...]) -> Hashable:
         if id(x) in parents:
             return "cycle", parents.index(id(x))
-        if (parts := _parts(x, opened)) is None:
+        parts = _parts(x, opened)
+        if parts is None:
             return _atom(x)
         kind: Any = tuple if type(x) is list else type(x)
         if isinstance(x, nn.Module):
             # One module in two places shares its weights, and two equal modules do not.
-            kind = kind, seen.setdefault(id(x), (len(seen), x))[0]
+            modules[id(x)] = x
+            kind = kind, list(modules).index(id(x))
         return kind, tuple(visit(part, (*parents, id(x))) for part in parts)
 
     return visit(root, ())
@@ -126,20 +138,26 @@ def _parts(x: Any, opened: Callable[[Any], bool]) -> Any:
     if isinstance(x, spaces.Space):
         return [item for item in vars(x).items() if item[0] != "_np_random"]
     if isinstance(x, types.FunctionType) and str(x.__module__).startswith("jax._src.nn.init"):
-        return x.__qualname__, [cell.cell_contents for cell in x.__closure__ or ()], x.__defaults__
+        # JAX's initialisers are closures, and two that were made alike compare unequal.
+        captured = [cell.cell_contents for cell in x.__closure__ or ()]
+        return x.__qualname__, captured, x.__defaults__
     if opened(x) and hasattr(x, "__dict__"):
         return list(vars(x).items())
-    return [getattr(x, field.name) for field in dataclasses.fields(x)] if is_record(x) else None
+    if is_record(x):
+        return [getattr(x, field.name) for field in dataclasses.fields(x)]
+    return None
 
 
 def _atom(x: Any) -> Any:
+    """The fingerprint of something that has no parts."""
     if isinstance(x, np.ndarray | jax.Array) and not isinstance(x, jax.core.Tracer):
         data = jax.device_get(jax.random.key_data(x) if is_key(x) else x)
         return x.shape, str(x.dtype), data.tobytes()
     # A name, unlike a jitted function, is still equal after pickling.
-    home, name = str(getattr(x, "__module__", "")), str(getattr(x, "__name__", ""))
-    if home.startswith("jax.") and getattr(sys.modules.get(home), name, None) is x:
-        return home, name
+    module = str(getattr(x, "__module__", ""))
+    name = str(getattr(x, "__name__", ""))
+    if module.startswith("jax.") and getattr(sys.modules.get(module), name, None) is x:
+        return module, name
     try:
         hash(x)
     except TypeError:

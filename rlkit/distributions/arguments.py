@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from rlkit.distributions.base import Distribution
 from rlkit.masking import as_floats
@@ -26,8 +27,13 @@ def common_shape(**shapes: Shape) -> Shape:
     return shape
 
 
-def as_parameter(name: str, value: Any) -> Array:
-    """A floating array with a last axis that is not empty."""
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is a tracer, whose value cannot be checked."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def as_parameter(name: str, value: ArrayLike) -> Array:
+    """`value` as a floating array, which must have a last axis that is not empty."""
     (array,) = as_floats(value)
     if array.ndim == 0 or array.shape[-1] == 0:
         raise ValueError(f"{name} must have shape [..., n] with n >= 1, got shape {array.shape}")
@@ -35,10 +41,13 @@ def as_parameter(name: str, value: Any) -> Array:
 
 
 def as_option(name: str, value: Any, expected: str, accepts: Callable[[Any], Any]) -> Any:
-    """A number as a Python float, and anything else as an array. Only tracers go unchecked."""
+    """A number as a Python float, and anything else as an array.
+
+    Unless it is traced, it must be finite and pass `accepts`. `expected` says that in words.
+    """
     if value is None or isinstance(value, str):
         raise TypeError(f"{name} must be a number or an array, got {value!r}")
-    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+    if not is_traced(value):
         concrete = np.asarray(value, float)
         if not np.all(np.isfinite(concrete) & accepts(concrete)):
             raise ValueError(f"{name} must be {expected}, got {value}")
@@ -46,7 +55,10 @@ def as_option(name: str, value: Any, expected: str, accepts: Callable[[Any], Any
 
 
 def broadcast_scores(scores: Array, mask: Any, **options: Any) -> tuple[Any, ...]:
-    """Scores `[..., n]`, a mask `[..., n]` or `None`, and options `[...]`, over one batch shape."""
+    """Broadcast scores `[..., n]`, a mask `[..., n]` and options `[...]` to one batch shape.
+
+    They are returned in that order. A mask of `None` and an option that is a float stay so.
+    """
     shapes = {name: np.shape(value) for name, value in options.items()}
     if mask is not None:
         mask = jnp.asarray(mask).astype(bool)
@@ -64,7 +76,8 @@ def broadcast_scores(scores: Array, mask: Any, **options: Any) -> tuple[Any, ...
             return option
         return jnp.broadcast_to(option.astype(scores.dtype), batch_shape)
 
-    mask = None if mask is None else jnp.broadcast_to(mask, shape)
+    if mask is not None:
+        mask = jnp.broadcast_to(mask, shape)
     return jnp.broadcast_to(scores, shape), mask, *map(spread, options.values())
 
 
@@ -82,9 +95,10 @@ def combine_masks(scores: Array, old: Array | None, new: Any) -> Array | None:
     return new if old is None else new & jnp.broadcast_to(old, new.shape)
 
 
-def as_actions(x: Any, batch_shape: Shape, event_shape: Shape) -> Array:
+def as_actions(x: ArrayLike, batch_shape: Shape, event_shape: Shape) -> Array:
     """Actions as `[*samples, *batch, *event]`; one action is repeated over the batch."""
-    x, shape = jnp.asarray(x), batch_shape + event_shape
+    x = jnp.asarray(x)
+    shape = batch_shape + event_shape
     if x.shape in ((), event_shape):
         return jnp.broadcast_to(x, shape)
     if not _ends_with(x.shape, shape):

@@ -1,4 +1,4 @@
-"""The interface of a distribution, and its life as a pytree."""
+"""The base class of distributions, which makes each subclass a pytree."""
 
 import abc
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+# The names of the attributes that are leaves, and the name and value of each of the others.
 _Layout = tuple[tuple[str, ...], tuple[tuple[str, Any], ...]]
 
 
@@ -129,7 +130,8 @@ class Distribution(abc.ABC):
             np.broadcast_to(0, batch_shape)[parts]
 
         def take(leaf: Array) -> Array:
-            return leaf[parts + (slice(None),) * (leaf.ndim - len(batch_shape))]
+            event_axes = (slice(None),) * (leaf.ndim - len(batch_shape))
+            return leaf[parts + event_axes]
 
         return jax.tree.map(take, self)
 
@@ -145,9 +147,10 @@ class Distribution(abc.ABC):
     def _unflatten(cls, layout: _Layout, children: Iterable[Any]) -> Self:
         names, static = layout
         self = object.__new__(cls)
-        vars(self).update(zip(names, children, strict=True))
+        for name, value in (*zip(names, children, strict=True), *static):
+            object.__setattr__(self, name, value)  # a subclass may be a frozen dataclass
         # JAX may put placeholders in the leaves, and those must count as leaves again.
-        vars(self).update(static, _leaf_names=names)
+        object.__setattr__(self, "_leaf_names", names)
         return self
 
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from rlkit.distributions.arguments import (
     as_actions,
@@ -20,9 +21,11 @@ from rlkit.distributions.arguments import (
 from rlkit.distributions.base import Distribution
 from rlkit.distributions.derivatives import with_derivatives_of
 
+_ROUNDED_ONE = 1 + 1e-6  # n times float32(1 / n) can exceed 1
+
 
 class Choice(Distribution):
-    """All that follows from a table of log-probabilities. Actions are int32, `[*batch]`."""
+    """One choice among n actions, defined by its `log_probs`. Actions are int32, `[*batch]`."""
 
     mask: Array | None
 
@@ -39,7 +42,7 @@ class Choice(Distribution):
     def sample(self, key: Array) -> Array:
         return jax.random.categorical(key, self.log_probs).astype(jnp.int32)
 
-    def log_prob(self, x: Any) -> Array:
+    def log_prob(self, x: ArrayLike) -> Array:
         x = as_actions(x, self.batch_shape, ())
         log_probs = self.log_probs
         count = np.int32(log_probs.shape[-1])
@@ -47,8 +50,11 @@ class Choice(Distribution):
         # A gather would wrap or clamp a bad action, and its derivative is a slow scatter.
         chosen = x[..., None] == jax.lax.broadcasted_iota(jnp.int32, shape, x.ndim)
         total = jnp.where(chosen, jnp.broadcast_to(log_probs, shape), 0).sum(-1)
-        is_whole = jnp.issubdtype(x.dtype, jnp.integer)
-        return jnp.where((x >= 0) & (x < count) if is_whole else chosen.any(-1), total, -jnp.inf)
+        if jnp.issubdtype(x.dtype, jnp.integer):
+            is_action = (x >= 0) & (x < count)
+        else:
+            is_action = chosen.any(-1)
+        return jnp.where(is_action, total, -jnp.inf)
 
     def entropy(self) -> Array:
         log_probs = self.log_probs
@@ -59,7 +65,9 @@ class Choice(Distribution):
         shape = kl_shape(self, other, Choice)
         log_p = jnp.broadcast_to(self.log_probs, shape)
         log_q = jnp.broadcast_to(other.log_probs, shape)
-        p, q, gap = jnp.exp(log_p), jnp.exp(log_q), log_q - log_p
+        p = jnp.exp(log_p)
+        q = jnp.exp(log_q)
+        gap = log_q - log_p
         plain = -(p * jnp.where(jnp.isfinite(gap), gap, 0)).sum(-1)
         # The plain sum cancels for nearby distributions. Adding q - p, which sums to 0, makes
         # each term non-negative and of second order in the gap.
@@ -98,7 +106,13 @@ class Categorical(Choice):
         (2, 0.5822)
     """
 
-    def __init__(self, logits: Any, beta: Any = 1.0, min_prob: Any = 0.0, mask: Any = None) -> None:
+    def __init__(
+        self,
+        logits: ArrayLike,
+        beta: ArrayLike = 1.0,
+        min_prob: ArrayLike = 0.0,
+        mask: ArrayLike | None = None,
+    ) -> None:
         logits = as_parameter("logits", logits)
         count = logits.shape[-1]
         beta = as_option("beta", beta, "finite and at least 0", lambda x: x >= 0)
@@ -134,14 +148,13 @@ class Categorical(Choice):
         return type(self)(self.logits, self.beta, self.min_prob, mask)
 
 
-_ROUNDED_ONE = 1 + 1e-6  # n times float32(1 / n) can exceed 1
-
-
 def _is_number(option: Any, number: float) -> bool:
+    """Whether an option is known to be this number without tracing, so work can be left out."""
     return isinstance(option, float) and option == number
 
 
 def _with_floor(log_probs: Array, floor: Array) -> Array:
+    """Mix a distribution with the uniform one so that each allowed action has at least `floor`."""
     allowed = log_probs != -jnp.inf
     reserved = floor * allowed.sum(-1, keepdims=True).astype(log_probs.dtype)
     probs = jnp.maximum(1 - reserved, 0) * jnp.exp(log_probs) + floor

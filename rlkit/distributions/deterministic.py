@@ -2,12 +2,12 @@
 
 from typing import Any, NoReturn
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
-from rlkit.distributions.arguments import common_shape
+from rlkit.distributions.arguments import common_shape, is_traced
 from rlkit.distributions.base import Distribution
 
 
@@ -18,13 +18,14 @@ class Deterministic(Distribution):
         value: The action, `[*batch, A]`.
 
     Example:
+        >>> import jax
         >>> Deterministic([0.5, -1.0]).sample(jax.random.key(0)).tolist()
         [0.5, -1.0]
     """
 
     has_density = False
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: ArrayLike) -> None:
         self.value = jnp.asarray(value)
         if self.value.ndim == 0:
             raise ValueError("value must have shape [..., n], got a scalar")
@@ -45,7 +46,7 @@ class Deterministic(Distribution):
         raise _undefined("KL divergence")
 
 
-def clip_actions(actions: Any, low: Any, high: Any) -> Array:
+def clip_actions(actions: ArrayLike, low: Any, high: Any) -> Array:
     """`min(max(actions, low), high)`. Floating actions keep their dtype.
 
     Args:
@@ -57,18 +58,22 @@ def clip_actions(actions: Any, low: Any, high: Any) -> Array:
         >>> clip_actions([[-3.0, 0.5]], [-1.0, 0.0], [1.0, 2.0]).tolist()
         [[-1.0, 0.5]]
     """
-    actions, lower, upper = jnp.asarray(actions), jnp.asarray(low), jnp.asarray(high)
+    actions = jnp.asarray(actions)
+    lower = jnp.asarray(low)
+    upper = jnp.asarray(high)
     if common_shape(actions=actions.shape, low=lower.shape, high=upper.shape) != actions.shape:
         raise ValueError(
             f"bounds of shapes {lower.shape} and {upper.shape} "
             f"do not fit actions of shape {actions.shape}"
         )
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((low, high)))
-    if not traced and not np.all(np.asarray(low) <= np.asarray(high)):
+    if not is_traced((low, high)) and not np.all(np.asarray(low) <= np.asarray(high)):
         raise ValueError(f"low must be at most high, got low {low} and high {high}")
     if jnp.issubdtype(actions.dtype, jnp.floating):
-        lower, upper = lower.astype(actions.dtype), upper.astype(actions.dtype)
-    return jnp.clip(actions, *(jnp.broadcast_to(bound, actions.shape) for bound in (lower, upper)))
+        lower = lower.astype(actions.dtype)
+        upper = upper.astype(actions.dtype)
+    lower = jnp.broadcast_to(lower, actions.shape)
+    upper = jnp.broadcast_to(upper, actions.shape)
+    return jnp.clip(actions, lower, upper)
 
 
 def _undefined(quantity: str) -> TypeError:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from rlkit.distributions.arguments import (
     as_actions,
@@ -25,7 +26,7 @@ class Factored(Distribution):
     logits: Array
 
     @abc.abstractmethod
-    def _choices(self) -> Categorical:
+    def choices(self) -> Categorical:
         """The choices as one distribution of batch shape `[*batch, K]`."""
 
     @property
@@ -34,20 +35,21 @@ class Factored(Distribution):
         return (self.logits,)
 
     def sample(self, key: Array) -> Array:
-        return self._choices().sample(key)
+        return self.choices().sample(key)
 
-    def log_prob(self, x: Any) -> Array:
-        choices = self._choices()
-        return choices.log_prob(as_actions(x, self.batch_shape, choices.batch_shape[-1:])).sum(-1)
+    def log_prob(self, x: ArrayLike) -> Array:
+        choices = self.choices()
+        x = as_actions(x, self.batch_shape, event_shape=choices.batch_shape[-1:])
+        return choices.log_prob(x).sum(-1)
 
     def entropy(self) -> Array:
-        return self._choices().entropy().sum(-1)
+        return self.choices().entropy().sum(-1)
 
     def mode(self) -> Array:
-        return self._choices().mode()
+        return self.choices().mode()
 
     def has_action(self) -> Array:
-        return self._choices().has_action().all(-1)
+        return self.choices().has_action().all(-1)
 
 
 class MultiCategorical(Factored):
@@ -66,10 +68,11 @@ class MultiCategorical(Factored):
         [1, 0]
     """
 
-    def __init__(self, logits: Any, sizes: Any = None, mask: Any = None) -> None:
+    def __init__(self, logits: Any, sizes: Any = None, mask: ArrayLike | None = None) -> None:
         if sizes is None:
             logits, sizes = _join(logits)
-        logits, sizes = as_parameter("logits", logits), np.ravel(sizes)
+        logits = as_parameter("logits", logits)
+        sizes = np.ravel(sizes)
         if not np.issubdtype(sizes.dtype, np.integer) or np.any(sizes < 1):
             raise ValueError(f"sizes must be whole numbers of at least 1, got {sizes.tolist()}")
         if sizes.sum() != logits.shape[-1]:
@@ -84,14 +87,15 @@ class MultiCategorical(Factored):
         kl_shape(self, other, MultiCategorical)
         if self.sizes != other.sizes:
             raise ValueError(f"there is no KL between sizes {self.sizes} and sizes {other.sizes}")
-        return self._choices().kl(other._choices()).sum(-1)
+        return self.choices().kl(other.choices()).sum(-1)
 
     def with_mask(self, mask: Any) -> Self:
         return type(self)(self.logits, self.sizes, combine_masks(self.logits, self.mask, mask))
 
-    def _choices(self) -> Categorical:
+    def choices(self) -> Categorical:
         logits = self.logits if self.mask is None else jnp.where(self.mask, self.logits, -jnp.inf)
-        sizes, columns = np.array(self.sizes)[:, None], np.arange(max(self.sizes))
+        sizes = np.array(self.sizes)[:, None]
+        columns = np.arange(max(self.sizes))
         exists = columns < sizes
         if exists.all():
             return Categorical(logits.reshape(*self.batch_shape, *exists.shape))
@@ -113,19 +117,19 @@ class Bernoulli(Factored):
         [0, 1]
     """
 
-    def __init__(self, logits: Any) -> None:
+    def __init__(self, logits: ArrayLike) -> None:
         self.logits = as_parameter("logits", logits)
 
     @property
     def probs(self) -> Array:
         """The probability that each bit is 1, `[*batch, K]`."""
-        return self._choices().probs[..., 1]
+        return self.choices().probs[..., 1]
 
     def kl(self, other: "Bernoulli") -> Array:
         kl_shape(self, other, Bernoulli)
-        return self._choices().kl(other._choices()).sum(-1)
+        return self.choices().kl(other.choices()).sum(-1)
 
-    def _choices(self) -> Categorical:
+    def choices(self) -> Categorical:
         # [0, logit], shifted so that the larger is 0: a softmax takes -inf but not +inf.
         likely = self.logits > 0
         pair = [jnp.where(likely, -self.logits, 0), jnp.where(likely, 0, self.logits)]
@@ -133,6 +137,7 @@ class Bernoulli(Factored):
 
 
 def _join(parts: Any) -> tuple[Array, list[int]]:
+    """Lay the logits of several choices end to end, and return them with the choices' sizes."""
     if not isinstance(parts, Sequence) or not parts:
         raise TypeError(
             "MultiCategorical needs sizes, or a list of logits with one for each choice"

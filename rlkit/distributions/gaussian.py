@@ -2,12 +2,12 @@
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from rlkit.distributions.arguments import as_actions, as_parameter, common_shape, kl_shape
 from rlkit.distributions.base import Distribution
@@ -33,7 +33,7 @@ class Gaussian(Distribution):
         0.5
     """
 
-    def __init__(self, mean: Any, log_std: Any) -> None:
+    def __init__(self, mean: ArrayLike, log_std: ArrayLike) -> None:
         self.mean, self.log_std = _broadcast(mean, log_std)
 
     @property
@@ -44,7 +44,7 @@ class Gaussian(Distribution):
     def sample(self, key: Array) -> Array:
         return self.mean + self.std * jax.random.normal(key, self.mean.shape, self.mean.dtype)
 
-    def log_prob(self, x: Any) -> Array:
+    def log_prob(self, x: ArrayLike) -> Array:
         x = as_actions(x, self.batch_shape, self.mean.shape[-1:]).astype(self.mean.dtype)
         mean, log_std = (jnp.broadcast_to(array, x.shape) for array in self.params)
         scores = (x - mean) * jnp.exp(-log_std)
@@ -90,7 +90,7 @@ class StateDependentNoise(Gaussian):
         True
     """
 
-    def __init__(self, mean: Any, log_std: Any, features: Any) -> None:
+    def __init__(self, mean: ArrayLike, log_std: ArrayLike, features: ArrayLike) -> None:
         super().__init__(mean, log_std)
         self.features = jax.lax.stop_gradient(jnp.asarray(features, self.mean.dtype))
         if not self.features.ndim or self.features.shape[:-1] != self.batch_shape:
@@ -129,7 +129,7 @@ class SquashedGaussian(Distribution):
         True
     """
 
-    def __init__(self, mean: Any, log_std: Any) -> None:
+    def __init__(self, mean: ArrayLike, log_std: ArrayLike) -> None:
         self.mean, self.log_std = _broadcast(mean, log_std)
 
     @property
@@ -148,7 +148,7 @@ class SquashedGaussian(Distribution):
         raw, log_prob = self.base.sample_and_log_prob(key)
         return jnp.tanh(raw), log_prob - _log_tanh_slope(raw).sum(-1)
 
-    def log_prob(self, x: Any) -> Array:
+    def log_prob(self, x: ArrayLike) -> Array:
         x = as_actions(x, self.batch_shape, self.mean.shape[-1:]).astype(self.mean.dtype)
         edge = 1 - float(jnp.finfo(x.dtype).epsneg)
         raw = jnp.arctanh(jnp.clip(x, -edge, edge))
@@ -166,7 +166,7 @@ class SquashedGaussian(Distribution):
         return jnp.tanh(self.mean)
 
 
-def _broadcast(mean: Any, log_std: Any) -> tuple[Array, Array]:
+def _broadcast(mean: ArrayLike, log_std: ArrayLike) -> tuple[Array, Array]:
     mean, log_std = as_floats(mean, log_std)
     shape = common_shape(mean=mean.shape, log_std=log_std.shape)
     return as_parameter("mean", jnp.broadcast_to(mean, shape)), jnp.broadcast_to(log_std, shape)
@@ -184,7 +184,8 @@ def _mean_log_tanh_slope(mean: Array, std: Array) -> Array:
         for array in _quadrature_rules()
     )
     is_narrow = std < 1
-    std_narrow, std_wide = jnp.where(is_narrow, std, 1), jnp.where(is_narrow, 1, std)
+    std_narrow = jnp.where(is_narrow, std, 1)
+    std_wide = jnp.where(is_narrow, 1, std)
     narrow = noise_weights * _log_tanh_slope(mean[..., None] + std_narrow[..., None] * noise)
 
     # A wide Gaussian's nodes step over the bend at 0. So write the integrand as

@@ -8,6 +8,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
 from rlkit.distributions.arguments import (
     as_option,
@@ -44,7 +45,9 @@ class Mellowmax(Choice):
         [0.014, 0.11, 0.876]
     """
 
-    def __init__(self, values: Any, omega: Any = 8.0, mask: Any = None) -> None:
+    def __init__(
+        self, values: ArrayLike, omega: ArrayLike = 8.0, mask: ArrayLike | None = None
+    ) -> None:
         values = as_parameter("values", values)
         omega = as_option("omega", omega, "finite and above 0", lambda x: x > 0)
         self.values, self.mask, self.omega = broadcast_scores(values, mask, omega=omega)
@@ -64,12 +67,14 @@ class Mellowmax(Choice):
 
 @jax.custom_jvp
 def _log_probs(values: Array, omega: Array) -> Array:
-    """Only derivatives need `custom_root`, which has no counterpart in ONNX."""
+    """The log-probabilities by plain bisection, since `custom_root` has no counterpart in ONNX."""
     return _solved(_bisect, values, omega)
 
 
 @_log_probs.defjvp
-def _log_probs_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _log_probs_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     implicit = functools.partial(lax.custom_root, solve=_bisect, tangent_solve=_solve_rows)
     return jax.jvp(functools.partial(_solved, implicit), primals, tangents)
 
@@ -86,7 +91,8 @@ def _solved(find_root: Callable[[_Residual, Array], Array], values: Array, omega
     shares /= jnp.maximum(_sum(shares), 1)
     spread = lax.stop_gradient(-x.min(-1, keepdims=True))
     is_near = spread <= 1
-    near, far = _series_residual(jnp.where(is_near, x, 0), shares), _direct_residual(x, shares)
+    near = _series_residual(jnp.where(is_near, x, 0), shares)
+    far = _direct_residual(x, shares)
 
     def residual(log_b: Array) -> Array:
         b = jnp.exp(log_b)

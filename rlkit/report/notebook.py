@@ -5,5 +5,5 @@ import sys
 
 def in_notebook() -> bool:
     """True in a Jupyter kernel. It never imports IPython, which is slow."""
-    find_shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
-    return find_shell is not None and getattr(find_shell(), "kernel", None) is not None
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and getattr(ipython.get_ipython(), "kernel", None) is not None

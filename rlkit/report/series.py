@@ -1,6 +1,7 @@
 """Summaries of one column of a history, which may be long and may hold NaN."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +14,23 @@ LIMIT_TOLERANCE = 0.05  # of a limit: a learner that aims at it ends a little to
 _PER_EPISODE = ("episode_return", "episode_length")
 
 
+class Bins(NamedTuple):
+    """Groups of consecutive updates, each with its last step, its mean and its total weight."""
+
+    steps: np.ndarray
+    means: np.ndarray
+    weights: np.ndarray
+
+
 def check_metric(metric: str, known: Collection[str]) -> None:
-    """Raise, with near names, unless `metric` is known."""
+    """Raise unless `metric` is one of the `known` columns, and suggest near names."""
     if not isinstance(metric, str) or metric not in known:
         raise InputError(f"unknown metric {metric!r}{suggest(metric, known)}")
 
 
-def weighted(history: History, metric: str, rows: slice = slice(None)) -> tuple[np.ndarray, ...]:
+def _weighted(
+    history: History, metric: str, rows: slice = slice(None)
+) -> tuple[np.ndarray, np.ndarray]:
     """Some rows' values and weights. A row without a finite value has value 0 and weight 0.
 
     A mean over episodes weighs as many episodes as it holds; any other row weighs 1.
@@ -33,12 +44,15 @@ def weighted(history: History, metric: str, rows: slice = slice(None)) -> tuple[
 
 
 def _is_per_episode(history: History, metric: str) -> bool:
-    """A signal's two columns come as a pair, which tells them from a user's own."""
-    kind, _, signal = metric.partition("_")
-    is_signal = kind in ("episode", "final") and {f"episode_{signal}", f"final_{signal}"} <= set(
-        history
-    )
-    return is_signal or metric in _PER_EPISODE
+    """Whether a column holds means over the episodes that ended in each update."""
+    return metric in _PER_EPISODE or _is_signal(history, metric)
+
+
+def _is_signal(history: History, metric: str) -> bool:
+    """Whether a column is a signal's. Those come in pairs, which tells them from a user's own."""
+    _, _, signal = metric.partition("_")
+    pair = (f"episode_{signal}", f"final_{signal}")
+    return metric in pair and all(name in history for name in pair)
 
 
 def limit_of(metric: str) -> str:
@@ -48,17 +62,20 @@ def limit_of(metric: str) -> str:
 
 def limited(history: History) -> list[str]:
     """The columns of signals that have a limit."""
-    signals = (x for x in history if x not in _PER_EPISODE and _is_per_episode(history, x))
+    signals = [name for name in history if name not in _PER_EPISODE and _is_signal(history, name)]
     return [name for name in signals if limit_of(name) in history]
 
 
 def recent_excess(history: History) -> float:
-    """The most that a signal is over its limit, in the last 20 episodes or so; else 0."""
-    over = (
-        np.nan_to_num(recent_mean(history, x), nan=np.inf) - history[limit_of(x)][-1]
-        for x in limited(history)
-    )
-    return max([0.0, *over])
+    """The most that a signal is over its limit in the last 20 episodes or so, or else 0.
+
+    It is infinite while no episode has ended.
+    """
+    excess = 0.0
+    for column in limited(history):
+        mean = np.nan_to_num(recent_mean(history, column), nan=np.inf)
+        excess = max(excess, mean - history[limit_of(column)][-1])
+    return excess
 
 
 def is_broken(mean: float, limit: float) -> bool:
@@ -68,8 +85,10 @@ def is_broken(mean: float, limit: float) -> bool:
 
 def broken_limits(history: History) -> dict[str, tuple[float, float]]:
     """By signal, the mean of the last 20 episodes or so and the limit, where that is broken."""
+    if not len(history["step"]):
+        return {}
     broken = {}
-    for column in limited(history) if len(history["step"]) else ():
+    for column in limited(history):
         mean = recent_mean(history, column)
         limit = float(history[limit_of(column)][-1])
         if is_broken(mean, limit):
@@ -79,8 +98,9 @@ def broken_limits(history: History) -> dict[str, tuple[float, float]]:
 
 def describe_broken(broken: Mapping[str, tuple[float, float]]) -> str:
     """What `broken_limits` found, as text."""
-    parts = (f"{name} {mean:.4g} for a limit of {x:.4g}" for name, (mean, x) in broken.items())
-    return "; ".join(parts)
+    return "; ".join(
+        f"{name} {mean:.4g} for a limit of {limit:.4g}" for name, (mean, limit) in broken.items()
+    )
 
 
 def final_score(history: History, metric: str = "episode_return") -> float:
@@ -95,8 +115,9 @@ def final_score(history: History, metric: str = "episode_return") -> float:
     """
     if metric not in history:
         return np.nan
-    values, weights = weighted(history, metric)
-    if not len(known := np.flatnonzero(weights)):
+    values, weights = _weighted(history, metric)
+    known = np.flatnonzero(weights)
+    if not len(known):
         return np.nan
     start = min(len(values) * 9 // 10, known[-1])
     return float(np.average(values[start:], weights=weights[start:]))
@@ -108,7 +129,8 @@ def recent_mean(history: History, metric: str = "episode_return", least: int = 1
         return np.nan
     reach = RECENT_EPISODES
     while True:  # look back only as far as needed, since the history may be long
-        values, weights = weighted(history, metric, slice(None, -reach - 1, -1))
+        latest_first = slice(None, -reach - 1, -1)
+        values, weights = _weighted(history, metric, latest_first)
         if weights.sum() >= RECENT_EPISODES or reach >= len(history[metric]):
             break
         reach *= 8
@@ -118,24 +140,29 @@ def recent_mean(history: History, metric: str = "episode_return", least: int = 1
     return float(np.average(values[:count], weights=weights[:count]))
 
 
-def binned(history: History, metric: str, bins: int) -> tuple[np.ndarray, ...]:
-    """At most `bins` groups of updates: their last steps, means (NaN if empty) and weights."""
-    values, weights = weighted(history, metric)
+def binned(history: History, metric: str, bins: int) -> Bins:
+    """Average a column over at most `bins` groups of updates. One without a value is left out."""
+    values, weights = _weighted(history, metric)
     if not len(values):
-        return values, values, weights
+        return Bins(values, values, weights)
     count = min(bins, len(values))
     edges = np.arange(count + 1) * len(values) // count
-    sums, totals = (np.add.reduceat(x, edges[:-1]) for x in (values * weights, weights))
-    means = np.divide(sums, totals, out=np.full(count, np.nan), where=totals > 0)
-    return np.asarray(history["step"])[edges[1:] - 1], means, totals
+    sums = np.add.reduceat(values * weights, edges[:-1])
+    totals = np.add.reduceat(weights, edges[:-1])
+    steps = np.asarray(history["step"])[edges[1:] - 1]
+    known = totals > 0
+    return Bins(steps[known], sums[known] / totals[known], totals[known])
 
 
-def smoothed(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A centred mean over about a twentieth of the points, whose weights are all positive.
+def smoothed(bins: Bins) -> np.ndarray:
+    """For each bin, the weighted mean of about a twentieth of the bins, centred on it.
 
     The window narrows at the ends, so that a rising curve neither starts high nor ends low.
     """
-    index = np.arange(len(values))
-    reach = np.minimum(len(values) // 40, np.minimum(index, index[::-1]))
-    windows = (slice(i - r, i + r + 1) for i, r in zip(index, reach, strict=True))
-    return np.array([values[w] @ weights[w] / weights[w].sum() for w in windows])
+    count = len(bins.means)
+    means = np.zeros(count)
+    for index in range(count):
+        reach = min(count // 40, index, count - 1 - index)
+        window = slice(index - reach, index + reach + 1)
+        means[index] = bins.means[window] @ bins.weights[window] / bins.weights[window].sum()
+    return means

@@ -1,6 +1,6 @@
 """Statistics over seeds that one lucky run cannot carry."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,8 @@ def mean_interval(scores: ArrayLike) -> tuple[Any, Any]:
     from scipy import special
 
     scores = _checked(scores)
-    mean, count = scores.mean(-1), scores.shape[-1]
+    mean = scores.mean(-1)
+    count = scores.shape[-1]
     error = scores.std(-1, ddof=1) / np.sqrt(count) if count > 1 else np.nan
     reach = special.stdtrit(count - 1, 0.975) * error
     return mean - reach, mean + reach
@@ -59,49 +60,7 @@ def iqm_interval(scores: ArrayLike) -> tuple[float, float]:
     return float(centre - reach), float(centre + reach)
 
 
-def bootstrap_interval(
-    scores: ArrayLike,
-    statistic: Callable[..., Any] = np.mean,
-    *,
-    confidence: float = 0.95,
-    resamples: int = 9999,
-    seed: int = 0,
-) -> tuple[Any, Any]:
-    """The percentile bootstrap interval of a statistic, as `(low, high)`, each `[...]`.
-
-    With few scores it covers less than `confidence` says: about 75% at three for 95%, and 92% at
-    ten. One score says nothing of the spread, so its interval is NaN.
-
-    Args:
-        scores: Finite, `[..., seeds]`.
-        statistic: `(scores, axis) -> value`.
-        confidence: Between 0 and 1.
-        resamples: How many times the seeds are drawn again, with replacement.
-        seed: Decides those draws.
-    """
-    from scipy import stats
-
-    scores = _checked(scores)
-    if not 0 < confidence < 1:
-        raise InputError(f"confidence must be above 0 and below 1, got {confidence}")
-    if scores.shape[-1] == 1:
-        unknown = np.full(scores.shape[:-1], np.nan)[()]
-        return unknown, unknown
-    result = stats.bootstrap(
-        (scores,),
-        statistic,
-        n_resamples=resamples,
-        batch=max(1, _RESAMPLED_NUMBERS // scores.size),
-        vectorized=True,
-        axis=-1,
-        confidence_level=confidence,
-        method="percentile",
-        rng=np.random.default_rng(seed),
-    )
-    return result.confidence_interval.low, result.confidence_interval.high
-
-
-def stratified_iqm(tasks: Sequence[ArrayLike], resamples: int = 9999) -> tuple[float, ...]:
+def stratified_iqm(tasks: Sequence[ArrayLike], resamples: int = 9999) -> tuple[float, float, float]:
     """The interquartile mean of all tasks' scores, and the ends of its 95% bootstrap interval.
 
     Each resample draws every task's seeds anew, and keeps the tasks. With few seeds that gives too
@@ -113,14 +72,20 @@ def stratified_iqm(tasks: Sequence[ArrayLike], resamples: int = 9999) -> tuple[f
     def pooled(*samples: np.ndarray, axis: int) -> Any:
         return interquartile_mean(np.concatenate(samples, axis), axis)
 
-    samples, ends = list(map(_checked, tasks)), (np.nan, np.nan)
-    if min(map(len, samples)) > 1:
-        batch, rng = max(1, _RESAMPLED_NUMBERS // sum(map(len, samples))), np.random.default_rng(0)
-        options = {"n_resamples": resamples, "batch": batch, "method": "percentile", "rng": rng}
-        ends = stats.bootstrap(samples, pooled, **options).confidence_interval
+    samples = [_checked(task) for task in tasks]
     centre = pooled(*samples, axis=-1)
+    if min(map(len, samples)) == 1:
+        return float(centre), np.nan, np.nan
     count = sum(map(len, samples))
-    freedom = max(count - len(samples), 1)
+    ends = stats.bootstrap(
+        samples,
+        pooled,
+        n_resamples=resamples,
+        batch=max(1, _RESAMPLED_NUMBERS // count),
+        method="percentile",
+        rng=np.random.default_rng(0),
+    ).confidence_interval
+    freedom = count - len(samples)
     widening = np.sqrt(count / freedom) * special.stdtrit(freedom, 0.975) / special.ndtri(0.975)
     low, high = centre + widening * (np.array(ends) - centre)
     return float(centre), float(low), float(high)
@@ -133,8 +98,11 @@ def improvement(ours: Sequence[ArrayLike], theirs: Sequence[ArrayLike]) -> float
         >>> improvement([[1, 2], [5]], [[2], [0, 4]])
         0.625
     """
-    pairs = zip(map(_checked, ours), map(_checked, theirs), strict=True)
-    return float(np.mean([np.sign(np.subtract.outer(a, b)).mean() for a, b in pairs]) / 2 + 0.5)
+    leads = []  # on each task, the share of pairs of runs that we win, less the share that we lose
+    for our_scores, their_scores in zip(ours, theirs, strict=True):
+        differences = np.subtract.outer(_checked(our_scores), _checked(their_scores))
+        leads.append(np.sign(differences).mean())
+    return float(np.mean(leads) / 2 + 0.5)
 
 
 def _checked(scores: ArrayLike) -> np.ndarray:

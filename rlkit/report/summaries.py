@@ -1,7 +1,8 @@
-"""Runs and tables as HTML and plain text. Nothing here needs an extra."""
+"""Values, runs and tables as HTML and plain text. Nothing here needs an extra."""
 
 import html
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,12 @@ import numpy as np
 from rlkit.report.series import History, binned
 
 _LONGEST_LABEL = 60
-_WIDTH, _HEIGHT, _MARGIN = 300, 90, 70
+# Of the small learning curve, in pixels.
+_WIDTH = 300
+_HEIGHT = 90
+_MARGIN = 70
 
-Rows = Sequence[Mapping[str, Any]]
+Row = dict[str, Any]  # a table's cells by the names of their columns
 
 
 def describe_value(value: Any) -> str:
@@ -24,14 +28,21 @@ def describe_value(value: Any) -> str:
         return f"{value:.6g}"
     if isinstance(value, tuple | list):
         return f"({', '.join(map(describe_value, value))})"
-    if isinstance(name := getattr(value, "__name__", None), str):
+    name = getattr(value, "__name__", None)
+    if isinstance(name, str):
         return name
     text = " ".join(str(value).split())
-    return text if len(text) <= _LONGEST_LABEL and " at 0x" not in text else type(value).__name__
+    is_readable = len(text) <= _LONGEST_LABEL and " at 0x" not in text
+    return text if is_readable else type(value).__name__
+
+
+def shown_path(path: Path) -> Path:
+    """`path` from the working directory, if it lies inside that."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def run_html(title: str, facts: Mapping[str, Any], history: History) -> str:
-    """A title, a table of facts and a small learning curve."""
+    """A run as HTML: a title, a table of facts and a small learning curve."""
     rows = "".join(
         f'<tr><th style="text-align:left">{html.escape(str(name))}</th>'
         f'<td style="text-align:left">{html.escape(str(value))}</td></tr>'
@@ -40,15 +51,16 @@ def run_html(title: str, facts: Mapping[str, Any], history: History) -> str:
     return (
         f"<div><strong>{html.escape(title)}</strong>"
         '<div style="display:flex;flex-wrap:wrap;gap:2em;align-items:center">'
-        f"<table>{rows}</table>{_curve(history)}</div></div>"
+        f"<table>{rows}</table>{_curve_svg(history)}</div></div>"
     )
 
 
-def _curve(history: History) -> str:
+def _curve_svg(history: History) -> str:
     if "episode_return" not in history:
         return ""
-    steps, values, weights = binned(history, "episode_return", 100)
-    steps, values = steps[weights > 0], values[weights > 0]
+    curve = binned(history, "episode_return", 100)
+    steps = curve.steps
+    values = curve.means
     if len(steps) < 2:
         return ""
     xs = _MARGIN + _WIDTH * steps / max(steps[-1], 1)
@@ -59,32 +71,34 @@ def _curve(history: History) -> str:
         (_MARGIN - 6, _HEIGHT + 14, f"{values.min():.4g}" if np.ptp(values) else ""),
         (_MARGIN + _WIDTH, _HEIGHT + 28, f"episode return over {steps[-1]:,.0f} steps"),
     )
+    texts = "".join(f'<text x="{x}" y="{y}">{text}</text>' for x, y, text in labels)
     return (
         f'<svg width="{_MARGIN + _WIDTH + 4}" height="{_HEIGHT + 34}" role="img" font-size="11" '
         'text-anchor="end" fill="currentColor" aria-label="learning curve">'
         f'<polyline points="{points}" fill="none" stroke="#1f77b4" stroke-width="1.5"/>'
-        + "".join(f'<text x="{x}" y="{y}">{text}</text>' for x, y, text in labels)
-        + "</svg>"
+        f"{texts}</svg>"
     )
 
 
-def table_html(title: str, rows: Rows) -> str:
-    """A title, and a table with the keys of the first row as its columns."""
-    lines = (
-        "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
-        for cells, tag in zip(_cells(rows), ["th"] + ["td"] * len(rows), strict=True)
-    )
-    body = "".join(f"<tr>{line}</tr>" for line in lines)
+def table_html(title: str, rows: Sequence[Row]) -> str:
+    """A title and a table as HTML. The keys of the first row name the columns."""
+    body = ""
+    for index, cells in enumerate(_cells(rows)):
+        tag = "th" if index == 0 else "td"
+        line = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
+        body += f"<tr>{line}</tr>"
     return f"<div><strong>{html.escape(title)}</strong><table>{body}</table></div>"
 
 
-def table_text(rows: Rows) -> str:
-    """The same table in aligned columns."""
+def table_text(rows: Sequence[Row]) -> str:
+    """A table as text in aligned columns. The keys of the first row name them."""
     cells = _cells(rows)
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.rjust, line, widths)) for line in cells)
 
 
-def _cells(rows: Rows) -> list[list[str]]:
+def _cells(rows: Sequence[Row]) -> list[list[str]]:
+    """A table's text, line by line, beginning with the names of the columns."""
     names = list(rows[0]) if rows else []
-    return [list(map(str, names)), *([describe_value(row[n]) for n in names] for row in rows)]
+    lines = [[describe_value(row[name]) for name in names] for row in rows]
+    return [names, *lines]

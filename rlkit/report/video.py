@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 
 from rlkit.errors import InputError, import_extra
-from rlkit.storage.files import free_name
 
 _ENCODINGS = {
     # Players want yuv420p, which wants even sides.
@@ -33,6 +32,8 @@ def write_video(frames: Iterable[np.ndarray], path: str | os.PathLike[str], fps:
             `name-2.gif` and so on is written.
         fps: Frames per second.
     """
+    from rlkit.storage.files import free_name  # here, so that plotting a history needs no JAX
+
     path = Path(path).expanduser()
     if path.suffix.lower() not in _ENCODINGS:
         raise InputError(f"a video's name must end in {' or '.join(_ENCODINGS)}, got {path}")
@@ -40,12 +41,14 @@ def write_video(frames: Iterable[np.ndarray], path: str | os.PathLike[str], fps:
         raise InputError(f"fps must be a number from 0.1 to 1000, got {fps!r}")
     program = import_extra("imageio_ffmpeg", "video").get_ffmpeg_exe()
     checked = _checked(frames)
-    if (first := next(checked, None)) is None:
+    first = next(checked, None)
+    if first is None:
         raise InputError("a video needs at least one frame")
+    height, width, _ = first.shape
     path = free_name(path)
     command = [
         *(program, "-y", "-loglevel", "error", "-f", "rawvideo", "-pix_fmt", "rgb24"),
-        *("-s", f"{first.shape[1]}x{first.shape[0]}", "-r", str(float(fps)), "-i", "pipe:0"),
+        *("-s", f"{width}x{height}", "-r", str(float(fps)), "-i", "pipe:0"),
         *_ENCODINGS[path.suffix.lower()].split(),
         f"file:{path}",  # or FFmpeg would read a colon in the name as a protocol
     ]
@@ -60,7 +63,8 @@ def write_video(frames: Iterable[np.ndarray], path: str | os.PathLike[str], fps:
 def _checked(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     shape = None
     for index, frame in enumerate(map(np.asarray, frames)):
-        shape = shape or (*frame.shape[:2], 3)
+        if shape is None:
+            shape = (*frame.shape[:2], 3)
         if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape != shape or not frame.size:
             raise InputError(
                 f"frames must be uint8 [H, W, 3] and of one size, but frame {index} is "

@@ -1,5 +1,6 @@
-"""The one packer: ragged episodes into time-major arrays, with padding steps."""
+"""Packing episodes of different lengths into time-major arrays, with padding steps."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -37,8 +38,9 @@ STEP_FIELDS = tuple(name for name in Episode._fields if name not in ("observatio
 
 def padded_length(steps: int) -> int:
     """The next of four lengths per doubling (..., 128, 160, 192, 224, 256, ...), at least 8."""
-    grain = max(8, 1 << max(steps.bit_length() - 3, 0))
-    return -(-steps // grain) * grain
+    quarter = 2 ** max(steps.bit_length() - 3, 0)  # of the power of two at or below `steps`
+    spacing = max(quarter, 8)
+    return math.ceil(steps / spacing) * spacing
 
 
 def pack(envs: Sequence[Sequence[Episode | Mapping[str, Any]]]) -> dict[str, Any]:
@@ -46,26 +48,37 @@ def pack(envs: Sequence[Sequence[Episode | Mapping[str, Any]]]) -> dict[str, Any
     if not envs or not all(envs):
         raise ValueError("episodes must hold at least one episode for each environment")
     checked = [[_checked(episode) for episode in episodes] for episodes in envs]
-    signals = {name for episodes in checked for episode in episodes for name in episode.signals}
-    expected = _step_shapes(checked[0][0])
-    for shapes in (_step_shapes(episode) for episodes in checked for episode in episodes):
+    every_episode = [episode for episodes in checked for episode in episodes]
+    expected = _step_shapes(every_episode[0])
+    for episode in every_episode:
+        shapes = _step_shapes(episode)
         if shapes != expected:
             raise ValueError(
                 f"all observations, and all actions, must have one shape: {shapes} and {expected}"
             )
-    laid = [_lay_out(episodes, signals) for episodes in checked]
-    rows = padded_length(max(len(env["first"]) for env in laid) - 1) + 1
+    signals = {name for episode in every_episode for name in episode.signals}
+    columns = [_lay_out(episodes, signals) for episodes in checked]
+    longest = max(len(column["first"]) for column in columns)
+    rows = padded_length(longest - 1) + 1  # there is one observation more than there are steps
 
-    def stack(name: str, fill: Any = 0) -> Any:
-        def padded(x: np.ndarray) -> np.ndarray:
-            return np.concatenate([x, np.full((rows - len(x), *x.shape[1:]), fill, x.dtype)])
+    def stack(name: str, fill: int = 0) -> Any:
+        """One field of all environments, `[rows, B, ...]`."""
 
-        return jax.tree.map(
-            lambda *xs: np.stack([padded(x) for x in xs], axis=1), *(env[name] for env in laid)
-        )
+        def stack_leaves(*leaves: np.ndarray) -> np.ndarray:
+            return np.stack([_padded(leaf, rows, fill) for leaf in leaves], axis=1)
 
-    steps = jax.tree.map(lambda x: x[:-1], {name: stack(name) for name in STEP_FIELDS})
-    return {"observation": stack("observation"), "first": stack("first", True), **steps}
+        return jax.tree.map(stack_leaves, *(column[name] for column in columns))
+
+    steps = _without_last_row({name: stack(name) for name in STEP_FIELDS})
+    return {"observation": stack("observation"), "first": stack("first", fill=True), **steps}
+
+
+def _padded(x: np.ndarray, rows: int, fill: int = 0) -> np.ndarray:
+    return np.concatenate([x, np.full((rows - len(x), *x.shape[1:]), fill, x.dtype)])
+
+
+def _without_last_row(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x[:-1], tree)
 
 
 def _as_arrays(tree: Any) -> Any:
@@ -87,6 +100,7 @@ def _step_shapes(episode: Episode) -> Any:
 
 
 def _checked(given: Episode | Mapping[str, Any]) -> Episode:
+    """The episode with arrays in its fields, and with a flag of `terminated` for each step."""
     episode = Episode(**given) if isinstance(given, Mapping) else Episode(*given)
     ended = np.atleast_1d(np.asarray(episode.terminated, bool))
     episode = episode._replace(
@@ -103,8 +117,10 @@ def _checked(given: Episode | Mapping[str, Any]) -> Episode:
         raise ValueError(
             "an episode's terminated must be one flag, or one a step and true only at its last step"
         )
-    episode = episode._replace(terminated=(np.arange(steps) == steps - 1) & ended[-1])
-    for name, rows in {"observation": steps + 1, **dict.fromkeys(STEP_FIELDS, steps)}.items():
+    is_last = np.arange(steps) == steps - 1
+    episode = episode._replace(terminated=is_last & ended[-1])
+    for name in ("observation", *STEP_FIELDS):
+        rows = steps + 1 if name == "observation" else steps
         for leaf in jax.tree.leaves(getattr(episode, name)):
             if leaf.shape[:1] != (rows,):
                 raise ValueError(
@@ -114,15 +130,17 @@ def _checked(given: Episode | Mapping[str, Any]) -> Episode:
 
 
 def _lay_out(episodes: list[Episode], signals: set[str]) -> dict[str, Any]:
-    """One row per observation. A terminal observation is never read, so it gives way."""
+    """Join one environment's episodes into arrays with a row for each observation."""
     parts = []
     for index, episode in enumerate(episodes):
         part = {name: getattr(episode, name) for name in STEP_FIELDS}
         part["signals"] = dict.fromkeys(signals, np.zeros_like(episode.reward)) | part["signals"]
-        part = jax.tree.map(lambda x: np.concatenate([x, np.zeros_like(x[:1])]), part)
+        part = jax.tree.map(lambda x: _padded(x, len(x) + 1), part)
         part["observation"] = episode.observation
-        part["first"] = np.append(bool(episode.first) or index > 0, episode.terminated)
+        begins = bool(episode.first) or index > 0
+        part["first"] = np.append(begins, episode.terminated)
+        # A terminal observation is never read, so the next episode's first takes its row.
         if episode.terminated[-1] and index + 1 < len(episodes):
-            part = jax.tree.map(lambda x: x[:-1], part)
+            part = _without_last_row(part)
         parts.append(part)
     return jax.tree.map(lambda *xs: np.concatenate(xs), *parts)

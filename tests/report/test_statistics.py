@@ -1,11 +1,8 @@
-import itertools
-
 import numpy as np
 import pytest
-from scipy import stats
 
 from rlkit import report
-from rlkit.report import bootstrap_interval, final_score, interquartile_mean, mean_interval
+from rlkit.report import final_score, interquartile_mean, mean_interval
 
 SCORES = np.array([412.0, 500.0, 133.5, 478.25, 491.0, 305.0, 22.0, 466.0])
 
@@ -16,23 +13,6 @@ def test_the_interquartile_mean_is_the_mean_of_the_middle_half():
     assert interquartile_mean([7.0]) == 7
 
 
-@pytest.mark.parametrize("statistic", [np.mean, interquartile_mean])
-def test_the_interval_is_scipys(statistic):
-    expected = stats.bootstrap(
-        (SCORES,), statistic, method="percentile", rng=np.random.default_rng(3)
-    ).confidence_interval
-    assert bootstrap_interval(SCORES, statistic, seed=3) == pytest.approx(tuple(expected))
-
-
-def test_the_interval_covers_its_share_of_all_possible_resamples():
-    scores = SCORES[:6]
-    means = np.mean(list(itertools.product(scores, repeat=6)), axis=1)
-    low, high = bootstrap_interval(scores, confidence=0.8)
-    # Four standard errors of a tenth in 9,999 draws.
-    assert (means < low).mean() == pytest.approx(0.1, abs=0.012)
-    assert (means > high).mean() == pytest.approx(0.1, abs=0.012)
-
-
 @pytest.mark.parametrize("seeds", [3, 4, 10])
 def test_the_interval_of_the_mean_covers_95_percent(seeds):
     low, high = mean_interval(np.random.default_rng(0).normal(7, 2, (20_000, seeds)))
@@ -40,16 +20,10 @@ def test_the_interval_of_the_mean_covers_95_percent(seeds):
     assert np.isnan(mean_interval([5.0])).all()
 
 
-def test_each_row_has_its_own_interval_and_one_seed_has_none():
-    low, high = bootstrap_interval([[3, 3, 3], [0, 0, 6]])
-    assert (low.tolist(), high.tolist()) == ([3, 0], [3, 6])
-    assert np.isnan(bootstrap_interval([5.0])).all()
-
-
 @pytest.mark.parametrize("scores", [[], 3.0, [1.0, np.nan]])
 def test_bad_scores_are_refused(scores):
     with pytest.raises(ValueError, match="scores must"):
-        bootstrap_interval(scores)
+        mean_interval(scores)
 
 
 def test_the_final_score_weighs_episodes_and_reaches_back():

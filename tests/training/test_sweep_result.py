@@ -134,6 +134,12 @@ def test_a_large_random_search_names_its_best_and_draws_each_setting(tmp_path):
     assert (a.get_xscale(), c.get_xscale(), b.get_xlabel()) == ("log", "linear", "b")
 
 
+def test_a_search_colours_the_first_ten_of_the_ranking_that_it_is_given(tmp_path):
+    sweep = sweep_of([{"a": i} for i in range(13)], [[i] for i in range(13)])
+    figure = sweep.plot_search(range(1, 13), path=tmp_path / "a.png")
+    assert legend_of(figure) == [f"a={i}" for i in range(1, 11)] + ["3 more"]
+
+
 def comparison(*last):
     configs = [{"algorithm": a, "env": e} for a in ("p", "q") for e in ("small", "large")]
     return sweep_of(configs, [[0, 4, 8], [100, 300, 900], [8, 9, 10], last or [100, 200, 500]])

@@ -25,7 +25,6 @@ from rlkit.training.options import DEFAULT
 from rlkit.training.run import PathLike
 from rlkit.training.sweeps.executors import opened
 from rlkit.training.sweeps.grid import PAIR, Grid, Variant, expand_grid
-from rlkit.training.sweeps.labels import Labels
 from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.saved import is_sweep, save_source, saved_source
 from rlkit.training.sweeps.schedule import Means, Schedule
@@ -157,7 +156,7 @@ def run_sweep(
 def _plain(configs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """As JSON holds them. An algorithm or an environment is its label, so that they stay apart."""
     pairs = [{name: config[name] for name in PAIR if name in config} for config in configs]
-    labels = Labels(pairs).columns
+    labels = report.Labels(pairs).columns
     return [
         records.plain_settings(envs.redacted(config))
         | {name: labels[name][index] for name in pairs[index]}

@@ -1,20 +1,25 @@
-"""The result of a sweep, and how its configurations compare."""
+"""The result of a sweep: its runs, with the tables and figures that compare them."""
 
-import functools
-import os
-import warnings
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from rlkit import report, storage
-from rlkit.errors import InputError, LimitWarning, import_extra, suggest
-from rlkit.training.run import Run
-from rlkit.training.sweeps import figures, tables, tasks
-from rlkit.training.sweeps.labels import Labels
+from rlkit import storage
+from rlkit.errors import InputError
+from rlkit.report import Comparison, comparison_plots, tables
+from rlkit.report.axes import FigurePath
+from rlkit.report.summaries import Row, table_html
+from rlkit.report.tasks import References
+from rlkit.training.run import PathLike, Run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 
 class Unloaded(Protocol):
@@ -23,22 +28,21 @@ class Unloaded(Protocol):
     history: dict[str, np.ndarray]
     stopped: str | None
 
-    def load(self) -> Run: ...
+    def load(self) -> Run:
+        """Read the whole run."""
 
 
-class Sweep:
-    """Every configuration with every seed.
+class Sweep(Comparison):
+    """The runs of every configuration with every seed.
+
+    It is a `rlkit.report.Comparison`, from which it has `best`, `scores`, `history`, `diverged`
+    and the like.
 
     Attributes:
         configs: A dict per configuration.
         seeds: The seeds of each.
         directory: Where the sweep is saved, or None.
-        diverged: bool `[configs, seeds]`: the run met NaN or infinity and stopped there.
-        finished: bool `[configs, seeds]`: it made all its updates, or a callback or `stop_at`
-            ended it.
-        failed: bool `[configs, seeds]`: it raised an exception.
-        unfinished: bool `[configs, seeds]`: none of these, since the sweep was interrupted.
-        errors: The traceback of each that failed, by its places in `configs` and `seeds`.
+        errors: The traceback of each run that failed, by its indices in `configs` and `seeds`.
     """
 
     def __init__(
@@ -48,149 +52,79 @@ class Sweep:
         runs: Sequence[Sequence[Run | Unloaded | None]],
         directory: Path | None = None,
         *,
-        updates: Sequence[Any] | None = None,
+        updates: Sequence[int | None] | None = None,
         errors: Mapping[tuple[int, int], str] | None = None,
     ) -> None:
-        self.configs, self.seeds, self.directory = list(configs), list(seeds), directory
         if not configs or not seeds or [len(row) for row in runs] != [len(seeds)] * len(configs):
             raise InputError(
                 f"runs must have a row for each of {len(configs)} configurations and a column for "
                 f"each of {len(seeds)} seeds, and at least one of both"
             )
-        self._updates = [None] * len(configs) if updates is None else list(updates)
-        self._runs, self.errors = runs, dict(errors or {})
-        self._histories: list[list[dict[str, np.ndarray]]] = [[{} for _ in row] for row in runs]
-        endings = np.full((len(configs), len(seeds)), "absent", object)
-        for i, j in np.ndindex(endings.shape):
-            if (run := runs[i][j]) is not None:
-                # A run that was taken further on its own counts at the sweep's length.
-                length = self._updates[i]
-                self._histories[i][j] = {name: x[:length] for name, x in run.history.items()}
-                is_whole = length is not None and len(run.history["step"]) >= length
-                endings[i, j] = "" if is_whole else run.stopped or ""
-            if (i, j) in self.errors:
-                endings[i, j] = "failed"
-        self.diverged, self.failed = endings == "diverged", endings == "failed"
-        self.finished = np.isin(endings, ("", "callback", "stop_at"))
-        self.unfinished = ~(self.finished | self.diverged | self.failed)
+        self.directory = directory
+        self.errors = dict(errors or {})
+        self._runs = runs
+        self._updates = updates or [None] * len(configs)
+        histories = []
+        endings = np.empty((len(configs), len(seeds)), object)
+        for index, (row, length) in enumerate(zip(runs, self._updates, strict=True)):
+            histories.append([_history_up_to(run, length) for run in row])
+            endings[index] = [_ending(run, length) for run in row]
+        for place in self.errors:
+            endings[place] = "failed"
+        super().__init__(configs, seeds, histories, endings)
 
     @classmethod
-    def of_rows(cls, rows: Sequence[tuple["Sweep", int]], directory: Path | None = None) -> "Sweep":
-        """One sweep of configurations from others with the same seeds, each by its place there."""
-        errors = {
-            (new, j): text
-            for new, (sweep, i) in enumerate(rows)
-            for (own, j), text in sweep.errors.items()
-            if own == i
-        }
-        configs, runs, updates = zip(
-            *((x.configs[i], x._runs[i], x._updates[i]) for x, i in rows), strict=True
-        )
-        return cls(configs, rows[0][0].seeds, runs, directory, updates=updates, errors=errors)
-
-    @functools.cached_property
-    def labels(self) -> Labels:
-        """The configurations as text."""
-        return Labels(self.configs)
-
-    @functools.cached_property
-    def history(self) -> dict[str, np.ndarray]:
-        """Name -> `[configs, seeds, updates]`. A shorter history ends in NaN, as a float."""
-        histories = [history for row in self._histories for history in row]
-        updates = max(len(history.get("step", ())) for history in histories)
-        stacked = {}
-        for name in self._metrics:
-            columns = [history.get(name, np.zeros(0, bool)) for history in histories]
-            padded = any(len(column) < updates for column in columns)
-            dtypes = {column.dtype for column in columns} | ({np.float32} if padded else set())
-            table = np.full(
-                (len(histories), updates), np.nan if padded else 0, np.result_type(*dtypes)
-            )
-            for row, column in zip(table, columns, strict=True):
-                row[: len(column)] = column
-            stacked[name] = table.reshape(*self.finished.shape, updates)
-        return stacked
+    def of_rows(cls, rows: Sequence[tuple[Sweep, int]], directory: Path | None = None) -> Sweep:
+        """Join configurations of sweeps with the same seeds, each given by its sweep and index."""
+        configs, runs, updates, errors = [], [], [], {}
+        for new_index, (sweep, index) in enumerate(rows):
+            configs.append(sweep.configs[index])
+            runs.append(sweep._runs[index])  # noqa: SLF001 (of this same class)
+            updates.append(sweep._updates[index])  # noqa: SLF001
+            for (config_index, seed_index), text in sweep.errors.items():
+                if config_index == index:
+                    errors[new_index, seed_index] = text
+        first_sweep, _ = rows[0]
+        return cls(configs, first_sweep.seeds, runs, directory, updates=updates, errors=errors)
 
     def run(self, config_index: int, seed_index: int = 0) -> Run:
-        """One run, by its places in `configs` and `seeds`."""
-        places = {"config_index": config_index, "seed_index": seed_index}
-        for (name, index), count in zip(places.items(), self.finished.shape, strict=True):
-            if not -count <= index < count:
-                raise IndexError(f"{name} must be below {count}, got {index}")
-        if (run := self._runs[config_index][seed_index]) is None:
+        """One run, by its indices in `configs` and `seeds`."""
+        _check_index("config_index", config_index, len(self.configs))
+        _check_index("seed_index", seed_index, len(self.seeds))
+        run = self._runs[config_index][seed_index]
+        if run is None:
             reason = self.errors.get((config_index, seed_index), "the sweep was interrupted")
             raise InputError(f"run ({config_index}, {seed_index}) has no result: {reason}")
         return run.load() if hasattr(run, "load") else run
 
-    def scores(self, metric: str = "episode_return") -> np.ndarray:
-        """Each run's mean over the last tenth of its updates, `[configs, seeds]`.
+    def row(self, index: int) -> list[Any]:
+        """One configuration's runs, each as its `history` and `stopped` alone, or None."""
+        row: list[Any] = [None] * len(self.seeds)
+        for seed_index, run in enumerate(self._runs[index]):
+            if run is not None:
+                history = self.histories[index][seed_index]
+                stopped = None if self.finished[index, seed_index] else run.stopped
+                row[seed_index] = SimpleNamespace(history=history, stopped=stopped)
+        return row
 
-        Returns and lengths are weighted by episodes. If that tenth has no value, the last value
-        before it counts. A diverged run scores what it had reached. One that failed, was
-        interrupted or has no value scores NaN.
+    def table(self, metric: str = "episode_return") -> DataFrame:
+        """A pandas frame whose row i sums up the scores of `configs[i]`.
+
+        After the settings come `mean` with its 95% t interval (`low`, `high`), the interquartile
+        mean `iqm` with its own, how many `seeds` have a score, and how many `diverged`. A cost
+        with a limit adds its mean, and `within_limit`.
         """
-        report.check_metric(metric, {"episode_return", *self._metrics})
-        scores = [[report.final_score(h, metric) for h in row] for row in self._histories]
-        return np.where(self.finished | self.diverged, scores, np.nan)
+        return tables.data_frame(self.rows(metric))
 
-    def means(self, metric: str = "episode_return") -> np.ndarray:
-        """Each configuration's mean over the seeds that have a score, `[configs]`."""
-        return _means(self.scores(metric))
-
-    def limits(self, metric: str) -> np.ndarray:
-        """Each configuration's last limit on a column such as "episode_cost"; NaN for none."""
-        name = report.limit_of(metric)
-        last = [[[np.nan, *h.get(name, ())[-1:]][-1] for h in row] for row in self._histories]
-        return _means(np.array(last, float))
-
-    def ranking(self, metric: str = "episode_return") -> list[int]:
-        """The places of the configurations, in the order of `best`."""
-        return self._ranking(self.scores(metric), np.arange(len(self.configs))[:, None].tolist())
-
-    def best(
-        self, metric: str = "episode_return", *, minimize: bool = False, over: Sequence[str] = ()
-    ) -> dict[str, Any]:
-        """The configuration with the highest mean score over all its seeds.
-
-        Under a limit on the cost, only those whose mean cost keeps their own limit compete; if
-        none does, it is the nearest, with a warning. Then fewer diverged seeds come first whatever
-        the scores, and then fewer unfinished ones.
-
-        It also averages `over` the named axes, which the result then lacks. Over "env" it
-        averages the normalised scores of `across_tasks`.
-        """
-        scores, over = self.scores(metric), [over] if isinstance(over, str) else list(over)
-        for name in (name for name in over if name not in self.labels.columns):
-            raise InputError(f"the sweep has no axis {name!r}{suggest(name, self.labels.columns)}")
-        if np.isnan(scores).all():
-            raise InputError(f"no run has a value of {metric} yet, so none is best")
-        scores = tasks.normalized(scores, self.labels, None) if "env" in over else scores
-        alone = np.arange(len(self.configs))[:, None].tolist()
-        groups = [*self.labels.groups(self.labels.axes.keys() - over).values()] if over else alone
-        group = groups[self._ranking(-scores if minimize else scores, groups)[0]]
-        if excess := self.excess[group].max():
-            message = f"even the best configuration is {excess:.3g} over its limit"
-            warnings.warn(message, LimitWarning, stacklevel=2)
-        return {name: x for name, x in self.configs[group[0]].items() if name not in over}
-
-    def frame(self) -> Any:
-        """A pandas frame with a row for each run and update: the settings, `seed`, the history.
-
-        A column of the history that has a setting's name, as `learning_rate` may, becomes
-        `history.learning_rate`.
-        """
-        pandas, parts = import_extra("pandas", "plot"), []
-        for i, j in np.ndindex(self.finished.shape):
-            history, fixed = self._histories[i][j], self.labels.cells(i) | {"seed": self.seeds[j]}
-            if count := len(history.get("step", ())):
-                columns = {"history." * (name in fixed) + name: x for name, x in history.items()}
-                parts.append(pandas.DataFrame({k: [x] * count for k, x in fixed.items()} | columns))
-        empty = pandas.DataFrame(columns=[*self.labels.columns, "seed", *self._metrics])
-        return pandas.concat(parts or [empty], ignore_index=True)
+    def rows(self, metric: str = "episode_return", order: Sequence[int] | None = None) -> list[Row]:
+        """The rows of `table` as dicts, which need no pandas; with `order`, only those."""
+        if order is None:
+            order = range(len(self.configs))
+        return tables.config_rows(self, metric, order)
 
     def across_tasks(
-        self, metric: str = "episode_return", references: tasks.References | None = None
-    ) -> Any:
+        self, metric: str = "episode_return", references: References | None = None
+    ) -> DataFrame:
         """A pandas frame that sums up each algorithm, or other configuration, over all tasks.
 
         `iqm` is the interquartile mean of the normalised scores, between the ends of its 95%
@@ -198,28 +132,29 @@ class Sweep:
         a random task. On each task 0 and 1 are the sweep's lowest and highest scores, unless
         `references` maps the task's label to two others. A row that lacks a task is NaN.
         """
-        rows = tables.across_tasks(self, metric, references)
-        return import_extra("pandas", "plot").DataFrame(rows)
+        return tables.data_frame(tables.across_tasks(self, metric, references))
 
-    def table(self, metric: str = "episode_return") -> Any:
-        """A pandas frame whose row i sums up the scores of `configs[i]`.
+    def frame(self) -> DataFrame:
+        """A pandas frame with a row for each run and update: the settings, `seed`, the history.
 
-        After the settings come `mean` with its 95% t interval (`low`, `high`), the interquartile
-        mean `iqm` with its own, how many `seeds` have a score, and how many `diverged`. A cost
-        with a limit adds its mean, and `within_limit`.
+        A column of the history that has a setting's name, as `learning_rate` may, becomes
+        `history.learning_rate`.
         """
-        return import_extra("pandas", "plot").DataFrame(self.rows(metric))
+        return tables.history_frame(self)
 
     def to_csv(
-        self,
-        path: str | os.PathLike[str],
-        metric: str = "episode_return",
-        *,
-        across_tasks: bool = False,
+        self, path: PathLike, metric: str = "episode_return", *, across_tasks: bool = False
     ) -> Path:
         """Write either table, with no cell that a spreadsheet would run, and return the path."""
         rows = tables.across_tasks(self, metric) if across_tasks else self.rows(metric)
         return storage.write_table(path, rows)
+
+    def summary(self, metric: str = "episode_return", limit: int | None = None) -> str:
+        """The table as text, best first, with at most `limit` rows. It needs no pandas.
+
+        With several environments the rows go by task, and the ten best of `across_tasks` follow.
+        """
+        return tables.summary(self, metric, limit)
 
     def plot(
         self,
@@ -227,8 +162,8 @@ class Sweep:
         *,
         against: str | None = None,
         ax: Any = None,
-        path: Any = None,
-    ) -> Any:
+        path: FigurePath = None,
+    ) -> Figure:
         """Draw the curves with intervals, and return the figure.
 
         Each task, or else each value of the last axis, gets a panel. Two axes add a heat map, and
@@ -238,78 +173,41 @@ class Sweep:
         With `against`, such as "episode_cost", it draws each run's score against that one.
         """
         metrics = [metric] if isinstance(metric, str) else list(metric)
-        for name in metrics or [""]:
-            report.check_metric(name, {"episode_return", *self._metrics})
-        if against is None:
-            return figures.plot_grid(self, metrics, ax, path)
-        if len(metrics) > 1:
-            raise InputError(f"against takes one metric, got {metrics}")
-        return figures.plot_against(self, metrics[0], against, ax, path)
+        return comparison_plots.plot_comparison(self, metrics, against, ax, path)
 
-    def curve(self, index: int, *style: Any) -> report.Curve:
-        """One configuration's histories, with the other fields of a `Curve`."""
-        kept = self.finished[index] if self.finished[index].any() else ~self.finished[index]
-        histories = [self._histories[index][j] for j in np.flatnonzero(kept)]
-        return report.Curve(style[0], histories, *style[1:])
+    def plot_search(
+        self, ranking: Sequence[int], *, ax: Any = None, path: FigurePath = None
+    ) -> Figure:
+        """Draw the returns, and the final return against each setting; return the figure.
 
-    def row(self, index: int) -> list[Any]:
-        """One configuration's runs, each as its `history` and `stopped` alone, or None."""
-        return [
-            run and SimpleNamespace(history=history, stopped=None if finished else run.stopped)
-            for run, history, finished in zip(
-                self._runs[index], self._histories[index], self.finished[index], strict=True
-            )
-        ]
-
-    def summary(self, metric: str = "episode_return", limit: int | None = None) -> str:
-        """The table as text, best first, with at most `limit` rows. It needs no pandas.
-
-        With several environments the rows go by task, and the ten best of `across_tasks` follow.
+        `ranking` holds indices in `configs`, best first. The first ten of them get a colour.
         """
-        return tables.summary(self, metric, limit)
+        return comparison_plots.plot_search(self, "episode_return", ranking, ax, path)
 
     def __repr__(self) -> str:
         return f"{tables.title(self)}\n{self.summary(limit=tables.SHOWN)}"
 
     def _repr_html_(self) -> str:
-        leaders = tables.leaders(self, "episode_return", tables.SHOWN)
-        return report.table_html(tables.title(self), leaders)
-
-    @functools.cached_property
-    def _metrics(self) -> list[str]:
-        return list({name: None for row in self._histories for h in row for name in h})
-
-    @functools.cached_property
-    def costs(self) -> dict[str, np.ndarray]:
-        """Each configuration's mean score in each column that has a limit."""
-        names = (name for row in self._histories for h in row for name in report.limited(h))
-        return {name: self.means(name) for name in dict.fromkeys(names)}
-
-    @functools.cached_property
-    def excess(self) -> np.ndarray:
-        """By how much each configuration is over its worst kept limit, or 0."""
-        over = (cost - self.limits(name) for name, cost in self.costs.items())
-        return np.nanmax([np.zeros(len(self.configs)), *over], 0)
-
-    def _ranking(self, scores: np.ndarray, groups: list[list[int]]) -> list[int]:
-        """The places of groups of configurations, best first. A smaller group lacks runs."""
-        known, most = np.isfinite(scores), max(map(len, groups)) * len(self.seeds)
-        means, whole = _means(scores), known & self.finished
-
-        def key(place: int) -> tuple[Any, ...]:
-            rows = groups[place]
-            faults = self.excess[rows].max(), self.diverged[rows].sum(), most - whole[rows].sum()
-            return not known[rows].any(), *faults, -np.nan_to_num(_means(means[None, rows])[0])
-
-        return sorted(range(len(groups)), key=key)
-
-    def rows(
-        self, metric: str = "episode_return", order: Sequence[int] | None = None
-    ) -> list[dict[str, Any]]:
-        """The rows of `table` as dicts, which need no pandas; with `order`, only those."""
-        return tables.rows(self, metric, range(len(self.configs)) if order is None else order)
+        return table_html(tables.title(self), tables.leaders(self, "episode_return", tables.SHOWN))
 
 
-def _means(scores: np.ndarray) -> np.ndarray:
-    counts = np.isfinite(scores).sum(1)
-    return np.where(counts, np.nansum(scores, 1) / np.maximum(counts, 1), np.nan)
+def _history_up_to(run: Run | Unloaded | None, updates: int | None) -> dict[str, np.ndarray]:
+    """A run's history, cut so that one that was taken further counts at the sweep's length."""
+    if run is None:
+        return {}
+    return {name: column[:updates] for name, column in run.history.items()}
+
+
+def _ending(run: Run | Unloaded | None, updates: int | None) -> str:
+    """How a run's first `updates` ended, in the words of `Comparison`."""
+    if run is None:
+        return "unfinished"
+    is_whole = updates is not None and len(run.history["step"]) >= updates
+    if is_whole or not run.stopped or run.stopped in ("callback", "stop_at"):
+        return "finished"
+    return run.stopped if run.stopped in ("diverged", "failed") else "unfinished"
+
+
+def _check_index(name: str, index: int, count: int) -> None:
+    if not -count <= index < count:
+        raise IndexError(f"{name} must be below {count}, got {index}")

@@ -29,7 +29,6 @@ from rlkit.training.keys import check_seed
 from rlkit.training.naming import CONDUCT, SHAPE
 from rlkit.training.options import DEFAULT
 from rlkit.training.run import PathLike
-from rlkit.training.sweeps import figures
 from rlkit.training.sweeps.api import read_arguments, run_sweep, sweep
 from rlkit.training.sweeps.executors import opened
 from rlkit.training.sweeps.grid import Variant, expand_grid
@@ -91,8 +90,7 @@ class Tuning:
         """Draw the curves, and the last score against each setting; return the figure."""
         steps = self._steps.max(1)
         finalists = int((steps > 0.75 * steps[self.ranking[0]]).sum())
-        order = self.ranking[: min(finalists, figures.SHOWN)]
-        return figures.plot_search(self.search, "episode_return", order, ax=ax, path=path)
+        return self.search.plot_search(self.ranking[:finalists], ax=ax, path=path)
 
     def __repr__(self) -> str:
         best = envs.redacted(self.best)

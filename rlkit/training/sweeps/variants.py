@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from rlkit import envs
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError
+from rlkit.report import Labels
 from rlkit.storage.sweep import SweepRecord
 from rlkit.training.naming import for_run, options_for, saved_settings, set_up
 from rlkit.training.sweeps.grid import PAIR, Variant, build_variants, rebuilt, spaces_of
-from rlkit.training.sweeps.labels import Labels
 from rlkit.training.warm import Source
 
 
