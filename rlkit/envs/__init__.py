@@ -5,7 +5,7 @@ from rlkit.envs.compiled import CompiledEnv, is_compiled
 from rlkit.envs.descriptions import describe, from_description, may_name_code
 from rlkit.envs.host import HostEnv, Pool, Step
 from rlkit.envs.redaction import redacted
-from rlkit.envs.registry import BUILT_IN, available, make, names_module
+from rlkit.envs.registry import BUILT_IN, available, hide_secrets, make, names_module
 from rlkit.envs.tasks.costs import CostInInfo
 from rlkit.values import decoded
 
@@ -22,6 +22,7 @@ __all__ = [
     "decoded",
     "describe",
     "from_description",
+    "hide_secrets",
     "is_compiled",
     "make",
     "may_name_code",

@@ -150,7 +150,7 @@ class Adapted:
 
     def __repr__(self) -> str:
         env = self.wrapped
-        return without_secrets(repr(env), secrets_in(getattr(env, "__dict__", {})))
+        return without_secrets(repr(env), secrets_in(getattr(env, "__dict__", env)))
 
 
 def as_compiled(env: Any, options: Mapping[str, Any]) -> Any:

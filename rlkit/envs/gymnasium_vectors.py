@@ -35,6 +35,24 @@ def instances_of(env: Any) -> Iterator[list[gymnasium.Env]]:
         yield core.envs if isinstance(core, SyncVectorEnv) else []
 
 
+def call_instances(core: Any, method: str, asked: np.ndarray) -> list[Any]:
+    """Call a method of the `asked` instances of a vector environment. The others give None.
+
+    Gymnasium's own `call` asks every instance.
+    """
+    results = [None] * core.num_envs
+    successes = [True] * core.num_envs
+    for index in np.flatnonzero(asked):
+        if isinstance(core, SyncVectorEnv):
+            results[index] = core.envs[index].get_wrapper_attr(method)()
+        else:
+            core.parent_pipes[index].send(("_call", (method, (), {})))
+            results[index], successes[index] = core.parent_pipes[index].recv()
+    if not all(successes):
+        core._raise_if_errors(successes)
+    return results
+
+
 def check_keeps_final_step(twin: gymnasium.Env) -> None:
     """Raise if a reset overwrites the last step, which a same-step worker sends only afterwards."""
     mask = reset_env(twin, seed=0)[1].get("action_mask")

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -88,6 +88,13 @@ class Pool(abc.ABC):
         """Bring a freshly opened pool to a snapshot. After False, call `reset`."""
         return False
 
+    def outlives_episodes(self) -> bool:
+        """Whether rebuilding the pool from its snapshot would lose state, such as a count of days.
+
+        This may build another instance, and play the present episodes again.
+        """
+        return False
+
     def __enter__(self) -> Self:
         return self
 
@@ -122,7 +129,7 @@ class HostEnv:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     num_envs: int | None = None
     traits: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    secrets: Sequence[str] = ()
+    secrets: Collection[str] = ()
     render_fps: float | None = None
     unmasked: "HostEnv | None" = None
     in_lockstep: bool = False

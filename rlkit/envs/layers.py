@@ -1,15 +1,22 @@
 """A Gymnasium environment's wrappers, and whether they leave the task's own return to be seen."""
 
+import collections
+import random
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
+import jax
+import numpy as np
 
+from rlkit.envs.redaction import fields_of
 from rlkit.errors import InputError
+from rlkit.values import is_key
 
 # Classes go by their names, which single and vector wrappers and Stable-Baselines3's share.
 _ALTER_REWARDS = {"RewardWrapper", "VectorRewardWrapper", "NormalizeReward"}
 _RECORD = {"RecordEpisodeStatistics", "Monitor"}
+_ONLY_WATCH = {*_RECORD, "PassiveEnvChecker", "OrderEnforcing"}
 # The options of ale-py's vector environment and of EnvPool, which no wrapper shows.
 _CLIPS = "clips the rewards, which the algorithm's own reward_clip=1 does without harm"
 _ENDS_LIVES = "ends an episode with each life"
@@ -60,6 +67,38 @@ def find_recorder(layers: Sequence[Any]) -> Recorder:
 def has_running_statistics(layers: Sequence[Any]) -> bool:
     """Whether the rewards depend on earlier episodes, which a snapshot does not hold."""
     return any(_is_a(layer, {"NormalizeReward"}) for layer in layers)
+
+
+def plain_state(env: gymnasium.Env) -> list[Any]:
+    """The numbers, text, arrays and generators that `env` holds, in a form that `==` compares.
+
+    A wrapper that only watches, such as a recorder of statistics, is left out.
+    """
+    layers = [layer for layer in layers_of(env) if not _is_a(layer, _ONLY_WATCH)]
+    return [{name: _plain(value) for name, value in vars(layer).items()} for layer in layers]
+
+
+def _plain(value: Any, parents: tuple[int, ...] = ()) -> Any:
+    """The plain data in `value`, with None for any other object."""
+    if id(value) in parents:
+        return None
+    parents = (*parents, id(value))
+    if isinstance(value, np.random.Generator):
+        value = value.bit_generator.state
+    elif isinstance(value, np.random.RandomState):
+        value = value.get_state(legacy=False)
+    elif isinstance(value, random.Random):
+        value = value.getstate()
+    elif isinstance(value, np.ndarray | jax.Array):
+        value = np.asarray(jax.random.key_data(value) if is_key(value) else value)
+        return _plain(value.tolist(), parents) if value.dtype == object else value.tobytes()
+    fields = fields_of(value)
+    if fields is not None:
+        value = list(fields.items())
+    if isinstance(value, list | tuple | collections.deque | set | frozenset):
+        parts = [_plain(part, parents) for part in value]
+        return parts if isinstance(value, Sequence) else sorted(parts, key=repr)
+    return repr(value) if isinstance(value, int | float | str | bytes | np.generic) else None
 
 
 def check_layers(layers: Sequence[Any]) -> None:

@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from rlkit.envs.boundary import reset_env, single_step, step_result
-from rlkit.envs.gymnasium_vectors import autoreset_mode
+from rlkit.envs.gymnasium_vectors import autoreset_mode, call_instances
 from rlkit.envs.layers import layers_of
 from rlkit.errors import InputError
 
@@ -108,17 +108,20 @@ class VectorMaskInObservation(VectorWrapper):
         self.single_observation_space = self._space
         self.observation_space = batch_space(self._space, env.num_envs)
         self._method = mask_method(layers_of(env))
-        if asks_instances and self._method is None:
-            core: Any = env.unwrapped
-            self._method = lambda: core.call(_METHOD)
+        self._asks_instances = asks_instances
         self._is_same_step = autoreset_mode(env) == AutoresetMode.SAME_STEP
 
-    def _masks(self, info: Mapping[str, Any], is_final: np.ndarray) -> np.ndarray:
+    def _masks(
+        self, info: Mapping[str, Any], is_final: np.ndarray, terminated: Any = False
+    ) -> np.ndarray:
         if MASK in info:
             present = np.broadcast_to(info.get(f"_{MASK}", True), self.num_envs)
             given = [mask if has else None for mask, has in zip(info[MASK], present, strict=True)]
-        else:
-            given = self._method() if self._method else [None] * self.num_envs
+        elif self._method:
+            given = self._method()
+        else:  # as in a single environment, a terminal state may have no mask
+            asked = np.full(self.num_envs, self._asks_instances) & np.logical_not(terminated)
+            given = call_instances(self.env.unwrapped, _METHOD, asked)
         rows = zip(given, is_final, strict=True)
         return np.array([_usable(mask, self._space, final) for mask, final in rows])
 
@@ -130,8 +133,8 @@ class VectorMaskInObservation(VectorWrapper):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         observation, reward, terminated, truncated, info = step_result(self.env.step(actions))
         ended = np.logical_or(terminated, truncated).reshape(self.num_envs)
-        masks = self._masks(info, ended & (not self._is_same_step))
+        masks = self._masks(info, ended & (not self._is_same_step), np.ravel(terminated))
         if self._is_same_step and "final_obs" in info:
-            final_masks = self._masks(info.get("final_info", {}), ended)
+            final_masks = self._masks(info.get("final_info", {}), ended, np.ravel(terminated))
             info = {**info, "final_obs": {"observation": info["final_obs"], MASK: final_masks}}
         return {"observation": observation, MASK: masks}, reward, terminated, truncated, info

@@ -1,17 +1,23 @@
 """Secrets among an environment's options. Only their digests are ever written or shown."""
 
+import argparse
 import contextlib
+import copy
+import dataclasses
 import functools
 import hashlib
 import inspect
+import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import types
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from rlkit.errors import InputError
+from rlkit.values import is_record
 
 _DIGEST = re.compile(r"<secret [0-9a-f]{16}>")
 _SURE_NAME = re.compile(
@@ -25,7 +31,16 @@ _SECRET_TEXT = re.compile(
     r"://[^\s/:@]*:(?P<password>[^\s@]+)@|https?://(?P<user>[^\s/:@]+)@"
     r"|\b(?:Bearer|Basic) (?P<token>[\w.~+/=-]{8,})|PRIVATE KEY-----"
 )
-_ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]++) ?= ?["']?([^\s&;"']+)""")
+_NAMED_VALUE = re.compile(
+    r"""
+    (?<![\w.-]) (?= ([\w.-]++) )           # a name,
+    (?: \1 \ ?=\ ?                         # as in name=value,
+      | \1 ["']\s*:\s* (?=["'])            # in JSON's "name": "value",
+      | (?=--) \1 \ + (?!-) )              # or in a command's --name value,
+    (?= ["']? ( (?<=")[^"]+ | (?<=')[^']+ | [^\s&;"']+ ) )  # and its value, which may hold more
+    """,
+    re.VERBOSE,
+)
 _SHORTEST = 4  # shorter text occurs in any message by chance
 _LONG_KEY = re.compile(r"(?=.*\d)\S{16,}")
 
@@ -44,26 +59,23 @@ def redacted(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def digest(secret: Any) -> str:
-    """What stands for a secret in every process. It is slow, so that guessing a password is."""
-    texts = list(_texts(secret))
-    if len(texts) == 1 and _DIGEST.fullmatch(texts[0]):
-        return texts[0]
-    return _slow_digest("\0".join(texts))
+    """The text that stands for a secret, and is the same in every process."""
+    text = "\0".join(_texts(secret))
+    return text if _DIGEST.fullmatch(text) else _slow_digest(text)
 
 
 @functools.lru_cache(maxsize=1024)
 def _slow_digest(text: str) -> str:
+    """Hash slowly, so that guessing a password from its digest is slow too."""
     hashed = hashlib.pbkdf2_hmac("sha256", text.encode(errors="replace"), b"rlkit", 100_000)
     return f"<secret {hashed.hex()[:16]}>"
 
 
-def secrets_in(options: Mapping[str, Any]) -> list[str]:
-    """The text of each secret in `options`, and of the password inside one, the longest first."""
+def secrets_in(value: Any) -> set[str]:
+    """The text of each secret at any depth of `value`, and of the password inside one."""
     found: set[str] = set()
-    _replaced("", dict(options), lambda secret: found.update(_texts(secret)))
-    for text in list(found):
-        found.update(_secret_parts(text))
-    return sorted((text for text in found if len(text) >= _SHORTEST), key=len, reverse=True)
+    _replaced("", value, lambda secret: found.update(_texts(secret)))
+    return found.union(*map(_secret_parts, found))
 
 
 def refuse_digests(options: Mapping[str, Any]) -> None:
@@ -77,98 +89,129 @@ def refuse_digests(options: Mapping[str, Any]) -> None:
             )
 
 
-def without_secrets(text: str, secrets: Sequence[str]) -> str:
-    """`text` with a digest in place of each of `secrets`."""
-    for secret in secrets:
-        for spelling in {secret, repr(secret)[1:-1]}:
-            if spelling in text:
+def without_secrets(text: str, secrets: Collection[str]) -> str:
+    """`text` with a digest in place of each of `secrets`, also where it was escaped."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        for spelling in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1]):
+            if len(secret) >= _SHORTEST and spelling in text:
                 text = text.replace(spelling, digest(secret))
     return text
 
 
 @contextlib.contextmanager
-def hidden_in_errors(secrets: Sequence[str]) -> Iterator[None]:
+def hidden_in_errors(secrets: Collection[str]) -> Iterator[None]:
     """Take `secrets` out of an error and its causes. Gymnasium, for one, quotes every option."""
     try:
         yield
-    except Exception as raised:
-        waiting: list[Any] = [raised]
-        seen = set()
-        while secrets and waiting:
-            error = waiting.pop()
-            if error is not None and id(error) not in seen:
-                seen.add(id(error))
-                _hide(error, secrets)
-                waiting += [error.__cause__, error.__context__]
+    except Exception as error:
+        if secrets:
+            _clean_error(error, secrets, set())
         raise
 
 
-def _hide(error: BaseException, secrets: Sequence[str]) -> None:
-    def hidden(part: Any) -> Any:
+def _clean_error(error: BaseException | None, secrets: Collection[str], seen: set[int]) -> None:
+    """Replace the secrets in whatever an error's message may be made of, such as its notes."""
+
+    def cleaned(part: Any) -> Any:
+        if type(part) in (list, tuple):
+            return type(part)(map(cleaned, part))
         text = without_secrets(str(part), secrets)
         return part if text == str(part) else text
 
-    error.args = tuple(map(hidden, error.args))
-    for name in ("filename", "strerror", "reason", "example", "msg"):  # what messages are made of
-        if isinstance(getattr(error, name, None), str):
-            with contextlib.suppress(AttributeError):  # a property
-                setattr(error, name, hidden(getattr(error, name)))
+    if error is None or id(error) in seen:
+        return
+    seen.add(id(error))
+    for other in (error.__cause__, error.__context__, *getattr(error, "exceptions", ())):
+        _clean_error(other, secrets, seen)
+    for name in ("args", "filename", "strerror", "reason", "msg", *vars(error)):
+        if isinstance(getattr(error, name, None), str | bytes | list | tuple | os.PathLike):
+            with contextlib.suppress(AttributeError):  # it is a property
+                setattr(error, name, cleaned(getattr(error, name)))
 
 
-def _replaced(name: Any, value: Any, replace: Callable[[Any], Any], depth: int = 0) -> Any:
-    """`value`, which is called `name`, with `replace` applied to each secret in it."""
-
-    def inner(part_name: Any, part: Any) -> Any:
-        return _replaced(part_name, part, replace, depth + 1)
-
-    if depth > 32:  # it contains itself
-        return ...
-    if _is_secret(name, value):
-        return replace(value)
+def fields_of(value: Any) -> Mapping[Any, Any] | None:
+    """The parts of a mapping, a dataclass, a named tuple or a namespace by name; else None."""
     if isinstance(value, Mapping):
-        return {key: inner(key, part) for key, part in value.items()}
+        return value
+    if is_record(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if isinstance(value, types.SimpleNamespace | argparse.Namespace):
+        return vars(value)
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return value._asdict()
+    return None
+
+
+def positional_arguments(call: functools.partial) -> dict[str, Any]:
+    """The positional arguments of a `partial`, each under its parameter's name or its place."""
+    names: list[str] = []
+    with contextlib.suppress(TypeError, ValueError):  # code in C may have no signature
+        names += inspect.signature(call.func).parameters
+    names += map(str, range(len(names), len(call.args)))
+    return dict(zip(names, call.args, strict=False))
+
+
+def _named_parts(name: Any, value: Any) -> list[tuple[Any, Any]]:
+    """The parts of `value`, which is called `name`, each with the name that it goes by."""
+    fields = fields_of(value)
+    if fields is not None:
+        return list(fields.items())
     if isinstance(value, functools.partial):
-        names = [*positional_names(value.func), *[""] * len(value.args)]
-        arguments = map(inner, names, value.args)
-        replaced = functools.partial(value.func, *arguments, **inner("", value.keywords))
-        return value if repr(replaced) == repr(value) else replaced
-    if type(value) in (list, tuple):
-        if len(value) == 2 and isinstance(value[0], str) and _is_header(*value):
-            return type(value)([value[0], replace(value[1])])
-        return type(value)(inner(name, part) for part in value)
-    return value
-
-
-def _is_header(name: str, value: Any) -> bool:
-    """Whether a pair is a secret under its name, as in a list of HTTP headers."""
-    return not _secret_parts(name) and _is_secret(name, value)
-
-
-def positional_names(code: Any) -> list[str]:
-    """The names of the parameters of `code`, in order; none if it does not say."""
-    try:
-        return list(inspect.signature(code).parameters)
-    except (TypeError, ValueError):
+        return [*positional_arguments(value).items(), *value.keywords.items()]
+    if not isinstance(value, list | tuple):
         return []
+    parts = []
+    for before, part in zip([None, *value], value, strict=False):
+        # A header's name comes first in a pair, and a command's flag before its value.
+        is_named = isinstance(before, str) and (len(value) == 2 or before.startswith("-"))
+        parts.append((before if is_named else name, part))
+    return parts
 
 
-def _is_secret(name: Any, value: Any) -> bool:
+def _with_parts(value: Any, parts: list[Any]) -> Any:
+    """A copy of `value` that holds `parts` in place of its `_named_parts`."""
+    if isinstance(value, functools.partial):
+        keywords = dict(zip(value.keywords, parts[len(value.args) :], strict=True))
+        return functools.partial(value.func, *parts[: len(value.args)], **keywords)
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))(parts)
+    fields = dict(zip(fields_of(value) or (), parts, strict=True))
+    if isinstance(value, Mapping):
+        return fields
+    record = copy.copy(value)
+    for name, part in fields.items():
+        object.__setattr__(record, name, part)  # it may be frozen
+    return record
+
+
+def _replaced(
+    name: Any, value: Any, replace: Callable[[Any], Any], parents: tuple[int, ...] = ()
+) -> Any:
+    """`value`, which is called `name`, with `replace` applied to each secret in it."""
+    if id(value) in parents:
+        return ...
+    if is_secret(name, value):
+        return replace(value)
+    parts = []
+    is_changed = False
+    for part_name, part in _named_parts(name, value):
+        parts.append(_replaced(part_name, part, replace, (*parents, id(value))))
+        is_changed |= parts[-1] is not part
+    return _with_parts(value, parts) if is_changed else value
+
+
+def is_secret(name: Any, value: Any) -> bool:
+    """Whether `value` as a whole is a secret, by its `name` or by its text."""
     if value is None or isinstance(value, bool | np.bool_):
         return False
     if isinstance(value, str | bytes | os.PathLike):
         text = os.fsdecode(value)
         return bool(text) and (_names_secret(name, text) or bool(_secret_parts(text)))
-    if _is_named(_SURE_NAME, name):
-        return True
     if not _is_named(_LIKELY_NAME, name):
-        return False
+        return _is_named(_SURE_NAME, name)
     if isinstance(value, int | np.integer):
         return abs(int(value)) >= 10**7
-    return any(not _is_number(text) for text in _texts(value))
-
-
-def _is_number(text: str) -> bool:
-    return bool(re.fullmatch(r"[-+.\de]+", text))
+    return not all(re.fullmatch(r"[-+.\de]+", text) for text in _texts(value))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -179,29 +222,28 @@ def _is_named(pattern: re.Pattern[str], name: Any) -> bool:
 
 
 def _names_secret(name: Any, text: str) -> bool:
-    """Any other name that ends in "key" may be that of a dict's key, so there the text decides."""
+    """Whether `name` says that `text` is a secret."""
     if _is_named(_SURE_NAME, name) or _is_named(_LIKELY_NAME, name):
         return True
+    # Any other name that ends in "key" may be that of a dict's key, so there the text decides.
     return str(name).lower().endswith("key") and bool(_LONG_KEY.fullmatch(text))
 
 
 def _secret_parts(text: str) -> list[str]:
-    """The passwords and tokens inside a URL, a header or a connection string."""
-    parts = [match[match.lastgroup or 0] for match in _SECRET_TEXT.finditer(text)]
-    return parts + [
-        value for name, value in _ASSIGNMENT.findall(text) if _names_secret(name, value)
-    ]
+    """The passwords and tokens inside a URL, a header, a connection string, JSON or a command."""
+    by_form = [match[match.lastgroup or 0] for match in _SECRET_TEXT.finditer(text)]
+    by_name = [value for name, value in _NAMED_VALUE.findall(text) if _names_secret(name, value)]
+    return by_form + by_name
 
 
-def _texts(value: Any, depth: int = 0) -> Iterator[str]:
+def _texts(value: Any, parents: tuple[int, ...] = ()) -> Iterator[str]:
     """The leaves of `value` as text, so that JSON's and a command line's changes do not show."""
-    if isinstance(value, Mapping | list | tuple) and depth <= 32:
-        parts = value.values() if isinstance(value, Mapping) else value
-        for part in parts:
-            yield from _texts(part, depth + 1)
-    elif isinstance(value, bytes | os.PathLike):
+    if isinstance(value, bytes | os.PathLike):
         yield os.fsdecode(value)
     elif isinstance(value, str | int | float | np.generic):
         yield str(value)
-    else:
+    elif fields_of(value) is None and not isinstance(value, list | tuple):
         yield f"<{type(value).__name__}>"
+    elif id(value) not in parents:
+        for _, part in _named_parts("", value):
+            yield from _texts(part, (*parents, id(value)))

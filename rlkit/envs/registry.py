@@ -10,10 +10,18 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from rlkit.envs import suites
-from rlkit.envs.compiled import PROTOCOL, CompiledEnv, as_compiled, is_compiled, missing_parts
+from rlkit.envs.compiled import (
+    PROTOCOL,
+    Adapted,
+    CompiledEnv,
+    SuiteEnv,
+    as_compiled,
+    is_compiled,
+    missing_parts,
+)
 from rlkit.envs.host import HostEnv
 from rlkit.envs.named import find_code
-from rlkit.envs.redaction import hidden_in_errors, refuse_digests, secrets_in
+from rlkit.envs.redaction import hidden_in_errors, refuse_digests, secrets_in, without_secrets
 from rlkit.envs.suites import gymnasium as gymnasium_suite
 from rlkit.envs.tasks import classic, costs, probes
 from rlkit.errors import InputError, InputTypeError, MissingExtraError, import_extra, suggest
@@ -56,13 +64,33 @@ def make(env: Any, /, **options: Any) -> Any:
         9.0
     """
     refuse_digests(options)
-    secrets = secrets_in(options) + secrets_in({"": env} if callable(env) else {})
-    secrets += env.secrets if isinstance(env, HostEnv) else ()
+    secrets = secrets_in(options) | _secrets_of(env)
     with hidden_in_errors(secrets):
         made = _made(env, options)
     if secrets and isinstance(made, HostEnv) and made is not env:
-        return dataclasses.replace(made, secrets=secrets)
+        return dataclasses.replace(made, secrets=secrets.union(made.secrets))
     return made
+
+
+def hide_secrets(text: str, *environments: Any) -> str:
+    """`text` with a digest in place of each secret option of `environments`, which may be None.
+
+    Example:
+        >>> import functools
+        >>> hide_secrets("sesame is wrong", functools.partial(dict, api_key="sesame"), None)
+        '<secret 9476daec7ae559e8> is wrong'
+    """
+    return without_secrets(text, set().union(*map(_secrets_of, environments)))
+
+
+def _secrets_of(env: Any) -> set[str]:
+    """The text of the secrets that `env` was given, in any form that `make` takes."""
+    if isinstance(env, HostEnv):
+        return set(env.secrets)
+    env = env.wrapped if isinstance(env, Adapted) else env
+    if isinstance(env, SuiteEnv):
+        return secrets_in(env.options)
+    return secrets_in(getattr(env, "__dict__", env) if is_compiled(env) else env)
 
 
 def _made(env: Any, options: dict[str, Any]) -> Any:

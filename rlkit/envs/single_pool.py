@@ -1,8 +1,9 @@
 """A pool over single Gymnasium environments, which can be restored in mid-episode."""
 
+import collections
 import contextlib
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import gymnasium
@@ -12,30 +13,73 @@ from gymnasium import spaces
 
 from rlkit.envs.boundary import Observations, as_numbers, reset_env, single_step, step_env
 from rlkit.envs.host import NO_PICTURE, Pool, Step, action_caster, as_frame
-from rlkit.envs.layers import MISSED_ENDING, find_recorder, layers_of
+from rlkit.envs.layers import MISSED_ENDING, find_recorder, layers_of, plain_state
 from rlkit.envs.masks import LATE_MASK, MASK
 from rlkit.errors import InputError
 
-# The action log is a ring: an episode that outlasts it cannot be restored.
-_LOG_BYTES, _FEWEST_LOGGED_STEPS, _MOST_LOGGED_STEPS = 2**25, 1_000, 100_000
+# The log keeps the latest actions. An episode that outlasts it cannot be restored.
+_LOG_BYTES = 2**25
+_FEWEST_LOGGED_STEPS = 1_000
+_MOST_LOGGED_STEPS = 100_000
+
+Snapshot = Mapping[str, np.ndarray]
 
 
-def _generator_state_of(core: Any) -> Any:
-    """Empty for a generator that is not NumPy's usual one, such as a `RandomState`."""
-    generator = getattr(core.np_random, "bit_generator", None)
-    return generator.state if isinstance(generator, np.random.PCG64) else {}
+class _Instance:
+    """One environment, and how far it is in its episode.
 
+    Attributes:
+        from_seed: The episode is the first, which began from a seed.
+        origin: The state of its generator before a later episode began.
+        length: The number of steps in the episode so far.
+        paused: The episode has ended, and the next step is a padding step.
+    """
 
-def _generator_words(state: Mapping[str, Any]) -> list[int]:
-    """A PCG64 state as six 64-bit words."""
-    halves = [*divmod(state["state"]["state"], 2**64), *divmod(state["state"]["inc"], 2**64)]
-    return [*halves, state["has_uint32"], state["uinteger"]]
+    def __init__(self, env: gymnasium.Env) -> None:
+        self.env = env
+        self.core = env.unwrapped
 
+    def begin(self, seed: int | None = None) -> Any:
+        """Begin an episode, and return its first observation."""
+        self.from_seed = seed is not None
+        self.origin = None if self.from_seed else self.generator_state()
+        self.length = 0
+        self.paused = False
+        return reset_env(self.env, **({"seed": seed} if self.from_seed else {}))[0]
 
-def _generator_state(words: np.ndarray) -> Any:
-    high, low, increment_high, increment_low, has_spare, spare = words.tolist()
-    state = {"state": high << 64 | low, "inc": increment_high << 64 | increment_low}
-    return {"bit_generator": "PCG64", "state": state, "has_uint32": has_spare, "uinteger": spare}
+    def generator_state(self) -> list[int] | None:
+        """The state as six 64-bit words; None unless the generator is NumPy's usual PCG64."""
+        generator = getattr(self.core.np_random, "bit_generator", None)
+        if not isinstance(generator, np.random.PCG64):
+            return None
+        state = generator.state
+        position = divmod(state["state"]["state"], 2**64)
+        increment = divmod(state["state"]["inc"], 2**64)
+        return [*position, *increment, state["has_uint32"], state["uinteger"]]
+
+    def replay(self, saved: Snapshot, index: int, actions: Iterable[Any]) -> Any:
+        """Play saved episode `index` again. Returns its last observation, or None if it cannot."""
+        observation = self.begin(int(saved["seed"]) + index)
+        if not saved["from_seed"][index]:
+            if self.generator_state() is None:
+                return None
+            words = saved["generator_before"][index].tolist()
+            high, low, increment_high, increment_low, has_spare, spare = words
+            self.core.np_random.bit_generator.state = {
+                "bit_generator": "PCG64",
+                "state": {"state": high << 64 | low, "inc": increment_high << 64 | increment_low},
+                "has_uint32": has_spare,
+                "uinteger": spare,
+            }
+            observation = self.begin()
+        for action in actions:
+            if self.paused:
+                return None
+            observation, _, terminated, self.paused, _ = single_step(self.env.step(action))
+            self.length += 1
+            if terminated:
+                return None
+        return observation
 
 
 class SinglePool(Pool):
@@ -64,53 +108,43 @@ class SinglePool(Pool):
             for index in range(num_envs):
                 self.envs.append(build(render and index == 0))
                 stack.callback(self.envs[-1].close)
-            self._cores = [env.unwrapped for env in self.envs]
-            if len(set(map(id, self._cores))) < num_envs:
+            first = self.envs[0]
+            if len({id(env.unwrapped) for env in self.envs}) < num_envs:
                 raise InputError("the function must build a new environment at every call")
-            if render and self.envs[0].render_mode != "rgb_array":
+            if render and first.render_mode != "rgb_array":
                 raise InputError(NO_PICTURE)
             self._closing = stack.pop_all()
-        self._size, self._rendered, self._restorable = num_envs, render, restorable and not render
-        self._batch, actions = (
-            Observations(self.envs[0].observation_space),
-            self.envs[0].action_space,
-        )
-        self._recorder = find_recorder(layers_of(self.envs[0]))
+        self._instances = list(map(_Instance, self.envs))
+        self._build = build
+        self._seed = seed
+        self._rendered = render
+        self._restorable = restorable and not render
         self._refuses_masks = refuses_masks
-        self._cast = action_caster(actions, num_envs)
-        # Python ints can be dict keys, and a Box of shape () wants arrays, not NumPy scalars.
-        self._split: Callable[[np.ndarray], Any] = iter
-        if isinstance(actions, spaces.Discrete):
-            self._split = np.ndarray.tolist
-        elif actions.shape == ():
-            self._split = lambda batch: [np.array(action) for action in batch]
-        row = np.empty((num_envs, *actions.shape), actions.dtype)
-        length = int(np.clip(_LOG_BYTES // row.nbytes, _FEWEST_LOGGED_STEPS, _MOST_LOGGED_STEPS))
-        self._log = np.empty((length, *row.shape), row.dtype)
-        self._seed, self._time, numbers = seed, 0, np.zeros(num_envs, np.float32)
-        self._blanks = numbers, numbers + np.nan, *np.zeros((3, num_envs), bool)
+        self._recorder = find_recorder(layers_of(first))
+        self._batch = Observations(first.observation_space)
+        self._action_space = first.action_space
+        self._cast = action_caster(first.action_space, num_envs)
+        self._no_actions = np.zeros((num_envs, *first.action_space.shape), first.action_space.dtype)
+        length = np.clip(
+            _LOG_BYTES // self._no_actions.nbytes, _FEWEST_LOGGED_STEPS, _MOST_LOGGED_STEPS
+        )
+        self._longest = int(length)
+        self._log: collections.deque[np.ndarray] = collections.deque(maxlen=self._longest)
+        self._held: set[int] = set()
         self._observation: Any = None
-        self._paused = [False] * num_envs
-        self._began, self._held = [0] * num_envs, set[int]()
-        # None stands for the first episode, which began from the seed.
-        self._origins: list[Any] = [None] * num_envs
 
-    def _restart(self, index: int) -> Any:
-        self._origins[index] = _generator_state_of(self._cores[index])
-        self._began[index], self._paused[index] = self._time, False
-        return reset_env(self.envs[index])[0]
-
-    def _start_from_seed(self, index: int, seed: int) -> Any:
-        self._origins[index], self._began[index], self._paused[index] = None, self._time, False
-        return reset_env(self.envs[index], seed=seed + index)[0]
+    def _split(self, actions: np.ndarray) -> Iterable[Any]:
+        """Each row of `actions`, in the form that an environment takes."""
+        if isinstance(self._action_space, spaces.Discrete):
+            return actions.tolist()  # a Python int can be the key of a dict
+        # A Box of shape () wants an array, not a NumPy scalar.
+        return map(np.array, actions) if actions.ndim == 1 else actions
 
     def reset(self) -> Any:
-        fresh = self._observation is None
-        self._batch.begin(self._size)
-        for index in range(self._size):
-            self._batch.put(
-                index, self._start_from_seed(index, self._seed) if fresh else self._restart(index)
-            )
+        self._batch.begin(len(self.envs))
+        for index, instance in enumerate(self._instances):
+            seed = self._seed + index if self._observation is None else None
+            self._batch.put(index, instance.begin(seed))
         self._observation = self._batch.finish()
         return self._observation
 
@@ -121,46 +155,61 @@ class SinglePool(Pool):
         if self._observation is None:
             raise RuntimeError("call reset or restore before step")
         actions = self._cast(actions)
-        self._log[self._time % len(self._log)] = actions
-        self._time += 1
-        self._batch.begin(self._size)
-        put, paused, envs = self._batch.put, self._paused, self.envs
-        held, self._held = self._held, set()
-        rewards, recorded, terminations, truncations, first = map(np.ndarray.copy, self._blanks)
-        signals = {name: np.zeros(self._size, np.float32) for name in self.signals}
-        for index, action in enumerate(self._split(actions)):
-            if index in held:
-                put(index, jax.tree.map(operator.itemgetter(index), self._observation))
-                first[index], self._began[index] = True, self._time
-                continue
-            if paused[index]:
-                put(index, self._restart(index))
-                first[index] = True
-                continue
-            result = single_step(step_env(envs[index], action))
-            observation, rewards[index], terminated, truncated, info = result
-            if self._refuses_masks and MASK in info:
-                raise InputError(LATE_MASK)
-            if signals:
-                self.reported = self.reported.union(info)
-                for name in signals.keys() & info.keys():
-                    signals[name][index] = as_numbers(f"the signal {name!r}", info[name])[0]
-            if terminated or truncated:
-                record = info.get(self._recorder.key)
-                if isinstance(record, Mapping) and "r" in record:
-                    recorded[index] = as_numbers("the recorded return", record["r"])[0]
-                elif self._recorder.is_needed:
-                    raise InputError(MISSED_ENDING)
-                (terminations if terminated else truncations)[index] = True
-                if terminated and not self._rendered:  # else the last frame is yet to be drawn
-                    observation, first[index] = self._restart(index), True
-                else:
-                    paused[index] = True
-            put(index, observation)
-        self._observation = self._batch.finish()
-        return Step(
-            self._observation, rewards, terminations, truncations, first, None, signals, recorded
+        self._log.append(actions.copy())  # an environment may write to its action
+        size = len(actions)
+        step = Step(
+            observation=None,
+            reward=np.zeros(size, np.float32),
+            terminated=np.zeros(size, bool),
+            truncated=np.zeros(size, bool),
+            first=np.zeros(size, bool),
+            signals={name: np.zeros(size, np.float32) for name in self.signals},
+            recorded_return=np.full(size, np.nan, np.float32),
         )
+        self._batch.begin(size)
+        for index, action in enumerate(self._split(actions)):
+            self._batch.put(index, self._step_instance(index, action, step))
+        self._held = set()
+        self._observation = self._batch.finish()
+        return step._replace(observation=self._observation)
+
+    def _step_instance(self, index: int, action: Any, step: Step) -> Any:
+        """Step one instance, write its row of `step`, and return its observation."""
+        instance = self._instances[index]
+        if index in self._held:
+            step.first[index] = True
+            return jax.tree.map(operator.itemgetter(index), self._observation)
+        if instance.paused:
+            step.first[index] = True
+            return instance.begin()
+        result = step_env(instance.env, action)
+        observation, step.reward[index], terminated, truncated, info = single_step(result)
+        instance.length += 1
+        if self._refuses_masks and MASK in info:
+            raise InputError(LATE_MASK)
+        if step.signals:
+            self.reported = self.reported.union(info)
+            for name in step.signals.keys() & info.keys():
+                step.signals[name][index] = as_numbers(f"the signal {name!r}", info[name])[0]
+        if not (terminated or truncated):
+            return observation
+        step.terminated[index] = terminated
+        step.truncated[index] = not terminated
+        step.recorded_return[index] = self._recorded_return(info)
+        if terminated and not self._rendered:  # else the last frame is yet to be drawn
+            step.first[index] = True
+            return instance.begin()
+        instance.paused = True
+        return observation
+
+    def _recorded_return(self, info: Mapping[str, Any]) -> float:
+        """The return that a wrapper has recorded at an episode's end, or NaN."""
+        record = info.get(self._recorder.key)
+        if isinstance(record, Mapping) and "r" in record:
+            return as_numbers("the recorded return", record["r"])[0]
+        if self._recorder.is_needed:
+            raise InputError(MISSED_ENDING)
+        return np.nan
 
     def render(self) -> np.ndarray:
         return as_frame(self.envs[0].render())
@@ -169,30 +218,30 @@ class SinglePool(Pool):
         self._closing.close()
 
     def snapshot(self) -> dict[str, np.ndarray] | None:
-        lengths = self._time - np.array(self._began, np.int64)
-        if not self._restorable or self._observation is None or lengths.max() > len(self._log):
+        if not self._restorable or self._observation is None:
             return None
-        present = list(map(_generator_state_of, self._cores))
-        origins = [now if x is None else x for x, now in zip(self._origins, present, strict=True)]
-        if not all(present + origins):
+        instances = self._instances
+        lengths = np.array([x.length for x in instances], np.int64)
+        present = [x.generator_state() for x in instances]
+        origins = [x.generator_state() if x.from_seed else x.origin for x in instances]
+        if lengths.max() > self._longest or None in present + origins:
             return None
-        episodes = [
-            self._log[np.arange(began, self._time) % len(self._log), index]
-            for index, began in enumerate(self._began)
-        ]
+        # The first row gives the shape, even if nothing is logged yet.
+        log = np.array([self._no_actions, *list(self._log)[len(self._log) - lengths.max() :]])
+        episodes = [log[len(log) - length :, index] for index, length in enumerate(lengths)]
         leaves = jax.tree.leaves(self._observation)
         return {
             "seed": np.array(self._seed, np.int64),
-            "from_seed": np.array([origin is None for origin in self._origins]),
-            "generator_before": np.array([_generator_words(s) for s in origins], np.uint64),
-            "generator_now": np.array([_generator_words(s) for s in present], np.uint64),
+            "from_seed": np.array([x.from_seed for x in instances]),
+            "generator_before": np.array(origins, np.uint64),
+            "generator_now": np.array(present, np.uint64),
             "lengths": lengths,
             "actions": np.concatenate(episodes),
-            "paused": np.array(self._paused),
+            "paused": np.array([x.paused for x in instances], bool),
             **{f"observation_{index}": leaf.copy() for index, leaf in enumerate(leaves)},
         }
 
-    def restore(self, snapshot: Mapping[str, np.ndarray]) -> bool:
+    def restore(self, snapshot: Snapshot) -> bool:
         saved = {name: np.asarray(array) for name, array in snapshot.items()}
         own_seed = self._seed
         # The second snapshot is the proof: it holds the observations, endings and generators.
@@ -202,49 +251,66 @@ class SinglePool(Pool):
             for name, array in again.items()
         ):
             return True
-        self._seed, self._observation = own_seed, None
+        self._seed = own_seed
+        self._observation = None
         return False
 
-    def _fits(self, saved: Mapping[str, np.ndarray]) -> bool:
+    def _fits(self, saved: Snapshot) -> bool:
+        """Whether `saved` has the shapes of this pool's snapshots."""
+        size = len(self.envs)
         shapes = {
             "seed": (),
-            "from_seed": (self._size,),
-            "generator_before": (self._size, 6),
-            "lengths": (self._size,),
-            "actions": (int(np.sum(saved.get("lengths", 0))), *self._log.shape[2:]),
+            "from_seed": (size,),
+            "generator_before": (size, 6),
+            "lengths": (size,),
+            "actions": (np.sum(saved.get("lengths", 0)), *self._action_space.shape),
         }
         return (
             self._restorable
             and all(name in saved and saved[name].shape == shape for name, shape in shapes.items())
-            and 0 <= saved["lengths"].min() <= saved["lengths"].max() <= len(self._log)
+            and 0 <= saved["lengths"].min() <= saved["lengths"].max() <= self._longest
         )
 
-    def _replay(self, saved: Mapping[str, np.ndarray]) -> bool:
+    def _episodes(self, saved: Snapshot) -> list[np.ndarray]:
+        """A copy of the actions of each instance's episode."""
+        actions = saved["actions"].astype(self._action_space.dtype)
+        return np.split(actions, saved["lengths"].cumsum()[:-1])
+
+    def _replay(self, saved: Snapshot) -> bool:
         """Play each saved episode again. False if one ends before its actions do."""
-        self._seed, self._time = int(saved["seed"]), int(saved["lengths"].max())
-        episodes = np.split(
-            saved["actions"].astype(self._log.dtype), saved["lengths"].cumsum()[:-1]
-        )
-        self._batch.begin(self._size)
-        for index, actions in enumerate(episodes):
-            observation = self._start_from_seed(index, self._seed)
-            if not saved["from_seed"][index]:
-                if not _generator_state_of(self._cores[index]):
-                    return False
-                generator = self._cores[index].np_random.bit_generator
-                generator.state = _generator_state(saved["generator_before"][index])
-                observation = self._restart(index)
-            self._began[index] = self._time - len(actions)
-            self._log[self._began[index] : self._time, index] = actions
-            for action in self._split(actions):
-                if self._paused[index]:
-                    return False
-                observation, _, terminated, truncated, _ = single_step(
-                    self.envs[index].step(action)
-                )
-                if terminated:
-                    return False
-                self._paused[index] = bool(truncated)
+        log = np.repeat([self._no_actions], saved["lengths"].max(), axis=0)
+        self._batch.begin(len(self.envs))
+        for index, actions in enumerate(self._episodes(saved)):
+            log[len(log) - len(actions) :, index] = actions
+            observation = self._instances[index].replay(saved, index, self._split(actions))
+            if observation is None:
+                return False
             self._batch.put(index, observation)
+        self._log.extend(log)
+        self._seed = int(saved["seed"])
         self._observation = self._batch.finish()
         return True
+
+    def outlives_episodes(self) -> bool:
+        saved = self.snapshot()
+        if saved is None:
+            return False
+        try:
+            twin = _Instance(self._build(False))
+            if any(twin.core is instance.core for instance in self._instances):
+                return True
+            with contextlib.closing(twin.env):
+                return not self._is_matched_by(twin, saved)
+        except Exception:  # noqa: BLE001, RUF100  The user's code may raise anything.
+            return True
+
+    def _is_matched_by(self, twin: _Instance, saved: Snapshot) -> bool:
+        """Whether `twin`, by playing each episode in turn, gets to that instance's state."""
+        self._batch.begin(len(self.envs))
+        for index, actions in enumerate(self._episodes(saved)):
+            observation = twin.replay(saved, index, self._split(actions))
+            if observation is None or plain_state(twin.env) != plain_state(self.envs[index]):
+                return False
+            self._batch.put(index, observation)
+        is_equal = jax.tree.map(np.array_equal, self._batch.finish(), self._observation)
+        return jax.tree.all(is_equal)

@@ -1,5 +1,6 @@
 """One run to train: everything that the loop needs to know of it."""
 
+import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -75,3 +76,11 @@ class Job(NamedTuple):
                 "evaluating on your vector environment would end its training episodes; "
                 "pass another as evaluate_env"
             )
+
+
+def error_text(error: BaseException, *jobs: Job) -> str:
+    """An error and its traceback as text, without the secrets of the jobs' environments."""
+    text = "".join(traceback.format_exception(error))
+    for job in jobs:
+        text = envs.hide_secrets(text, job.env, job.evaluate_env)
+    return text

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import time
-import traceback
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +16,7 @@ from rlkit.envs.boundary import check_misfits
 from rlkit.errors import InputError, ResumeWarning, TrainingError
 from rlkit.training.drivers.base import Driver, Saved, Task, is_donated
 from rlkit.training.evaluation import Player, Results, first_nonfinite
-from rlkit.training.job import Job
+from rlkit.training.job import Job, error_text
 from rlkit.training.metrics import (
     CHECK,
     History,
@@ -62,6 +61,7 @@ class Tracker:
         self._log: storage.MetricsLog | None = None
         self._is_behind = False  # the environments have moved on from the last good update
         self._began = self._saved_at = self._opened_at = time.monotonic()
+        self._outlives_episodes = False  # its environments hold state that a pause would lose
         self._saving_seconds = 0.0
         self._starting_seconds = 0.0  # until its first update here was made
 
@@ -223,11 +223,13 @@ class Tracker:
     def ends_segment(self) -> bool:
         """Whether to pause at a checkpoint that is due. That waits if it would change the run."""
         is_due = self.is_overdue or self._is_due(self.job.options.checkpoint_every)
-        if not (self.job.is_segment and is_due):
+        if not (self.job.is_segment and is_due) or self._outlives_episodes:
             return False
-        if time.monotonic() - self._opened_at > INEXACT_SEGMENT_SECONDS:
-            return True
-        return self._is_exact and bool(jax.tree.leaves(self._driver.snapshot(self.slot)))
+        is_long = time.monotonic() - self._opened_at > INEXACT_SEGMENT_SECONDS
+        if not (is_long or (self._is_exact and jax.tree.leaves(self._driver.snapshot(self.slot)))):
+            return False
+        self._outlives_episodes = self._driver.outlives_episodes()
+        return not self._outlives_episodes
 
     def has_reached_target(self) -> bool:
         """Whether the last evaluation, or else episodes, reached `stop_at` within the limits."""
@@ -251,10 +253,8 @@ class Tracker:
         self.running, self.error = False, error
         self.run.stopped = stopped or self.run.stopped
         if isinstance(error, Exception) and not self.run.stopped:
-            self.run.stopped, self.run.failure = (
-                "failed",
-                "".join(traceback.format_exception(error)),
-            )
+            self.run.stopped = "failed"
+            self.run.failure = error_text(error, self.job)
         self._show()
         self.run.state = self.run.state  # its slot does not keep it
         try:

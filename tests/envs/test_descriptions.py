@@ -1,12 +1,16 @@
 """A description tells tasks apart, is the same for the same task, and holds no secret."""
 
+import collections
 import dataclasses
 import functools
 import itertools
 import json
 import os
+import subprocess
 import tempfile
 import traceback
+import types
+import uuid
 
 import gymnasium
 import numpy as np
@@ -75,6 +79,12 @@ def resumes(saved, given):
         [lambda: Paid(prices=np.ones(3)), lambda: Paid(prices=np.zeros(3))],
         [lambda: Paid(prices={"peak": 1}), lambda: Paid(prices={"peak": 2})],
         [functools.partial(Paid, prices=f"/data/{year}.csv") for year in (2020, 2021)],
+        [Paid, *(functools.partial(Paid, prices=x) for x in (5, [], [5], {}, {"a": 1}, lambda: 1))],
+        [lambda: Paid(), lambda: Paid(prices=5), lambda: Paid(prices=lambda: 1)],
+        *(
+            [functools.partial(anything, **{name: value}) for value in ("east", "west")]
+            for name in ("goal_dir", "wind_dir", "data_dir", "level_seed", "home_port")
+        ),
         [day_shift, night_shift],
         [anything, functools.partial(anything, wage=5), functools.partial(anything, wage=6)],
         [lambda: lake(), lambda: lake(is_slippery=False)],
@@ -102,6 +112,35 @@ def test_the_same_task_is_never_refused(tmp_path):
     assert describe_env(envs.make(used)) == fresh
     used.set_attr("_wage", 7)  # as a curriculum does
     assert describe_env(envs.make(used)) == fresh
+
+
+class Improvising(Scripted):
+    def __init__(self, goal=None, name=None, start=None, side=0, label="run", size=1):
+        super().__init__()
+        self.goal = np.random.uniform(size=2) if goal is None else goal
+        self.name = name or uuid.uuid4().hex
+        if start is None:
+            start = np.random.uniform()
+        self.start = start
+        self.side, self.label = side, f"{label}-{uuid.uuid4()}"
+        self.size = float(size)
+
+
+class Lucky(Paid):
+    def __init__(self):
+        super().__init__(np.random.uniform())
+
+
+@pytest.mark.parametrize("task", [Improvising, Lucky])
+def test_what_a_constructor_draws_does_not_refuse_the_same_call(task):
+    assert resumes(task, task)
+    assert resumes(lambda: task(), lambda: task())
+    assert resumes(SyncVectorEnv([task] * 2), SyncVectorEnv([task] * 2))
+
+
+def test_a_task_that_draws_is_still_told_by_its_arguments():
+    assert not resumes(Improvising, functools.partial(Improvising, goal=(0, 1)))
+    assert not resumes(Improvising, lambda: Improvising(size=2))
 
 
 def test_a_compiled_task_that_is_no_pytree_is_told_by_its_attributes():
@@ -172,6 +211,9 @@ class Cave(Scripted):
         {"config": {"auth": ("ali", SECRET)}},
         {"config": [("X-Api-Key", SECRET)]},
         {"config": {1: URL}},
+        {"config": json.dumps({"size": 3, "api_key": SECRET})},
+        {"config": f"sim --fast --api-key {SECRET}"},
+        {"config": ["--password", SECRET, "-v"]},
     ],
 )
 def test_only_a_digest_is_described_or_shown(options):
@@ -191,9 +233,26 @@ def test_only_a_digest_is_described_or_shown(options):
     assert envs.redacted(saved["options"]) == saved["options"]
 
 
+@pytest.mark.parametrize(
+    "record",
+    [
+        dataclasses.make_dataclass("Login", ["user", "password"], frozen=True),
+        collections.namedtuple("Login", ["user", "password"]),
+        types.SimpleNamespace,
+    ],
+)
+@pytest.mark.parametrize("name", ["config", "credentials"])
+def test_a_secret_field_of_a_record_is_not_shown(record, name):
+    login = record(user="ali", password=SECRET)
+    env = envs.make(anything, **{name: login})
+    assert SECRET not in repr([env, describe_env(env), envs.hide_secrets(SECRET, env)])
+    assert login.password == SECRET
+
+
 def test_ordinary_options_are_no_secrets():
     options = {"max_tokens": 4096, "obs_key": "image", "secret": (1, 2), "use_auth": True}
     options |= {"low_pass": 0.25, "url": "http://127.0.0.1:80/a?day=1", "api_key": None}
+    options |= {"command": "sim --auth --level 3", "json": '{"api_key": null, "obs_key": "image"}'}
     assert envs.redacted(options) == options
 
 
@@ -205,7 +264,7 @@ def test_a_compiled_tasks_secret_is_not_shown():
         reset = step = None
 
     env = envs.make(Feed(SECRET))
-    assert SECRET not in repr([env, describe_env(env)])
+    assert SECRET not in repr([env, describe_env(env), envs.hide_secrets(SECRET, None, env)])
 
 
 def test_a_password_of_digits_stays_text():
@@ -259,6 +318,52 @@ def test_the_failure_that_a_checkpoint_keeps_quotes_no_secret(tmp_path):
     with pytest.raises(ConnectionError, match="no answer from <secret"):
         train(1, env=functools.partial(Cave, url=URL, fails=True), out=tmp_path)
     assert "no answer from <secret" in rlkit.load(tmp_path).failure
+    assert not files_with_the_secret(tmp_path)
+
+
+class Coy(Exception):
+    def __str__(self):
+        return f"{SECRET} was refused"
+
+
+def with_note(key):
+    error = ValueError("refused")
+    error.add_note(f"the key was {key}")
+    return error
+
+
+def failing(api_key, error):
+    def fail(step):
+        raise error(api_key)
+
+    return Scripted(fail)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        lambda key: subprocess.CalledProcessError(1, ["sim", "--key", key]),
+        lambda key: ExceptionGroup("both failed", [OSError(key), with_note(key)]),
+        with_note,
+    ],
+)
+def test_the_parts_of_an_error_quote_no_secret(error):
+    with envs.make(failing, api_key=SECRET, error=error).open(1, 0) as pool:
+        pool.reset()
+        with pytest.raises(type(error(""))) as caught:
+            pool.step(np.zeros(1, int))
+    text = "".join(traceback.format_exception(caught.value))
+    assert "<secret" in text and SECRET not in text
+
+
+def test_an_error_that_cannot_be_cleaned_is_kept_without_its_secret(tmp_path):
+    def task(api_key, fails=False):
+        return failing(api_key, Coy) if fails else Scripted()
+
+    env = envs.make(task, api_key=SECRET)
+    with pytest.warns(UserWarning, match="<secret .*> was refused") as caught:
+        result = sweep({"env.fails": [False, True]}, env=env, updates=1, out=tmp_path)
+    assert SECRET not in str(caught[0].message) + repr(result.errors)
     assert not files_with_the_secret(tmp_path)
 
 

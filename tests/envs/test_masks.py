@@ -1,11 +1,13 @@
 """A mask reaches the policy, wherever the environment keeps it."""
 
+import contextlib
+
 import gymnasium
 import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import rlkit
 from rlkit import envs
@@ -77,6 +79,40 @@ def test_an_untrained_policy_takes_no_banned_action(source):
     state = algo.init(jax.random.key(0))
     returns = rlkit.evaluate(algo, state, env, episodes=6, num_envs=2, deterministic=False)
     assert returns.tolist() == [2] * 6
+
+
+@pytest.mark.parametrize(
+    "kind", ["NextStep", "Disabled", pytest.param("in workers", marks=pytest.mark.slow)]
+)
+def test_a_vector_environment_asks_no_terminal_state_for_its_mask(kind):
+    class Ending(gymnasium.Env):  # a local class is sent whole, so that the workers start quickly
+        observation_space = action_space = spaces.Discrete(4)
+
+        def __init__(self, length):
+            self.length = length
+
+        def reset(self, *, seed=None, options=None):
+            self.time = 0
+            return 0, {}
+
+        def step(self, action):
+            self.time += 1
+            return self.time, 0.0, self.time == self.length, False, {}
+
+        def action_masks(self):
+            return np.eye(self.length, 4)[self.time]
+
+    builders = [lambda: Ending(2), lambda: Ending(3)]
+    if kind == "in workers":
+        built = AsyncVectorEnv(builders, context="spawn")
+    else:
+        built = SyncVectorEnv(builders, autoreset_mode=kind)
+    with contextlib.closing(built), envs.make(built).open(2, 0) as pool:
+        pool.reset()
+        pool.step(np.zeros(2, int))
+        step = pool.step(np.zeros(2, int))
+    final = step.final_observation or step.observation
+    assert final["action_mask"].tolist() == [[1, 1, 1, 1], [0, 0, 1, 0]]
 
 
 class Late(Turns):

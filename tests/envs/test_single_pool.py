@@ -1,5 +1,6 @@
 import io
 import itertools
+import random
 
 import gymnasium
 import numpy as np
@@ -147,7 +148,7 @@ def test_a_snapshot_that_does_not_replay_is_refused_and_the_pool_still_starts():
             assert pool.reset().tolist() == [[0, 0]] * size
 
 
-def test_the_log_is_a_ring_and_only_an_episode_that_outlasts_it_is_lost(monkeypatch):
+def test_the_log_is_short_and_only_an_episode_that_outlasts_it_is_lost(monkeypatch):
     monkeypatch.setattr(single_pool, "_MOST_LOGGED_STEPS", 8)
     env = envs.make("gymnasium:Pendulum-v1", max_episode_steps=10)
     restored = []
@@ -159,3 +160,69 @@ def test_the_log_is_a_ring_and_only_an_episode_that_outlasts_it_is_lost(monkeypa
                 snapshot = pool.snapshot()
                 restored.append(snapshot and other.restore(snapshot))
     assert restored == [True] * 8 + [None] * 2 + [True] * 9
+
+
+def outlives_episodes(env, size=2):
+    """The answers at several moments, some just after a reset."""
+    env = envs.make(env)
+    answers = set()
+    with env.open(size, 0) as pool:
+        pool.reset()
+        for time, batch in enumerate(random_actions(env, 30, size)):
+            pool.step(batch)
+            if time > 24:
+                before = pool.snapshot()
+                answers.add(pool.outlives_episodes())
+                np.testing.assert_equal(pool.snapshot(), before)
+    return answers
+
+
+class Tidy(gymnasium.Env):
+    observation_space = action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = [np.nan]
+        return 0, {}
+
+    def step(self, action):
+        self.seen.append(self.np_random.random())
+        return action, 0.0, len(self.seen) > 3, False, {}
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "FrozenLake-v1", "Hopper-v5", "Taxi-v4", None])
+def test_nothing_outlives_an_episode_of_a_clean_task(name):
+    def build():
+        env = gymnasium.make(name, max_episode_steps=4) if name else Tidy()
+        return gymnasium.wrappers.RecordEpisodeStatistics(env)
+
+    assert outlives_episodes(build) == {False}
+
+
+@pytest.mark.parametrize(
+    ("start", "change"),
+    [
+        (lambda: {"days": [1]}, lambda kept: kept["days"].append(1)),
+        (lambda: np.zeros(1), lambda kept: np.add(kept, 1, out=kept)),
+        (lambda: np.random.default_rng(0), lambda kept: kept.random()),
+        (lambda: random.Random(0), lambda kept: kept.random()),
+    ],
+)
+def test_state_that_a_wrapper_keeps_across_episodes_is_found(start, change):
+    class Keeping(gymnasium.Wrapper):
+        def __init__(self):
+            super().__init__(Tidy())
+            self.kept = start()
+
+        def reset(self, **arguments):
+            change(self.kept)
+            return super().reset(**arguments)
+
+    assert outlives_episodes(Keeping) == {True}
+
+
+def test_an_instance_that_has_no_twin_outlives_its_episodes():
+    shared = Tidy()
+    assert outlives_episodes(lambda: shared, size=1) == {True}
+    only_two = [Tidy(), Tidy()]  # one for `make`, and one for the pool
+    assert outlives_episodes(lambda: only_two.pop(), size=1) == {True}

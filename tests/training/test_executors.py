@@ -90,15 +90,41 @@ def test_segments_need_no_folder_and_carry_the_buffer_and_the_callbacks_memory(s
     assert_same_run(run, train(**case()))
 
 
+class Clean(Scripted):
+    def reset(self, **arguments):
+        self.steps = 0
+        return super().reset(**arguments)
+
+
+class PaidByTheDay(Clean):
+    day = 0
+
+    def reset(self, **arguments):
+        self.day += 1
+        return super().reset(**arguments)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(self.day), *rest
+
+
+def test_a_run_whose_state_outlives_its_episodes_is_never_paused(short_segments, monkeypatch):
+    monkeypatch.setattr(tracker, "INEXACT_SEGMENT_SECONDS", 0)
+    executor = Flaky()
+    result = sweep({}, env=PaidByTheDay, executor=executor)
+    assert len(executor.sent) == 1
+    assert_same_run(result.run(0), train(env=PaidByTheDay))
+
+
 def test_a_run_that_a_pause_would_change_is_not_paused_soon(short_segments):
     def vector():
         return gymnasium.vector.SyncVectorEnv([Scripted] * 4)
 
-    for env, segments in ((Scripted, 3), (vector(), 1)):
+    for env, segments in ((Clean, 3), (vector(), 1)):
         executor = Flaky()
         result = sweep({}, env=env, executor=executor)
         assert len(executor.sent) == segments
-        assert_same_run(result.run(0), train(env=env if env is Scripted else vector()))
+        assert_same_run(result.run(0), train(env=env if env is Clean else vector()))
 
 
 def test_ctrl_c_saves_the_run_on_a_thread_pool_and_frees_the_thread(tmp_path):

@@ -65,6 +65,9 @@ class Driver(Protocol):
     def snapshot(self, slot: int) -> Any:
         """A pytree that `start` can resume a run's episodes from, or None."""
 
+    def outlives_episodes(self) -> bool:
+        """Whether the environments hold state that resuming from a snapshot would lose."""
+
     def suspended(self, update: int) -> contextlib.AbstractContextManager[None]:
         """Inside this no instance of a host environment is open. They resume as from a snapshot."""
 

@@ -192,6 +192,9 @@ class CompiledDriver:
             return actors._replace(workers=_worker_weights(self._replaced[slot], self._plan))
         return actors
 
+    def outlives_episodes(self) -> bool:
+        return False
+
     def suspended(self, update: int) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 

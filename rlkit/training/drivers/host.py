@@ -135,6 +135,11 @@ class HostDriver:
                 return self._each("snapshot")
         return None
 
+    def outlives_episodes(self) -> bool:
+        with contextlib.suppress(WorkerError):
+            return any(self._each("outlives_episodes"))
+        return False
+
     @contextlib.contextmanager
     def suspended(self, update: int) -> Iterator[None]:
         snapshots = self._each("snapshot")

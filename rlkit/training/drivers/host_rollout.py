@@ -107,6 +107,10 @@ class Collector:
         pool = self._pool.snapshot()
         return None if pool is None else {"pool": pool, "runner": jax.device_get(self._runner)}
 
+    def outlives_episodes(self) -> bool:
+        """Whether the environments hold state that a snapshot lacks."""
+        return self._pool.outlives_episodes()
+
     def close(self) -> None:
         self._pool.close()
 

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import itertools
-import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,7 +15,7 @@ from rlkit import envs, report, storage
 from rlkit.errors import InputError
 from rlkit.hyperparameters import check_count
 from rlkit.limits import LIMITS
-from rlkit.training.job import Job
+from rlkit.training.job import Job, error_text
 from rlkit.training.options import make_env
 from rlkit.training.run import Run, saved_run
 from rlkit.training.runtime.devices import Devices, resolve_devices
@@ -118,7 +117,7 @@ class Schedule:
                     bar.update(len(runs))
         if len(errors) == len(jobs) and not may_all_fail:
             raise errors[0, 0]
-        texts = {x: "".join(traceback.format_exception(errors[x])) for x in sorted(errors)}
+        texts = {x: error_text(errors[x], jobs[x]) for x in sorted(errors)}
         for (i, j), text in itertools.islice(texts.items(), 1):
             name = Path(jobs[i, j].out or f"{i}-{j}").name
             warnings.warn(

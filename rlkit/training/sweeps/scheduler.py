@@ -6,7 +6,6 @@ import os
 import queue
 import threading
 import time
-import traceback
 from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ import jax
 from rlkit.errors import InputError, WorkerError
 from rlkit.hyperparameters import check_count
 from rlkit.limits import LIMITS
-from rlkit.training.job import Job
+from rlkit.training.job import Job, error_text
 from rlkit.training.loop import train_batch
 from rlkit.training.run import Run
 from rlkit.training.runtime.devices import Placement
@@ -98,21 +97,21 @@ def run_batch(
     try:
         trackers = train_batch(batch.jobs, Placement(device and [device]), stop, idle=idle)
     except Exception as error:  # before the first update
-        _drop_frames(error)
+        _drop_frames(error, batch.jobs)
         return [] if stop else [Outcome(place, None, error) for place in places]
     for tracker in trackers:
         keep_on_host(run := tracker.run, tracker.is_saved and not keeps_buffers)
         run.history = {name: column.copy() for name, column in run.history.items()}
     errors = [None if x.run.stopped == "diverged" else x.error for x in trackers]
     for failure in filter(None, errors):
-        _drop_frames(failure)
+        _drop_frames(failure, batch.jobs)
     return list(map(Outcome, places, [tracker.run for tracker in trackers], errors))
 
 
-def _drop_frames(error: BaseException) -> None:
+def _drop_frames(error: BaseException, jobs: Sequence[Job]) -> None:
     """Turn an error's traceback into a note, since its frames hold the batch's replay buffers."""
     if error.__traceback__:
-        error.add_note("".join(traceback.format_exception(error)).rstrip())
+        error.add_note(error_text(error, *jobs).rstrip())
     error.__traceback__ = error.__cause__ = error.__context__ = None
 
 
