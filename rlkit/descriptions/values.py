@@ -166,16 +166,8 @@ def _atom(x: Any) -> Any:
     if isinstance(x, np.ndarray | jax.Array) and not isinstance(x, jax.core.Tracer):
         data = jax.device_get(jax.random.key_data(x) if is_key(x) else x)
         return x.shape, str(x.dtype), data.tobytes()
-<<<<<<< HEAD
     if name := jax_function_name(x):
         return "jax", name
-=======
-    # A name, unlike a jitted function, is still equal after pickling.
-    module = str(getattr(x, "__module__", ""))
-    name = str(getattr(x, "__name__", ""))
-    if module.startswith("jax.") and getattr(sys.modules.get(module), name, None) is x:
-        return module, name
->>>>>>> report
     try:
         hash(x)
     except TypeError:

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from rlkit.networks.layers import ACTIVATIONS
-from rlkit.values import jax_function_name
+from rlkit.descriptions.values import jax_function_name
 
 Call = Callable[[Any, Any, Array], tuple[Any, Any]]  # (carry, x, first) -> (carry, y)
 

@@ -1,4 +1,4 @@
-"""An estimate of a run's RAM from shapes alone, to refuse at once what cannot fit."""
+"""How much RAM this machine and its devices have, and the refusal of what needs more."""
 
 import contextlib
 import math
@@ -14,29 +14,27 @@ import psutil
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.algorithms.common.chunks import block_rows
 from rlkit.errors import InputError
-from rlkit.training.options import Plan
 
-HISTORY_BYTES_PER_UPDATE = 80
-_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
+_OWN_GROUPS = Path("/proc/self/cgroup")
 _UNITS = ("KiB", "MiB", "GiB", "TiB")
-
-
-def _size(tree: Any) -> int:
-    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
 def host_ram() -> int:
     """The bytes of this machine, or fewer if a container, a control group or Slurm says so."""
-    limits, slurm = [psutil.virtual_memory().total], os.environ
+    limits = [psutil.virtual_memory().total]
     for file in _limit_files():
         with contextlib.suppress(OSError, ValueError):  # no such file, or it says "max"
             limits.append(int(file.read_text()))
     with contextlib.suppress(KeyError, ValueError):
-        megabytes = slurm.get("SLURM_MEM_PER_NODE") or int(slurm["SLURM_MEM_PER_CPU"]) * int(
-            slurm["SLURM_CPUS_ON_NODE"]
-        )
-        limits.append(int(megabytes) * 2**20)
+        limits.append(_slurm_megabytes() * 2**20)
     return min(limit for limit in limits if limit > 0)  # Slurm's 0 is no limit
+
+
+def _slurm_megabytes() -> int:
+    if "SLURM_MEM_PER_NODE" in os.environ:
+        return int(os.environ["SLURM_MEM_PER_NODE"])
+    return int(os.environ["SLURM_MEM_PER_CPU"]) * int(os.environ["SLURM_CPUS_ON_NODE"])
 
 
 def _limit_files() -> Iterator[Path]:
@@ -83,31 +81,10 @@ def _init(algo: Algorithm) -> LearnerState:
     return algo.init(jax.random.key(0))
 
 
-def least_ram(algo: Algorithm, plan: Plan, updates: int) -> dict[str, int]:
-    """Bytes that one run needs at the least, by the settings that decide them."""
-    state = state_shapes(algo)
-    row = _size(algo.model.encoder.example()) + 4 * math.prod(algo.model.action_shape) + 64
-    return {
-        "num_envs or rollout_length": 2 * row * plan.num_envs * (plan.rollout_length + 1),
-        "hidden": 2 * _size(state.replace(buffer=None)),
-        "capacity": _size(state.buffer),  # it is written in place
-        "steps": HISTORY_BYTES_PER_UPDATE * updates,
-    }
-
-
-def working_ram(algo: Algorithm, env: Any, plan: Plan) -> int:
-    """A generous estimate of the bytes that one compiled run takes while it trains."""
-    kernels = [x for x in jax.tree.leaves(state_shapes(algo).params) if x.ndim > 1]
-    units = algo.model.encoder.size + sum(x.shape[-1] for x in kernels)
-    rows = min(plan.steps_per_update, block_rows(algo))
-    instance = _size(jax.eval_shape(lambda: env.reset(jax.random.key(0))))
-    stored = sum(least_ram(algo, plan, 0).values()) + 4 * plan.num_envs * instance
-    return 2 * stored + 6 * 4 * units * rows  # about six floats a unit a row, with derivatives
-
-
 def check_ram(needs: dict[str, int], limit: int, what: str) -> None:
     """Raise, with the size and the setting to change, if `needs` add up to more than `limit`."""
-    if (total := sum(needs.values())) > limit:
+    total = sum(needs.values())
+    if total > limit:
         raise InputError(
             f"{what} needs at least {_readable(total)} of RAM, and the limit is "
             f"{_readable(limit)}: lower {max(needs, key=lambda name: needs[name])}"

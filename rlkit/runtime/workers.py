@@ -19,7 +19,6 @@ import jax
 
 from rlkit.errors import WorkerError
 from rlkit.runtime import interrupts
-from rlkit.runtime.cache import mending_cache
 from rlkit.runtime.settings import current_settings, in_process
 
 # A worker must not spin threads on its siblings' cores, nor take RAM on a GPU before it needs it.
@@ -33,12 +32,14 @@ _held: Any = None
 
 
 def _begin(lifeline: Any, settings: dict[str, Any], device_index: int) -> None:
+    import loky.process_executor
+
     interrupts.leave_signals_to_parent()
     in_process(settings)
     if device_index:
         jax.config.update("jax_default_device", jax.local_devices()[device_index])
     # loky would replace a process that has grown by 300 MB, and the held object would be lost.
-    vars(sys.modules["loky.process_executor"])["_MAX_MEMORY_LEAK_SIZE"] = sys.maxsize
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize  # noqa: SLF001 (it has no setting)
     threading.Thread(target=_follow_parent, args=(lifeline,), daemon=True).start()
 
 
@@ -49,6 +50,13 @@ def _follow_parent(lifeline: Any) -> None:
     os._exit(1)
 
 
+def usable_cores() -> int:
+    """How many cores this process may use, within any limit of its container or its job."""
+    import loky
+
+    return loky.cpu_count()
+
+
 def as_worker_error(error: BaseException, who: str) -> WorkerError:
     """An error as text with its traceback, since the parent may fail to unpickle it."""
     details = "".join(traceback.format_exception(error))
@@ -57,9 +65,8 @@ def as_worker_error(error: BaseException, who: str) -> WorkerError:
 
 def _reporting(number: int, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        with mending_cache():
-            return function(*arguments)
-    except BaseException as error:
+        return function(*arguments)
+    except BaseException as error:  # noqa: BLE001 (the parent raises it)
         raise as_worker_error(error, f"worker {number}") from None
 
 

@@ -67,7 +67,7 @@ class Layout(NamedTuple):
 class Archive:
     """A file that `write_archive` wrote, whose arrays are read as they are asked for.
 
-    It keeps the file open, so they can still be read after the file was replaced or deleted.
+    Until `close` it keeps the file open, so they can still be read after the file was deleted.
 
     Attributes:
         header: The JSON header.
@@ -87,6 +87,15 @@ class Archive:
             self.names = list(dict.fromkeys(self.header["arrays"]))
             if not all(isinstance(name, str) for name in self.names):
                 raise TypeError("its arrays need text for names")
+
+    def reopened(self) -> "Archive":
+        """This archive, opened again if it was closed. Its file must still hold the same."""
+        if self.close.alive:
+            return self
+        again = Archive(self._path) if self._path.exists() else None
+        if again is None or again.header != self.header:
+            raise CheckpointError(f"{self._path} was replaced since it was opened: load it again")
+        return again
 
     def layout(self, name: str) -> Layout:
         """The shape and dtype of an array, without reading it."""
@@ -146,7 +155,8 @@ def _check_sizes(archive: zipfile.ZipFile, size: int) -> None:
     members = archive.infolist()
     if any(member.compress_type != zipfile.ZIP_STORED for member in members):
         raise ValueError("it has compressed members")
-    if (claimed := sum(max(m.file_size, m.compress_size) for m in members)) > size:
+    claimed = sum(max(member.file_size, member.compress_size) for member in members)
+    if claimed > size:
         raise ValueError(f"it claims {claimed:,} bytes but has {size:,}")
 
 

@@ -13,9 +13,11 @@ from rlkit.errors import InputError
 def changed_floats(old: Any, new: Any, name: str) -> dict[str, np.ndarray]:
     """The leaves in which `new` differs from `old`; raises if it differs in anything else."""
     if jax.tree.structure(old) == jax.tree.structure(new):  # type: ignore[operator]
-        before, after = storage.flatten(old, name), storage.flatten(new, name)
-        if all(x.dtype.kind in "biufV" and x.shape == before[k].shape for k, x in after.items()):
-            return {k: x for k, x in after.items() if x.tobytes() != before[k].tobytes()}
+        before = storage.flatten(old, name)
+        after = storage.flatten(new, name)
+        are_numbers = all(x.dtype.kind in "biufV" for x in after.values())
+        if are_numbers and all(x.shape == before[key].shape for key, x in after.items()):
+            return {key: x for key, x in after.items() if x.tobytes() != before[key].tobytes()}
     raise InputError(
         f"a callback may replace run.{name} only by a copy with other floats, such as "
         f"run.{name}.replace(...) gives for an algorithm or a compiled environment. Anything "
@@ -29,7 +31,8 @@ def with_changes(tree: Any, changes: Mapping[str, np.ndarray], name: str) -> Any
         return tree
 
     def change(path: Any, leaf: Any) -> Any:
-        if (value := changes.get(storage.leaf_name(name, path))) is None:
+        value = changes.get(storage.leaf_name(name, path))
+        if value is None:
             return leaf
         return float(value) if type(leaf) is float else value.astype(leaf.dtype)
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,10 @@ from rlkit.storage.record import damage_named
 
 Arrays = dict[str, np.ndarray]
 
+# The files whose buffer is unread stay open, since a run that goes on deletes its old checkpoints.
+_OPEN: weakref.WeakSet[storage.Archive] = weakref.WeakSet()
+_MOST_OPEN = 100
+
 
 @dataclasses.dataclass
 class Checkpoint:
@@ -32,7 +37,7 @@ class Checkpoint:
         identity: The run's, with its floats as they were then; None in format 1.
         is_pending: The last update's evaluation and callback are still to come.
         algo: Gives `state` and `best_state` their structure.
-        archive: The file, which stays open while it holds a replay buffer that is unread.
+        archive: The file, from which the replay buffer is read.
     """
 
     arrays: Arrays
@@ -54,8 +59,12 @@ class Checkpoint:
     def state(self) -> LearnerState:
         """The whole learner state. Only this reads the replay buffer."""
         learner = self.state_without_buffer
-        buffer = read_buffer(state_shapes(self.algo).buffer, self.archive)
-        self.archive.close()
+        shapes = state_shapes(self.algo).buffer
+        if shapes is None and not any(map(is_of_buffer, self.archive.names)):
+            return learner
+        with contextlib.closing(self.archive.reopened()) as archive:
+            buffer = read_buffer(shapes, archive)
+        _OPEN.discard(self.archive)
         return learner.replace(buffer=buffer)
 
     @functools.cached_property
@@ -121,7 +130,9 @@ def read_checkpoint(
 def _checkpoint_in(archive: storage.Archive, algo: Algorithm | None, place: Path) -> Checkpoint:
     header = archive.header
     arrays = {name: archive.read(name) for name in archive.names if not is_of_buffer(name)}
-    if len(arrays) == len(archive.names):
+    if len(arrays) < len(archive.names) and len(_OPEN) < _MOST_OPEN:
+        _OPEN.add(archive)
+    else:
         archive.close()
     arrays = migrate_arrays(arrays, header["format"])
     with damage_named(place):

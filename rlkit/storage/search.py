@@ -1,5 +1,7 @@
 """`tune.json`: what a search is, and the decisions that it has made."""
 
+from typing import Any
+
 from rlkit import envs, storage
 from rlkit.envs.descriptions import without_clear_secrets
 from rlkit.hyperparameters import check_count, check_flag
@@ -8,7 +10,10 @@ from rlkit.storage.migrations import migrate_search
 from rlkit.storage.record import Record
 from rlkit.storage.sweep import with_spaces, without_spaces
 
-_RANKING_OPTIONS = ("stop_at", "evaluate_every", "evaluate_episodes")  # they decide the scores
+
+def search_folder(directory: Any) -> storage.RunFolder:
+    """The folder of a search."""
+    return storage.RunFolder(directory, "tune.json")
 
 
 def read_search(folder: storage.RunFolder) -> Record | None:
@@ -35,16 +40,3 @@ def write_search(folder: storage.RunFolder, content: Record) -> None:
     runs, spaces = without_spaces(content["runs"].values())
     named = dict(zip(content["runs"], runs, strict=True))
     folder.write_record(content | {"runs": named, "spaces": spaces})
-
-
-def open_search(folder: storage.RunFolder, given: Record, saved: Record | None) -> None:
-    """Begin the search `given` in an unused folder; or raise unless it is the `saved` one."""
-    if saved is None:
-        folder.check_unused()
-        write_search(folder, given | {"decisions": []})
-        return
-    for names in (given.keys() - {"runs", "options"}, ["runs"]):  # the plainer cause first
-        old = {name: saved.get(name) for name in names}
-        records.check_same(old, {name: given[name] for name in names}, str(folder.path))
-    old = {name: x for name, x in saved.get("options", {}).items() if name in _RANKING_OPTIONS}
-    records.check_same(old, {name: given["options"][name] for name in old}, str(folder.path))

@@ -1,23 +1,23 @@
 """The training loop and its drivers, evaluation, sweeps, and saved runs."""
 
-from rlkit.runtime.cache import mending_cache
 from rlkit.training.agent import Agent
-from rlkit.training.api import train, train_scan
+from rlkit.training.api import evaluate, train, train_scan
 from rlkit.training.cloning import clone
-from rlkit.training.evaluation import evaluate
 from rlkit.training.options import Options
 from rlkit.training.resuming import resume
 from rlkit.training.run import Run, load, load_history
 from rlkit.training.sweeps.api import sweep
 from rlkit.training.sweeps.grid import expand_grid
 from rlkit.training.sweeps.plotting import plot_saved
+from rlkit.training.sweeps.machines import Machines
 from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.saved import is_sweep, load_sweep
 from rlkit.training.sweeps.tuning import Tuning, tune
-from rlkit.training.warm import read_source
+from rlkit.training.resolving import read_source
 
 __all__ = [
     "Agent",
+    "Machines",
     "Options",
     "Run",
     "Sweep",
@@ -29,7 +29,6 @@ __all__ = [
     "load",
     "load_history",
     "load_sweep",
-    "mending_cache",
     "plot_saved",
     "read_source",
     "resume",

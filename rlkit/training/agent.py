@@ -22,7 +22,7 @@ from rlkit.runtime.interrupts import uninterrupted
 from rlkit.storage.algorithms import scaling_of
 from rlkit.storage.checkpoints import read_agent
 from rlkit.training.drivers.acting import Choice, actor
-from rlkit.training.drivers.rollout import Row, Runner, assemble, stack
+from rlkit.training.drivers.rollout import StepFields, Runner, assemble, stack
 from rlkit.training.keys import check_seed, seed_key, start_keys, update_keys
 from rlkit.training.metrics import info_fields, nonfinite_error
 from rlkit.training.naming import set_up
@@ -78,7 +78,7 @@ class Agent:
         self._evaluating, self._deterministic = False, False
         self._episodes: dict[bool, _Episodes | None] = {False: None, True: None}
         self._calls = {False: 0, True: 0}  # a count for each mode, so that neither moves the other
-        self._rows: list[Row] = []
+        self._rows: list[StepFields] = []
         self._signals: set[str] = set()  # every name that `observe` has been given
         self._unchecked = algo.required_signals
         self._observations = Observations(algo.model.observation_space)

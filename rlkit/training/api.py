@@ -75,7 +75,8 @@ def train(
     chosen = resolve_devices(devices)
     placement = Placement(chosen)
     known = inspect.signature(train).parameters
-    spec = resolve(algo, env, arguments, saved, devices=placement.count, known=known).settled(saved)
+    spec = resolve(algo, env, arguments, saved, devices=placement.count, known=known)
+    spec = spec.fitted().for_length(saved)
     job = Job(spec, out, resume, callback)
     job.check()
     # The history is not counted, since a huge `steps` may mean "until I stop it".
@@ -123,8 +124,8 @@ def train_scan(
         raise InputError(
             f"train_scan needs a compiled environment, got {spec.env}; use rlkit.train"
         )
-    steps = updates * spec.rollouts().steps_per_update
-    spec = spec.with_options(steps=steps).settled()
+    spec = spec.fitted()
+    spec = spec.with_options(steps=updates * spec.options.steps_per_update).for_length()
     needs = least_ram(spec) | {"updates": HISTORY_BYTES_PER_UPDATE * updates}
     check_ram(needs, ram_per_copy(), "this run")
     return _scan(*jax.device_put((spec.algo, spec.env)), key, updates, spec.options.rollouts)

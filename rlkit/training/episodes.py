@@ -20,8 +20,10 @@ class EpisodeStatistics(NamedTuple):
 
     @classmethod
     def create(cls, num_envs: int, signals: Iterable[str], zeros: Any) -> "EpisodeStatistics":
-        sums: Any = (zeros(num_envs, jnp.float32) for _ in range(3))
-        return cls._make([*sums, {name: zeros(num_envs, jnp.float32) for name in signals}])
+        def nothing() -> Array:
+            return zeros(num_envs, jnp.float32)
+
+        return cls(nothing(), nothing(), nothing(), {name: nothing() for name in signals})
 
 
 class Totals(NamedTuple):
@@ -56,27 +58,36 @@ def count_episodes(
 ) -> tuple[EpisodeStatistics, EndedEpisodes, Totals]:
     """Take in a rollout, `[T, B]`, with its raw rewards. A `recorded` return replaces their sum."""
     names = list(before.signals)
+    # One scan adds up everything, in rows: the return, the length, the discounted return, signals.
+    start = jnp.stack(
+        [before.episode_return, before.episode_length, before.running_return, *before.signals.values()]
+    )
     discount = jnp.array([1, 1, gamma, *[1] * len(names)], jnp.float32)[:, None]
-
-    def add(sums: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        sums = discount * sums + row[0]
-        return jnp.where(row[1][None], 0, sums), sums
-
     terms = [reward, valid, reward, *(signals[name] for name in names)]
-    rows = jnp.stack([jnp.where(valid, x.astype(jnp.float32), 0) for x in terms], axis=1)
-    start = jnp.stack([*before[:3], *before.signals.values()])
-    sums, so_far = jax.lax.scan(add, start, (rows, ended))
+    steps = jnp.stack([jnp.where(valid, x.astype(jnp.float32), 0) for x in terms], axis=1)
+
+    def add(sums: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        values, ends = step
+        sums = discount * sums + values
+        return jnp.where(ends[None], 0, sums), sums
+
+    def of_signals(rows: Array) -> dict[str, Array]:
+        return dict(zip(names, rows[3:], strict=True))
+
+    running, so_far = jax.lax.scan(add, start, (steps, ended))
     if recorded is not None:
         so_far = so_far.at[:, 0].set(jnp.where(jnp.isnan(recorded), so_far[:, 0], recorded))
-    each, last = (jnp.where(ended[:, None], x, 0).sum(0) for x in (so_far, rows))
-    whole, last = each.sum(1), last.sum(1)
-    running, own, totals, finals = (
-        dict(zip(names, x[3:], strict=True)) for x in (sums, each, whole, last)
+    finished = jnp.where(ended[:, None], so_far, 0).sum(0)  # by environment
+    last_steps = jnp.where(ended[:, None], steps, 0).sum(0)
+    whole = finished.sum(1)
+    totals = Totals(
+        finals=of_signals(last_steps.sum(1)),
+        signals=of_signals(whole),
+        transitions=valid.sum(dtype=jnp.int32),
+        episodes=ended.sum(dtype=jnp.int32),
+        episode_return=whole[0],
+        episode_length=whole[1],
     )
-    transitions, episodes = (x.sum(dtype=jnp.int32) for x in (valid, ended))
-    after = EpisodeStatistics(sums[0], sums[1], sums[2], running)
-    return (
-        after,
-        EndedEpisodes(ended.sum(0, dtype=jnp.int32), each[1], own),
-        Totals(transitions, episodes, whole[0], whole[1], totals, finals),
-    )
+    after = EpisodeStatistics(running[0], running[1], running[2], of_signals(running))
+    counts = ended.sum(0, dtype=jnp.int32)
+    return after, EndedEpisodes(counts, finished[1], of_signals(finished)), totals

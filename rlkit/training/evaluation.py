@@ -25,8 +25,9 @@ from rlkit.runtime.xla import outer_jit
 from rlkit.training.drivers.acting import actor
 from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import reset_envs, step_envs
-from rlkit.training.keys import check_seed, host_seed, seed_key
-from rlkit.training.options import Options, check_fit, check_signals, make_env, signal_names
+from rlkit.training.fit import check_compiled, check_fit, check_signals, make_env
+from rlkit.training.keys import host_seed, seed_key
+from rlkit.training.options import check_seed, signal_names
 
 _MAX_POOL = 20
 
@@ -69,39 +70,6 @@ class Player(NamedTuple):
         return cls(algo, state.for_acting(), env, check_seed(seed))
 
 
-def evaluate(
-    algo: Algorithm | str,
-    state: LearnerState,
-    env: Any,
-    *,
-    episodes: int = 20,
-    deterministic: bool | None = None,
-    seed: int = 0,
-    max_steps: int = 100_000,
-    num_envs: int | None = None,
-) -> np.ndarray:
-    """The raw returns of `episodes` whole episodes, `[episodes]`.
-
-    Which episodes count is settled before they start, so short ones get no extra weight. The
-    carries are the evaluation's own, and the normaliser does not move. `num_envs` is the most
-    instances of a host environment to open; by default 20. Unless `deterministic` is given, the
-    policy takes each distribution's mode, but samples if the algorithm has a cost limit.
-
-    Raises:
-        ValueError: If an episode has not ended after `max_steps` steps.
-        NonFiniteError: If an observation or a reward is NaN or infinite.
-    """
-    rules = Rules(episodes=episodes, max_steps=max_steps, num_envs=num_envs)
-    if isinstance(algo, str):
-        settings = presets.preset(algo, envs.describe(env := envs.make(env))["id"] or "", env)
-        settings |= inherited_settings(json.loads(getattr(state, "description", "{}")))
-        algo = algorithm_named(algo).for_env(
-            env, **{k: x for k, x in settings.items() if k not in describe_settings(Options)}
-        )
-    player = Player.checked(algo, state, env, seed)
-    return play(player, rules.replace(deterministic=algo.takes_mode(deterministic)))["return"]
-
-
 def play(player: Player, rules: Rules) -> Results:
     """Each episode's "return" and "length", and each signal's sum and last value."""
     (results,) = play_batch([player], rules.replace(signals=signal_names(rules.signals)))
@@ -120,10 +88,11 @@ def play(player: Player, rules: Rules) -> Results:
 
 def first_nonfinite(results: Results) -> NonFiniteError | None:
     """The error for the first episode that met NaN or infinity, which ended it."""
-    for index in np.flatnonzero(results["nonfinite"]):
-        quantity = NonFinite(results["nonfinite"][index]).name.lower()
-        return NonFiniteError(quantity, int(results["length"][index]), evaluating=True)
-    return None
+    if not results["nonfinite"].any():
+        return None
+    episode = np.flatnonzero(results["nonfinite"])[0]
+    quantity = NonFinite(results["nonfinite"][episode]).name.lower()
+    return NonFiniteError(quantity, int(results["length"][episode]), evaluating=True)
 
 
 def play_batch(players: Sequence[Player], rules: Rules) -> list[Results | Exception]:
@@ -134,12 +103,9 @@ def play_batch(players: Sequence[Player], rules: Rules) -> list[Results | Except
     """
     if not envs.is_compiled(players[0].env):
         return [_outcome(_play_on_host, player, rules) for player in players]
-    if rules.signals:
-        check_signals(rules.signals, logged_names(players[0].env))
-    inputs = (
-        stack_runs([player[:3] for player in players]),
-        np.int32(min(rules.max_steps, 2**31 - 1)),
-    )
+    check_compiled(players[0].env, rules.signals)
+    stacked = stack_runs([(player.algo, player.state, player.env) for player in players])
+    inputs = stacked, np.int32(min(rules.max_steps, 2**31 - 1))
     key = seed_key(stack_runs([player.seed for player in players]))
     shaping = rules.replace(max_steps=1, num_envs=None, plays_on=False)
     batch, misfits = jax.device_get(_play_compiled(*jax.device_put(inputs), key, shaping))
@@ -155,7 +121,7 @@ def play_batch(players: Sequence[Player], rules: Rules) -> list[Results | Except
 def _outcome(play: Callable[..., Results], *arguments: Any) -> Results | Exception:
     try:
         return play(*arguments)
-    except Exception as error:  # an environment may raise anything
+    except Exception as error:  # noqa: BLE001 (an environment may raise anything)
         return error
 
 
@@ -189,10 +155,10 @@ def _counted(results: Any, observation: Any, step: envs.Step) -> Any:
     for name, x in step.signals.items():
         new |= {f"episode_{name}": results[f"episode_{name}"] + x, f"final_{name}": x}
     code = arrays.where(arrays.isfinite(step.reward), 0, int(NonFinite.REWARD))
-    for x in (x for x in jax.tree.leaves(observation) if x.dtype.kind == "f"):
-        code = arrays.where(
-            arrays.isfinite(x).all(tuple(range(1, x.ndim))), code, int(NonFinite.OBSERVATION)
-        )
+    for part in jax.tree.leaves(observation):
+        if part.dtype.kind == "f":
+            is_finite = arrays.isfinite(part).all(tuple(range(1, part.ndim)))
+            code = arrays.where(is_finite, code, int(NonFinite.OBSERVATION))
     return {
         **new,
         "ended": step.terminated | step.truncated | (code > 0),
@@ -200,47 +166,67 @@ def _counted(results: Any, observation: Any, step: envs.Step) -> Any:
     }
 
 
+class _Episodes(NamedTuple):
+    """A compiled evaluation after `steps` steps. Everything else is `[episodes, ...]`."""
+
+    steps: Array
+    results: Any
+    carry: Any
+    env_state: Any
+    observation: Any
+    misfits: Any
+
+
 @outer_jit
 def _play_compiled(players: Any, max_steps: Array, key: Array, rules: Rules) -> Any:
-    def one(algo: Algorithm, state: LearnerState, env: Any, key: Array) -> Any:
+    def play_one(algo: Algorithm, state: LearnerState, env: Any, key: Array) -> Any:
         start_key, key = jax.random.split(key)
 
-        def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-            index, results, carry, env_state, observation, misfits = loop
-            keys, noise = (
-                jax.random.split(jax.random.fold_in(key, x), 1 + rules.episodes)
-                for x in (index, index // algo.noise_period)
+        def keys_at(step: Array) -> Array:
+            """One for the actions, and one for each environment."""
+            return jax.random.split(jax.random.fold_in(key, step), 1 + rules.episodes)
+
+        def advance(now: _Episodes) -> _Episodes:
+            draw = now.steps // algo.noise_period
+            keys = keys_at(now.steps)
+            noise = keys_at(draw)
+            first = jnp.full(rules.episodes, now.steps == 0)
+            chosen = algo.act(state, now.carry, now.observation, first, noise[0], rules.deterministic)
+            env_state, step, misfits, _ = step_envs(
+                env, now.env_state, chosen.env_action, keys[1:], rules.signals
             )
-            first = jnp.full(rules.episodes, index == 0)
-            chosen = algo.act(state, carry, observation, first, noise[0], rules.deterministic)
-            env_state, step, more, _ = step_envs(
-                env, env_state, chosen.env_action, keys[1:], rules.signals
-            )
-            results = select(results["ended"], results, _counted(results, observation, step))
-            misfits = select(results["ended"], misfits, jax.tree.map(jnp.fmax, misfits, more))
-            return index + 1, results, chosen.carry, env_state, step.observation, misfits
+            counted = _counted(now.results, now.observation, step)
+            results = select(now.results["ended"], now.results, counted)
+            misfits = jax.tree.map(jnp.fmax, now.misfits, misfits)
+            misfits = select(results["ended"], now.misfits, misfits)
+            return _Episodes(now.steps + 1, results, chosen.carry, env_state, step.observation, misfits)
+
+        def goes_on(now: _Episodes) -> Array:
+            return ~now.results["ended"].all() & (now.steps < max_steps)
 
         kinds: Any = {"f": jnp.float32, "i": jnp.int32, "b": bool}
         results = {name: x.astype(kinds[x.dtype.kind]) for name, x in _no_results(rules).items()}
         starts = reset_envs(env, jax.random.split(start_key, rules.episodes))
-        loop: Any = jnp.int32(0), results, algo.initial_carry(rules.episodes), *starts
-        loop = jax.lax.while_loop(lambda x: ~x[1]["ended"].all() & (x[0] < max_steps), step, loop)
-        return loop[1], loop[-1]
+        start = _Episodes(jnp.int32(0), results, algo.initial_carry(rules.episodes), *starts)
+        end = jax.lax.while_loop(goes_on, advance, start)
+        return end.results, end.misfits
 
-    return over_runs(one, key)(*players, key)
+    return over_runs(play_one, key)(*players, key)
 
 
 def play_pool(player: Player, pool: Any, deterministic: bool) -> Iterator[envs.Step]:
     """Reset a pool and step it without end. The first item is no step, but the start."""
     observation = pool.reset()
-    first = np.ones(width := len(jax.tree.leaves(observation)[0]), bool)
+    width = len(jax.tree.leaves(observation)[0])
+    first = np.ones(width, bool)
     act = actor(player.algo, player.state, seed_key(player.seed), deterministic)
     step = envs.Step(observation, np.zeros(width, np.float32), ~first, ~first, first)
-    carry, index = player.algo.initial_carry(width), 0
-    while True:
+    carry = player.algo.initial_carry(width)
+    for index in itertools.count():
         yield step
         chosen = act((carry, step.observation, step.first, index // player.algo.noise_period))
-        step, carry, index = pool.step(chosen.env_action), chosen.carry, index + 1
+        step = pool.step(chosen.env_action)
+        carry = chosen.carry
 
 
 def _play_on_host(player: Player, rules: Rules) -> Results:

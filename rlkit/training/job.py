@@ -12,7 +12,7 @@ class Job(NamedTuple):
     """What the loop is given.
 
     Attributes:
-        spec: The run, `settled`.
+        spec: The run, `fitted`.
         out: Its folder, if it is saved.
         resume: Start from the newest checkpoint there, if there is one.
         callback: Called with the run after every update.

@@ -8,18 +8,6 @@ from jax import Array
 
 from rlkit.hyperparameters import Setting
 
-SEED = Setting(
-    "int",
-    "seed of the weights, the episodes and the actions",
-    0,
-    bounds={"at_least": 0, "below": 2**32},
-)
-
-
-def check_seed(seed: Any) -> int:
-    """`seed` as an int that a key holds whole."""
-    return SEED.check("seed", seed)
-
 
 def seed_key(seed: Any) -> Array:
     """`jax.random.key(seed)`, or one key per seed of a list, with an explicit transfer."""

@@ -17,7 +17,7 @@ CHECK = "<check> "  # begins the names of a row's numbers that are no columns
 _LEADING = ("step", "episode_return", "episode_length", "episodes")
 _OUTCOME = ("finite", "nonfinite")
 
-Rows = dict[str, np.ndarray]
+Columns = dict[str, np.ndarray]  # by name, a value for each update
 
 
 def info_fields(info: Any) -> Mapping[str, Any]:
@@ -105,7 +105,8 @@ class History:
         rows["step"] = self.step + np.cumsum(rows.pop("transitions"), dtype=np.int64)
         last = {name: column[-1] for name, column in rows.items()}
         failure = nonfinite_error(last, last["step"])
-        start, self.length = self.length, self.length + len(rows["step"]) - bool(failure)
+        start = self.length
+        self.length += len(rows["step"]) - 1 if failure else len(rows["step"])
         for name in dict.fromkeys([*_LEADING, *self._columns, *sorted(rows)]):
             new = rows.get(name, np.full(self.length - start, np.nan, np.float32))
             self._grown(name, new.dtype, start)[start : self.length] = new[: self.length - start]
@@ -117,12 +118,8 @@ class History:
 
     def _grown(self, name: str, dtype: np.dtype, filled: int) -> np.ndarray:
         if name not in self._columns:
-            before = (
-                np.full(filled, np.nan, np.result_type(dtype, np.float32))
-                if filled
-                else np.zeros(0, dtype)
-            )
-            self._columns[name] = before
+            holds_nan = np.result_type(dtype, np.float32)
+            self._columns[name] = np.full(filled, np.nan, holds_nan) if filled else np.zeros(0, dtype)
         column = self._columns[name]
         if dtype.kind == "f" and column.dtype.kind != "f":  # to hold NaN
             column = column.astype(np.float64)

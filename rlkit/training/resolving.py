@@ -41,7 +41,7 @@ def resolve(
     devices: int | None = None,
     known: Collection[str] = (),
 ) -> RunSpec:
-    """The run that a call describes, before it is `settled`.
+    """The run that a call describes, before it is `fitted`.
 
     Args:
         algo: An algorithm, which stays as it is, or a name such as "trpo".
@@ -129,7 +129,8 @@ def _saved_settings(name: str, saved: Record) -> Settings:
         raise InputError(
             f"cannot resume: the saved algorithm is {saved['algorithm']}, and here it is {name}"
         )
-    check_model_size(saved)
+    if saved["model"] != CUSTOM:
+        check_model_size(saved)
     hyperparameters = {key: x for key, x in saved["hyperparameters"].items() if x != CUSTOM}
     return saved["training"] | hyperparameters | described_settings(saved)
 

@@ -22,10 +22,12 @@ from rlkit.storage.algorithms import as_saved
 from rlkit.storage.buffers import trimmed
 from rlkit.storage.changes import with_changes
 from rlkit.storage.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
-from rlkit.storage.files import shown_path
 from rlkit.training import evaluation
-from rlkit.training.keys import check_seed
-from rlkit.training.options import Options, check_algorithm, check_fit, make_env, signal_names
+from rlkit.training.fit import check_algorithm, check_fit, make_env
+from rlkit.training.identity import identity, read_run_record
+from rlkit.training.options import Options, check_seed, signal_names
+from rlkit.training.spec import RunSpec
+from rlkit.storage.rebuilding import build_algorithm, build_env
 from rlkit.training.recording import record
 
 PathLike = str | os.PathLike[str]
@@ -64,13 +66,15 @@ class Run:
     seconds: float = 0.0
     changes: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
-    _log = None  # set while a callback runs
+    # The state, or a function of whether its buffer is wanted. Taking a state out of a vmapped
+    # batch copies it, reading a buffer takes long, and few callers need either.
+    state_source: Any = dataclasses.field(init=False)
+    logger: Any = dataclasses.field(init=False, default=None)  # set while a callback runs
 
     @property
     def state_without_buffer(self) -> LearnerState:
         """The learner state less its replay buffer, which is neither read nor copied for it."""
-        state = vars(self)["state"]
-        return (state(buffer=False) if callable(state) else state).replace(buffer=None)
+        return _get_state(self, buffer=False).replace(buffer=None)
 
     @property
     def broken_limits(self) -> dict[str, tuple[float, float]]:
@@ -82,11 +86,11 @@ class Run:
 
     def log(self, **values: Any) -> None:
         """In a callback: add numbers to this update's row, wherever the history goes."""
-        if self._log is None:
+        if self.logger is None:
             raise RuntimeError(
                 "run.log adds to the update that was just made: call it in a callback"
             )
-        self._log(values)
+        self.logger(values)
 
     def evaluate(
         self,
@@ -108,7 +112,7 @@ class Run:
         )
         return evaluation.play(self._player(env, seed, best), rules)["return"]
 
-    def play(
+    def play(  # noqa: PLR0913 (the manual shows these arguments)
         self,
         env: Any = None,
         episodes: int = 20,
@@ -181,7 +185,7 @@ class Run:
             save_checkpoint(folder, self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "state": self.state, "_log": None}
+        return {**vars(self), "state_source": self.state, "logger": None}
 
     def __repr__(self) -> str:
         return f"Run({self._title()}, {', '.join(f'{k}={v}' for k, v in self._facts().items())})"
@@ -195,7 +199,8 @@ class Run:
         )
 
     def _facts(self) -> dict[str, Any]:
-        steps, returns = self.history["step"], self.history["episode_return"]
+        steps = self.history["step"]
+        returns = self.history["episode_return"]
         recent = returns[np.isfinite(returns)][-5:]
         facts = {
             "steps": int(steps[-1]) if len(steps) else 0,
@@ -204,7 +209,7 @@ class Run:
             "recent_return": round(float(recent.mean()), 2) if len(recent) else None,
             "stopped": self.failure if self.stopped == "diverged" else self.stopped,
             "over_limit": describe_broken(self.broken_limits) or None,
-            "directory": self.directory and shown_path(self.directory),
+            "directory": self.directory and report.shown_path(self.directory),
         }
         return {name: value for name, value in facts.items() if value is not None}
 
@@ -213,7 +218,7 @@ class Run:
 
     def _env(self, env: Any) -> Any:
         if env is None and self.env is None:
-            return records.build_env(self.settings["env"])  # raises, and says why
+            return build_env(self.settings["env"])  # raises, and says why
         return self.env if env is None else _named_env(self.settings, env)
 
     def _state(self, best: bool) -> LearnerState:
@@ -224,20 +229,21 @@ class Run:
         return self.best_state
 
 
-def _get_state(run: Run) -> LearnerState:
-    state = vars(run)["state"]
-    return state(buffer=True) if callable(state) else state
+def _get_state(run: Run, buffer: bool = True) -> LearnerState:
+    return run.state_source(buffer=buffer) if callable(run.state_source) else run.state_source
 
 
-# The loop and `load` set a function of whether the buffer is wanted. Taking a state out of a
-# vmapped batch copies it, reading a buffer takes long, and few callers need either.
-Run.state = property(_get_state, lambda run, x: vars(run).update(state=x))  # type: ignore[assignment]
+def _set_state(run: Run, state: Any) -> None:
+    run.state_source = state
+
+
+Run.state = property(_get_state, _set_state)  # type: ignore[assignment]
 
 
 def _named_env(settings: Mapping[str, Any], env: Any) -> Any:
     """Naming the saved `module:Id` says that it is trusted, and keeps its options."""
     is_saved = isinstance(env, str) and env == settings["env"]["id"] and envs.names_module(env)
-    return records.build_env(settings["env"], env) if is_saved else envs.make(env)
+    return build_env(settings["env"], env) if is_saved else envs.make(env)
 
 
 def save_checkpoint(
@@ -248,37 +254,41 @@ def save_checkpoint(
     needs_buffer: bool = False,
 ) -> None:
     """Write one file that holds the run and its driver's snapshot."""
-    now, options = run.settings, Options(**run.settings["training"])
+    options = Options(**run.settings["training"])
+    record = run.settings
     if run.changes and run.env is not None:
-        now = records.describe_run(run.algo, run.env, options)
+        record = RunSpec(run.algo, run.env, options).describe()
     state = trimmed(run.state, options.save_buffer or needs_buffer)
-    trees = {"state": state, "best": run.best_state, "driver": snapshot, "changes": run.changes}
-    ending = {"stopped": run.stopped, "failure": run.failure, "pending": is_pending}
     write_checkpoint(
         folder,
-        trees,
+        {"state": state, "best": run.best_state, "driver": snapshot, "changes": run.changes},
         run.history,
         run.seconds,
         id=run.settings.get("id"),
-        identity=records.identity(now),
-        **ending,
+        identity=identity(record),
+        stopped=run.stopped,
+        failure=run.failure,
+        pending=is_pending,
     )
 
 
 def saved_run(saved: Checkpoint, env: Any, settings: dict[str, Any], directory: Path | None) -> Run:
     """The run that a checkpoint holds. It takes the floats that its callback had changed."""
-    algo, env = (
-        with_changes(saved.algo, saved.changes, "algo"),
-        with_changes(env, saved.changes, "env"),
-    )
     learner = saved.state_without_buffer
-
-    def state(buffer: bool) -> LearnerState:
-        return saved.state if buffer else learner
-
-    on_demand: Any = state
-    outcome = saved.best_state, saved.stopped, saved.failure, saved.seconds, saved.changes
-    return Run(algo, env, on_demand, saved.history, settings, directory, *outcome)
+    on_demand: Any = lambda buffer: saved.state if buffer else learner  # noqa: E731
+    return Run(
+        algo=with_changes(saved.algo, saved.changes, "algo"),
+        env=with_changes(env, saved.changes, "env"),
+        state=on_demand,
+        history=saved.history,
+        settings=settings,
+        directory=directory,
+        best_state=saved.best_state,
+        stopped=saved.stopped,
+        failure=saved.failure,
+        seconds=saved.seconds,
+        changes=saved.changes,
+    )
 
 
 def load(directory: PathLike, algo: Algorithm | str | None = None, env: Any = None) -> Run:
@@ -293,11 +303,11 @@ def load(directory: PathLike, algo: Algorithm | str | None = None, env: Any = No
         CheckpointError: If the folder is damaged, from a newer format, or for another model.
     """
     folder = storage.RunFolder(directory)
-    settings = records.read_record(folder)
+    settings = read_run_record(folder)
     if algo is None or (
         isinstance(algo, str) and algorithm_named(algo) is ALGORITHMS.get(settings["algorithm"])
     ):
-        algo = records.build_algorithm(settings, folder.record_path)
+        algo = build_algorithm(settings, folder.record_path)
     else:
         algo = as_saved(check_algorithm(algo), settings)
     if env is not None:
@@ -305,7 +315,7 @@ def load(directory: PathLike, algo: Algorithm | str | None = None, env: Any = No
         check_fit(algo, env, acting=True)
     else:
         with contextlib.suppress(ImportError, InputError):  # `Run` gives the reason when needed
-            env = make_env(algo, records.build_env(settings["env"]))
+            env = make_env(algo, build_env(settings["env"]))
     run = saved_run(require_checkpoint(folder, settings, algo), env, settings, folder.path)
     if env is not None and records.describe_env(env) != settings["env"]:
         run.env = env  # another environment than the one whose floats were changed
@@ -315,4 +325,4 @@ def load(directory: PathLike, algo: Algorithm | str | None = None, env: Any = No
 def load_history(directory: PathLike) -> dict[str, np.ndarray]:
     """A saved run's history as of its last checkpoint, which needs none of the user's code."""
     folder = storage.RunFolder(directory)
-    return require_checkpoint(folder, records.read_record(folder)).history
+    return require_checkpoint(folder, read_run_record(folder)).history

@@ -1,6 +1,7 @@
 """The one description of a run."""
 
 import dataclasses
+import traceback
 from collections.abc import Hashable
 from typing import Any, Self
 
@@ -45,7 +46,7 @@ class RunSpec:
         """A copy with other options."""
         return self.replace(options=self.options.replace(**changes))
 
-    def settled(self, saved: Record | None = None) -> Self:
+    def fitted(self) -> Self:
         """This run with what its algorithm and its environment decide. It raises at a misfit."""
         options = self.options
         # One compiled program already steps every environment.
@@ -59,7 +60,7 @@ class RunSpec:
         self._check_evaluations()
         if self.source:
             inherit(self.source, self.algo)
-        return spec.with_options(workers=options.workers if needs_workers else 1).for_length(saved)
+        return spec.with_options(workers=options.workers if needs_workers else 1)
 
     def for_length(self, saved: Record | None = None) -> Self:
         """This run with its algorithm's schedule fitted to its length.
@@ -113,6 +114,14 @@ class RunSpec:
                 "evaluating on your vector environment would end its training episodes; "
                 "pass another as evaluate_env"
             )
+
+
+def error_text(error: BaseException, *specs: RunSpec) -> str:
+    """An error and its traceback as text, without the secrets of these runs' environments."""
+    text = "".join(traceback.format_exception(error))
+    for spec in specs:
+        text = envs.hide_secrets(text, spec.env, spec.evaluate_env)
+    return text
 
 
 def _structure(tree: Any) -> Hashable:

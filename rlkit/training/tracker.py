@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import time
-import traceback
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -23,6 +22,7 @@ from rlkit.training.job import Job
 from rlkit.training.metrics import CHECK, Columns, History, evaluation_columns
 from rlkit.training.run import Run, saved_run
 from rlkit.training.run_files import RunFiles
+from rlkit.training.spec import error_text
 from rlkit.training.targets import has_reached_target, is_best_evaluation
 from rlkit.runtime.interrupts import interruptible
 from rlkit.training.warm import Beginning, inherit
@@ -189,12 +189,11 @@ class Tracker:
         """Whether to pause at a checkpoint that is due. That waits if it would change the run."""
         if not (self._may_pause and (self.files.is_overdue or self._is_checkpoint_due())):
             return False
-        if self._driver.outlives_episodes():
-            self._may_pause = False
+        resumes_exactly = self._is_exact and jax.tree.leaves(self._driver.snapshot(self.slot))
+        if not resumes_exactly and self.files.seconds_open < INEXACT_SEGMENT_SECONDS:
             return False
-        if self.files.seconds_open > INEXACT_SEGMENT_SECONDS:
-            return True
-        return self._is_exact and bool(jax.tree.leaves(self._driver.snapshot(self.slot)))
+        self._may_pause = not self._driver.outlives_episodes()
+        return self._may_pause
 
     def proceed(self, interrupted: bool, asked: bool, overdue: bool) -> None:
         """After an update: end the run, or save it if that is due."""
@@ -214,9 +213,8 @@ class Tracker:
         self.error = error
         run.stopped = stopped or run.stopped
         if isinstance(error, Exception) and not run.stopped:
-            text = "".join(traceback.format_exception(error))
             run.stopped = "failed"
-            run.failure = envs.hide_secrets(text, self.spec.env, self.spec.evaluate_env)
+            run.failure = error_text(error, self.spec)
         self._refresh_run()
         run.state = self._state(buffer=True)  # its slot does not keep it
         try:

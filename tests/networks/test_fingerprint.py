@@ -15,7 +15,7 @@ import rlkit
 from rlkit.networks import Sequential
 from rlkit.networks.isolation import is_built_in
 from rlkit.networks.layers import ACTIVATIONS
-from rlkit.values import fingerprint
+from rlkit.descriptions.values import fingerprint
 from tests.networks.weights import random_weights
 
 BOX, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)

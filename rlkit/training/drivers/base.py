@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.training.metrics import Rows
+from rlkit.training.metrics import Columns
+from rlkit.training.spec import RunSpec
 
 
 class Saved(Protocol):
@@ -27,17 +28,10 @@ class Saved(Protocol):
         """That part as a pytree, which must have the shapes and dtypes of `template`."""
 
 
-class Task(NamedTuple):
-    """One run of a batch. The runs of a batch differ only in floats and seeds."""
-
-    algo: Algorithm
-    env: Any
-    seed: int
-    updates: int  # that it is to make in all
-
-
 class Driver(Protocol):
     """Holds the learner states and the environments of a batch of runs, each in its slot.
+
+    The runs differ only in floats and seeds.
 
     Attributes:
         has_lost_buffers: An update failed while it was writing to the replay buffers, so the
@@ -49,7 +43,7 @@ class Driver(Protocol):
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
         """Begin or resume each run. False for one that has to resume from fresh episodes."""
 
-    def advance(self, updates: Mapping[int, int], count: int) -> dict[int, Rows]:
+    def advance(self, updates: Mapping[int, int], count: int) -> dict[int, Columns]:
         """Make at least one update and at most `count`, and return each run's new rows.
 
         `updates` says how many each slot has made. What a slot that it omits holds is lost.
@@ -59,11 +53,14 @@ class Driver(Protocol):
     def state(self, slot: int, buffer: bool = True) -> LearnerState:
         """A run's learner state. Its replay buffer is valid until the next `advance`."""
 
-    def replace(self, slot: int, task: Task, state: LearnerState | None) -> None:
+    def replace(self, slot: int, spec: RunSpec, state: LearnerState | None) -> None:
         """Give a run other floats, and perhaps another state, from its next update on."""
 
     def snapshot(self, slot: int) -> Any:
         """A pytree that `start` can resume a run's episodes from, or None."""
+
+    def outlives_episodes(self) -> bool:
+        """Whether the environments hold state that resuming from a snapshot would lose."""
 
     def suspended(self, update: int) -> contextlib.AbstractContextManager[None]:
         """Inside this no instance of a host environment is open. They resume as from a snapshot."""

@@ -19,7 +19,7 @@ from rlkit.envs.boundary import part_name, stored_dtype, whole_range
 from rlkit.masking import masked_mean, select
 from rlkit.training.drivers.rollout import Runner, assemble
 from rlkit.training.episodes import Totals
-from rlkit.training.options import Plan
+from rlkit.training.options import Rollouts
 from rlkit.trajectory import Trajectory
 
 _MAX_NUMBERS_DRAWN_AHEAD = 2**20
@@ -85,7 +85,8 @@ def step_envs(
     new = jax.tree.map(
         lambda x, old: x if x.dtype == old.dtype else x.astype(old.dtype), new, state
     )
-    reward, logs = reward.reshape(len(keys)).astype(jnp.float32), dict(*rest)
+    reward = reward.reshape(len(keys)).astype(jnp.float32)
+    logs = rest[0] if rest else {}
     terminated, truncated = (x.reshape(len(keys)).astype(bool) for x in (terminated, truncated))
     observation, misfits = _stored(env, observation)
     watched = {name: logs.get(name, jnp.zeros_like(reward)).astype(jnp.float32) for name in signals}
@@ -100,57 +101,76 @@ def step_envs(
     return new, step, misfits, logs
 
 
-def start_envs(algo: Algorithm, env: Any, key: Array, plan: Plan) -> Envs:
+def start_envs(algo: Algorithm, env: Any, key: Array, rollouts: Rollouts) -> Envs:
     """Every environment at the start of an episode."""
-    state, observation, _ = reset_envs(env, jax.random.split(key, plan.num_envs))
-    runner = Runner.start(algo, observation, plan.signals, jax.tree.map(jnp.asarray, plan.delays))
-    return Envs(state, jnp.zeros(plan.num_envs, bool), runner)
+    state, observation, _ = reset_envs(env, jax.random.split(key, rollouts.num_envs))
+    runner = Runner.start(algo, observation, rollouts.signals, jax.tree.map(jnp.asarray, rollouts.delays))
+    return Envs(state, jnp.zeros(rollouts.num_envs, bool), runner)
+
+
+class _Draws(NamedTuple):
+    """The randomness of a rollout's steps, `[T, ...]`.
+
+    Keys are held as plain data, since JAX's check for reused keys takes any vmapped scan over keys
+    for a reuse.
+
+    Attributes:
+        starts: For each environment, the key of a reset; or that reset, if it was drawn ahead.
+    """
+
+    time: Array
+    act_key: Array
+    step_keys: Array
+    starts: Any
 
 
 def rollout(
-    algo: Algorithm, env: Any, state: LearnerState, envs: Envs, key: Array, plan: Plan
+    algo: Algorithm, env: Any, state: LearnerState, envs: Envs, key: Array, rollouts: Rollouts
 ) -> tuple[Envs, Trajectory, Totals]:
-    """Take `plan.rollout_length` steps."""
-    length, width, period = plan.rollout_length, len(envs.paused), algo.noise_period
-    # As plain data, since JAX's check for reused keys takes any vmapped scan over keys for a reuse.
-    keys = jax.random.key_data(jax.random.split(key, (length, 1 + 2 * width)))
+    """Take a rollout's steps in every environment."""
     as_keys = functools.partial(jax.random.wrap_key_data, impl=jax.random.key_impl(key))
-    act_keys, step_keys = keys[:, 0], keys[:, 1 : 1 + width]
-    act_keys = jnp.repeat(act_keys[::period], min(period, length), axis=0)[:length]
-    starts: Any = keys[:, 1 + width :]
     # Drawing every possible start before the scan is faster, where they are small.
     size = sum(math.prod(x.shape) for x in jax.tree.leaves((envs.state, envs.runner.observation)))
-    ahead = length * size <= _MAX_NUMBERS_DRAWN_AHEAD
-    if ahead:
-        starts = jax.vmap(lambda keys: reset_envs(env, as_keys(keys)))(starts)
+    draws_ahead = rollouts.length * size <= _MAX_NUMBERS_DRAWN_AHEAD
 
-    def advance(now: Envs, drawn: tuple[Array, Array, Array, Any]) -> tuple[Envs, Any]:
-        (time, act_key, step_keys, start), runner = drawn, now.runner
-        chosen = algo.act(state, runner.carry, runner.observation, runner.first, as_keys(act_key))
-        moved, step, misfits, logs = step_envs(
-            env, now.state, chosen.env_action, as_keys(step_keys), plan.signals
+    def reset(key_data: Array) -> tuple[Any, Any, Misfits]:
+        return reset_envs(env, as_keys(key_data))
+
+    def advance(now: Envs, drawn: _Draws) -> tuple[Envs, Any]:
+        runner = now.runner
+        chosen = algo.act(
+            state, runner.carry, runner.observation, runner.first, as_keys(drawn.act_key)
         )
-        padding = now.paused if runner.delay is None else now.paused | (runner.delay > time)
-        terminated, truncated = ~padding & step.terminated, ~padding & step.truncated
+        moved, step, misfits, logs = step_envs(
+            env, now.state, chosen.env_action, as_keys(drawn.step_keys), rollouts.signals
+        )
+        padding = now.paused if runner.delay is None else now.paused | (runner.delay > drawn.time)
+        terminated = ~padding & step.terminated
+        truncated = ~padding & step.truncated
         restart = terminated | padding
-        fresh = start if ahead else reset_envs(env, as_keys(start))
+        fresh = drawn.starts if draws_ahead else reset(drawn.starts)
         moved, observation, misfits = select(restart, fresh, (moved, step.observation, misfits))
         endings: Any = {"terminated": terminated, "truncated": truncated, "first": restart}
         runner, row = runner.take(chosen, step._replace(observation=observation, **endings))
         return Envs(moved, truncated, runner), (row, misfits, logs)
 
-    drawn = jnp.arange(length), act_keys, step_keys, starts
-    end, (rows, misfits, logs) = jax.lax.scan(advance, envs, drawn)
-    first = _misfits(env, envs.runner.observation)
-    misfits = {
-        name: jnp.fmax(jnp.nanmax(x), jnp.nanmax(first[name])) for name, x in misfits.items()
-    }
+    draws = _draw(key, rollouts.length, len(envs.paused), algo.noise_period)
+    if draws_ahead:
+        draws = draws._replace(starts=jax.vmap(reset)(draws.starts))
+    end, (rows, misfits, logs) = jax.lax.scan(advance, envs, draws)
+    at_start = _misfits(env, envs.runner.observation)
+    misfits = {k: jnp.fmax(jnp.nanmax(x), jnp.nanmax(at_start[k])) for k, x in misfits.items()}
     for value in misfits.values():  # the update is then skipped, and the loop names the cause
         rows["reward"] = jnp.where(jnp.isnan(value), rows["reward"], jnp.nan)
     runner, trajectory, totals = assemble(rows, envs.runner, end.runner, algo.gamma)
     logs = {name: masked_mean(x, trajectory.valid) for name, x in logs.items()}
-    return (
-        end._replace(runner=runner),
-        trajectory,
-        totals._replace(logs=logs, checks=misfits),
-    )
+    return end._replace(runner=runner), trajectory, totals._replace(logs=logs, checks=misfits)
+
+
+def _draw(key: Array, length: int, width: int, noise_period: int) -> _Draws:
+    keys = jax.random.key_data(jax.random.split(key, (length, 1 + 2 * width)))
+    act_keys = keys[:, 0]
+    step_keys = keys[:, 1 : 1 + width]
+    repeats = min(noise_period, length)
+    act_keys = jnp.repeat(act_keys[::noise_period], repeats, axis=0)[:length]
+    return _Draws(jnp.arange(length), act_keys, step_keys, keys[:, 1 + width :])

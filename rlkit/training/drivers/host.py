@@ -3,6 +3,8 @@
 import concurrent.futures
 import contextlib
 import functools
+import itertools
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -19,13 +21,14 @@ from rlkit.runtime.interrupts import interruptible
 from rlkit.runtime.workers import Worker, results
 from rlkit.runtime.xla import outer_jit
 from rlkit.training.drivers.acting import without_unread
-from rlkit.training.drivers.base import Saved, Task, is_donated, with_empty_buffer
-from rlkit.training.drivers.host_rollout import Collector, Delivery, Order, start_runner
+from rlkit.training.drivers.base import Saved, is_donated, with_empty_buffer
+from rlkit.training.drivers.host_rollout import Collected, Collector, RolloutInputs, start_runner
 from rlkit.training.drivers.rollout import stack
 from rlkit.training.episodes import Totals
 from rlkit.training.keys import host_seed, seed_key, start_keys, update_keys
-from rlkit.training.metrics import Rows, history_row, round_info
-from rlkit.training.options import Plan, check_signals
+from rlkit.training.metrics import Columns, history_row, round_info
+from rlkit.training.fit import check_signals
+from rlkit.training.spec import RunSpec
 from rlkit.trajectory import Trajectory
 
 _CLOSING_SECONDS = 2
@@ -54,7 +57,8 @@ def _update(
     trajectory: Trajectory,
     totals: Totals,
 ) -> tuple[LearnerState, dict[str, Array]]:
-    rate, key = algo.learning_rate_at(state.updates), update_keys(key, index, 1)[0]
+    rate = algo.learning_rate_at(state.updates)
+    key, _ = update_keys(key, index, 1)
     state, info = algo.update(state.replace(buffer=buffer), trajectory, key)
     return constrain((state, history_row(algo, totals, info, rate)), split=False)
 
@@ -69,48 +73,53 @@ class HostDriver:
 
     _state: LearnerState
 
-    def __init__(self, tasks: Sequence[Task], plan: Plan, place: Placement) -> None:
-        (self._task,), self._plan, self._place = tasks, plan, place
-        self._key = seed_key(self._task.seed)
+    def __init__(self, specs: Sequence[RunSpec], placement: Placement) -> None:
+        (self._spec,) = specs
+        self._options = options = self._spec.options
+        self._placement = placement
+        self._key = seed_key(options.seed)
         self._workers: list[Worker] = []
-        self._collector: Collector | None = None
+        self._collector: Collector | None = None  # in place of a lone worker
         # On several machines each has its own workers, and they are numbered across all.
-        self._all_workers = plan.workers * place.processes
-        ours = slice(plan.workers * place.process, plan.workers * (place.process + 1))
-        self._ours, self._shares = (
-            ours,
-            np.array_split(np.arange(plan.num_envs), self._all_workers)[ours],
-        )
+        self._all_workers = options.workers * placement.processes
+        first = options.workers * placement.process
+        self._ours = slice(first, first + options.workers)
+        self._shares = np.array_split(np.arange(options.num_envs), self._all_workers)[self._ours]
         self._in_step = True  # the environments are where the last update left them
-        self._unchecked, self._unseeded = plan.signals, False
-        self.has_lost_buffers = False
+        self._unchecked_signals = options.signals
         self._reported: set[str] = set()
+        self._is_unseeded = False
+        self.has_lost_buffers = False
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
         (one,) = saved
-        if one and self._is_time_to_check(len(one.history["step"]), one.history.get("episodes", 0)):
-            self._unchecked = ()
+        updates = len(one.history["step"]) if one else 0
+        if one and self._is_time_to_check(updates, one.history.get("episodes", 0)):
+            self._unchecked_signals = ()
         with interruptible():
-            opening = self._open(len(one.history["step"]) if one else 0)
+            opening = self._open(updates)
             # This compiles while the workers start.
-            self.replace(0, self._task, one.state if one else _init(self._task.algo, self._key))
+            self.replace(0, self._spec, one.state if one else _init(self._spec.algo, self._key))
             results(opening)
-            parts = [one and self._part(one, number) for number in range(self._plan.workers)]
+            parts = [one and self._part(one, number) for number in range(self._options.workers)]
             return [all(self._each("start", parts)) or one is None]
 
-    def advance(self, updates: Mapping[int, int], count: int) -> dict[int, Rows]:
-        place, self._in_step = self._place, False
+    def advance(self, updates: Mapping[int, int], count: int) -> dict[int, Columns]:
+        placement = self._placement
+        self._in_step = False
         with interruptible():
-            ours = self._each("collect", self._orders(updates[0]))
+            ours = self._each("collect", self._rollout_inputs(updates[0], self.state(0)))
         self._inspect(ours, updates[0])
-        parts = [x for theirs in place.from_all_processes([x[:2] for x in ours]) for x in theirs]
-        trajectory = self._joined([trajectory for trajectory, _ in parts])
-        totals, index = place.replicate((stack([x for _, x in parts]), np.uint32(updates[0])))
-        state, buffer = self._state.replace(buffer=None), self._state.buffer
+        by_process = placement.from_all_processes([(x.content, x.totals) for x in ours])
+        trajectories, totals = zip(*itertools.chain(*by_process), strict=True)
+        trajectory = self._joined(trajectories)
+        totals, index = placement.replicate((stack(totals), np.uint32(updates[0])))
+        buffer = self._state.buffer
+        learner = self._state.replace(buffer=None)
         try:
-            with place.context():
-                state, row = _update(*self._fixed, index, state, buffer, trajectory, totals)
-            row = jax.device_get(place.local(row))  # only now does an error in the update show
+            with placement.context():
+                state, row = _update(*self._fixed, index, learner, buffer, trajectory, totals)
+            row = jax.device_get(placement.local(row))  # only now does an error in the update show
         except BaseException:
             if is_donated(buffer):
                 self._state = with_empty_buffer(self._state)
@@ -121,24 +130,30 @@ class HostDriver:
         return {0: {name: x[None] for name, x in row.items()}}
 
     def state(self, slot: int, buffer: bool = True) -> LearnerState:
-        return self._place.local(self._state)
+        return self._placement.local(self._state)
 
-    def replace(self, slot: int, task: Task, state: LearnerState | None) -> None:
-        self._task = task
-        self._fixed = self._place.replicate(jax.device_put((task.algo, self._key)))
+    def replace(self, slot: int, spec: RunSpec, state: LearnerState | None) -> None:
+        self._spec = spec
+        self._fixed = self._placement.replicate(jax.device_put((spec.algo, self._key)))
         if state is not None:
-            self._state = self._place.replicate(state)
+            self._state = self._placement.replicate(state)
 
     def snapshot(self, slot: int) -> Any:
         with contextlib.suppress(WorkerError):
-            if self._in_step and self._place.processes == 1:
+            if self._in_step and self._placement.processes == 1:
                 return self._each("snapshot")
         return None
+
+    def outlives_episodes(self) -> bool:
+        with contextlib.suppress(WorkerError):
+            return any(self._each("outlives_episodes"))
+        return False
 
     @contextlib.contextmanager
     def suspended(self, update: int) -> Iterator[None]:
         snapshots = self._each("snapshot")
-        was_in_step, self._in_step = self._in_step, False
+        was_in_step = self._in_step
+        self._in_step = False
         self._each("close")
         yield
         self._each("open", self._seeds(update))
@@ -159,25 +174,29 @@ class HostDriver:
 
     def _seeds(self, index: int) -> list[int]:
         """Of each worker's first instance, for environments that are opened at update `index`."""
-        return [host_seed(0, self._task.seed, index) + int(share[0]) for share in self._shares]
+        return [host_seed(0, self._options.seed, index) + int(share[0]) for share in self._shares]
 
     def _open(self, index: int) -> list[tuple[Worker, concurrent.futures.Future]]:
-        algo, env, plan = self._task.algo, self._task.env, self._plan
-        shares = zip(self._shares, self._seeds(index), strict=True)
-        arguments = [(algo, env, share, plan, seed) for share, seed in shares]
-        if plan.workers == 1 and not plan.asynchronous:
-            self._collector = Collector(*arguments[0])
+        """Make the collectors, and return the workers' calls that are still making theirs."""
+        spec, options = self._spec, self._options
+        each = [
+            (spec.algo, spec.env, share, options.rollouts, seed)
+            for share, seed in zip(self._shares, self._seeds(index), strict=True)
+        ]
+        if options.workers == 1 and not options.asynchronous:
+            self._collector = Collector(*each[0])
             return []
-        self._workers = [Worker(number) for number in range(plan.workers)]
-        return [(w, w.hold(Collector, *a)) for w, a in zip(self._workers, arguments, strict=True)]
+        self._workers = [Worker(number) for number in range(options.workers)]
+        return [(worker, worker.hold(Collector, *each[worker.number])) for worker in self._workers]
 
     def _part(self, saved: Saved, number: int) -> Any:
         """One worker's part of a snapshot, if it has one."""
-        if not (pool := saved.snapshot(f"{number}/pool")):
+        pool = saved.snapshot(f"{number}/pool")
+        if not pool:
             return None
-        algo, env = self._task.algo, self._task.env
-        observation = empty_observations(env.observation_space, len(self._shares[number]))
-        template = start_runner(algo, observation, self._plan, self._shares[number])
+        share = self._shares[number]
+        observation = empty_observations(self._spec.env.observation_space, len(share))
+        template = start_runner(self._spec.algo, observation, self._options, share)
         return pool, saved.fill(template, f"{number}/runner")
 
     def _each(self, method: str, *arguments: Sequence[Any]) -> list[Any]:
@@ -185,84 +204,91 @@ class HostDriver:
         if self._collector:
             return [getattr(self._collector, method)(*(x[0] for x in arguments))]
         return results(
-            (w, w.call(method, *(x[w.number] for x in arguments))) for w in self._workers
+            (worker, worker.call(method, *(x[worker.number] for x in arguments)))
+            for worker in self._workers
         )
 
-    def _orders(self, index: int, state: LearnerState | None = None) -> list[Order]:
-        """For each of this process's workers, its rollout number `index`."""
-        weights = (state or self.state(0)).for_acting()
-        if self._workers and not self._plan.asynchronous:  # which compute no gradient
-            weights = without_unread(self._task.algo, weights)
+    def _rollout_inputs(self, index: int, state: LearnerState) -> list[RolloutInputs]:
+        """For each of this process's collectors, those of its rollout number `index`."""
+        weights = state.for_acting()
+        if self._workers and not self._options.asynchronous:  # which compute no gradient
+            weights = without_unread(self._spec.algo, weights)
         if self._workers:
             weights = jax.device_get(weights)
         keys = np.asarray(_rollout_keys(self._key, np.uint32(index), self._all_workers))
-        return [Order(jax.tree.leaves(self._task.algo), weights, key) for key in keys[self._ours]]
+        floats = jax.tree.leaves(self._spec.algo)
+        return [RolloutInputs(floats, weights, key) for key in keys[self._ours]]
 
-    def _inspect(self, deliveries: Sequence[Delivery], index: int) -> None:
-        """Check what the environments did in the rollout for update `index`."""
-        if not self._unseeded and any(delivery.unseeded for delivery in deliveries):
-            self._unseeded = True
+    def _inspect(self, rollouts: Sequence[Collected], index: int) -> None:
+        """Check what the environments did in the rollouts for update `index`."""
+        if not self._is_unseeded and any(rollout.is_unseeded for rollout in rollouts):
+            self._is_unseeded = True
             warnings.warn(
                 "the environment draws from the global np.random or random, so a seed does not "
                 "repeat the run: draw from self.np_random",
                 stacklevel=2,
             )
-        self._reported.update(*(delivery.reported for delivery in deliveries))
-        episodes = [delivery.totals.episodes for delivery in deliveries]
-        if self._unchecked and self._is_time_to_check(index + 1, episodes):
-            check_signals(self._unchecked, self._reported)
-            self._unchecked = ()
+        self._reported.update(*(rollout.reported for rollout in rollouts))
+        episodes = [rollout.totals.episodes for rollout in rollouts]
+        if self._unchecked_signals and self._is_time_to_check(index + 1, episodes):
+            check_signals(self._unchecked_signals, self._reported)
+            self._unchecked_signals = ()
 
     def _is_time_to_check(self, updates: int, episodes: Any) -> bool:
         """Whether every signal should have been seen: some appear only at an episode's end."""
-        patience = -(-_SIGNAL_STEPS // self._plan.rollout_length)
-        return bool(np.any(episodes)) or updates >= min(patience, self._task.updates)
+        patience = math.ceil(_SIGNAL_STEPS / self._options.length)
+        return bool(np.any(episodes)) or updates >= min(patience, self._options.updates)
 
-    def _joined(self, parts: list[Trajectory]) -> Trajectory:
+    def _joined(self, parts: Sequence[Trajectory]) -> Trajectory:
         """The workers' trajectories side by side, on the devices."""
         fields = {}
         for name in vars(parts[0]):
             axis = 0 if name in _PER_ENVIRONMENT else 1
-            whole = jax.tree.map(
-                lambda *x, axis=axis: np.concatenate(x, axis) if x[1:] else x[0],
-                *(getattr(part, name) for part in parts),
-            )
-            fields[name] = self._place.split(whole, axis) if self._place.mesh else whole
+            whole = _concatenated([getattr(part, name) for part in parts], axis)
+            fields[name] = self._placement.split(whole, axis) if self._placement.mesh else whole
         return Trajectory(**fields)
+
+
+def _concatenated(trees: list[Any], axis: int) -> Any:
+    if len(trees) == 1:
+        return trees[0]
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *trees)
 
 
 class AsynchronousDriver(HostDriver):
     """Applies each worker's gradient as it arrives, and sends that worker the new weights."""
 
-    _pending: dict[concurrent.futures.Future, Worker]
-
-    def advance(self, updates: Mapping[int, int], count: int) -> dict[int, Rows]:
+    def advance(self, updates: Mapping[int, int], count: int) -> dict[int, Columns]:
         """Apply the next `workers` gradients, whoever sends them."""
-        algo: Any = self._task.algo
-        state, deliveries, infos = self._state, [], []
-        if self._in_step:  # from now on the workers are always in mid-rollout
-            self._in_step, self._pending, self._rollouts = (
-                False,
-                {},
-                [updates[0]] * len(self._workers),
-            )
-            for worker in self._workers:
-                self._send(worker, state)
+        if self._in_step:
+            self._set_going(updates[0])
+        algo: Any = self._spec.algo
+        state = self._state
+        rollouts, infos = [], []
         for _ in self._workers:
             with interruptible():
                 done = concurrent.futures.wait(self._pending, return_when="FIRST_COMPLETED").done
-            future = next(future for future in self._pending if future in done)  # the oldest
-            worker = self._pending.pop(future)
-            deliveries.append(worker.result(future))
-            state, info = algo.apply(state, deliveries[-1].content)
+            oldest = next(future for future in self._pending if future in done)
+            worker = self._pending.pop(oldest)
+            rollouts.append(worker.result(oldest))
+            state, info = algo.apply(state, rollouts[-1].content)
             self._send(worker, state)
             infos.append(info)
-        self._inspect(deliveries, updates[0])
-        totals = stack([delivery.totals for delivery in deliveries])
-        self._state, row = state, _round_row(algo, self._state.updates, totals, stack(infos))
+        self._inspect(rollouts, updates[0])
+        totals = stack([rollout.totals for rollout in rollouts])
+        row = _round_row(algo, self._state.updates, totals, stack(infos))
+        self._state = state
         return {0: stack([row])}
 
+    def _set_going(self, index: int) -> None:
+        """From now on the workers are always in mid-rollout."""
+        self._in_step = False
+        self._pending: dict[concurrent.futures.Future, Worker] = {}
+        self._next_rollout = [index] * len(self._workers)
+        for worker in self._workers:
+            self._send(worker, self._state)
+
     def _send(self, worker: Worker, state: LearnerState) -> None:
-        order = self._orders(self._rollouts[worker.number], state)[worker.number]
-        self._rollouts[worker.number] += 1
-        self._pending[worker.call("gradient", order)] = worker
+        inputs = self._rollout_inputs(self._next_rollout[worker.number], state)[worker.number]
+        self._next_rollout[worker.number] += 1
+        self._pending[worker.call("gradient", inputs)] = worker

@@ -13,7 +13,7 @@ from rlkit import storage
 from rlkit.runtime.interrupts import StopRequest
 from rlkit.runtime.relay import Relayed, recording_warnings
 from rlkit.runtime.settings import in_thread
-from rlkit.training.sweeps.scheduler import Batch, Outcome, for_sending, run_batch
+from rlkit.training.sweeps.batches import JobBatch, Outcome, train_here
 
 Files = dict[str, bytes]
 
@@ -31,7 +31,7 @@ class Segment(NamedTuple):
         settings: Of JAX.
     """
 
-    batch: Batch
+    batch: JobBatch
     files: dict[int, Files]
     callback: bytes
     settings: dict[str, Any]
@@ -82,11 +82,11 @@ def _train(segment: Segment, root: Path, stop: StopRequest) -> SegmentResult:
         folder.unpack(segment.files[slot])
     is_saved = segment.batch.jobs[0].out is not None
     ended, paused = [], []
-    for outcome in run_batch(segment.batch._replace(jobs=jobs), None, stop, not is_saved):
+    for outcome in train_here(segment.batch._replace(jobs=jobs), None, stop, not is_saved):
         if outcome.run and outcome.run.stopped == "interrupted" and not (stop or outcome.error):
             paused.append(segment.batch.places.index(outcome.place))
         else:
-            ended.append(for_sending(outcome))
+            ended.append(outcome.for_sending())
     files = {slot: x.pack() for slot, x in folders.items() if is_saved or slot in paused}
     pickled = segment.callback
     with contextlib.suppress(Exception):  # it may have opened something that cannot travel

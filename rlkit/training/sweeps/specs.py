@@ -37,8 +37,7 @@ class SpecMaker:
     def __init__(
         self, algo: Any, env: Any, arguments: Mapping[str, Any], known: Collection[str] = ()
     ) -> None:
-        if "seed" in arguments:
-            raise InputTypeError(f"there is no argument 'seed' here{suggest('seed', ['seeds'])}")
+        refuse_seed(arguments)
         self._defaults = {"algorithm": algo, "env": env}
         self._arguments = {**arguments, "start_from": read_source(arguments.get("start_from"))}
         self._known = known
@@ -93,7 +92,7 @@ class SpecMaker:
         env = envs.make(base_env, **settings_under("env.", config))
         arguments = self._arguments | {key: config[key] for key in OPTION_KEYS if key in config}
         evaluate_env = arguments.get("evaluate_env")
-        if evaluate_env is not None and not isinstance(evaluate_env, str):
+        if evaluate_env is not None and not (isinstance(evaluate_env, str) or callable(evaluate_env)):
             arguments["evaluate_env"] = self._made(evaluate_env)
         fields = {key: x for key, x in config.items() if "." not in key}
         fields = {key: x for key, x in fields.items() if key not in (*PAIR, *OPTION_KEYS)}
@@ -110,6 +109,12 @@ class SpecMaker:
             self.processes = max(self.processes, spec.options.workers)
             spec = spec.with_options(workers=1)
         return spec.fitted()
+
+
+def refuse_seed(arguments: Mapping[str, Any]) -> None:
+    """Of a run's options, this one is not for a sweep."""
+    if "seed" in arguments:
+        raise InputTypeError("a sweep has no argument 'seed'; did you mean 'seeds'?")
 
 
 def _check_keys(config: Config, kind: type[Algorithm], env: Any) -> None:
