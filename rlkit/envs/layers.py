@@ -9,9 +9,9 @@ import gymnasium
 import jax
 import numpy as np
 
+from rlkit.descriptions.values import is_key
 from rlkit.envs.redaction import fields_of
 from rlkit.errors import InputError
-from rlkit.values import is_key
 
 # Classes go by their names, which single and vector wrappers and Stable-Baselines3's share.
 _ALTER_REWARDS = {"RewardWrapper", "VectorRewardWrapper", "NormalizeReward"}
