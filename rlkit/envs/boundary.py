@@ -25,6 +25,9 @@ OLD_GYM = (
 )
 _FLAGS = (bool, np.bool_)
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+_SEQUENCES = (tuple, list)
+
+Path = tuple[str | int, ...]  # the keys that lead to a part of an observation
 
 
 def stored_dtype(space: spaces.Space) -> np.dtype:
@@ -52,20 +55,24 @@ def whole_range(space: Any) -> tuple[Any, Any]:
     return limits.min, limits.max
 
 
-def part_name(path: tuple[Any, ...]) -> str:
+def part_name(path: Path) -> str:
     """What messages call a part of an observation."""
     return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
 def check_misfits(space: spaces.Space, values: Mapping[str, Any]) -> None:
-    """Raise for the first number that is not NaN under the name of a part of `space`."""
+    """Raise for a value that compiled code found outside its part of `space`.
+
+    Args:
+        values: Under the name of a part, such values, and NaN where there was none.
+    """
     for path, leaf in space_leaves(space):
         for value in np.ravel(values.get(part_name(path), ())):
             if not np.isnan(value):
                 raise _misfit(part_name(path), leaf, f"{value:.0f}")
 
 
-def _misfit(name: str, space: Any, value: Any) -> InputError:
+def _misfit(name: str, space: spaces.Space, value: Any) -> InputError:
     """The error for a value that a leaf space of whole numbers cannot hold."""
     way_out = "a float32 Box" if isinstance(space, spaces.Box) else "a space that contains it"
     return InputError(
@@ -75,16 +82,24 @@ def _misfit(name: str, space: Any, value: Any) -> InputError:
 
 
 class _Leaf:
-    """Checks the values of one leaf space."""
+    """Checks the values of one leaf space.
 
-    def __init__(self, path: tuple[Any, ...], space: Any) -> None:
-        self.path, self.space, self.dtype = path, space, stored_dtype(space)
-        self.name, self.shape = part_name(path), space.shape
-        self.range = None if self.dtype.kind == "f" else whole_range(space)
-        is_plain_box = isinstance(space, spaces.Box) and self.dtype.itemsize <= 4
-        self.has_gaps = self.range is not None and not is_plain_box  # its dtype holds more than it
+    Attributes:
+        range: The `whole_range` of the space, or None for floats.
+        is_narrow: Its dtype can hold values outside that range.
+    """
+
+    def __init__(self, path: Path, space: Any) -> None:
+        self.path = path
+        self.name = part_name(path)
+        self.space = space
+        self.shape = space.shape
+        self.dtype = stored_dtype(space)
+        self.range: Any = None if self.dtype.kind == "f" else whole_range(space)
+        self.is_narrow = not isinstance(space, spaces.Box) or self.dtype.itemsize > 4
 
     def find(self, observation: Any) -> np.ndarray:
+        """This leaf of `observation`, unchecked."""
         try:
             for key in self.path:
                 observation = observation[key]
@@ -94,67 +109,81 @@ class _Leaf:
                 f"{self.name} does not fit its space: it is missing, or no array ({error!r})"
             ) from error
 
-    def read(self, observation: Any, leading: tuple[int, ...] = ()) -> np.ndarray:
+    def read(self, observation: Any, leading: tuple[int, ...]) -> np.ndarray:
         """This leaf of `observation`, as an array that a cast to `dtype` leaves as it is."""
-        if (x := self.find(observation)).shape != leading + self.space.shape:
+        array = self.find(observation)
+        if array.shape != leading + self.shape:
             raise InputError(
-                f"{self.name} must have shape {leading + self.space.shape} for {self.space}, but "
-                f"has shape {x.shape}: reshape it, or declare its shape"
+                f"{self.name} must have shape {leading + self.shape} for {self.space}, but "
+                f"has shape {array.shape}: reshape it, or declare its shape"
             )
-        if x.dtype != self.dtype:
-            x = np.array(x.tolist()) if x.dtype == object else x
-            if x.dtype.kind not in "biuf" and not np.can_cast(x.dtype, np.float32):
-                raise InputError(f"{self.name} must hold numbers, got {x!r:.200}")
-            if self.range and not np.can_cast(x.dtype, self.dtype):
-                self.check_range(x, x != np.floor(x))
-        return x
+        if array.dtype != self.dtype:
+            array = _without_objects(array)
+            if array.dtype.kind not in "biuf" and not np.can_cast(array.dtype, np.float32):
+                raise InputError(f"{self.name} must hold numbers, got {array!r:.200}")
+            if self.range and not np.can_cast(array.dtype, self.dtype):
+                self.check_range(array, is_fraction=array != np.floor(array))
+        return array
 
-    def check_range(self, x: np.ndarray, wrong: Any = False) -> None:
-        assert self.range is not None
-        if (wrong := wrong | (x < self.range[0]) | (x > self.range[1])).any():
-            raise _misfit(self.name, self.space, x[wrong].flat[0])
+    def check_range(self, array: np.ndarray, is_fraction: Any = False) -> None:
+        """Raise for a value that is outside the range, or a fraction."""
+        least, greatest = self.range
+        is_wrong = is_fraction | (array < least) | (array > greatest)
+        if is_wrong.any():
+            raise _misfit(self.name, self.space, array[is_wrong].flat[0])
+
+
+def _without_objects(array: np.ndarray) -> np.ndarray:
+    """An array of Python's numbers as one of NumPy's; any other array as it is."""
+    return np.array(array.tolist()) if array.dtype == object else array
 
 
 class Observations:
     """Gathers observations of one space into batches."""
 
     def __init__(self, space: spaces.Space) -> None:
-        self._space, self._leaves = space, [_Leaf(*leaf) for leaf in space_leaves(space)]
-        self._is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
-        is_floats = not self._is_nested and self._leaves[0].range is None
-        self._plain = space.shape if is_floats else None  # the usual case, which must be quick
+        self._space = space
+        self._leaves = [_Leaf(*leaf) for leaf in space_leaves(space)]
+        # One array of floats is the usual case, which must be quick.
+        is_floats = isinstance(space, spaces.Box) and self._leaves[0].range is None
+        self._shape_of_floats = space.shape if is_floats else None
 
     def size_of(self, observation: Any) -> int | None:
         """How many observations a batch holds; None for what has no batch axis."""
-        x, leaf = self._leaves[0].find(observation), self._leaves[0]
-        return len(x) if x.ndim > len(leaf.space.shape) else None
+        leaf = self._leaves[0]
+        array = leaf.find(observation)
+        return len(array) if array.ndim > len(leaf.shape) else None
 
     def begin(self, size: int) -> None:
         """Start a batch, to `put` each row in."""
-        self._parts = [(x, np.empty((size, *x.shape), x.dtype)) for x in self._leaves]
+        self._arrays = {leaf: np.empty((size, *leaf.shape), leaf.dtype) for leaf in self._leaves}
 
-    def put(self, row: Any, observation: Any, leading: tuple[int, ...] = ()) -> None:
-        """Copy one observation, or with `leading` several, into the batch."""
+    def put(self, row: int | slice, observation: Any, leading: tuple[int, ...] = ()) -> None:
+        """Copy one observation into the batch, or several, whose first axes are `leading`."""
         is_array = type(observation) is np.ndarray and not leading
-        if is_array and observation.shape == self._plain and observation.dtype.kind == "f":
-            self._parts[0][1][row] = observation
+        if (
+            is_array
+            and observation.shape == self._shape_of_floats
+            and observation.dtype.kind == "f"
+        ):
+            self._arrays[self._leaves[0]][row] = observation
             return
-        for leaf, array in self._parts:
+        for leaf, array in self._arrays.items():
             array[row] = leaf.read(observation, leading)
 
     def finish(self) -> Any:
         """The batch, a pytree of `[size, ...]`."""
-        if self._plain is not None:
-            return self._parts[0][1]
-        for leaf, array in self._parts:
-            if leaf.has_gaps:
+        if self._shape_of_floats is not None:
+            return self._arrays[self._leaves[0]]
+        for leaf, array in self._arrays.items():
+            if leaf.is_narrow:
                 leaf.check_range(array)
-        arrays = (array for _, array in self._parts)
-        return map_space(lambda _: next(arrays), self._space) if self._is_nested else next(arrays)
+        arrays = iter(self._arrays.values())
+        return map_space(lambda _: next(arrays), self._space)
 
     def is_finite(self) -> bool:
         """Whether the batch holds neither NaN nor infinity."""
-        return all(np.isfinite(array).all() for leaf, array in self._parts if leaf.range is None)
+        return all(np.isfinite(x).all() for x in self._arrays.values() if x.dtype.kind == "f")
 
     def copy(self, batch: Any, size: int) -> Any:
         """A checked copy of `size` observations."""
@@ -163,76 +192,61 @@ class Observations:
         return self.finish()
 
 
-def as_numbers(name: str, value: Any, size: int = 1, dtype: Any = np.float32) -> np.ndarray:
+def as_numbers(name: str, value: Any, size: int = 1, dtype: type = np.float32) -> np.ndarray:
     """One number, or for `dtype=bool` one flag, from each of `size` environments: `[size]`."""
-    array = np.asarray(value)
-    array = np.array(array.tolist()) if array.dtype == object else array
+    array = _without_objects(np.asarray(value))
     fits = array.dtype.kind in "biuf" and array.size == size and array.shape[:1] in ((), (size,))
-    if not fits or (dtype is bool and array.dtype != bool and not np.isin(array, (0, 1)).all()):
+    if fits and dtype is bool and array.dtype != bool:
+        fits = bool(np.isin(array, (0, 1)).all())
+    if not fits:
         wanted = "True or False" if dtype is bool else "one number"
-        each = f" for each of {size} environments" * bool(size > 1)
+        each = f" for each of {size} environments" if size > 1 else ""
         raise InputError(f"{name} must be {wanted}{each}, got {value!r}")
     return array.astype(dtype).reshape(size)
 
 
-def reset_result(result: Any) -> tuple[Any, Mapping[str, Any]]:
-    """What `reset` returned, as the observation and the info."""
-    if isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping):
-        return result[0], result[1]
+def reset_env(env: Any, **arguments: Any) -> Any:
+    """Reset a single or a vector environment, and return its observation and its info."""
+    try:
+        result = env.reset(**arguments)
+    except TypeError as error:
+        if not re.search("keyword argument '(seed|options)'", str(error)):
+            raise
+        raise InputError(f"reset must take seed and options ({error}). {OLD_GYM}") from error
+    if isinstance(result, _SEQUENCES) and len(result) == 2 and isinstance(result[1], Mapping):
+        return result
     raise InputError(f"reset must return (observation, info), got {result!r:.200}. {OLD_GYM}")
 
 
-def reset_env(env: Any, **seed: Any) -> tuple[Any, Mapping[str, Any]]:
-    """Call `env.reset`, and check what it returns."""
-    try:
-        return reset_result(env.reset(**seed))
-    except TypeError as error:
-        if not any(f"keyword argument '{name}'" in str(error) for name in ("seed", "options")):
-            raise
-        raise InputError(f"reset must take seed and options ({error}). {OLD_GYM}") from error
-
-
-def step_advice(count: int) -> str:
-    """What to add to an error about a `step` that returned `count` values."""
-    return {4: f". {OLD_GYM}", 6: f". {SIX_VALUES}"}.get(count, "")
-
-
 def step_env(env: Any, action: Any) -> Any:
-    """Call `env.step`. A wrapper, such as a time limit, may be the first to meet six values."""
+    """Step a single or a vector environment, and return Gymnasium's five values."""
     try:
-        return env.step(action)
+        result = env.step(action)
     except (ValueError, gymnasium.error.Error) as error:
+        # A wrapper, such as a time limit, may be the first to meet six values.
         if not re.search(
             r"too many values to unpack \(expected 5|elements returned: 6", str(error)
         ):
             raise
         raise InputError(f"step returned more than five values. {SIX_VALUES}") from error
-
-
-def step_result(result: Any) -> Any:
-    """What `step` returned, if it is Gymnasium's five values."""
-    count = len(result) if isinstance(result, tuple | list) else 1
+    count = len(result) if isinstance(result, _SEQUENCES) else 1
     if count != 5:
+        advice = {4: f". {OLD_GYM}", 6: f". {SIX_VALUES}"}.get(count, "")
         raise InputError(
             "step must return (observation, reward, terminated, truncated, info), got "
-            f"{count} values{step_advice(count)}"
+            f"{count} values{advice}"
         )
     return result
 
 
-def single_step(result: Any) -> Any:
-    """What one environment's `step` returned, with a number and two flags."""
-    is_five = type(result) is tuple and len(result) == 5
-    observation, reward, terminated, truncated, info = result if is_five else step_result(result)
+def step_single(env: gymnasium.Env, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    """Step one environment. The result holds a number, two flags and a dict."""
+    observation, reward, terminated, truncated, info = step_env(env, action)
     if not isinstance(reward, _NUMBERS):
         reward = as_numbers("the reward", reward)[0]
     if not (isinstance(terminated, _FLAGS) and isinstance(truncated, _FLAGS)):
         terminated = as_numbers("terminated", terminated, dtype=bool)[0]
         truncated = truncated is not None and as_numbers("truncated", truncated, dtype=bool)[0]
-    return (
-        observation,
-        reward,
-        terminated,
-        truncated,
-        info if isinstance(info, dict) else dict(info or {}),
-    )
+    if not isinstance(info, dict):
+        info = dict(info or {})
+    return observation, reward, terminated, truncated, info

@@ -25,12 +25,15 @@ def check(env: Any, *, steps: int = 1000, seed: int = 0) -> None:
     Raises:
         ValueError: If there is any problem.
     """
-    steps, seed = check_count("steps", steps), check_count("seed", seed, at_least=0)
+    steps = check_count("steps", steps)
+    seed = check_count("seed", seed, at_least=0)
     problems = Problems(strict=True)
-    if isinstance(env, gymnasium.Env) and not isinstance(env, gymnasium.vector.VectorEnv):
+    if isinstance(env, gymnasium.vector.VectorEnv) or not isinstance(env, gymnasium.Env):
+        env = make(env)
+    if isinstance(env, gymnasium.Env):
         if problems.check_spaces(env):
             check_host.play_single(env, steps, seed, problems)
-    elif isinstance(env := make(env), HostEnv):
+    elif isinstance(env, HostEnv):
         check_host.play(env, steps, seed, problems)
     elif problems.check_spaces(env) and check_compiled.trace(env, problems):
         check_compiled.play(env, steps, seed, problems)
@@ -45,7 +48,8 @@ def check_structure(env: Any) -> None:
     Raises:
         ValueError: If a compiled environment's shapes, dtypes or state cannot be trained on.
     """
-    env, problems = make(env), Problems(strict=False)
+    env = make(env)
+    problems = Problems(strict=False)
     if not isinstance(env, HostEnv) and problems.check_spaces(env):
         check_compiled.trace(env, problems)
     problems.report()

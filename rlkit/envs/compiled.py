@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import jax
@@ -14,9 +14,9 @@ from gymnasium import spaces
 from jax import Array
 
 from rlkit.descriptions.values import fingerprint, is_record
-from rlkit.envs.flags import check_flags
+from rlkit.envs.options import cast_options, check_flags
 from rlkit.envs.redaction import secrets_in, without_secrets
-from rlkit.errors import InputTypeError, suggest
+from rlkit.errors import InputTypeError
 from rlkit.hyperparameters import Configurable
 
 PROTOCOL = ("observation_space", "action_space", "reset", "step")
@@ -72,7 +72,9 @@ class Fixed:
     """A static value that is hashed and compared by its content, as `jit` needs."""
 
     def __init__(self, value: Any, content: Hashable) -> None:
-        self.value, self.content, self._hash = value, content, hash(content)
+        self.value = value
+        self.content = content
+        self._hash = hash(content)
 
     def __hash__(self) -> int:
         return self._hash
@@ -105,6 +107,15 @@ class SuiteEnv:
         raise NotImplementedError
 
 
+class _Layout(NamedTuple):
+    """The static part of a user's environment. `static_leaves` has None for each traced leaf."""
+
+    structure: Any
+    static_leaves: list[Any]
+    observation_space: spaces.Space
+    action_space: spaces.Space
+
+
 @jax.tree_util.register_pytree_node_class
 class Adapted:
     """A user's environment as a pytree: its float and array leaves are traced, the rest static.
@@ -113,7 +124,8 @@ class Adapted:
     """
 
     def __init__(self, layout: Fixed, traced: tuple[Any, ...]) -> None:
-        self._layout, self._traced = layout, traced
+        self._layout = layout
+        self._traced = traced
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], Fixed]:
         return self._traced, self._layout
@@ -125,17 +137,18 @@ class Adapted:
     @property
     def wrapped(self) -> Any:
         """The user's object, holding the present leaves."""
-        structure, static = self._layout.value[:2]
+        layout = self._layout.value
         traced = iter(self._traced)
-        return structure.unflatten([next(traced) if leaf is None else leaf for leaf in static])
+        leaves = [next(traced) if leaf is None else leaf for leaf in layout.static_leaves]
+        return layout.structure.unflatten(leaves)
 
     @property
     def observation_space(self) -> spaces.Space:
-        return self._layout.value[2]
+        return self._layout.value.observation_space
 
     @property
     def action_space(self) -> spaces.Space:
-        return self._layout.value[3]
+        return self._layout.value.action_space
 
     def reset(self, key: Array) -> tuple[Any, Any]:
         return self.wrapped.reset(key)
@@ -153,13 +166,17 @@ class Adapted:
         return without_secrets(repr(env), secrets_in(getattr(env, "__dict__", env)))
 
 
+def unadapted(env: Any) -> Any:
+    """The user's own object, if `env` adapts one; else `env`."""
+    return env.wrapped if isinstance(env, Adapted) else env
+
+
 def as_compiled(env: Any, options: Mapping[str, Any]) -> Any:
     """`env` with `options` changed, adapted if `jit` could not take it as it is."""
-    if isinstance(env, Adapted):
-        if not options:
-            return env
-        env = env.wrapped
-    for name in PROTOCOL[:2]:
+    if isinstance(env, Adapted) and not options:
+        return env
+    env = unadapted(env)
+    for name in ("observation_space", "action_space"):
         if inspect.isfunction(getattr(type(env), name, None)):
             raise InputTypeError(
                 f"{type(env).__name__}.{name} is a method, but must be a Gymnasium space or a "
@@ -170,9 +187,11 @@ def as_compiled(env: Any, options: Mapping[str, Any]) -> Any:
     leaves, structure = jax.tree.flatten(env)
     if all(map(_is_traced, leaves)) and _is_hashable(structure):
         return env
-    # A copy, so that a later assignment to the user's object cannot leave stale compiled code.
-    static = [None if _is_traced(x) else copy.copy(x) if x is env else x for x in leaves]
-    layout = fixed((structure, static, env.observation_space, env.action_space))
+    if jax.tree_util.all_leaves([env]):
+        # A copy, so that a later assignment to the user's object cannot leave stale compiled code.
+        leaves = [copy.copy(env)]
+    static = [None if _is_traced(leaf) else leaf for leaf in leaves]
+    layout = fixed(_Layout(structure, static, env.observation_space, env.action_space))
     return Adapted(layout, tuple(filter(_is_traced, leaves)))
 
 
@@ -184,46 +203,31 @@ def _is_traced(leaf: Any) -> bool:
 
 
 def _is_hashable(structure: Any) -> bool:
+    """Whether `jit` can hash the static data at every node of a pytree's structure."""
     node = structure.node_data()
     try:
-        hash(None if node is None or node[0] is dict else node[1])
+        if node is not None and node[0] is not dict:  # a dict's keys come as a list
+            hash(node)
     except TypeError:
         return False
     return all(map(_is_hashable, structure.children()))
 
 
 def _changed(env: Any, options: Mapping[str, Any]) -> Any:
+    """A copy of `env` with other values for some of its fields."""
+    owner = type(env).__name__
     if isinstance(env, Configurable):
         return env.replace(**options)
     if is_record(env):
-        names = [field.name for field in dataclasses.fields(env) if field.init]
-    elif hasattr(env, "_fields"):
-        names = list(env._fields)
-    elif hasattr(env, "replace"):
+        present = {x.name: getattr(env, x.name) for x in dataclasses.fields(env) if x.init}
+        return dataclasses.replace(env, **cast_options(owner, present, options))
+    if hasattr(env, "_fields"):
+        return env._replace(**cast_options(owner, env._asdict(), options))
+    if hasattr(env, "replace"):
         check_flags({name: getattr(env, name, None) for name in options}, options)
         return env.replace(**options)
-    else:
-        # Assigning the attribute would skip whatever the constructor derives from it.
-        raise InputTypeError(
-            f"cannot set {', '.join(options)} on {type(env).__name__}: make it a dataclass or a "
-            "rlkit.envs.CompiledEnv, or give it a method replace(**changes)"
-        )
-    changes = cast_options(type(env).__name__, {n: getattr(env, n) for n in names}, options)
-    return dataclasses.replace(env, **changes) if is_record(env) else env._replace(**changes)
-
-
-def cast_options(
-    owner: str, present: Mapping[str, Any], options: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Check the names in `options`, and keep a float a float so that 9 and 9.5 compile once."""
-    changes = dict(options)
-    for name, value in options.items():
-        if name not in present:
-            raise InputTypeError(f"{owner} has no option {name!r}{suggest(name, present)}")
-        if isinstance(present[name], float | np.floating):
-            if isinstance(value, str | bool):
-                raise InputTypeError(f"{name} must be a number, got {value!r}")
-            if isinstance(value, int | np.number):
-                changes[name] = float(value)
-    check_flags(present, options)
-    return changes
+    # Assigning the attribute would skip whatever the constructor derives from it.
+    raise InputTypeError(
+        f"cannot set {', '.join(options)} on {owner}: make it a dataclass or a "
+        "rlkit.envs.CompiledEnv, or give it a method replace(**changes)"
+    )

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from rlkit.descriptions.values import decoded, encoded, unboxed
-from rlkit.envs.compiled import Adapted, SuiteEnv
+from rlkit.envs.compiled import SuiteEnv, unadapted
 from rlkit.envs.host import HostEnv
 from rlkit.envs.redaction import digest, redacted, refuse_digests, secrets_in
 from rlkit.envs.registry import BUILT_IN, make, names_module
@@ -36,7 +36,7 @@ def describe(env: Any) -> dict[str, Any]:
 
 def outline(env: Any) -> dict[str, str]:
     """What can be compared of a user's own environment: its class, options and traits."""
-    env = env.wrapped if isinstance(env, Adapted) else env
+    env = unadapted(env)
     traits: dict[str, str] = {}
     if isinstance(env, HostEnv):
         values = dict(env.options)
@@ -50,7 +50,8 @@ def outline(env: Any) -> dict[str, str]:
     found = {"class": traits.pop("class", type(env).__name__)}
     secrets = secrets_in(values)
     for path, leaf in jax.tree.leaves_with_path(values):
-        name, value = jax.tree_util.keystr(path, simple=True, separator="."), unboxed(leaf)
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        value = unboxed(leaf)
         if isinstance(value, np.ndarray | jax.Array):
             found[name] = hashed(np.asarray(value).tobytes())
         elif isinstance(value, int | float | str):
@@ -79,7 +80,8 @@ def aligned(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any
     result = {**saved, "options": _with_mask_option(saved["options"], given["options"])}
     if "outline" not in saved or "outline" not in given:
         return result
-    was, now = saved["outline"], given["outline"]
+    was = saved["outline"]
+    now = given["outline"]
     kept = {name: text for name, text in was.items() if name in now or not name.startswith(_TRAIT)}
     added = {name: text for name, text in now.items() if name.startswith(_TRAIT)}
     result["outline"] = _with_mask_option(added | kept, now)
@@ -90,6 +92,7 @@ def aligned(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any
 
 
 def _with_mask_option(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The `saved` options, with `action_mask` as the `given` ones have it."""
     options = {name: value for name, value in saved.items() if name != "action_mask"}
     if "action_mask" in given:
         options["action_mask"] = given["action_mask"]
@@ -97,14 +100,18 @@ def _with_mask_option(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dic
 
 
 def _source(env: Any) -> tuple[str | None, Mapping[str, Any]]:
-    env = env.wrapped if isinstance(env, Adapted) else env
+    """The id and the options from which `make` builds `env`. The user's own code has no id."""
+    env = unadapted(env)
     if isinstance(env, HostEnv | SuiteEnv):
         return env.id, env.options
     for name, task in BUILT_IN.items():
         if type(env) is task:
             defaults = settings_of(task())
-            settings = settings_of(env).items()
-            return name, {k: v for k, v in settings if not np.array_equal(v, defaults[k])}
+            return name, {
+                option: value
+                for option, value in settings_of(env).items()
+                if not np.array_equal(value, defaults[option])
+            }
     return None, {}
 
 
@@ -123,7 +130,9 @@ def from_description(
         InputError: If it is the user's own code, or the description names a module or a file, or
             holds the digest of a secret that `options` does not give.
     """
-    name, saved, options = description.get("id"), description.get("options", {}), options or {}
+    name = description.get("id")
+    saved = description.get("options", {})
+    options = options or {}
     if env is not None and not (isinstance(env, str) and env == name):
         return make(env, **options)
     if name is None:
@@ -146,14 +155,16 @@ def check_options(name: Any, options: Mapping[str, Any]) -> None:
     """Raise if options that a file holds may name a module or another file, or lack a secret."""
     refuse_digests(options)
     for key, value in options.items():
-        if may_name_code(value):
-            refuse_digests(redacted({key: value}))  # the message below would quote it
-            raise InputError(
-                f"the saved option {key}={value!r} of {name!r} may name a module or a file, which "
-                "loading never opens unless you trust it",
-                "wrapper" if key == "wrappers" else "env_option",
-                ",".join(map(str, np.ravel(value))) if key == "wrappers" else f"{key}={value!r}",
-            )
+        if not may_name_code(value):
+            continue
+        refuse_digests(redacted({key: value}))  # the message below would quote it
+        reason = (
+            f"the saved option {key}={value!r} of {name!r} may name a module or a file, which "
+            "loading never opens unless you trust it"
+        )
+        if key == "wrappers":
+            raise InputError(reason, "wrapper", ",".join(map(str, np.ravel(value))))
+        raise InputError(reason, "env_option", f"{key}={value!r}")
 
 
 def may_name_code(value: Any) -> bool:
@@ -163,9 +174,8 @@ def may_name_code(value: Any) -> bool:
     """
     if isinstance(value, Mapping):
         return any(map(may_name_code, [*value, *value.values()]))
-    value = (
-        value.astype(str).tolist() if getattr(value, "dtype", np.dtype(int)).kind in "SU" else value
-    )
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "SU":
+        value = value.astype(str).tolist()
     if isinstance(value, list | tuple):
         return any(map(may_name_code, value))
     return isinstance(value, str) and any(mark in value for mark in ":/\\.")

@@ -12,7 +12,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
-from rlkit.envs.boundary import reset_env, single_step, step_env
+from rlkit.envs.boundary import reset_env, step_single
 from rlkit.envs.layers import layers_of
 from rlkit.errors import InputError
 
@@ -49,7 +49,7 @@ def call_instances(core: Any, method: str, asked: np.ndarray) -> list[Any]:
             core.parent_pipes[index].send(("_call", (method, (), {})))
             results[index], successes[index] = core.parent_pipes[index].recv()
     if not all(successes):
-        core._raise_if_errors(successes)
+        core._raise_if_errors(successes)  # noqa: SLF001  It fetches a worker's error.
     return results
 
 
@@ -65,7 +65,7 @@ def check_keeps_final_step(twin: gymnasium.Env) -> None:
     else:
         parts = np.split(np.hstack(mask).astype(np.int8), np.cumsum(actions.nvec)[:-1])
         action = actions.sample(tuple(parts))
-    observation, *_, info = single_step(step_env(twin, action))
+    observation, *_, info = step_single(twin, action)
     numbers = [name for name, value in info.items() if isinstance(value, float | int | np.ndarray)]
     before = copy.deepcopy((observation, [info[name] for name in numbers]))
     reset_env(twin, seed=1)
@@ -89,14 +89,15 @@ def exact_info(core: Any) -> Iterator[None]:
     if not hasattr(type(core), "_add_info"):
         yield
         return
-    core._add_info = functools.partial(_add_info, core)
+    core._add_info = functools.partial(_add_info, core)  # noqa: SLF001
     try:
         yield
     finally:
-        del core._add_info
+        del core._add_info  # noqa: SLF001
 
 
 def _add_info(core: Any, batch: dict[str, Any], info: Mapping[str, Any], index: int) -> Any:
+    """Add one instance's `info` to the batch, after widening the dtypes that would round it."""
     if "final_obs" in info:
         info = {**info, "final_obs": copy.deepcopy(info["final_obs"])}
     for name, value in info.items():
@@ -105,7 +106,7 @@ def _add_info(core: Any, batch: dict[str, Any], info: Mapping[str, Any], index: 
             given = np.asarray(value).dtype
             if given.kind in "biuf":
                 batch[name] = held.astype(np.promote_types(held.dtype, given), copy=False)
-    return type(core)._add_info(core, batch, info, index)
+    return type(core)._add_info(core, batch, info, index)  # noqa: SLF001
 
 
 @contextlib.contextmanager

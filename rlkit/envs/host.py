@@ -117,7 +117,6 @@ class HostEnv:
         traits: What tells it from the user's other environments, as text by name.
         secrets: The text of its secret options, which its errors must not quote.
         render_fps: Steps in a second of the task's own time, if it says.
-        unmasked: What a model without its action mask gets: it fits, and refuses to open.
         in_lockstep: It is a vector environment, whose instances cannot wait for one another.
     """
 
@@ -131,7 +130,6 @@ class HostEnv:
     traits: Mapping[str, str] = dataclasses.field(default_factory=dict)
     secrets: Collection[str] = ()
     render_fps: float | None = None
-    unmasked: "HostEnv | None" = None
     in_lockstep: bool = False
 
     def __post_init__(self) -> None:
@@ -144,11 +142,12 @@ class HostEnv:
 
     def open(self, num_envs: int, seed: int, render: bool = False) -> Pool:
         """Build `num_envs` instances. Instance i is seeded `seed + i` at the first reset."""
-        num_envs, seed = check_count("num_envs", num_envs), check_count("seed", seed, at_least=0)
+        num_envs = check_count("num_envs", num_envs)
+        seed = check_count("seed", seed, at_least=0)
         self.check_size(num_envs)
         with hidden_in_errors(self.secrets):
             pool = self.opener(num_envs, seed, render)
-        if self.secrets:  # a run saves the message of the error that ended it
+        if self.secrets:  # the user's code may quote them in any error
             for name in ("reset", "step", "restore", "render", "close"):
                 setattr(pool, name, hidden_in_errors(self.secrets)(getattr(pool, name)))
         return pool
@@ -169,8 +168,9 @@ class HostEnv:
 
 def action_caster(space: Any, num_envs: int) -> Callable[[np.ndarray], np.ndarray]:
     """A function from a batch of actions to a new array whose rows `space` contains."""
-    shape, dtype, bounded = (num_envs, *space.shape), space.dtype, isinstance(space, spaces.Box)
-    is_whole = dtype.kind != "f"
+    shape = (num_envs, *space.shape)
+    is_bounded = isinstance(space, spaces.Box)
+    is_whole = space.dtype.kind != "f"
 
     def cast(actions: np.ndarray) -> np.ndarray:
         actions = np.asarray(actions)
@@ -178,10 +178,10 @@ def action_caster(space: Any, num_envs: int) -> Callable[[np.ndarray], np.ndarra
             raise InputError(f"actions must have shape {shape}, got {actions.shape}")
         if is_whole and actions.dtype.kind == "f":
             actions = np.rint(actions)
-        if bounded:
+        if is_bounded:
             # A float64 bound such as 0.1 lies inside its float32 rounding.
             actions = np.minimum(np.maximum(actions, space.low), space.high)
-        return actions.astype(dtype)
+        return actions.astype(space.dtype)
 
     return cast
 

@@ -1,22 +1,16 @@
 """A Gymnasium environment's wrappers, and whether they leave the task's own return to be seen."""
 
-import collections
-import random
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
-import jax
 import numpy as np
 
-from rlkit.descriptions.values import is_key
-from rlkit.envs.redaction import fields_of
 from rlkit.errors import InputError
 
 # Classes go by their names, which single and vector wrappers and Stable-Baselines3's share.
 _ALTER_REWARDS = {"RewardWrapper", "VectorRewardWrapper", "NormalizeReward"}
 _RECORD = {"RecordEpisodeStatistics", "Monitor"}
-_ONLY_WATCH = {*_RECORD, "PassiveEnvChecker", "OrderEnforcing"}
 # The options of ale-py's vector environment and of EnvPool, which no wrapper shows.
 _CLIPS = "clips the rewards, which the algorithm's own reward_clip=1 does without harm"
 _ENDS_LIVES = "ends an episode with each life"
@@ -54,51 +48,31 @@ def layers_of(env: Any) -> list[Any]:
 
 
 def _is_a(layer: Any, names: set[str]) -> bool:
+    """Whether the class of `layer`, or one of its bases, has one of `names`."""
     return any(kind.__name__ in names for kind in type(layer).__mro__)
+
+
+def only_watches(layer: Any) -> bool:
+    """Whether `layer` is a wrapper that changes nothing, such as a recorder of statistics."""
+    return _is_a(layer, {*_RECORD, "PassiveEnvChecker", "OrderEnforcing"})
 
 
 def find_recorder(layers: Sequence[Any]) -> Recorder:
     """The innermost recorder among `layers`, which run from the outside in."""
-    keys = [layer._stats_key for layer in layers if "_stats_key" in vars(layer)]
+    keys = [vars(layer)["_stats_key"] for layer in layers if "_stats_key" in vars(layer)]
     alters_rewards = any(_is_a(layer, _ALTER_REWARDS) for layer in layers)
     return Recorder(keys[-1] if keys else "episode", alters_rewards)
 
 
-def has_running_statistics(layers: Sequence[Any]) -> bool:
-    """Whether the rewards depend on earlier episodes, which a snapshot does not hold."""
-    return any(_is_a(layer, {"NormalizeReward"}) for layer in layers)
+def can_replay(layers: Sequence[Any]) -> bool:
+    """False for ale-py's emulator, which has a generator of its own, and for running statistics."""
+    is_emulator = type(layers[-1]).__module__.startswith("ale_py")
+    return not is_emulator and not any(_is_a(layer, {"NormalizeReward"}) for layer in layers)
 
 
-def plain_state(env: gymnasium.Env) -> list[Any]:
-    """The numbers, text, arrays and generators that `env` holds, in a form that `==` compares.
-
-    A wrapper that only watches, such as a recorder of statistics, is left out.
-    """
-    layers = [layer for layer in layers_of(env) if not _is_a(layer, _ONLY_WATCH)]
-    return [{name: _plain(value) for name, value in vars(layer).items()} for layer in layers]
-
-
-def _plain(value: Any, parents: tuple[int, ...] = ()) -> Any:
-    """The plain data in `value`, with None for any other object."""
-    if id(value) in parents:
-        return None
-    parents = (*parents, id(value))
-    if isinstance(value, np.random.Generator):
-        value = value.bit_generator.state
-    elif isinstance(value, np.random.RandomState):
-        value = value.get_state(legacy=False)
-    elif isinstance(value, random.Random):
-        value = value.getstate()
-    elif isinstance(value, np.ndarray | jax.Array):
-        value = np.asarray(jax.random.key_data(value) if is_key(value) else value)
-        return _plain(value.tolist(), parents) if value.dtype == object else value.tobytes()
-    fields = fields_of(value)
-    if fields is not None:
-        value = list(fields.items())
-    if isinstance(value, list | tuple | collections.deque | set | frozenset):
-        parts = [_plain(part, parents) for part in value]
-        return parts if isinstance(value, Sequence) else sorted(parts, key=repr)
-    return repr(value) if isinstance(value, int | float | str | bytes | np.generic) else None
+def is_envpool(core: Any) -> bool:
+    """Whether a vector environment without its wrappers is EnvPool's."""
+    return hasattr(core, "all_env_ids")
 
 
 def check_layers(layers: Sequence[Any]) -> None:
@@ -116,21 +90,18 @@ def check_layers(layers: Sequence[Any]) -> None:
                 f"the wrapper {name} {_ENDS_LIVES}, so the returns would not be the game's "
                 "score: remove it"
             )
-        _check_options(name, options_of(layer))
+        for option, value in options_of(layer).items():
+            if option in _OPTIONS and value:
+                where = " to gymnasium.make_vec" if name == "AtariVectorEnv" else ""
+                raise InputError(
+                    f"the returns would not be the game's score, since the option {option} "
+                    f"{_OPTIONS[option]}: pass {option}=False{where}"
+                )
     _check_rewards_are_recorded(layers)
 
 
-def _check_options(owner: str, options: Mapping[str, Any]) -> None:
-    for name, effect in _OPTIONS.items():
-        if options.get(name):
-            where = " to gymnasium.make_vec" if owner == "AtariVectorEnv" else ""
-            raise InputError(
-                f"the returns would not be the game's score, since the option {name} {effect}: "
-                f"pass {name}=False{where}"
-            )
-
-
 def _check_rewards_are_recorded(layers: Sequence[Any]) -> None:
+    """Raise unless a recorder sees the rewards before they are altered, and sees every ending."""
     altering = [place for place, layer in enumerate(layers) if _is_a(layer, _ALTER_REWARDS)]
     if not altering:
         return
@@ -143,15 +114,14 @@ def _check_rewards_are_recorded(layers: Sequence[Any]) -> None:
             "scale_rewards or reward_clip in its place. If the altered reward is the task's, "
             "compute it in the step of a gymnasium.Wrapper"
         )
-    outer_limits = _time_limits(layers[: recording[-1]])
-    inner_limits = _time_limits(layers[recording[-1] :])
-    if min(outer_limits) < min(inner_limits):
+    if _time_limit(layers[: recording[-1]]) < _time_limit(layers[recording[-1] :]):
         raise InputError(MISSED_ENDING)
 
 
-def _time_limits(layers: Sequence[Any]) -> list[float]:
-    limits = [x._max_episode_steps for x in layers if isinstance(x, gymnasium.wrappers.TimeLimit)]
-    return [float("inf"), *limits]
+def _time_limit(layers: Sequence[Any]) -> float:
+    """The shortest time limit among `layers`. Gymnasium's wrapper has no public name for it."""
+    limits = [layer for layer in layers if isinstance(layer, gymnasium.wrappers.TimeLimit)]
+    return min((limit._max_episode_steps for limit in limits), default=np.inf)  # noqa: SLF001
 
 
 def options_of(layer: Any) -> Mapping[str, Any]:
@@ -160,7 +130,7 @@ def options_of(layer: Any) -> Mapping[str, Any]:
         return {"terminal_on_life_loss": layer.terminal_on_life_loss}
     if isinstance(layer, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
         return {}
-    if hasattr(layer, "all_env_ids"):
+    if is_envpool(layer):
         return layer.config
     if type(layer).__name__ == "AtariVectorEnv":  # only `make_vec` keeps what it was built with
         return {"reward_clipping": True, **(layer.spec.kwargs if layer.spec else {})}

@@ -1,23 +1,26 @@
 """The user's own code by name: `module:Class`, `module:function`, and wrappers."""
 
-import functools
 import importlib
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import gymnasium
 import jax
 
 from rlkit.envs.compiled import Fixed, SuiteEnv, as_compiled
-from rlkit.envs.flags import check_flag_arguments
+from rlkit.envs.options import check_arguments
 from rlkit.errors import InputError, InputTypeError, suggest
 
+Wrapper = Callable[[gymnasium.Env], gymnasium.Env]
+_PREFIXES = ["rlkit", "gymnasium", "envpool", "gymnax", "playground"]
 
-def import_module(module: str, name: str) -> Any:
-    """The module that `name` begins with."""
-    if "/" in module or "\\" in module or _is_file(module):
+
+def import_module(module: str, name: str) -> ModuleType:
+    """Import the module that the id `name` begins with."""
+    if "/" in module or "\\" in module or (module.endswith(".py") and os.path.isfile(module)):
         raise InputError(
             f"{name!r} names a file: name its module as `import` would, such as tasks:Battery for "
             "tasks.py in the current folder"
@@ -25,28 +28,25 @@ def import_module(module: str, name: str) -> Any:
     try:
         return importlib.import_module(module)
     except Exception as error:  # a module's own code can fail in any way
+        hint = suggest(module, _PREFIXES)
         is_absent = isinstance(error, ModuleNotFoundError) and module.startswith(str(error.name))
-        hint = (
-            suggest(module, ["rlkit", "gymnasium", "envpool", "gymnax", "playground"]) * is_absent
-        )
+        is_misspelt = is_absent and hint.endswith("?")
         raise InputError(
             f"unknown environment or wrapper {name!r}: the module {module!r} cannot be imported "
-            f"({type(error).__name__}: {error}){hint if hint.endswith('?') else ''}"
+            f"({type(error).__name__}: {error}){hint if is_misspelt else ''}"
         ) from error
-
-
-def _is_file(module: str) -> bool:
-    return module.endswith(".py") and os.path.isfile(module)
 
 
 def find_code(name: str) -> Callable[..., Any] | None:
     """The class or function that `module:name` names; None for what may be a Gymnasium id."""
     prefix, _, path = name.rpartition(":")
     module = import_module(prefix, name)
-    found = functools.reduce(lambda x, part: getattr(x, part, None), path.split("."), module)
+    found: Any = module
+    for part in path.split("."):
+        found = getattr(found, part, None)
     if callable(found):
         return found
-    if not path.isidentifier() or any(x.name == path for x in gymnasium.registry.values()):
+    if not path.isidentifier() or any(spec.name == path for spec in gymnasium.registry.values()):
         return None
     if found is not None:
         raise InputError(f"{name!r} must be a class or a function, got a {type(found).__name__}")
@@ -57,20 +57,19 @@ def find_code(name: str) -> Callable[..., Any] | None:
     )
 
 
-def find_wrappers(given: Any) -> list[Callable[[Any], Any]]:
+def find_wrappers(given: Any) -> list[Wrapper]:
     """The option `wrappers` as functions of an environment, the innermost first."""
-    found: list[Any] = []
-    for wrapper in given if isinstance(given, list | tuple) else [given]:
-        found.append(find_code(wrapper) if isinstance(wrapper, str) and ":" in wrapper else wrapper)
-        if not callable(found[-1]):
-            raise InputError(
-                f"a wrapper must be a class or a function, or name one as module:Class, "
-                f"got {wrapper!r}"
-            )
-    return found
+    if isinstance(given, list | tuple):
+        return [wrapper for part in given for wrapper in find_wrappers(part)]
+    wrapper = find_code(given) if isinstance(given, str) and ":" in given else given
+    if not callable(wrapper):
+        raise InputError(
+            f"a wrapper must be a class or a function, or name one as module:Class, got {given!r}"
+        )
+    return [wrapper]
 
 
-def wrapped(env: Any, wrappers: Sequence[Callable[[Any], Any]]) -> Any:
+def wrapped(env: Any, wrappers: Sequence[Wrapper]) -> Any:
     """One Gymnasium environment inside its wrappers."""
     for wrapper in wrappers:
         if not isinstance(env, gymnasium.Env):
@@ -83,7 +82,8 @@ def wrapped(env: Any, wrappers: Sequence[Callable[[Any], Any]]) -> Any:
                 f"the wrapper {name} cannot be called with an environment alone ({error}): "
                 "name a function that passes its other arguments"
             ) from error
-        if not isinstance(env := wrapper(env), gymnasium.Env):
+        env = wrapper(env)
+        if not isinstance(env, gymnasium.Env):
             raise InputTypeError(
                 f"the wrapper {name} must return a gymnasium.Env, got {type(env).__name__}"
             )
@@ -95,11 +95,12 @@ class NamedEnv(SuiteEnv):
     """A compiled environment that remembers the name and the options that it was made from."""
 
     def __init__(self, origin: Fixed, inner: Any) -> None:
-        self._origin, self._inner = origin, inner
+        self._origin = origin
+        self._inner = inner
 
     @classmethod
     def create(cls, name: str, options: Mapping[str, Any], inner: Any) -> "NamedEnv":
-        return cls(_Origin((name, dict(options)), name), inner)
+        return cls(_Origin(dict(options), content=name), inner)
 
     def tree_flatten(self) -> tuple[tuple[Any], Fixed]:
         return (self._inner,), self._origin
@@ -110,16 +111,16 @@ class NamedEnv(SuiteEnv):
 
     @property
     def id(self) -> str:
-        return self._origin.value[0]
+        return str(self._origin.content)
 
     @property
     def options(self) -> dict[str, Any]:
-        return self._origin.value[1]
+        return self._origin.value
 
     def replace(self, **changes: Any) -> "NamedEnv":
-        options, code = self.options | changes, find_code(self.id)
-        assert code is not None
-        check_flag_arguments(code, changes)
+        code: Any = find_code(self.id)
+        check_arguments(self.id, code, changes, {})
+        options = self.options | changes
         return self.create(self.id, options, as_compiled(code(**options), {}))
 
     def step(self, state: Any, action: Any, key: Any) -> tuple[Any, ...]:
@@ -132,7 +133,7 @@ class NamedEnv(SuiteEnv):
 
 
 class _Origin(Fixed):
-    """It compares by the name alone, so that other floats among the options compile nothing."""
+    """Options that compare by their environment's name, so that other floats compile nothing."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Origin, (self.value, self.content)

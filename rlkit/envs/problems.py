@@ -2,33 +2,32 @@
 
 import contextlib
 import copy
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
 from rlkit.descriptions.spaces import describe_space
+from rlkit.envs.boundary import whole_range
 from rlkit.errors import InputError
+
+_KINDS: dict[str, Any] = {"bool": jnp.bool_, "integer": jnp.integer, "float": jnp.floating}
 
 
 def kind_of(value: Any) -> str:
     """One of "bool", "integer" and "float" for an array or a number; else the name of its type."""
-    if isinstance(value, bool | int | float):
+    if isinstance(value, int | float):
         value = np.asarray(value)
     if not hasattr(value, "dtype"):
         return type(value).__name__
-    kinds: dict[str, Any] = {"bool": jnp.bool_, "integer": jnp.integer, "float": jnp.floating}
-    return next((k for k, t in kinds.items() if jnp.issubdtype(value.dtype, t)), str(value.dtype))
-
-
-def is_numeric(value: Any) -> bool:
-    return kind_of(value) in ("bool", "integer", "float")
-
-
-def shape_of(value: Any) -> tuple[int, ...]:
-    return tuple(getattr(value, "shape", ()))
+    for kind, dtype in _KINDS.items():
+        if jnp.issubdtype(value.dtype, dtype):
+            return kind
+    return str(value.dtype)
 
 
 def random_actions(space: spaces.Space, count: int, seed: int) -> list[Any]:
@@ -43,116 +42,109 @@ class Problems:
 
     def __init__(self, strict: bool) -> None:
         self.strict = strict
-        self._found: dict[str, str] = {}
+        self._lines: dict[str, str] = {}
         self._cause: Exception | None = None
 
     def add(self, problem: str, example: str = "") -> None:
-        self._found.setdefault(problem, example)
+        """Record a problem, unless it is known already."""
+        self._lines.setdefault(problem, f"- {problem}: {example}".removesuffix(": "))
 
     def report(self) -> None:
         """Raise if anything was found."""
-        lines = [f"- {name}{': ' * bool(text)}{text}" for name, text in self._found.items()]
-        if lines:
-            title = f"the environment has {len(lines)} problem{'s' * (len(lines) > 1)}:"
-            raise InputError("\n".join([title, *lines])) from self._cause
+        if self._lines:
+            noun = "problems" if len(self._lines) > 1 else "problem"
+            title = f"the environment has {len(self._lines)} {noun}:"
+            raise InputError("\n".join([title, *self._lines.values()])) from self._cause
 
     @contextlib.contextmanager
     def catching(self, what: str) -> Iterator[None]:
         """Record an exception of the author's code, and leave the block."""
         try:
             yield
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001  The user's code may raise anything.
             self._cause = self._cause or error
             self.add(f"{what} raised {type(error).__name__}", str(error).partition("\n")[0])
 
     def check_spaces(self, env: Any) -> bool:
         """Whether both spaces are ones that rlkit supports."""
-        before = len(self._found)
         for name in ("observation_space", "action_space"):
             with self.catching(name):
                 describe_space(getattr(env, name))
-        return len(self._found) == before
+        return not self._lines
 
-    def check_length(
-        self, call: str, result: Any, names: str, *lengths: int, advice: Any = None
-    ) -> bool:
-        """Whether `result` is a tuple of one of `lengths`. `advice` adds text, by its length."""
-        is_tuple = isinstance(result, tuple | list)
-        if is_tuple and len(result) in lengths:
+    def check_scalar(self, name: str, value: Any, allows_axis: bool = False) -> bool:
+        """Whether `value` is one number. With `allows_axis`, it may have shape `(1,)`."""
+        shape = getattr(value, "shape", ())
+        if kind_of(value) in _KINDS and (shape == () or (allows_axis and shape == (1,))):
             return True
-        got = (
-            f"{len(result)} values{advice(len(result)) if advice else ''}"
-            if is_tuple
-            else "one value"
-        )
-        self.add(f"{call} must return ({names})", f"got {got}")
+        self.add(f"{name} must be a scalar", f"got {kind_of(value)} {shape}")
         return False
 
     def check_outcome(self, reward: Any, terminated: Any, truncated: Any) -> bool:
         """Whether all three are scalars."""
-        scalars = True
-        outcome = {"reward": reward, "terminated": terminated, "truncated": truncated}
-        for name, value in outcome.items():
-            if not is_numeric(value) or shape_of(value) not in ((), () if self.strict else (1,)):
-                self.add(f"{name} must be a scalar", f"got {kind_of(value)} {shape_of(value)}")
-                scalars = False
-            elif self.strict and name != "reward" and kind_of(value) != "bool":
-                self.add(f"{name} must be a bool", f"got {kind_of(value)}")
-        return scalars
+        are_scalars = self.check_scalar("reward", reward, not self.strict)
+        for name, flag in {"terminated": terminated, "truncated": truncated}.items():
+            if not self.check_scalar(name, flag, not self.strict):
+                are_scalars = False
+            elif self.strict and kind_of(flag) != "bool":
+                self.add(f"{name} must be a bool", f"got {kind_of(flag)}")
+        return are_scalars
 
-    def check_layout(self, name: str, space: Any, value: Any) -> list[tuple[str, Any, Any]]:
-        """Check structure, shapes and dtypes. Returns `(name, space, value)` of sound leaves."""
+    def check_batch(self, name: str, space: spaces.Space, batch: Any) -> None:
+        """Check each observation of a batch, `[B, ...]`."""
+        for index in range(len(jax.tree.leaves(batch)[0])):
+            self.check_observation(name, space, jax.tree.map(operator.itemgetter(index), batch))
+
+    def check_observation(self, name: str, space: spaces.Space, value: Any) -> None:
+        """Check the structure, the shapes, the dtypes and, unless it is traced, the values."""
         if isinstance(space, spaces.Dict):
-            if not isinstance(value, Mapping) or set(value) != set(space.spaces):
+            if isinstance(value, Mapping) and set(value) == set(space):
+                for key, part in space.items():
+                    self.check_observation(f"{name}[{key!r}]", part, value[key])
+            else:
                 got = list(value) if isinstance(value, Mapping) else kind_of(value)
-                self.add(f"{name} must be a dict with the keys {list(space.spaces)}", f"got {got}")
-                return []
-            keys: list[Any] = list(space.spaces)
+                self.add(f"{name} must be a dict with the keys {list(space)}", f"got {got}")
         elif isinstance(space, spaces.Tuple):
-            if not isinstance(value, tuple | list) or len(value) != len(space):
+            if isinstance(value, tuple | list) and len(value) == len(space):
+                for index, part in enumerate(space):
+                    self.check_observation(f"{name}[{index}]", part, value[index])
+            else:
                 self.add(f"{name} must be a tuple of {len(space)}")
-                return []
-            keys = list(range(len(space)))
+        elif kind_of(value) in _KINDS:
+            self._check_array(name, space, value)
         else:
-            return [(name, space, value)] if self._check_leaf(name, space, value) else []
-        parts = [self.check_layout(f"{name}[{key!r}]", space[key], value[key]) for key in keys]
-        return [leaf for part in parts for leaf in part]
-
-    def _check_leaf(self, name: str, space: Any, value: Any) -> bool:
-        if not is_numeric(value):
             self.add(f"{name} must be an array", f"got {kind_of(value)}")
-            return False
-        dtype = np.dtype(getattr(value, "dtype", type(value)))
-        # Floats of any width become float32, and codes may be any integer; pixels must be uint8.
-        wrong = kind_of(value) == "float" and kind_of(space) != "float"
-        if self.strict and isinstance(space, spaces.Box):
-            wrong = kind_of(value) != kind_of(space) or (space.dtype == np.uint8 != dtype)
-        if wrong:
-            self.add(f"{name} has dtype {dtype}, but its space has {space.dtype}")
-        if shape_of(value) != space.shape:
-            self.add(f"{name} has shape {shape_of(value)}, but its space has {space.shape}")
-        return shape_of(value) == space.shape
 
-    def check_values(self, name: str, space: Any, values: Any) -> None:
-        """Check one value of a leaf space, or a stack of them."""
-        values = np.asarray(values)
-        if isinstance(space, spaces.Box):
-            low, high = space.low, space.high
-            if space.dtype.kind == "f" and values.dtype.kind == "f":
-                with np.errstate(over="ignore"):  # Compared as the learner sees them.
-                    low, high, values = (x.astype(np.float32) for x in (low, high, values))
-        elif isinstance(space, spaces.MultiBinary):
-            low, high = np.array(0), np.array(1)
-        else:
-            count = space.n if isinstance(space, spaces.Discrete) else space.nvec
-            low, high = space.start, space.start + count - 1
+    def _check_array(self, name: str, space: Any, value: Any) -> None:
+        is_traced = isinstance(value, jax.ShapeDtypeStruct)
+        array: Any = value if is_traced else np.asarray(value)
+        # Floats of any width become float32, and codes may be any integer; pixels must be uint8.
+        is_wrong = kind_of(array) == "float" and kind_of(space) != "float"
+        if self.strict and isinstance(space, spaces.Box):
+            is_wrong = kind_of(array) != kind_of(space)
+            is_wrong |= space.dtype == np.uint8 and array.dtype != np.uint8
+        if is_wrong:
+            self.add(f"{name} has dtype {array.dtype}, but its space has {space.dtype}")
+        if array.shape != space.shape:
+            self.add(f"{name} has shape {array.shape}, but its space has {space.shape}")
+        elif not is_traced:
+            self._check_values(name, space, array)
+
+    def _check_values(self, name: str, space: Any, values: np.ndarray) -> None:
         self.check_finite(name, values)
-        low, high, values = (x.ravel() for x in np.broadcast_arrays(low, high, values))
-        outside = np.flatnonzero(np.isfinite(values) & ((values < low) | (values > high)))
-        for at in outside[:1]:
-            example = f"{values[at]!s} is not in [{low[at]!s}, {high[at]!s}]"
+        bounds = (space.low, space.high) if isinstance(space, spaces.Box) else whole_range(space)
+        arrays: Any = np.broadcast_arrays(*bounds, values)
+        if space.dtype.kind == values.dtype.kind == "f":
+            with np.errstate(over="ignore"):  # They are compared as the learner sees them.
+                arrays = np.array(arrays, np.float32)
+        low, high, values = map(np.ravel, arrays)
+        is_outside = np.isfinite(values) & ((values < low) | (values > high))
+        if is_outside.any():
+            first = is_outside.argmax()
+            example = f"{values[first]!s} is not in [{low[first]!s}, {high[first]!s}]"
             self.add(f"{name} is outside its space", example)
 
     def check_finite(self, name: str, values: Any) -> None:
+        """Record NaN or infinity among `values`."""
         if not np.isfinite(values).all():
             self.add(f"{name} is not finite")

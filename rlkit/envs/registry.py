@@ -12,12 +12,12 @@ from gymnasium.envs.registration import EnvSpec
 from rlkit.envs import suites
 from rlkit.envs.compiled import (
     PROTOCOL,
-    Adapted,
     CompiledEnv,
     SuiteEnv,
     as_compiled,
     is_compiled,
     missing_parts,
+    unadapted,
 )
 from rlkit.envs.host import HostEnv
 from rlkit.envs.named import find_code
@@ -87,7 +87,7 @@ def _secrets_of(env: Any) -> set[str]:
     """The text of the secrets that `env` was given, in any form that `make` takes."""
     if isinstance(env, HostEnv):
         return set(env.secrets)
-    env = env.wrapped if isinstance(env, Adapted) else env
+    env = unadapted(env)
     if isinstance(env, SuiteEnv):
         return secrets_in(env.options)
     return secrets_in(getattr(env, "__dict__", env) if is_compiled(env) else env)
@@ -112,7 +112,8 @@ def _made(env: Any, options: dict[str, Any]) -> Any:
         return as_compiled(env, options)
     if callable(env):
         return gymnasium_suite.from_function(env, None, **options)
-    if len(missing := missing_parts(env)) < len(PROTOCOL):
+    missing = missing_parts(env)
+    if len(missing) < len(PROTOCOL):
         raise InputTypeError(f"the environment {type(env).__name__} lacks {' and '.join(missing)}")
     raise InputTypeError(
         "env must be an id, a compiled environment, a function that returns a gymnasium.Env, or "
@@ -121,34 +122,36 @@ def _made(env: Any, options: dict[str, Any]) -> Any:
 
 
 def _from_id(name: str, options: dict[str, Any]) -> Any:
+    if "wrappers" in options and ":" not in name:  # only Gymnasium's own task can take them
+        name = f"gymnasium:{name}"
     prefix, colon, task = name.partition(":")
-    if "wrappers" in options and not colon:  # they are Gymnasium's, so its own task takes them
-        return _from_id(f"gymnasium:{name}", options)
+    if prefix == "rlkit" and task in BUILT_IN:
+        name = task
     if name in BUILT_IN:
         return BUILT_IN[name](**options)
     if name in costs.SPEED_LIMITS:
         return gymnasium_suite.from_spec(costs.with_speed_limit(name), name, **options)
     if colon and prefix == "rlkit":
-        if task in BUILT_IN:
-            return BUILT_IN[task](**options)
         raise InputError(f"unknown environment {name!r}{suggest(name, _OURS)}")
     if colon and prefix in SUITES:
         return _suite(prefix).make(task, **options)
-    if names_module(name) and prefix != "gymnasium" and prefix != "ale_py":
+    if colon and prefix not in ("gymnasium", "ale_py"):
         code = find_code(name)  # the import may register the id
         if code and task not in gymnasium.registry:
             return gymnasium_suite.from_function(code, name, **options)
-    is_bare, name = (
-        not colon,
-        gymnasium_suite.full_id(name.removeprefix("gymnasium:"), _OURS),
-    )
-    if is_bare and name in BUILT_IN:
-        return BUILT_IN[name](**options)
+    return _from_gymnasium_id(name, options)
+
+
+def _from_gymnasium_id(given: str, options: dict[str, Any]) -> Any:
+    name = gymnasium_suite.full_id(given.removeprefix("gymnasium:"), _OURS)
     spec = gymnasium.registry[name.rpartition(":")[2]]
-    if name.startswith("ale_py:ALE/"):
+    if name in BUILT_IN:
+        if ":" not in given:  # it only lacked its version
+            return BUILT_IN[name](**options)
+        name = f"gymnasium:{name}"
+    elif name.startswith("ale_py:ALE/"):
         name = spec.id
-    recorded = f"gymnasium:{name}" if name in BUILT_IN else name
-    return gymnasium_suite.from_spec(spec, recorded, **options)
+    return gymnasium_suite.from_spec(spec, name, **options)
 
 
 def names_module(name: str) -> bool:

@@ -11,10 +11,11 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.envs.boundary import Observations, as_numbers, reset_env, single_step, step_env
+from rlkit.envs.boundary import Observations, as_numbers, reset_env, step_single
 from rlkit.envs.host import NO_PICTURE, Pool, Step, action_caster, as_frame
-from rlkit.envs.layers import MISSED_ENDING, find_recorder, layers_of, plain_state
+from rlkit.envs.layers import MISSED_ENDING, find_recorder, layers_of
 from rlkit.envs.masks import LATE_MASK, MASK
+from rlkit.envs.state import plain_state
 from rlkit.errors import InputError
 
 # The log keeps the latest actions. An episode that outlasts it cannot be restored.
@@ -45,7 +46,8 @@ class _Instance:
         self.origin = None if self.from_seed else self.generator_state()
         self.length = 0
         self.paused = False
-        return reset_env(self.env, **({"seed": seed} if self.from_seed else {}))[0]
+        observation, _ = reset_env(self.env, seed=seed) if self.from_seed else reset_env(self.env)
+        return observation
 
     def generator_state(self) -> list[int] | None:
         """The state as six 64-bit words; None unless the generator is NumPy's usual PCG64."""
@@ -75,7 +77,7 @@ class _Instance:
         for action in actions:
             if self.paused:
                 return None
-            observation, _, terminated, self.paused, _ = single_step(self.env.step(action))
+            observation, _, terminated, self.paused, _ = step_single(self.env, action)
             self.length += 1
             if terminated:
                 return None
@@ -130,6 +132,7 @@ class SinglePool(Pool):
         )
         self._longest = int(length)
         self._log: collections.deque[np.ndarray] = collections.deque(maxlen=self._longest)
+        self._no_returns = np.full(num_envs, np.nan, np.float32)  # a copy is quicker than a fill
         self._held: set[int] = set()
         self._observation: Any = None
 
@@ -164,7 +167,7 @@ class SinglePool(Pool):
             truncated=np.zeros(size, bool),
             first=np.zeros(size, bool),
             signals={name: np.zeros(size, np.float32) for name in self.signals},
-            recorded_return=np.full(size, np.nan, np.float32),
+            recorded_return=self._no_returns.copy(),
         )
         self._batch.begin(size)
         for index, action in enumerate(self._split(actions)):
@@ -182,8 +185,8 @@ class SinglePool(Pool):
         if instance.paused:
             step.first[index] = True
             return instance.begin()
-        result = step_env(instance.env, action)
-        observation, step.reward[index], terminated, truncated, info = single_step(result)
+        observation, reward, terminated, truncated, info = step_single(instance.env, action)
+        step.reward[index] = reward
         instance.length += 1
         if self._refuses_masks and MASK in info:
             raise InputError(LATE_MASK)
@@ -301,7 +304,7 @@ class SinglePool(Pool):
                 return True
             with contextlib.closing(twin.env):
                 return not self._is_matched_by(twin, saved)
-        except Exception:  # noqa: BLE001, RUF100  The user's code may raise anything.
+        except Exception:  # noqa: BLE001  The user's code may raise anything.
             return True
 
     def _is_matched_by(self, twin: _Instance, saved: Snapshot) -> bool:

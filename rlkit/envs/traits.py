@@ -23,8 +23,8 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from rlkit.descriptions.values import is_key, unboxed
 from rlkit.envs.attributes import is_constant, setting_names
-from rlkit.envs.flags import parameters_of
 from rlkit.envs.layers import layers_of
+from rlkit.envs.options import parameters_of
 from rlkit.envs.redaction import fields_of, is_secret, positional_arguments, secrets_in
 
 Traits = dict[str, str]

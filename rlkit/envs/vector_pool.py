@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from rlkit.envs.boundary import Observations, as_numbers, reset_env, step_env, step_result
+from rlkit.envs.boundary import Observations, as_numbers, reset_env, step_env
 from rlkit.envs.gymnasium_vectors import autoreset_mode, counts_restarted, exact_info
 from rlkit.envs.host import Pool, Step, action_caster, as_frame
-from rlkit.envs.layers import MISSED_ENDING, Recorder
+from rlkit.envs.layers import MISSED_ENDING, Recorder, is_envpool
 from rlkit.envs.masks import LATE_MASK, MASK
 from rlkit.errors import InputError
+
+Info = Mapping[str, Any]  # of all instances; `info["_name"]` says which of them report "name"
 
 
 class VectorPool(Pool):
@@ -25,98 +27,98 @@ class VectorPool(Pool):
     def __init__(
         self, env: Any, seed: int, owned: bool, recorder: Recorder, refuses_masks: bool = False
     ) -> None:
-        self.env, self._owned = env, owned
-        # EnvPool is seeded when it is built, and warns about a seed at reset.
-        self._seed = None if hasattr(env.unwrapped, "all_env_ids") else seed
-        self._mode, self._space = autoreset_mode(env), env.single_observation_space
-        self.pauses = self._mode == AutoresetMode.NEXT_STEP
-        self._cast = action_caster(env.single_action_space, env.num_envs)
-        self._size, self._ended = env.num_envs, np.zeros(env.num_envs, bool)
-        self._batch = Observations(self._space)
+        self.env = env
+        self._owned = owned
         self._recorder = recorder
         self._refuses_masks = refuses_masks
+        # EnvPool is seeded when it is built, and warns about a seed at reset.
+        self._seed = None if is_envpool(env.unwrapped) else seed
+        self._mode = autoreset_mode(env)
+        self.pauses = self._mode == AutoresetMode.NEXT_STEP
+        self._size = env.num_envs
+        self._cast = action_caster(env.single_action_space, self._size)
+        self._batch = Observations(env.single_observation_space)
+        self._paused = np.zeros(self._size, bool)
 
     def reset(self) -> Any:
         with exact_info(self.env.unwrapped):
             observation, _ = reset_env(self.env, seed=self._seed)
-        self._seed, self._ended = None, np.zeros_like(self._ended)
+        self._seed = None
+        self._paused[:] = False
         return self._batch.copy(observation, self._size)
 
     def step(self, actions: np.ndarray) -> Step:
         with exact_info(self.env.unwrapped):
             result = step_env(self.env, self._cast(actions))
-        raw, reward, terminated, truncated, info = step_result(result)
+        observation, reward, terminated, truncated, info = result
         if self._refuses_masks and MASK in info:
             raise InputError(LATE_MASK)
-        observation, reward = (
-            self._batch.copy(raw, self._size),
-            as_numbers("the reward", reward, self._size),
-        )
+        observation = self._batch.copy(observation, self._size)
+        reward = as_numbers("the reward", reward, self._size)
         terminated = as_numbers("terminated", terminated, self._size, bool)
         truncated = as_numbers("truncated", truncated, self._size, bool) & ~terminated
         ended = terminated | truncated
-        recorded = self._recorded(info, ended)
+        recorded = self._recorded_returns(info, ended)
+        signals = {name: np.zeros(self._size, np.float32) for name in self.signals}
         if self.pauses:
+            first = self._paused
+            self._paused = ended & ~first
             # A reward wrapper may have paid for the padding step.
-            first, self._ended = self._ended, ended & ~self._ended
-            reward[first], terminated[first], truncated[first] = 0, False, False
-            return Step(
-                observation,
-                reward,
-                terminated,
-                truncated,
-                first,
-                None,
-                self._read(info, ~first),
-                recorded,
-            )
-        is_reset, final = ended & (self._mode == AutoresetMode.SAME_STEP), observation
-        signals = self._read(info, ~is_reset)  # there `info` is the reset's
-        if is_reset.any():
+            reward[first] = terminated[first] = truncated[first] = 0
+            self._read_signals(info, ~first, signals)
+            return Step(observation, reward, terminated, truncated, first, None, signals, recorded)
+        if self._mode == AutoresetMode.SAME_STEP:  # where an episode ended, `info` is the reset's
+            self._read_signals(info, ~ended, signals)
+            self._read_signals(info.get("final_info", {}), ended, signals)
+        else:
+            self._read_signals(info, np.ones_like(ended), signals)
+        observation, final = self._begin_episodes(observation, info, ended)
+        return Step(observation, reward, terminated, truncated, ended, final, signals, recorded)
+
+    def _begin_episodes(self, observation: Any, info: Info, ended: np.ndarray) -> tuple[Any, Any]:
+        """The observations once the `ended` instances are reset, and those from before."""
+        if not ended.any():
+            return observation, observation
+        with counts_restarted(self.env, ended):
+            if self._mode == AutoresetMode.DISABLED:
+                fresh, _ = reset_env(self.env, options={"reset_mask": ended.copy()})
+                return self._with_rows(observation, fresh, ended), observation
             if "final_obs" not in info:
                 raise InputError("a same-step vector environment must give info['final_obs']")
-            last = self._read(info.get("final_info", {}), is_reset)
-            signals = {name: x + last[name] for name, x in signals.items()}
-            final = self._with_rows(observation, info["final_obs"], ended)
-        if ended.any():
-            with counts_restarted(self.env, ended):
-                if self._mode == AutoresetMode.DISABLED:
-                    fresh, _ = reset_env(self.env, options={"reset_mask": ended.copy()})
-                    observation = self._with_rows(observation, fresh, ended)
-        return Step(observation, reward, terminated, truncated, ended, final, signals, recorded)
+            return observation, self._with_rows(observation, info["final_obs"], ended)
 
     def _with_rows(self, batch: Any, other: Any, rows: np.ndarray) -> Any:
         """A copy of `batch` with some rows of `other`."""
         self._batch.copy(batch, self._size)
-        for index in np.flatnonzero(rows):
+        for index in np.flatnonzero(rows).tolist():
             self._batch.put(index, _row(other, index))
         return self._batch.finish()
 
-    def _recorded(self, info: Any, ended: np.ndarray) -> np.ndarray:
-        """The returns that a wrapper has recorded. One around each instance is the innermost."""
+    def _recorded_returns(self, info: Info, ended: np.ndarray) -> np.ndarray:
+        """The returns that a wrapper has recorded, or NaN. One around each instance counts last."""
         returns = np.full(self._size, np.nan, np.float32)
-        for source in (info, info.get("final_info", {})) if ended.any() else ():
-            if isinstance(record := source.get(self._recorder.key), Mapping) and "r" in record:
-                given = ended & source.get(f"_{self._recorder.key}", True)
-                returns[given] = as_numbers(
-                    "the recorded return", _row(record["r"], given), given.sum()
+        key = self._recorder.key
+        for source in (info, info.get("final_info", {})):
+            record = source.get(key)
+            if isinstance(record, Mapping) and "r" in record:
+                _copy(
+                    "the recorded return", record["r"], ended & source.get(f"_{key}", True), returns
                 )
         if self._recorder.is_needed and np.isnan(returns[ended]).any():
             raise InputError(MISSED_ENDING)
         return returns
 
-    def _read(self, info: Any, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """The signals of some instances, and 0 for the rest. `info["_name"]` says who has one."""
-        signals = {name: np.zeros(len(rows), np.float32) for name in self.signals}
-        for name in info if signals else ():
+    def _read_signals(self, info: Info, rows: np.ndarray, signals: dict[str, np.ndarray]) -> None:
+        """Write what the instances in `rows` report into `signals`."""
+        if not signals:
+            return
+        for name, values in info.items():
             given = rows & info.get(f"_{name}", True)
-            if given.any() and not (str(name).startswith("_") and name[1:] in info):
+            says_who_reports = str(name).startswith("_") and name[1:] in info
+            if given.any() and not says_who_reports:
                 self.reported |= {name}
                 if name in signals:
-                    signals[name][given] = as_numbers(
-                        f"the signal {name!r}", _row(info[name], given), given.sum()
-                    )
-        return signals
+                    _copy(f"the signal {name!r}", values, given, signals[name])
 
     def render(self) -> np.ndarray:
         frames = self.env.render()
@@ -128,7 +130,13 @@ class VectorPool(Pool):
             self.env.close()
 
 
-def _row(batch: Any, rows: Any) -> Any:
+def _copy(name: str, values: Any, rows: np.ndarray, target: np.ndarray) -> None:
+    """Copy some rows of `values`, which must hold one number each, into `target`."""
+    target[rows] = as_numbers(name, _row(values, rows), rows.sum())
+
+
+def _row(batch: Any, rows: int | np.ndarray) -> Any:
+    """Some rows of a batch of dicts, tuples and arrays."""
     if isinstance(batch, dict):
         return {name: _row(part, rows) for name, part in batch.items()}
     if isinstance(batch, tuple):

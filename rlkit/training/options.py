@@ -12,6 +12,7 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.descriptions.spaces import describe_space
 from rlkit.envs.check_compiled import logged_names
+from rlkit.envs.masks import check_mask_is_read
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import Configurable, setting, settings_of
 from rlkit.networks import Model
@@ -203,11 +204,9 @@ def check_algorithm(algo: Any) -> Algorithm:
 
 
 def make_env(algo: Algorithm, env: Any) -> Any:
-    """`envs.make(env)`, without the mask from its `info` if it may be and the model has none."""
+    """`envs.make(env)`, once `algo` is known to be one algorithm."""
     check_algorithm(algo)
-    env = envs.make(env)
-    has_choice = isinstance(env, envs.HostEnv) and not algo.model.encoder.has_mask
-    return (has_choice and env.unmasked) or env
+    return envs.make(env)
 
 
 def check_fit(algo: Algorithm, env: Any, acting: bool = False) -> None:
@@ -216,6 +215,7 @@ def check_fit(algo: Algorithm, env: Any, acting: bool = False) -> None:
     For `acting` alone, an observation may lack the keys that the policy does not read.
     """
     check_algorithm(algo)
+    check_mask_is_read(algo.model.observation_space, env.observation_space)
     for name in ("observation_space", "action_space"):
         ours, theirs = getattr(algo.model, name), getattr(env, name)
         if acting and name == "observation_space":

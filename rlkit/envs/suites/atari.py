@@ -29,17 +29,19 @@ class _PressFire(gymnasium.Wrapper):
 
     def __init__(self, env: Any, fire: int) -> None:
         super().__init__(env)
-        self._fire, self._lives, self._owed = fire, 0, 0.0
+        self._fire = fire
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         self.env.reset(**arguments)
         observation, reward, _, _, info = self.env.step(self._fire)
-        self._lives, self._owed = info["lives"], float(reward)
+        self._lives = info["lives"]
+        self._owed = float(reward)  # which the next step pays
         return observation, info
 
     def step(self, action: Any) -> Any:
         observation, reward, *ending, info = self.env.step(action)
-        total, self._owed = float(reward) + self._owed, 0.0
+        total = float(reward) + self._owed
+        self._owed = 0.0
         if info["lives"] < self._lives and not any(ending):
             observation, reward, *ending, info = self.env.step(self._fire)
             total += float(reward)
@@ -53,26 +55,30 @@ def build(spec: EnvSpec, options: Mapping[str, Any]) -> gymnasium.Env:
     Frames are four steps apart and each the brighter of two, unless `frameskip` is a range.
     """
     emulator = {"obs_type": "grayscale", **options}
-    limit, noops = emulator.pop("max_episode_steps", None), emulator.pop("noop_max", None)
+    limit = emulator.pop("max_episode_steps", None)
+    noops = emulator.pop("noop_max", None)
+    is_picture = emulator["obs_type"] != "ram"
     skip = spec.kwargs.get("frameskip")
     skip = emulator.pop("frameskip", skip if isinstance(skip, tuple) else 4)
     skip = tuple(skip) if np.iterable(skip) else check_count("frameskip", skip)
-    is_pooled = isinstance(skip, int) and emulator["obs_type"] != "ram"
+    is_pooled = isinstance(skip, int) and is_picture
     env: Any = gymnasium.make(spec, **emulator, frameskip=1 if is_pooled else skip)
     env.metadata = {**env.metadata, "render_fps": _FRAMES_PER_SECOND / np.mean(skip)}
     meanings = env.unwrapped.get_action_meanings()
-    if emulator["obs_type"] != "ram":
+    if noops is None:
+        noops = 30 if meanings[0] == "NOOP" else 0
+    if is_picture:
         import_extra("cv2", "atari")
         env = gymnasium.wrappers.AtariPreprocessing(
             env,
-            noop_max=30 * (meanings[0] == "NOOP") if noops is None else noops,
+            noop_max=noops,
             frame_skip=skip if is_pooled else 1,  # type: ignore[arg-type]
             grayscale_obs=emulator["obs_type"] != "rgb",
             grayscale_newaxis=True,
         )
     if "FIRE" in meanings and isinstance(env.action_space, spaces.Discrete):
         env = _PressFire(env, meanings.index("FIRE"))
-    if emulator["obs_type"] != "ram":
+    if is_picture:
         env = gymnasium.wrappers.TransformObservation(
             gymnasium.wrappers.FrameStackObservation(env, 4),
             lambda frames: np.concatenate(list(frames), axis=-1),

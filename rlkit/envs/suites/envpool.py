@@ -11,9 +11,9 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorWrapper
 
-from rlkit.envs.flags import check_flags
-from rlkit.envs.host import HostEnv, Pool
+from rlkit.envs.host import HostEnv
 from rlkit.envs.layers import Recorder
+from rlkit.envs.options import check_flags, check_names
 from rlkit.envs.suites.gymnasium import from_vector
 from rlkit.envs.vector_pool import VectorPool
 from rlkit.errors import InputError, InputTypeError, suggest
@@ -49,16 +49,21 @@ class _ChannelsLast(VectorWrapper):
         return self._moved(frames), *rest
 
 
-def _open(task: str, options: Mapping[str, Any], num_envs: int, seed: int, render: bool) -> Pool:
+def _open(
+    task: str, options: Mapping[str, Any], num_envs: int, seed: int, render: bool
+) -> VectorPool:
     seeds = [(seed + index) % 2**31 for index in range(num_envs)]
     options = {**options, "render_mode": "rgb_array"} if render else options
     with warnings.catch_warnings():
         # EnvPool declares float32 spaces with float64 bounds, which no user can change.
         warnings.filterwarnings("ignore", ".*precision lowered")
         env = envpool.make_gymnasium(task, num_envs=num_envs, env_seed=seeds, **options)
-        is_stack = {"stack_num", "noop_max"} <= env.config.keys() or options.get("from_pixels")
-        is_stack = is_stack and len(env.single_observation_space.shape) == 3
-        return VectorPool(_ChannelsLast(env) if is_stack else env, seed, True, Recorder())
+        is_atari = {"stack_num", "noop_max"} <= env.config.keys()
+        if (is_atari or options.get("from_pixels")) and len(
+            env.single_observation_space.shape
+        ) == 3:
+            env = _ChannelsLast(env)
+        return VectorPool(env, seed, owned=True, recorder=Recorder())
 
 
 def make(task: str, /, **options: Any) -> HostEnv:
@@ -69,23 +74,22 @@ def make(task: str, /, **options: Any) -> HostEnv:
     config = envpool.make_spec(task, from_pixels=options.get("from_pixels", False)).config
     if config.max_num_players > 1:
         raise InputError(f"envpool:{task} has several players, and rlkit trains one agent")
-    known = {*config._fields, "from_pixels"} - _SET_BY_THE_POOL
-    for name in options.keys() - known:
-        hint = "; rlkit sets it" if name in _SET_BY_THE_POOL else suggest(name, known)
-        raise InputTypeError(f"envpool:{task} has no option {name!r}{hint}")
+    reserved = sorted(options.keys() & _SET_BY_THE_POOL)
+    if reserved:
+        raise InputTypeError(f"envpool:{task} has no option {reserved[0]!r}; rlkit sets it")
+    check_names(f"envpool:{task}", options, {*config._fields, "from_pixels"} - _SET_BY_THE_POOL)
     check_flags(config._asdict(), options)
     if "max_episode_steps" in options:  # it may be a whole float, such as 1e3
-        options["max_episode_steps"] = check_count(
-            "max_episode_steps", options["max_episode_steps"]
-        )
+        limit = options["max_episode_steps"]
+        options["max_episode_steps"] = check_count("max_episode_steps", limit)
     opener = functools.partial(_open, task, options)
-    probe: Any = opener(1, 0, False)
-    with probe:
-        host = from_vector(probe.env)
-    fields: Any = {
-        "remake": functools.partial(make, task),
-        "id": f"envpool:{task}",
-        "options": options,
-        "traits": {"class": task},
-    }
-    return dataclasses.replace(host, opener=opener, num_envs=None, **fields)
+    with opener(1, 0, False) as probe:
+        return dataclasses.replace(
+            from_vector(probe.env),
+            opener=opener,
+            remake=functools.partial(make, task),
+            id=f"envpool:{task}",
+            options=options,
+            num_envs=None,
+            traits={"class": task},
+        )

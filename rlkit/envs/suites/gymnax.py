@@ -14,8 +14,11 @@ from gymnasium import spaces
 from gymnax.environments import spaces as gymnax_spaces
 from jax import Array
 
-from rlkit.envs.compiled import SuiteEnv, as_compiled, cast_options, strongly_typed
+from rlkit.envs.compiled import SuiteEnv, as_compiled, strongly_typed
+from rlkit.envs.options import cast_options
 from rlkit.errors import InputError, suggest
+
+Arguments = tuple[tuple[str, Any], ...]  # of a task's constructor, in a form that can be hashed
 
 _DOWNLOADS = {"MNISTBandit-bsuite"}
 # Parameters that gymnax keeps apart from those that they follow from: a function, and of what.
@@ -39,7 +42,7 @@ def tasks() -> list[str]:
 
 
 @functools.lru_cache(maxsize=64)
-def _load(task: str, arguments: tuple[tuple[str, Any], ...]) -> tuple[Any, Any]:
+def _load(task: str, arguments: Arguments) -> tuple[Any, Any]:
     """The task and its default parameters. They outlive any trace that asks for them first."""
     with jax.ensure_compile_time_eval():
         return gymnax.make(task, **dict(arguments))
@@ -62,10 +65,13 @@ def _convert(space: Any, example: Any = None) -> spaces.Space:
     if isinstance(space, gymnax_spaces.Discrete):
         return spaces.Discrete(int(space.n))
     like = space if example is None else example
-    shape, dtype = tuple(np.atleast_1d(like.shape).astype(int).tolist()), np.dtype(like.dtype)
-    low, high = (np.asarray(bound).astype(dtype) for bound in (space.low, space.high))
-    if low.size not in (1, np.prod(shape)) or high.size not in (1, np.prod(shape)):
-        low, high = low.min(), high.max()
+    shape = tuple(np.atleast_1d(like.shape).astype(int).tolist())
+    dtype = np.dtype(like.dtype)
+    low = np.asarray(space.low).astype(dtype)
+    high = np.asarray(space.high).astype(dtype)
+    if not {low.size, high.size} <= {1, np.prod(shape)}:
+        low = low.min()
+        high = high.max()
     return spaces.Box(np.resize(low, shape), np.resize(high, shape), shape, dtype.type)
 
 
@@ -73,8 +79,10 @@ def _convert(space: Any, example: Any = None) -> spaces.Space:
 class GymnaxEnv(SuiteEnv):
     """Calls `reset_env` and `step_env`, which neither reset by themselves nor hide an ending."""
 
-    def __init__(self, task: str, arguments: tuple[tuple[str, Any], ...], params: Any) -> None:
-        self.task, self.arguments, self.params = task, arguments, params
+    def __init__(self, task: str, arguments: Arguments, params: Any) -> None:
+        self.task = task
+        self.arguments = arguments
+        self.params = params
         self._env, self._defaults = _load(task, arguments)
 
     def tree_flatten(self) -> tuple[tuple[Any], tuple[Any, ...]]:
@@ -82,7 +90,8 @@ class GymnaxEnv(SuiteEnv):
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Any, ...], children: Any) -> "GymnaxEnv":
-        return cls(static[0], static[1], children[0])
+        task, arguments = static
+        return cls(task, arguments, *children)
 
     @property
     def id(self) -> str:
@@ -137,13 +146,16 @@ class GymnaxEnv(SuiteEnv):
             key, state, action, self.params
         )
         reward = jnp.asarray(reward, jnp.float32).reshape(())
-        endings = terminated, self._env.is_truncated(state, self.params)
-        flags = (jnp.asarray(ending, bool).reshape(()) for ending in endings)
+        truncated = self._env.is_truncated(state, self.params)
         logged = {name: jnp.asarray(x) for name, x in info.items() if jnp.isscalar(x)}
-        return *strongly_typed((state, observation)), reward, *flags, logged
+        state, observation = strongly_typed((state, observation))
+        terminated = jnp.asarray(terminated, bool).reshape(())
+        truncated = jnp.asarray(truncated, bool).reshape(())
+        return state, observation, reward, terminated, truncated, logged
 
 
 def _build(task: str, options: dict[str, Any]) -> GymnaxEnv:
+    """The task with `options`, each of which is a parameter or an argument of its constructor."""
     plain, defaults = _load(task, ())
     parameters = _fields(defaults)
     constructor = {name: x.default for name, x in inspect.signature(type(plain)).parameters.items()}
@@ -155,25 +167,30 @@ def _build(task: str, options: dict[str, Any]) -> GymnaxEnv:
             raise InputError(f"gymnax:{task} never reads its parameter {name}: leave it out")
     for name in _derived_from(task, changes):
         function, sources = _DERIVED[task][name]
-        changes.setdefault(name, function(*((parameters | changes)[source] for source in sources)))
-    return GymnaxEnv(task, arguments, dataclasses.replace(_load(task, arguments)[1], **changes))
+        values = parameters | changes
+        changes.setdefault(name, function(*map(values.get, sources)))
+    _, defaults = _load(task, arguments)
+    return GymnaxEnv(task, arguments, dataclasses.replace(defaults, **changes))
 
 
 @functools.cache
-def _is_read(task: str, arguments: tuple[tuple[str, Any], ...], name: str) -> bool:
+def _is_read(task: str, arguments: Arguments, name: str) -> bool:
     """Whether `reset`, `step` or the action space looks at a parameter."""
-    defaults, read = _load(task, arguments)[1], set()
+    original, defaults = _load(task, arguments)
+    read = set()
 
     class Watched(type(defaults)):  # type: ignore[misc]
         def __getattribute__(self, attribute: str) -> Any:
             read.add(attribute)
             return super().__getattribute__(attribute)
 
-    env, key = GymnaxEnv(task, arguments, defaults), jax.random.key(0)
-    action, env.params = env.action_space.sample(), Watched(**_fields(defaults))
+    env = GymnaxEnv(task, arguments, defaults)
+    key = jax.random.key(0)
+    action = env.action_space.sample()
+    env.params = Watched(**_fields(defaults))
     jax.eval_shape(lambda: env.step(env.reset(key)[0], jnp.asarray(action), key))
     with jax.ensure_compile_time_eval():
-        env._env.action_space(env.params)
+        original.action_space(env.params)
     return name in read
 
 

@@ -14,7 +14,8 @@ from jax import Array
 from mujoco_playground import dm_control_suite, registry
 from mujoco_playground._src.mjx_env import MENAGERIE_PATH
 
-from rlkit.envs.compiled import SuiteEnv, as_compiled, cast_options, strongly_typed
+from rlkit.envs.compiled import SuiteEnv, as_compiled, strongly_typed
+from rlkit.envs.options import cast_options
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import check_count, check_flag
 
@@ -25,6 +26,8 @@ def tasks() -> list[str]:
 
 
 class PlaygroundState(NamedTuple):
+    """The task's own state, and the number of its steps in this episode."""
+
     simulation: Any
     time: Array
     model: Any = None  # the arrays of the model that `randomize` drew for this episode
@@ -34,7 +37,8 @@ class PlaygroundEnv(SuiteEnv):
     """The unwrapped task: Playground's wrappers reuse one start and lose the final observation."""
 
     def __init__(self, task: str, options: dict[str, Any]) -> None:
-        self.task, self._options = task, options
+        self.task = task
+        self._options = options
         config = registry.get_default_config(task)
         overrides = {"impl": "jax", **options}
         self._randomizer = None
@@ -42,10 +46,9 @@ class PlaygroundEnv(SuiteEnv):
             self._randomizer = registry.get_domain_randomizer(task)
             if self._randomizer is None:
                 raise InputError(f"Playground has no domain randomiser for {task}")
-        self._limit, self._repeat = (
-            check_count(name, overrides.get(name, config[name]))
-            for name in ("episode_length", "action_repeat")
-        )
+        settings = config.to_dict() | overrides
+        self._limit = check_count("episode_length", settings["episode_length"])
+        self._repeat = check_count("action_repeat", settings["action_repeat"])
         with jax.ensure_compile_time_eval():  # The model outlives any trace that builds it.
             self._env = registry.load(task, config, overrides)
         self.render_fps = 1 / (self._env.dt * self._repeat)
@@ -67,7 +70,8 @@ class PlaygroundEnv(SuiteEnv):
 
     def reset(self, key: Array) -> tuple[PlaygroundState, Any]:
         # The task keeps this key in its state, where a plain array is easier to select and save.
-        data, drawn = jax.random.key_data(key), None
+        data = jax.random.key_data(key)
+        drawn = None
         if self._randomizer:
             data, other = jax.random.split(data)
             model, axes = self._randomizer(self._env.mjx_model, other[None])
@@ -83,11 +87,10 @@ class PlaygroundEnv(SuiteEnv):
         """The task with an episode's model, which is how Playground's own wrapper sets one."""
         if drawn is None:
             return self._env
-        env, (leaves, structure) = copy.copy(self._env), jax.tree.flatten(self._env.mjx_model)
-        pairs = zip(leaves, drawn, strict=True)
-        env._mjx_model = jax.tree.unflatten(
-            structure, [x if new is None else new for x, new in pairs]
-        )
+        leaves, structure = jax.tree.flatten(self._env.mjx_model)
+        leaves = [old if new is None else new for old, new in zip(leaves, drawn, strict=True)]
+        env = copy.copy(self._env)
+        env._mjx_model = jax.tree.unflatten(structure, leaves)  # noqa: SLF001  It has no setter.
         return env
 
     def step(self, state: PlaygroundState, action: Array, key: Array) -> tuple[Any, ...]:
@@ -98,7 +101,8 @@ class PlaygroundEnv(SuiteEnv):
 
         # The scan also hands the task fresh dicts, which it writes to in place.
         simulation, (rewards, done) = jax.lax.scan(repeat, state.simulation, length=self._repeat)
-        reward = jnp.where(jnp.cumsum(done) - done > 0, 0, rewards).sum(dtype=jnp.float32)
+        is_after_end = jnp.cumsum(done) - done > 0
+        reward = jnp.where(is_after_end, 0, rewards).sum(dtype=jnp.float32)
         state = PlaygroundState(simulation, state.time + self._repeat, state.model)
         logged = {name: x for name, x in simulation.metrics.items() if jnp.ndim(x) == 0}
         return state, simulation.obs, reward, done.any(), state.time >= self._limit, logged
@@ -109,6 +113,7 @@ class PlaygroundEnv(SuiteEnv):
 
 
 def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The entries of a nested config, with dots in their names."""
     for name, value in config.items():
         if isinstance(value, Mapping):
             yield from _flattened(value, f"{prefix}{name}.")
@@ -125,9 +130,8 @@ def _load(task: str, options: str) -> PlaygroundEnv:
 def _build(task: str, options: dict[str, Any]) -> PlaygroundEnv:
     defaults = dict(_flattened(registry.get_default_config(task).to_dict()), randomize=False)
     options = cast_options(f"playground:{task}", defaults, options)
-    return _load(
-        task, json.dumps(options, sort_keys=True, default=lambda x: np.asarray(x).tolist())
-    )
+    text = json.dumps(options, sort_keys=True, default=lambda x: np.asarray(x).tolist())
+    return _load(task, text)
 
 
 def make(task: str, /, **options: Any) -> Any:

@@ -14,6 +14,9 @@ from rlkit.envs.compiled import CompiledEnv
 from rlkit.errors import import_extra
 from rlkit.hyperparameters import setting
 
+# The parts of the next physical state, the reward, and whether the task has ended.
+Motion = tuple[list[Array], Array | float, Array | bool]
+
 
 class State(NamedTuple):
     """`physics` is float32 and laid out as Gymnasium's `env.state`; `time` counts steps."""
@@ -28,13 +31,14 @@ class ClassicControl(CompiledEnv):
     max_episode_steps: int = setting(default=200, at_least=1, below=2**31)
 
     render_fps = 30
+    gymnasium_id = ""  # of the original, which draws the pictures
 
     def start(self, key: Array) -> Array:
         """The physical state that an episode begins in."""
         raise NotImplementedError
 
-    def move(self, physics: Array, action: Array) -> tuple[list[Array], Any, Any]:
-        """The parts of the next physical state, the reward, and whether the task has ended."""
+    def move(self, physics: Array, action: Array) -> Motion:
+        """What `action` leads to from the physical state."""
         raise NotImplementedError
 
     def observe(self, physics: Array) -> Array:
@@ -48,15 +52,19 @@ class ClassicControl(CompiledEnv):
     def step(self, state: State, action: Array, key: Array) -> tuple[Any, ...]:
         parts, reward, terminated = self.move(state.physics, jnp.asarray(action, jnp.float32))
         state = State(jnp.stack(parts, dtype=jnp.float32), state.time + 1)
-        reward, terminated = jnp.asarray(reward, jnp.float32), jnp.asarray(terminated)
+        reward = jnp.asarray(reward, jnp.float32)
+        terminated = jnp.asarray(terminated)
         truncated = state.time >= self.max_episode_steps
         return state, self.observe(state.physics), reward, terminated, truncated
 
-    def _draw(self, original: str, state: State, **attributes: Any) -> np.ndarray:
+    def render(self, state: State) -> np.ndarray:
+        """A picture of `state`, uint8 `[H, W, 3]`."""
         import_extra("pygame", "video")
-        env = gymnasium.make(original, render_mode="rgb_array").unwrapped
         # It holds only a surface. Closing it would restart pygame for every frame.
-        vars(env).update(attributes, state=np.asarray(state.physics, np.float64))
+        env: Any = gymnasium.make(self.gymnasium_id, render_mode="rgb_array").unwrapped
+        env.state = np.asarray(state.physics, np.float64)
+        env.length = float(getattr(self, "length", 0))  # of the pole, which CartPole draws
+        env.last_u = None  # the torque, which Pendulum would draw
         return np.array(env.render(), np.uint8)
 
 
@@ -70,7 +78,8 @@ def _wrap(angle: Array) -> Array:
     return angle - 2 * math.pi * jnp.round(angle / (2 * math.pi))
 
 
-_TRACK_END, _FALLEN = 2.4, math.radians(12)
+_TRACK_END = 2.4
+_FALLEN = math.radians(12)
 
 
 class CartPole(ClassicControl):
@@ -85,6 +94,7 @@ class CartPole(ClassicControl):
     max_episode_steps: int = setting(default=500, at_least=1, below=2**31)
 
     render_fps = 50
+    gymnasium_id = "CartPole-v1"
 
     @property
     def observation_space(self) -> spaces.Space:
@@ -97,22 +107,21 @@ class CartPole(ClassicControl):
     def start(self, key: Array) -> Array:
         return jax.random.uniform(key, (4,), jnp.float32, -0.05, 0.05)
 
-    def move(self, physics: Array, action: Array) -> tuple[list[Array], Any, Any]:
+    def move(self, physics: Array, action: Array) -> Motion:
         position, velocity, angle, spin = physics
-        sin, cos = jnp.sin(angle), jnp.cos(angle)
+        sin = jnp.sin(angle)
+        cos = jnp.cos(angle)
         mass = self.masscart + self.masspole
         share = self.masspole / mass
         push = (2 * action - 1) * (self.force_mag / mass) + share * self.length * spin**2 * sin
         turning = (self.gravity * sin - cos * push) / (self.length * (4 / 3 - share * cos**2))
         acceleration = push - share * self.length * turning * cos
-        position, angle = position + self.tau * velocity, angle + self.tau * spin
+        position = position + self.tau * velocity
+        angle = angle + self.tau * spin
         fallen = (jnp.abs(position) > _TRACK_END) | (jnp.abs(angle) > _FALLEN)
-        velocity, spin = velocity + self.tau * acceleration, spin + self.tau * turning
+        velocity = velocity + self.tau * acceleration
+        spin = spin + self.tau * turning
         return [position, velocity, angle, spin], 1.0, fallen
-
-    def render(self, state: State) -> np.ndarray:
-        """A picture of `state`, uint8 `[H, W, 3]`."""
-        return self._draw("CartPole-v1", state, length=float(self.length))
 
 
 class CartPoleNoVelocity(CartPole):
@@ -134,6 +143,8 @@ class Pendulum(ClassicControl):
     length: float = setting(default=1.0, above=0)
     dt: float = setting(default=0.05, above=0, help="Seconds per step")
 
+    gymnasium_id = "Pendulum-v1"
+
     @property
     def observation_space(self) -> spaces.Space:
         return _symmetric_box(1, 1, 8)
@@ -145,9 +156,11 @@ class Pendulum(ClassicControl):
     def start(self, key: Array) -> Array:
         return jax.random.uniform(key, (2,), jnp.float32, -1, 1) * np.array([np.pi, 1], np.float32)
 
-    def move(self, physics: Array, action: Array) -> tuple[list[Array], Any, Any]:
+    def move(self, physics: Array, action: Array) -> Motion:
         # Wrapping keeps float32 precise however many turns the pendulum makes.
-        angle, spin, torque = _wrap(physics[0]), physics[1], jnp.clip(action.reshape(()), -2, 2)
+        angle = _wrap(physics[0])
+        spin = physics[1]
+        torque = jnp.clip(action.reshape(()), -2, 2)
         cost = angle**2 + 0.1 * spin**2 + 0.001 * torque**2
         falling = 1.5 * self.gravity / self.length * jnp.sin(angle)
         turning = falling + 3 / (self.mass * self.length**2) * torque
@@ -157,9 +170,16 @@ class Pendulum(ClassicControl):
     def observe(self, physics: Array) -> Array:
         return jnp.stack([jnp.cos(physics[0]), jnp.sin(physics[0]), physics[1]])
 
-    def render(self, state: State) -> np.ndarray:
-        """A picture of `state`, uint8 `[H, W, 3]`."""
-        return self._draw("Pendulum-v1", state, last_u=None)
+
+def _solve(diagonal: tuple[Any, Any], coupling: Array, forces: tuple[Array, Array]) -> list[Array]:
+    """The solution of two linear equations whose matrix is symmetric."""
+    inner, outer = diagonal
+    first, second = forces
+    determinant = inner * outer - coupling**2
+    return [
+        (outer * first - coupling * second) / determinant,
+        (inner * second - coupling * first) / determinant,
+    ]
 
 
 _SPIN_LIMITS = 4 * math.pi, 9 * math.pi
@@ -178,6 +198,7 @@ class Acrobot(ClassicControl):
     max_episode_steps: int = setting(default=500, at_least=1, below=2**31)
 
     render_fps = 15
+    gymnasium_id = "Acrobot-v1"
 
     @property
     def observation_space(self) -> spaces.Space:
@@ -193,9 +214,12 @@ class Acrobot(ClassicControl):
     def _rates(self, physics: Array, torque: Array) -> Array:
         """The state's derivative: M(q) q'' = forces, solved for the symmetric 2 x 2 matrix M."""
         shoulder, elbow, shoulder_spin, elbow_spin = physics
-        upper, lower = self.link_mass_1, self.link_mass_2
-        along, across = lower / 2 * jnp.cos(elbow), lower / 2 * jnp.sin(elbow)
-        inner, outer = upper / 4 + 1.25 * lower + 2 + 2 * along, lower / 4 + 1
+        upper = self.link_mass_1
+        lower = self.link_mass_2
+        along = lower / 2 * jnp.cos(elbow)
+        across = lower / 2 * jnp.sin(elbow)
+        inner = upper / 4 + 1.25 * lower + 2 + 2 * along
+        outer = lower / 4 + 1
         coupling = outer + along
         weight = lower / 2 * self.gravity * jnp.sin(shoulder + elbow)
         on_shoulder = (
@@ -204,28 +228,23 @@ class Acrobot(ClassicControl):
             - weight
         )
         on_elbow = torque - across * shoulder_spin**2 - weight
-        determinant = inner * outer - coupling**2
-        first = (outer * on_shoulder - coupling * on_elbow) / determinant
-        second = (inner * on_elbow - coupling * on_shoulder) / determinant
-        return jnp.stack([shoulder_spin, elbow_spin, first, second])
+        accelerations = _solve((inner, outer), coupling, (on_shoulder, on_elbow))
+        return jnp.stack([shoulder_spin, elbow_spin, *accelerations])
 
-    def move(self, physics: Array, action: Array) -> tuple[list[Array], Any, Any]:
+    def move(self, physics: Array, action: Array) -> Motion:
         slopes = [self._rates(physics, action - 1)]
         for fraction in (0.5, 0.5, 1.0):  # Fourth-order Runge-Kutta
             slopes.append(self._rates(physics + fraction * self.dt * slopes[-1], action - 1))
         physics = physics + self.dt / 6 * (slopes[0] + 2 * (slopes[1] + slopes[2]) + slopes[3])
-        shoulder, elbow = _wrap(physics[0]), _wrap(physics[1])
+        shoulder = _wrap(physics[0])
+        elbow = _wrap(physics[1])
         spins = [jnp.clip(physics[2 + i], -limit, limit) for i, limit in enumerate(_SPIN_LIMITS)]
         above = jnp.cos(shoulder) + jnp.cos(shoulder + elbow) < -1
         return [shoulder, elbow, *spins], jnp.where(above, 0.0, -1.0), above
 
     def observe(self, physics: Array) -> Array:
-        circles = [f(physics[joint]) for joint in (0, 1) for f in (jnp.cos, jnp.sin)]
+        circles = [wave(physics[joint]) for joint in (0, 1) for wave in (jnp.cos, jnp.sin)]
         return jnp.stack([*circles, physics[2], physics[3]])
-
-    def render(self, state: State) -> np.ndarray:
-        """A picture of `state`, uint8 `[H, W, 3]`."""
-        return self._draw("Acrobot-v1", state)
 
 
 class _Valley(ClassicControl):
@@ -242,6 +261,7 @@ class _Valley(ClassicControl):
         return jnp.pad(jax.random.uniform(key, (1,), jnp.float32, -0.6, -0.4), (0, 1))
 
     def _roll(self, physics: Array, push: Array, goal: float) -> tuple[list[Array], Array]:
+        """The next position and velocity, and whether the car has arrived."""
         position, velocity = physics
         velocity = jnp.clip(velocity + push - self.gravity * jnp.cos(3 * position), -0.07, 0.07)
         position = jnp.clip(position + velocity, -1.2, 0.6)
@@ -254,17 +274,15 @@ class MountainCar(_Valley):
 
     force: float = 0.001
 
+    gymnasium_id = "MountainCar-v0"
+
     @property
     def action_space(self) -> spaces.Space:
         return spaces.Discrete(3)
 
-    def move(self, physics: Array, action: Array) -> tuple[list[Array], Any, Any]:
+    def move(self, physics: Array, action: Array) -> Motion:
         parts, arrived = self._roll(physics, (action - 1) * self.force, goal=0.5)
         return parts, -1.0, arrived
-
-    def render(self, state: State) -> np.ndarray:
-        """A picture of `state`, uint8 `[H, W, 3]`."""
-        return self._draw("MountainCar-v0", state)
 
 
 class MountainCarContinuous(_Valley):
@@ -273,15 +291,13 @@ class MountainCarContinuous(_Valley):
     power: float = 0.0015
     max_episode_steps: int = setting(default=999, at_least=1, below=2**31)
 
+    gymnasium_id = "MountainCarContinuous-v0"
+
     @property
     def action_space(self) -> spaces.Space:
         return _symmetric_box(1)
 
-    def move(self, physics: Array, action: Array) -> tuple[list[Array], Any, Any]:
+    def move(self, physics: Array, action: Array) -> Motion:
         throttle = action.reshape(())
         parts, arrived = self._roll(physics, jnp.clip(throttle, -1, 1) * self.power, goal=0.45)
         return parts, 100.0 * arrived - 0.1 * throttle**2, arrived
-
-    def render(self, state: State) -> np.ndarray:
-        """A picture of `state`, uint8 `[H, W, 3]`."""
-        return self._draw("MountainCarContinuous-v0", state)

@@ -55,8 +55,9 @@ class Thrust(CompiledEnv):
         thrust = jnp.clip(action[0], -1, 1).astype(jnp.float32)
         velocity = state.velocity + jnp.float32(self.drag) * (thrust - state.velocity)
         state = ThrustState(velocity, state.time + 1)
-        endings = state.time >= self.duration, jnp.zeros((), bool)
-        return state, self._observe(state), velocity, *endings, {"cost": thrust**2}
+        terminated = state.time >= self.duration
+        truncated = jnp.zeros((), bool)
+        return state, self._observe(state), velocity, terminated, truncated, {"cost": thrust**2}
 
     def best_return(self, cost_limit: float) -> float:
         """The highest return within a limit: thrust in proportion to its worth, up to 1.
@@ -75,7 +76,8 @@ class Thrust(CompiledEnv):
 
     def render(self, state: ThrustState) -> np.ndarray:
         """A bar for the velocity, from the middle, above one for the time: uint8 `[H, W, 3]`."""
-        image, middle = np.zeros((128, 256, 3), np.uint8), 128
+        image = np.zeros((128, 256, 3), np.uint8)
+        middle = 128
         left, right = sorted([middle, middle + round(middle * float(state.velocity))])
         image[:96, left:right] = (255, 200, 0)
         image[96:, : 256 * int(state.time) // self.duration] = 255

@@ -98,7 +98,8 @@ class Catch(CompiledEnv):
         return (ball | paddle).astype(jnp.uint8) * 255
 
     def reset(self, key: Array) -> tuple[CatchState, Array]:
-        top, middle = jnp.zeros((), jnp.int32), jnp.full((), self.size // 2, jnp.int32)
+        top = jnp.zeros((), jnp.int32)
+        middle = jnp.full((), self.size // 2, jnp.int32)
         state = CatchState(top, _draw_below(key, self.size), middle)
         return state, self._observe(state)
 
