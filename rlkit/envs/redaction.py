@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from rlkit.errors import InputError
 from rlkit.descriptions.values import is_record
+from rlkit.errors import InputError
 
 _DIGEST = re.compile(r"<secret [0-9a-f]{16}>")
 _SURE_NAME = re.compile(
