@@ -13,6 +13,11 @@ from rlkit.hyperparameters import Setting
 PAIR = ("algorithm", "env")
 
 
+def configs_of(grid: Any) -> list[dict[str, Any]]:
+    """A list of configurations as it is, and a grid as a list of one."""
+    return grid if isinstance(grid, list) else [grid]
+
+
 def read_axes(given: Any, algorithm: str, word: str, text: bool = False) -> Any:
     """What `rlkit.sweep` or `rlkit.tune` takes.
 
@@ -27,14 +32,9 @@ def read_axes(given: Any, algorithm: str, word: str, text: bool = False) -> Any:
         return [{name: values[0] for name, values in single.items()} for single in singles]
     lists = {name: split(x) if text else x for name, x in given.items()}
     axes = {name: _names(name, lists[name], word, text) for name in PAIR if name in lists}
-    known = {
-        k: x
-        for name in axes.get("algorithm", [algorithm])
-        for k, x in options.hyperparameters(name).items()
-    }
-    known |= {f"model.{name}": x for name, x in options.MODEL.items()}
-    known |= {name: options.SHARED[name] for name in ("num_envs", "rollout_length", "stagger")}
-    for key, values in ((key, x) for key, x in lists.items() if key not in PAIR):
+    known = _axis_settings(axes.get("algorithm", [algorithm]))
+    others = {key: values for key, values in lists.items() if key not in PAIR}
+    for key, values in others.items():
         name = f"model.{key}" if key in options.MODEL else key
         if name in ("seed", "seeds"):
             raise InputError(f"seeds are no axis of the {word}; give them as --seeds")
@@ -52,6 +52,15 @@ def read_axes(given: Any, algorithm: str, word: str, text: bool = False) -> Any:
     return axes
 
 
+def _axis_settings(algorithms: list[str]) -> dict[str, Setting]:
+    """What an axis may vary, besides an option of the environment or of a network."""
+    known = {f"model.{name}": setting for name, setting in options.MODEL.items()}
+    known |= {name: options.SHARED[name] for name in ("num_envs", "rollout_length", "stagger")}
+    for algorithm in algorithms:
+        known |= options.hyperparameters(algorithm)
+    return known
+
+
 def _listed(name: str, values: Any, word: str) -> list[Any]:
     if not isinstance(values, list):
         raise InputError(f"the {word}'s {name} must be a list of values, got {shown(values)}")
@@ -62,9 +71,10 @@ def _names(name: str, values: Any, word: str, is_typed: bool) -> Any:
     names = [
         convert(f"the {word}'s {name}", x, Setting("name")) for x in _listed(name, values, word)
     ]
-    for env in (x for x in names if name == "env" and not is_typed and names_module(x)):
+    modules = list(filter(names_module, names)) if name == "env" else []
+    if modules and not is_typed:
         raise InputError(
-            f"the environment {shown(env)} names a module, and rlkit imports nothing that a file "
+            f"the environment {shown(modules[0])} names a module, and rlkit imports nothing that a file "
             f"names; if you trust it, give it by --{word} env=..."
         )
     return list(map(registered_name, names)) if name == "algorithm" else names

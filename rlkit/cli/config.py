@@ -4,7 +4,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rlkit.cli.values import key_name, restored, shown
@@ -38,6 +38,7 @@ def _decoded(content: bytes) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"line {line} is not {error.encoding.upper()}; save it as UTF-8") from None
+    text = text.replace("\xa0", " ")  # a no-break space, as a paste from a web page brings
     return re.sub(r"\r\n?", "\n", text)
 
 
@@ -47,8 +48,6 @@ def _parsed(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        if "\xa0" in text:  # a no-break space, as a paste from a web page brings
-            return _parsed(text.replace("\xa0", " "))
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
         raise InputError(
@@ -58,9 +57,9 @@ def _parsed(text: str) -> dict[str, Any]:
 
 
 def _tidied(content: dict[str, Any]) -> dict[str, Any]:
-    config = _renamed(content)
+    config = _renamed(content.items())
     for name in config.keys() & TABLES:
-        config[name] = restored(_renamed(_table(name, config[name])))
+        config[name] = restored(_renamed(_table(name, config[name]).items()))
     if isinstance(grid := config.get("grid"), list):
         config["grid"] = [_dotted(_table("each entry of grid", entry)) for entry in grid]
     elif grid is not None:
@@ -85,9 +84,9 @@ def _dotted(grid: Mapping[str, Any]) -> dict[str, Any]:
     return _renamed(pairs)
 
 
-def _renamed(table: Mapping[str, Any] | list[tuple[str, Any]]) -> dict[str, Any]:
+def _renamed(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     renamed = {}
-    for key, value in table.items() if isinstance(table, Mapping) else table:
+    for key, value in pairs:
         if key_name(key) in renamed:
             raise InputError(f"{key_name(key)} is set twice")
         renamed[key_name(key)] = value

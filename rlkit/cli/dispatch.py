@@ -55,7 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say("; ".join(["interrupted", *getattr(interruption, "__notes__", ())]))
         return 130
     except Exception as error:
-        if (status := _status(error)) is None or os.environ.get("RLKIT_TRACEBACK"):
+        status = _status(error)
+        if status is None or os.environ.get("RLKIT_TRACEBACK"):
             raise
         _say(f"error: {_message(error)}")
         return status
@@ -65,7 +66,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: list[str]) -> None:
     if not arguments or arguments[0] not in _COMMANDS:
         _help_or_refuse(arguments)
-    name, results = arguments[0], sys.stdout
+    name = arguments[0]
+    results = sys.stdout
     prepare_process(renders=name == "record")
     module = importlib.import_module(f"rlkit.cli.{_COMMANDS[name][0]}")
     with warnings.catch_warnings():
@@ -74,8 +76,7 @@ def _run(arguments: list[str]) -> None:
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
         # Whatever an environment prints must not end up among the results.
         asks_help = not {"-h", "--help"}.isdisjoint(arguments)
-        mending = importlib.import_module("rlkit.training").mending_cache()
-        with mending, contextlib.redirect_stdout(results if asks_help else sys.stderr):
+        with contextlib.redirect_stdout(results if asks_help else sys.stderr):
             _print(getattr(module, name)(arguments[1:]), results)
 
 

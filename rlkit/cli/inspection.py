@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -107,13 +108,16 @@ def plot(arguments: list[str]) -> Iterator[str]:
     }
     parser.add_options("plot", own)
     given = parser.read(arguments, defaults=True)
-    directories, metrics = given["directories"], split(given["metric"])
-    alone, metric = len(directories) == 1, metrics[0] if len(metrics) == 1 else metrics
+    directories = given["directories"]
+    metrics = split(given["metric"])
+    metric = metrics[0] if len(metrics) == 1 else metrics
     draw = functools.partial(plot_saved, directories, metric, against=given["against"])
     if given["out"]:
-        draw(path=(path := Path(given["out"]).expanduser()))
+        path = Path(given["out"]).expanduser()
+        draw(path=path)
     else:
-        path = write_output(Path(directories[0] if alone else "", "plot.png").expanduser(), draw)
+        folder = directories[0] if len(directories) == 1 else os.curdir
+        path = write_output(Path(folder, "plot.png").expanduser(), draw)
     yield str(path)
 
 
@@ -157,8 +161,9 @@ def describe_evaluation(run: Run, results: Mapping[str, np.ndarray]) -> Iterator
     limits = {f"episode_{name}": float(x) for name, x in run.algo.signal_limits.items()}
     for name, values in results.items():
         with np.errstate(invalid="ignore"):
-            mean, deviation = values.mean(), values.std()
-        episodes = f"{len(values)} episode{'s' * (len(values) != 1)}"
+            mean = values.mean()
+            deviation = values.std()
+        episodes = "1 episode" if len(values) == 1 else f"{len(values)} episodes"
         spread = f"mean of {episodes}, standard deviation {deviation:.2f}"
         line = f"evaluation {name.removeprefix('episode_')}: {mean:.2f} ({spread})"
         if name in limits and is_broken(mean, limits[name]):
@@ -192,7 +197,8 @@ def _load_run(directory: str) -> Run:
 
 
 def _open(given: dict[str, Any]) -> tuple[Run, Any]:
-    run, changes = _load_run(given["directory"]), env_options(given)
+    run = _load_run(given["directory"])
+    changes = env_options(given)
     if given["env"] is None and not changes:
         return run, None
     with building_env(given["env"], changes):

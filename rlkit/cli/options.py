@@ -3,10 +3,10 @@
 import inspect
 from typing import Any
 
-from rlkit import actor_critic, sweep, train, tune
+from rlkit import actor_critic, train, tune
 from rlkit.algorithms import ALGORITHMS
 from rlkit.hyperparameters import LIMITS, Setting, describe_settings
-from rlkit.training import Options
+from rlkit.training import Machines, Options
 
 
 def _arguments(function: Any, **described: tuple[str, str]) -> dict[str, Setting]:
@@ -17,32 +17,29 @@ def _arguments(function: Any, **described: tuple[str, str]) -> dict[str, Setting
 
 
 _OPTIONS = describe_settings(Options)
-for _name in ("steps", "num_envs"):  # the preset or the algorithm gives them
-    _OPTIONS[_name] = _OPTIONS[_name]._replace(default=None)
-_OPTIONS["signals"] = _OPTIONS["signals"]._replace(kind="names")
+_MACHINES = describe_settings(Machines)
 
-SHARED = {name: setting for name, setting in _OPTIONS.items() if name != "seed"} | _arguments(
-    train,
-    devices=("devices", 'number of devices, or "all"'),
-    out=("path", "folder to save to; by default a new one under runs/"),
-    start_from=("path", "folder of a run whose weights to begin with"),
-)
-RUN = {"seed": _OPTIONS["seed"]} | _arguments(
-    train, resume=("bool", "resume if --out already holds this run")
-)
-SWEEP = {"seeds": Setting("seeds", "number of seeds, or a list such as 1,2,3", 4)} | _arguments(
-    sweep,
-    resume=("bool", "resume if --out already holds this sweep"),
-    memory_limit=("int", "bytes of RAM for the batches in flight, such as 2e9"),
-    threads=("int", "batches in flight"),
-    members_per_batch=("int", "runs in one vmap"),
-)
-SWEEP["scheduler"] = Setting(
-    "name", "address of a Dask scheduler whose workers train the runs", optional=True
-)
+SHARED = {name: setting for name, setting in _OPTIONS.items() if name != "seed"} | {
+    # The preset or the algorithm gives these two.
+    "steps": _OPTIONS["steps"]._replace(default=None),
+    "num_envs": _OPTIONS["num_envs"]._replace(default=None),
+    "start_from": Setting("path", "folder of a run whose weights to begin with", optional=True),
+    **_arguments(
+        train,
+        devices=("devices", 'number of devices, or "all"'),
+        out=("path", "folder to save to; by default a new one under runs/"),
+        resume=("bool", "resume what --out already holds"),
+    ),
+}
+RUN = {"seed": _OPTIONS["seed"]}
+MACHINES = {name: _MACHINES[name] for name in ("members_per_batch", "memory_limit", "threads")} | {
+    "scheduler": Setting(
+        "name", "address of a Dask scheduler whose workers train the runs", optional=True
+    )
+}
+SWEEP = {"seeds": Setting("seeds", "number of seeds, or a list such as 1,2,3", 4)} | MACHINES
 TUNE = SWEEP | _arguments(
     tune,
-    resume=("bool", "resume if --out already holds this search"),
     trials=("int", "configurations to try"),
     seeds=("seeds", "number of seeds for each trial, or a list"),
     test_seeds=("seeds", "number of fresh seeds for the winner, or a list"),
@@ -93,11 +90,8 @@ MODEL = _arguments(
 def hyperparameters(algorithm: str) -> dict[str, Setting]:
     """An algorithm's settings but its model. A default that is a function goes by its name."""
     settings = describe_settings(ALGORITHMS[algorithm])
+    del settings["model"]
     return {
-        name: setting._replace(
-            kind="names" if isinstance(setting.default, tuple) else setting.kind,
-            default=getattr(setting.default, "__name__", setting.default),
-        )
+        name: setting._replace(default=getattr(setting.default, "__name__", setting.default))
         for name, setting in settings.items()
-        if name != "model"
     }

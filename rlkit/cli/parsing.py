@@ -29,6 +29,19 @@ def env_options(given: dict[str, Any]) -> dict[str, Any]:
     )
 
 
+def _help(option: Setting) -> str:
+    """An option's line in `--help`, with its choices and its default."""
+    text = option.help
+    if option.choices:
+        text += f": {', '.join(option.choices)}"
+    default = option.default
+    if isinstance(default, tuple):
+        default = ",".join(map(str, default)) or None
+    if default is not None:
+        text += f" (default: {str(default).lower()})"
+    return text.replace("%", "%%")  # argparse formats it
+
+
 class Parser(argparse.ArgumentParser):
     """One command's parser. It raises InputError, and leaves out the flags that were not given."""
 
@@ -49,10 +62,7 @@ class Parser(argparse.ArgumentParser):
         for name, option in options.items():
             if name in self.options:
                 continue
-            self.options[name], default = option, option.default
-            default = ",".join(map(str, default)) or None if isinstance(default, tuple) else default
-            text = option.help + (f": {', '.join(option.choices)}" if option.choices else "")
-            text += "" if default is None else f" (default: {str(default).lower()})"
+            self.options[name] = option
             form: dict[str, Any] = {"metavar": _PLACEHOLDERS.get(option.kind, "NAME")}
             if option.kind == "bool":
                 form = {"action": argparse.BooleanOptionalAction}
@@ -60,7 +70,7 @@ class Parser(argparse.ArgumentParser):
                 form["nargs"] = "+"
             elif option.kind == "names":
                 form["action"] = "append"
-            group.add_argument(flag(name), dest=name, help=text.replace("%", "%%"), **form)
+            group.add_argument(flag(name), dest=name, help=_help(option), **form)
 
     def add_table(self, name: str, text: str, metavar: str = "NAME=VALUE") -> None:
         """Add a flag that can be repeated."""
@@ -83,11 +93,10 @@ class Parser(argparse.ArgumentParser):
         given = vars(self.parse_intermixed_args(arguments))
         for name, option in self.options.items():
             if name in given:
-                value, gap = given[name], "," if option.kind == "names" else " "
-                value = gap.join(value) if isinstance(value, list) else value
-                given[name] = convert(
-                    f"{name} ({flag(name)})" if "_" in name else name, value, option
-                )
+                gap = "," if option.kind == "names" else " "
+                text = gap.join(given[name]) if isinstance(given[name], list) else given[name]
+                called = f"{name} ({flag(name)})" if "_" in name else name
+                given[name] = convert(called, text, option)
             elif defaults:
                 given[name] = option.default
         return given

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rlkit.algorithms import ALGORITHMS, registered_name
 from rlkit.cli import options
-from rlkit.cli.axes import PAIR, read_axes
+from rlkit.cli.axes import PAIR, configs_of, read_axes
 from rlkit.cli.config import TABLES, read_config
 from rlkit.cli.parsing import Parser, env_options, flag
 from rlkit.cli.values import assignments, convert, option_table, shown, split
@@ -21,16 +21,11 @@ _DESCRIPTIONS = {
 }
 _OWN = {"train": options.RUN | options.FINAL, "sweep": options.SWEEP, "tune": options.TUNE}
 _AXES = {"sweep": "grid", "tune": "space"}  # the flag, and the config's table
+# A config with all of these is a saved run's `settings.toml`.
 _ALWAYS_SAVED = {
-    "steps",
-    "num_envs",
-    "rollout_length",
-    "workers",
-    "asynchronous",
-    "gamma",
-    "schedule",
+    *("steps", "num_envs", "rollout_length", "workers", "asynchronous", "gamma", "schedule"),
+    *("network", "hidden", "head_scale", "initial_log_std", "estimate_q", "block_size"),
 }
-_ALWAYS_SAVED |= {"network", "hidden", "head_scale", "initial_log_std", "estimate_q", "block_size"}
 
 
 class Settings(NamedTuple):
@@ -61,62 +56,95 @@ def read_settings(command: str, arguments: Sequence[str]) -> Settings:
     file = {} if path is None else read_config(path)
     _check_source(file, path, is_replaced="start_from" in flags)
     word = _AXES.get(command, "grid")
-    axes = assignments(f"--{word}", flags.pop(word, []))
-    for name in PAIR if command in _AXES else ():  # several names are an axis, and so is one there
-        if "," in (flags[name] or ""):
-            axes = {name: flags[name]} | axes
-            flags[name] = None
-        if flags[name] is None and split(axes.get(name, "")):
-            flags[name] = split(axes[name])[0]
-        listed = file[word].get(name) if isinstance(file.get(word), dict) else None
-        if isinstance(listed, list) and listed and name not in axes:
-            file.setdefault(name, listed[0])
-            if flags[name] is not None and flags[name] not in listed:
-                raise InputError(
-                    f"{path} has an axis {name}, which {flags[name]} is not on: leave that out, "
-                    f"or replace the axis with --{word} {name}={flags[name]}"
-                )
-    algorithm, env = _names(command, flags, file, path)
-    known = _options(command, algorithm)
+    typed_axes = assignments(f"--{word}", flags.pop(word, []))
+    if command in _AXES:
+        for name in PAIR:
+            typed_axes = _with_axis_of(name, flags, typed_axes)
+            _name_from_axis(name, flags, file, typed_axes, word)
+    algorithm = registered_name(_take_name("algorithm", flags, file, command, path))
+    env = _take_name("env", flags, file, command, path)
     tables = {
         "env_options": env_options(flags),
         "network_options": option_table("--network-option", flags.pop("network_option")),
     }
-    for name in flags.keys() - known.keys():
-        raise InputError(f"{flag(name)} {_belongs(name, command, algorithm)}")
+    known = _options(command, algorithm)
+    unknown = sorted(flags.keys() - known.keys())
+    if unknown:
+        raise InputError(f"{flag(unknown[0])} {_belongs(unknown[0], command, algorithm)}")
     try:
         grid = read_axes(file.pop(word, {}), algorithm, word) if command in _AXES else {}
         from_file = _file_values(file, command, algorithm)
     except ValueError as error:
         raise InputError(f"in {path}: {error}") from None
-    if axes and isinstance(grid, list):
+    _check_wrappers_trusted(from_file, grid, tables["env_options"], typed_axes, path)
+    if typed_axes:
+        grid = _with_typed_axes(grid, read_axes(typed_axes, algorithm, word, text=True), path)
+
+    chosen = _chosen(from_file, flags, tables)
+    values = {name: option.default for name, option in known.items()}
+    if command in _AXES and "seed" in chosen:
+        chosen |= _seeds_from(chosen.pop("seed"), (values | chosen)["seeds"], "seeds" in flags)
+    is_whole = from_file.keys() >= _ALWAYS_SAVED
+    return Settings(algorithm, env, chosen, values | chosen, is_whole, grid)
+
+
+def _with_axis_of(name: str, flags: dict[str, Any], axes: dict[str, str]) -> dict[str, str]:
+    """Several algorithms or environments in place of one are an axis."""
+    if "," not in (flags[name] or ""):
+        return axes
+    axes = {name: flags[name]} | axes
+    flags[name] = None
+    return axes
+
+
+def _name_from_axis(
+    name: str, flags: dict[str, Any], file: dict[str, Any], axes: dict[str, str], word: str
+) -> None:
+    """Where no algorithm or environment is named, the first on its axis stands for it."""
+    if name in axes:
+        flags[name] = flags[name] or next(iter(split(axes[name])), None)
+        return
+    listed = file[word].get(name) if isinstance(file.get(word), dict) else None
+    if not (isinstance(listed, list) and listed):
+        return
+    file.setdefault(name, listed[0])
+    if flags[name] is not None and flags[name] not in listed:
+        raise InputError(
+            f"the config has an axis {name}, which {flags[name]} is not on: leave that out, or "
+            f"replace the axis with --{word} {name}={flags[name]}"
+        )
+
+
+def _with_typed_axes(grid: Any, typed: dict[str, Any], path: str) -> dict[str, Any]:
+    """A config's grid with the flags' axes. Algorithms and environments vary slowest."""
+    if isinstance(grid, list):
         raise InputError(f"--grid cannot change the list of configurations in {path}")
-    if axes:
-        typed = read_axes(axes, algorithm, word, text=True)
-        grid = {name: typed[name] for name in PAIR if name in typed} | grid | typed
-    saved_wrappers = from_file.get("env_options", {}).get("wrappers")
-    in_grid = any(
-        "env.wrappers" in config for config in (grid if isinstance(grid, list) else [grid])
-    )
-    if (saved_wrappers and "wrappers" not in tables["env_options"]) or (
-        in_grid and "env.wrappers" not in axes
-    ):
+    return {name: typed[name] for name in PAIR if name in typed} | grid | typed
+
+
+def _check_wrappers_trusted(
+    from_file: dict[str, Any], grid: Any, typed_options: Any, typed_axes: Any, path: str
+) -> None:
+    """A config's wrappers are code, so the command line must name them again."""
+    saved = from_file.get("env_options", {}).get("wrappers")
+    in_options = saved and "wrappers" not in typed_options
+    on_an_axis = any("env.wrappers" in config for config in configs_of(grid))
+    if in_options or (on_an_axis and "env.wrappers" not in typed_axes):
         raise InputError(
             f"{path} names wrappers, and rlkit imports nothing that a file names unless "
             "you trust it",
             "wrapper",
-            ",".join(map(str, saved_wrappers)) if isinstance(saved_wrappers, list) else "",
+            ",".join(map(str, saved)) if isinstance(saved, list) else "",
         )
+
+
+def _chosen(from_file: dict[str, Any], flags: dict[str, Any], tables: Any) -> dict[str, Any]:
+    """The flags over the config, entry by entry in the two tables."""
     chosen = from_file | flags
     for table in TABLES:
-        chosen[table] = {
-            k: decoded(v) for k, v in (from_file.get(table, {}) | tables[table]).items()
-        }
-    values = {name: option.default for name, option in known.items()}
-    if command in _AXES and "seed" in chosen:
-        chosen |= _seeds_from(chosen.pop("seed"), (values | chosen)["seeds"], "seeds" in flags)
-    values |= chosen
-    return Settings(algorithm, env, chosen, values, from_file.keys() >= _ALWAYS_SAVED, grid)
+        entries = from_file.get(table, {}) | tables[table]
+        chosen[table] = {name: decoded(value) for name, value in entries.items()}
+    return chosen
 
 
 def _check_source(file: dict[str, Any], path: str, is_replaced: bool) -> None:
@@ -127,9 +155,8 @@ def _check_source(file: dict[str, Any], path: str, is_replaced: bool) -> None:
     folder = file.get("start_from")
     if folder == CUSTOM:
         raise InputError(f"the run of {path} began with weights that had no folder", "start_from")
-    source = (
-        read_source(folder) if digest and isinstance(folder, str) and folder != "none" else None
-    )
+    names_folder = isinstance(folder, str) and folder != "none"
+    source = read_source(folder) if digest and names_folder else None
     if source and source.describe()["weights"] != digest:
         raise InputError(
             f"{folder} no longer holds the weights that the run of {path} began with. To start "
@@ -181,32 +208,30 @@ def _parser(command: str, arguments: Sequence[str]) -> Parser:
     return parser
 
 
-def _names(command: str, flags: dict, file: dict, path: str | None) -> tuple[str, str]:
-    """Take the algorithm and the environment out of the flags and the file."""
-    found = []
-    for name in ("algorithm", "env"):
-        given, saved = flags.pop(name), file.pop(name, None)
-        if given is None and saved is None:
-            near = [key for key in file if suggest(key, [name]).endswith("?")]
-            raise InputError(
-                f"{name.upper()} is missing, as in `rlkit {command} trpo CartPole-v1`"
-                + "".join(f"; in {path}, is {shown(key)} meant as {name!r}?" for key in near[:1])
-            )
-        value = convert(name, saved if given is None else given, Setting("name"))
-        if value == CUSTOM:
-            raise InputError(f"the {name} of {path} was your own code, which no config can hold")
-        value = registered_name(value) if name == "algorithm" else value
-        if name == "env" and given is None and names_module(value):
-            raise InputError(
-                f"the environment {shown(value)} in {path} names a module, and rlkit imports "
-                "nothing that a file names; if you trust it, give it as ENV on the command line"
-            )
-        found.append(value)
-    return found[0], found[1]
+def _take_name(name: str, flags: dict, file: dict, command: str, path: str | None) -> str:
+    """Take the "algorithm" or the "env" out of the flags and the file."""
+    given = flags.pop(name)
+    saved = file.pop(name, None)
+    if given is None and saved is None:
+        message = f"{name.upper()} is missing, as in `rlkit {command} trpo CartPole-v1`"
+        near = [key for key in file if suggest(key, [name]).endswith("?")]
+        if near:
+            message += f"; in {path}, is {shown(near[0])} meant as {name!r}?"
+        raise InputError(message)
+    value = convert(name, saved if given is None else given, Setting("name"))
+    if value == CUSTOM:
+        raise InputError(f"the {name} of {path} was your own code, which no config can hold")
+    if name == "env" and given is None and names_module(value):
+        raise InputError(
+            f"the environment {shown(value)} in {path} names a module, and rlkit imports "
+            "nothing that a file names; if you trust it, give it as ENV on the command line"
+        )
+    return value
 
 
 def _file_values(file: Mapping[str, Any], command: str, algorithm: str) -> dict[str, Any]:
-    known, values = _options(command, algorithm), {}
+    known = _options(command, algorithm)
+    values = {}
     for name, value in file.items():
         if value == CUSTOM:
             raise InputError(f"{name} was your own code, which no config can hold")

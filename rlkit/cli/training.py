@@ -13,7 +13,7 @@ from typing import Any
 
 from rlkit import envs, training
 from rlkit.cli import options
-from rlkit.cli.building import build, build_grid, find_local_code
+from rlkit.cli.building import build, build_grid, find_local_code, library_arguments
 from rlkit.cli.inspection import add_env_flags, describe_evaluation, played
 from rlkit.cli.outputs import write_output
 from rlkit.cli.parsing import Parser, env_options, flag
@@ -28,17 +28,18 @@ CURVE = "learning_curve.png"
 def train(arguments: list[str]) -> Iterator[str]:
     """`rlkit train`."""
     settings = read_settings("train", arguments)
-    (env, chosen), values = build(settings), settings.values
-    with _folder(settings) as out, _resumable(out, settings.env, values["env_options"]):
+    env, chosen = build(settings)
+    with _folder(settings) as out, _resumable(out, settings.env, settings.values["env_options"]):
         chosen["out"] = out
         result = _finished(training.train(settings.algorithm, env, **chosen))
-    yield from _report(result, values)
+    yield from _report(result, settings.values)
 
 
 def sweep(arguments: list[str]) -> Iterator[str]:
     """`rlkit sweep`."""
     settings = read_settings("sweep", arguments)
-    (env, chosen), values = build(settings), settings.values
+    values = settings.values
+    env, chosen = build(settings)
     grid = build_grid(settings)
     with _folder(settings, "sweep-") as out, _resumable(out, settings.env, values["env_options"]):
         chosen |= {"out": out, "seeds": values["seeds"]}
@@ -51,15 +52,15 @@ def tune(arguments: list[str]) -> Iterator[str]:
     settings = read_settings("tune", arguments)
     if not settings.grid:
         raise InputError("there is nothing to tune: give --space, such as max_kl=0.001:0.1:log")
-    (env, chosen), space = build(settings), build_grid(settings)
+    env, chosen = build(settings)
+    space = build_grid(settings)
     with _folder(settings, "tune-") as out:
         chosen["out"] = out
         try:
             result: Any = training.tune(settings.algorithm, env, space, **chosen)
         except KeyboardInterrupt as interruption:
-            interruption.add_note(
-                f"to resume, repeat the command with --resume --out={shlex.quote(str(out))}"
-            )
+            flags = f"--resume --out={shlex.quote(str(out))}"
+            interruption.add_note(f"to resume, repeat the command with {flags}")
             raise
     yield repr(result)
     yield f"saved in: {shown_path(result.directory)}"
@@ -93,31 +94,29 @@ def resume(arguments: list[str]) -> Iterator[str]:
         "devices": options.SHARED["devices"],
         "stop_at": Setting("float", "new return at which a run stops"),
     }
-    machine = {
-        name: options.SWEEP[name]
-        for name in ("memory_limit", "threads", "members_per_batch", "scheduler")
-    }
     parser.add_options("training", own | options.OUTPUT | options.FINAL)
-    parser.add_options("sweeps", machine)
+    parser.add_options("sweeps", options.MACHINES)
     add_env_flags(parser)
     given = parser.read(arguments, defaults=True)
-    directory, changes = given["directory"], env_options(given)
-    chosen = {name: given[name] for name in (*own, *machine, "env", "progress")}
-    chosen = {name: value for name, value in chosen.items() if value is not None}
-    misplaced = sorted(chosen.keys() & machine.keys())
+    directory = given["directory"]
+    changes = env_options(given)
+    names = [*own, *options.MACHINES, "env", "progress"]
+    chosen = {name: given[name] for name in names if given[name] is not None}
+    misplaced = sorted(chosen.keys() & options.MACHINES.keys())
     if misplaced and not training.is_sweep(directory):
         raise InputError(f"{flag(misplaced[0])} is for a sweep, and {directory} holds none")
-    if "scheduler" in chosen:
-        chosen["executor"] = chosen.pop("scheduler")
     find_local_code(given["env"], changes)
     with _resumable(directory, given["env"], changes):
-        result = _finished(training.resume(directory, env_options=changes, **chosen))
+        result = training.resume(directory, env_options=changes, **library_arguments(chosen))
+        _finished(result)
     yield from _report(result, given)
 
 
 def _finished(result: Any) -> Any:
+    """`result`, unless it was interrupted."""
     is_run = isinstance(result, training.Run)
-    if result.stopped == "interrupted" if is_run else result.unfinished.any():
+    was_interrupted = result.stopped == "interrupted" if is_run else result.unfinished.any()
+    if was_interrupted:
         raise KeyboardInterrupt
     return result
 
@@ -206,16 +205,19 @@ def _folder(settings: Settings, prefix: str = "") -> Iterator[str | Path]:
     if settings.values["out"] is not None:
         yield settings.values["out"]
         return
-    runs, stem = Path("runs"), re.sub(r"[^\w.-]+", "-", f"{settings.algorithm}-{settings.env}")
+    runs = Path("runs")
+    stem = re.sub(r"[^\w.-]+", "-", f"{settings.algorithm}-{settings.env}")
     existed = runs.exists()
     runs.mkdir(exist_ok=True)
     for number in itertools.count(1):
+        folder = runs / f"{prefix}{stem}-{number}"
         with contextlib.suppress(FileExistsError):
-            (folder := runs / f"{prefix}{stem}-{number}").mkdir()
+            folder.mkdir()
             break
     try:
         yield folder
     finally:
-        for unused in (folder,) if existed else (folder, runs):
-            with contextlib.suppress(OSError):  # it is not empty
-                unused.rmdir()
+        with contextlib.suppress(OSError):  # it is not empty
+            folder.rmdir()
+            if not existed:
+                runs.rmdir()

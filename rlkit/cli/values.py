@@ -133,7 +133,8 @@ def restored(value: Any) -> Any:
 def split(text: str) -> list[str]:
     """The parts between the commas that no bracket encloses."""
     _check_commas(text)
-    parts, depth, start = [], 0, 0
+    parts = []
+    depth = start = 0
     for index, mark in enumerate(f"{text},"):
         depth += (mark in "[({") - (mark in "])}")
         if (mark == "," and depth <= 0) or index == len(text):

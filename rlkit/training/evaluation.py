@@ -25,7 +25,7 @@ from rlkit.runtime.xla import outer_jit
 from rlkit.training.drivers.acting import actor
 from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import reset_envs, step_envs
-from rlkit.training.fit import check_compiled, check_fit, check_signals, make_env
+from rlkit.training.fit import check_compiled, check_fit, check_signals
 from rlkit.training.keys import host_seed, seed_key
 from rlkit.training.options import check_seed, signal_names
 
@@ -60,7 +60,7 @@ class Player(NamedTuple):
     @classmethod
     def checked(cls, algo: Algorithm, state: LearnerState, env: Any, seed: int) -> "Player":
         """From a user's arguments."""
-        env = make_env(algo, env)
+        env = envs.make(env)
         check_fit(algo, env, acting=True)
         if not isinstance(state, LearnerState):
             raise InputTypeError(

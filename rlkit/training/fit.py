@@ -11,6 +11,7 @@ from rlkit import envs
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.descriptions.spaces import describe_space
 from rlkit.envs.check_compiled import logged_names
+from rlkit.envs.masks import check_mask_is_read
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import settings_of
 from rlkit.networks import Model
@@ -40,20 +41,13 @@ def check_algorithm(algo: Any) -> Algorithm:
     return algo
 
 
-def make_env(algo: Algorithm, env: Any) -> Any:
-    """`envs.make(env)`, without the mask from its `info` if it may be and the model has none."""
-    check_algorithm(algo)
-    env = envs.make(env)
-    has_choice = isinstance(env, envs.HostEnv) and not algo.model.encoder.has_mask
-    return (has_choice and env.unmasked) or env
-
-
 def check_fit(algo: Algorithm, env: Any, acting: bool = False) -> None:
     """Raise unless `algo` is one algorithm whose model fits the environment's spaces.
 
     For `acting` alone, an observation may lack the keys that the policy does not read.
     """
     model = check_algorithm(algo).model
+    check_mask_is_read(model.observation_space, env.observation_space)
     read = acting_space(model, env.observation_space) if acting else model.observation_space
     for name, ours in (("observation_space", read), ("action_space", model.action_space)):
         theirs = getattr(env, name)

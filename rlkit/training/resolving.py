@@ -19,7 +19,7 @@ from rlkit.networks.description import describe_spaces, described_settings
 from rlkit.storage.checkpoints import require_checkpoint
 from rlkit.storage.rebuilding import build_env, check_model_size
 from rlkit.storage.record import Record
-from rlkit.training.fit import is_vector, make_env
+from rlkit.training.fit import check_algorithm, is_vector
 from rlkit.training.identity import read_run_record
 from rlkit.training.options import OPTIONS, Options
 from rlkit.training.run import Run
@@ -56,12 +56,11 @@ def resolve(
     source = read_source(given.pop("start_from", None))
     evaluate_env = given.pop("evaluate_env", None)
     given_options, settings = _split(given)
+    made = envs.make(env)
     if isinstance(algo, str):
-        made = envs.make(env)
         algo, implied_options = _named_algorithm(algo, made, settings, source, saved)
     else:
-        made = make_env(algo, env)
-        _refuse_settings(algo, settings, known)
+        _refuse_settings(check_algorithm(algo), settings, known)
         implied_options = saved["training"] if saved else {}
     options = _options(algo, made, implied_options, given_options, None if saved else devices)
     if options.evaluate_every and saved:
@@ -69,7 +68,7 @@ def resolve(
     if evaluate_env is env and not callable(env):
         evaluate_env = made
     elif evaluate_env is not None:
-        evaluate_env = make_env(algo, evaluate_env)
+        evaluate_env = envs.make(evaluate_env)
     return RunSpec(algo, made, options, evaluate_env, source)
 
 

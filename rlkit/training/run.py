@@ -23,7 +23,7 @@ from rlkit.storage.buffers import trimmed
 from rlkit.storage.changes import with_changes
 from rlkit.storage.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
 from rlkit.training import evaluation
-from rlkit.training.fit import check_algorithm, check_fit, make_env
+from rlkit.training.fit import check_algorithm, check_fit
 from rlkit.training.identity import identity, read_run_record
 from rlkit.training.options import Options, check_seed, signal_names
 from rlkit.training.spec import RunSpec
@@ -311,11 +311,11 @@ def load(directory: PathLike, algo: Algorithm | str | None = None, env: Any = No
     else:
         algo = as_saved(check_algorithm(algo), settings)
     if env is not None:
-        env = make_env(algo, _named_env(settings, env))
+        env = _named_env(settings, env)
         check_fit(algo, env, acting=True)
     else:
         with contextlib.suppress(ImportError, InputError):  # `Run` gives the reason when needed
-            env = make_env(algo, build_env(settings["env"]))
+            env = build_env(settings["env"])
     run = saved_run(require_checkpoint(folder, settings, algo), env, settings, folder.path)
     if env is not None and records.describe_env(env) != settings["env"]:
         run.env = env  # another environment than the one whose floats were changed
