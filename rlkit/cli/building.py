@@ -44,7 +44,9 @@ def build(settings: Settings) -> tuple[Any, dict[str, Any]]:
         env = envs.make(settings.env, **env_options)
     misplaced = sorted(network_options.keys() & settings.values.keys())
     if misplaced:
-        raise InputError(f"{misplaced[0]} is a setting of its own, not one of the network's options")
+        raise InputError(
+            f"{misplaced[0]} is a setting of its own, not one of the network's options"
+        )
     if settings.is_whole:  # a key that a saved run's settings lack is newer, and takes its default
         arguments["preset"] = {}
     return env, library_arguments(arguments) | network_options

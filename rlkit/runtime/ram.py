@@ -1,7 +1,6 @@
 """How much RAM this machine and its devices have, and the refusal of what needs more."""
 
 import contextlib
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -12,7 +11,6 @@ import jax
 import psutil
 
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.algorithms.common.chunks import block_rows
 from rlkit.errors import InputError
 
 _GROUPS = Path("/sys/fs/cgroup")

@@ -1,10 +1,8 @@
 """How the drivers' outermost programs are compiled and run."""
 
-import concurrent.futures
-import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax

@@ -1,13 +1,11 @@
 """`sweep.json`: a sweep's seeds, its configurations, and the record of each one's first run."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlkit import envs, storage
-from rlkit.algorithms import Algorithm
-from rlkit.hyperparameters import check_count
 from rlkit.storage import record as records
 from rlkit.storage.migrations import migrate_sweep
 from rlkit.storage.record import Record

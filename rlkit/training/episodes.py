@@ -60,7 +60,12 @@ def count_episodes(
     names = list(before.signals)
     # One scan adds up everything, in rows: the return, the length, the discounted return, signals.
     start = jnp.stack(
-        [before.episode_return, before.episode_length, before.running_return, *before.signals.values()]
+        [
+            before.episode_return,
+            before.episode_length,
+            before.running_return,
+            *before.signals.values(),
+        ]
     )
     discount = jnp.array([1, 1, gamma, *[1] * len(names)], jnp.float32)[:, None]
     terms = [reward, valid, reward, *(signals[name] for name in names)]

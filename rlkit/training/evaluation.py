@@ -1,7 +1,6 @@
 """Whole episodes of a fixed policy: their returns, lengths and signals."""
 
 import itertools
-import json
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,16 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rlkit import envs, presets
+from rlkit import envs
 from rlkit.algorithms import Algorithm, LearnerState, NonFinite
-from rlkit.algorithms.registry import algorithm_named
 from rlkit.descriptions.limits import LIMITS
 from rlkit.envs.boundary import check_misfits
-from rlkit.envs.check_compiled import logged_names
 from rlkit.errors import InputError, InputTypeError, NonFiniteError
-from rlkit.hyperparameters import Configurable, describe_settings, setting
+from rlkit.hyperparameters import Configurable, setting
 from rlkit.masking import select
-from rlkit.networks.description import inherited_settings
 from rlkit.runtime.xla import outer_jit
 from rlkit.training.drivers.acting import actor
 from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
@@ -191,7 +187,9 @@ def _play_compiled(players: Any, max_steps: Array, key: Array, rules: Rules) -> 
             keys = keys_at(now.steps)
             noise = keys_at(draw)
             first = jnp.full(rules.episodes, now.steps == 0)
-            chosen = algo.act(state, now.carry, now.observation, first, noise[0], rules.deterministic)
+            chosen = algo.act(
+                state, now.carry, now.observation, first, noise[0], rules.deterministic
+            )
             env_state, step, misfits, _ = step_envs(
                 env, now.env_state, chosen.env_action, keys[1:], rules.signals
             )
@@ -199,7 +197,9 @@ def _play_compiled(players: Any, max_steps: Array, key: Array, rules: Rules) -> 
             results = select(now.results["ended"], now.results, counted)
             misfits = jax.tree.map(jnp.fmax, now.misfits, misfits)
             misfits = select(results["ended"], now.misfits, misfits)
-            return _Episodes(now.steps + 1, results, chosen.carry, env_state, step.observation, misfits)
+            return _Episodes(
+                now.steps + 1, results, chosen.carry, env_state, step.observation, misfits
+            )
 
         def goes_on(now: _Episodes) -> Array:
             return ~now.results["ended"].all() & (now.steps < max_steps)

@@ -6,8 +6,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from rlkit.hyperparameters import Setting
-
 
 def seed_key(seed: Any) -> Array:
     """`jax.random.key(seed)`, or one key per seed of a list, with an explicit transfer."""

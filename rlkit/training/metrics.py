@@ -119,7 +119,9 @@ class History:
     def _grown(self, name: str, dtype: np.dtype, filled: int) -> np.ndarray:
         if name not in self._columns:
             holds_nan = np.result_type(dtype, np.float32)
-            self._columns[name] = np.full(filled, np.nan, holds_nan) if filled else np.zeros(0, dtype)
+            self._columns[name] = (
+                np.full(filled, np.nan, holds_nan) if filled else np.zeros(0, dtype)
+            )
         column = self._columns[name]
         if dtype.kind == "f" and column.dtype.kind != "f":  # to hold NaN
             column = column.astype(np.float64)

@@ -22,13 +22,13 @@ from rlkit.storage.algorithms import as_saved
 from rlkit.storage.buffers import trimmed
 from rlkit.storage.changes import with_changes
 from rlkit.storage.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
+from rlkit.storage.rebuilding import build_algorithm, build_env
 from rlkit.training import evaluation
 from rlkit.training.fit import check_algorithm, check_fit
 from rlkit.training.identity import identity, read_run_record
 from rlkit.training.options import Options, check_seed, signal_names
-from rlkit.training.spec import RunSpec
-from rlkit.storage.rebuilding import build_algorithm, build_env
 from rlkit.training.recording import record
+from rlkit.training.spec import RunSpec
 
 PathLike = str | os.PathLike[str]
 

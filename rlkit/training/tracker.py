@@ -14,6 +14,7 @@ from rlkit import envs
 from rlkit.algorithms import LearnerState
 from rlkit.envs.boundary import check_misfits
 from rlkit.errors import InputError, ResumeWarning, TrainingError
+from rlkit.runtime.interrupts import interruptible
 from rlkit.storage.changes import changed_floats, with_changes
 from rlkit.training.drivers.base import Driver, Saved, is_donated
 from rlkit.training.evaluation import Player, Results, first_nonfinite
@@ -24,7 +25,6 @@ from rlkit.training.run import Run, saved_run
 from rlkit.training.run_files import RunFiles
 from rlkit.training.spec import error_text
 from rlkit.training.targets import has_reached_target, is_best_evaluation
-from rlkit.runtime.interrupts import interruptible
 from rlkit.training.warm import Beginning, inherit
 
 INEXACT_SEGMENT_SECONDS = 1800.0  # for a run whose episodes a pause would cut

@@ -2,8 +2,6 @@
 
 import functools
 import hashlib
-import json
-import os
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +9,7 @@ import numpy as np
 
 from rlkit import storage
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.errors import CheckpointError, InputError, InputTypeError
+from rlkit.errors import CheckpointError, InputError
 from rlkit.hyperparameters import describe_settings
 from rlkit.networks import Model
 from rlkit.networks.action_values import CRITICS
@@ -21,10 +19,10 @@ from rlkit.networks.description import PARTS, describe_model, inherited_settings
 from rlkit.networks.unread import without_unread_weights
 from rlkit.runtime.ram import state_shapes
 from rlkit.storage import record as records
-from rlkit.storage.checkpoints import Arrays, require_checkpoint
+from rlkit.storage.checkpoints import Arrays
+from rlkit.training.fit import outline_of_space
 from rlkit.training.keys import seed_key, start_keys
 from rlkit.training.metrics import History
-from rlkit.training.fit import outline_of_space
 
 _IDENTIFYING = ("state/params", "state/normalizer", "state/return_normalizer")
 _TAKEN = (*_IDENTIFYING, "state/updates", "state/extra")

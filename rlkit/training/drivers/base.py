@@ -2,12 +2,12 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
-from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.algorithms import LearnerState
 from rlkit.training.metrics import Columns
 from rlkit.training.spec import RunSpec
 

@@ -37,7 +37,9 @@ def _worker_weights(state: LearnerState, rollouts: Rollouts) -> LearnerState | N
     return jax.tree.map(lambda x: jnp.stack([x] * rollouts.workers), weights)
 
 
-def _start_actors(algo: Algorithm, env: Any, state: LearnerState, key: Array, rollouts: Rollouts) -> Actors:
+def _start_actors(
+    algo: Algorithm, env: Any, state: LearnerState, key: Array, rollouts: Rollouts
+) -> Actors:
     return Actors(start_envs(algo, env, key, rollouts), _worker_weights(state, rollouts))
 
 
@@ -50,7 +52,13 @@ def start(algo: Algorithm, env: Any, key: Array, rollouts: Rollouts) -> tuple[Le
 
 @functools.partial(jax.jit, static_argnames="rollouts")
 def iterate(
-    algo: Any, env: Any, key: Array, state: LearnerState, actors: Actors, index: Array, rollouts: Rollouts
+    algo: Any,
+    env: Any,
+    key: Array,
+    state: LearnerState,
+    actors: Actors,
+    index: Array,
+    rollouts: Rollouts,
 ) -> tuple[LearnerState, Actors, dict[str, Array]]:
     """One rollout and one update, or one round of asynchronous gradients."""
     update_key, rollout_keys = update_keys(key, index, rollouts.workers)
@@ -159,7 +167,9 @@ class CompiledDriver:
         if any(saved):
             runs = stack_runs(
                 [
-                    self._resumed(self._specs[slot], one) if one else take_run(runs, slot, self._size)
+                    self._resumed(self._specs[slot], one)
+                    if one
+                    else take_run(runs, slot, self._size)
                     for slot, one in enumerate(saved)
                 ]
             )

@@ -104,7 +104,9 @@ def step_envs(
 def start_envs(algo: Algorithm, env: Any, key: Array, rollouts: Rollouts) -> Envs:
     """Every environment at the start of an episode."""
     state, observation, _ = reset_envs(env, jax.random.split(key, rollouts.num_envs))
-    runner = Runner.start(algo, observation, rollouts.signals, jax.tree.map(jnp.asarray, rollouts.delays))
+    runner = Runner.start(
+        algo, observation, rollouts.signals, jax.tree.map(jnp.asarray, rollouts.delays)
+    )
     return Envs(state, jnp.zeros(rollouts.num_envs, bool), runner)
 
 

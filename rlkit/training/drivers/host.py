@@ -25,9 +25,9 @@ from rlkit.training.drivers.base import Saved, is_donated, with_empty_buffer
 from rlkit.training.drivers.host_rollout import Collected, Collector, RolloutInputs, start_runner
 from rlkit.training.drivers.rollout import stack
 from rlkit.training.episodes import Totals
+from rlkit.training.fit import check_signals
 from rlkit.training.keys import host_seed, seed_key, start_keys, update_keys
 from rlkit.training.metrics import Columns, history_row, round_info
-from rlkit.training.fit import check_signals
 from rlkit.training.spec import RunSpec
 from rlkit.trajectory import Trajectory
 

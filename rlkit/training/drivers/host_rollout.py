@@ -130,7 +130,9 @@ class Collector:
         self._pool.close()
 
 
-def start_runner(algo: Algorithm, observation: Any, rollouts: Rollouts, share: np.ndarray) -> Runner:
+def start_runner(
+    algo: Algorithm, observation: Any, rollouts: Rollouts, share: np.ndarray
+) -> Runner:
     """The runner state of the environments whose numbers are `share`, at their start."""
     delay = jax.tree.map(lambda x: x[share], rollouts.delays)
     return Runner.start(algo, observation, rollouts.signals, delay)

@@ -136,7 +136,9 @@ class _Dispatcher:
         if result.paused:
             places = [x if slot in result.paused else None for slot, x in enumerate(batch.places)]
             files = {} if folders else result.files
-            self.waiting.appendleft(_Remainder(JobBatch(batch.jobs, places), result.callback, files))
+            self.waiting.appendleft(
+                _Remainder(JobBatch(batch.jobs, places), result.callback, files)
+            )
         show_warnings(result.warnings)
         outcomes = []
         for outcome in result.outcomes:

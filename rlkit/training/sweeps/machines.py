@@ -52,9 +52,15 @@ class Machines(Configurable):
             several = (x for x in ("threads", "members_per_batch") if (getattr(self, x) or 1) > 1)
             unused |= dict.fromkeys(several, reason)
         if self.executor is not None:
-            given = {"threads": self.threads, "devices": self.devices, "workers": self.processes > 1}
+            given = {
+                "threads": self.threads,
+                "devices": self.devices,
+                "workers": self.processes > 1,
+            }
             reason = "the executor decides where the runs train"
-            unused |= {name: reason for name, x in given.items() if x is not None and x is not False}
+            unused |= {
+                name: reason for name, x in given.items() if x is not None and x is not False
+            }
         if unused:
             name, reason = unused.popitem()
             raise InputError(f"{name} would have no effect: {reason}")

@@ -119,7 +119,9 @@ def ended_run(job: Job) -> RunOnDisk | None:
     return RunOnDisk.of(saved_run(saved, spec.env, {}, storage.RunFolder(job.out).path))
 
 
-def _read_member(directory: Any, expected: Record, algo: Algorithm | None = None) -> Checkpoint | None:
+def _read_member(
+    directory: Any, expected: Record, algo: Algorithm | None = None
+) -> Checkpoint | None:
     """The checkpoint of one of a sweep's runs, or None without one. Another run's is refused."""
     folder = storage.RunFolder(directory)
     if not folder.checkpoints():

@@ -92,7 +92,9 @@ class SpecMaker:
         env = envs.make(base_env, **settings_under("env.", config))
         arguments = self._arguments | {key: config[key] for key in OPTION_KEYS if key in config}
         evaluate_env = arguments.get("evaluate_env")
-        if evaluate_env is not None and not (isinstance(evaluate_env, str) or callable(evaluate_env)):
+        if evaluate_env is not None and not (
+            isinstance(evaluate_env, str) or callable(evaluate_env)
+        ):
             arguments["evaluate_env"] = self._made(evaluate_env)
         fields = {key: x for key, x in config.items() if "." not in key}
         fields = {key: x for key, x in fields.items() if key not in (*PAIR, *OPTION_KEYS)}

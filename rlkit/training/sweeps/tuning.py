@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import math
 import shutil
 import tempfile
 import weakref
@@ -193,7 +192,9 @@ def tune(  # noqa: PLR0913, PLR0914 (the manual shows these arguments)
         storage.write_text(folder.path / "best.toml", records.settings_toml(winner.describe()))
         directory = None if out is None else folder.path
         test_out = directory and directory / "test"
-        test = run_sweep([winner], [config], fresh_seeds, machines, test_out, resume, progress, callback)
+        test = run_sweep(
+            [winner], [config], fresh_seeds, machines, test_out, resume, progress, callback
+        )
         if test.unfinished.any():
             raise KeyboardInterrupt
         return Tuning(halving.joined(range(trials), directory), ranking, test, directory, folder)
