@@ -33,6 +33,7 @@ lint: $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/check_plain.py
 
 docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict --quiet

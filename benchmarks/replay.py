@@ -17,7 +17,7 @@ import jax
 
 import rlkit
 from benchmarks.results import save
-from rlkit.training import tracker
+from rlkit.training import run_files
 
 CAPACITIES, TARGET, STEPS_PER_UPDATE = (4_096, 1_000_000), 1.5, 64
 VMAP = {"seeds": 4, "members_per_batch": 4}
@@ -47,7 +47,7 @@ def milliseconds(capacity: int, task: str, updates: int, options: dict[str, Any]
 
 def saving() -> dict[str, Any]:
     """DQN on Pong, with a buffer of 100,000 frames that is full before its first gradient step."""
-    spans, write = [], tracker.save_checkpoint
+    spans, write = [], run_files.save_checkpoint
 
     def timed(*arguments: Any) -> None:
         began = time.perf_counter()
@@ -55,7 +55,10 @@ def saving() -> dict[str, Any]:
         spans.append(round(time.perf_counter() - began, 2))
 
     settings = {"steps": 110_000, "learning_starts": 100_000, "progress": False}
-    with tempfile.TemporaryDirectory() as out, mock.patch.object(tracker, "save_checkpoint", timed):
+    with (
+        tempfile.TemporaryDirectory() as out,
+        mock.patch.object(run_files, "save_checkpoint", timed),
+    ):
         began = time.perf_counter()
         run = rlkit.train("dqn", "ALE/Pong-v5", out=out, **settings)
         seconds = time.perf_counter() - began

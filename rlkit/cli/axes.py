@@ -74,8 +74,8 @@ def _names(name: str, values: Any, word: str, is_typed: bool) -> Any:
     modules = list(filter(names_module, names)) if name == "env" else []
     if modules and not is_typed:
         raise InputError(
-            f"the environment {shown(modules[0])} names a module, and rlkit imports nothing that a file "
-            f"names; if you trust it, give it by --{word} env=..."
+            f"the environment {shown(modules[0])} names a module, and rlkit imports nothing that "
+            f"a file names; if you trust it, give it by --{word} env=..."
         )
     return list(map(registered_name, names)) if name == "algorithm" else names
 

@@ -14,8 +14,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from rlkit.networks.layers import ACTIVATIONS
 from rlkit.descriptions.values import jax_function_name
+from rlkit.networks.layers import ACTIVATIONS
 
 Call = Callable[[Any, Any, Array], tuple[Any, Any]]  # (carry, x, first) -> (carry, y)
 

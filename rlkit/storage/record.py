@@ -125,7 +125,7 @@ def damage_named(path: Path) -> Iterator[None]:
 
 def leaves_by_path(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The values of nested dicts, by names such as "model.hidden"."""
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for name, part in tree.items():
         path = f"{prefix}{name}"
         leaves |= leaves_by_path(part, f"{path}.") if isinstance(part, Mapping) else {path: part}

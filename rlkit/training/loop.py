@@ -130,7 +130,8 @@ class _Loop:
 
     def _evaluate(self, trackers: list[Tracker]) -> None:
         """Make the evaluations that are due."""
-        due = {tracker: player for tracker in trackers if (player := tracker.player())}
+        asked = {tracker: tracker.player() for tracker in trackers}
+        due = {tracker: player for tracker, player in asked.items() if player}
         if not due:
             return
         first = next(iter(due))

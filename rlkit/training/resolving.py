@@ -150,7 +150,7 @@ def _options(
     algo: Algorithm, env: Any, implied: Settings, given: Settings, devices: int | None
 ) -> Options:
     """The `given` options over the `implied` ones and the algorithm's, which adapt to them."""
-    values = {"steps": algo.default_steps, "num_envs": algo.default_num_envs} | implied
+    values: Settings = {"steps": algo.default_steps, "num_envs": algo.default_num_envs, **implied}
     if is_vector(env):
         values["num_envs"] = env.num_envs
     if "workers" in implied and "workers" not in given:

@@ -10,7 +10,7 @@ from rlkit.cli.building import build
 from rlkit.cli.settings import read_settings
 from rlkit.training import expand_grid
 from rlkit.training.job import Job
-from rlkit.training.naming import set_up
+from rlkit.training.resolving import resolve
 
 CLEAN = """algorithm = "trpo"
 env = "CartPole-v1"
@@ -38,12 +38,11 @@ def config(tmp_path, monkeypatch):
 def test_flags_override_the_file_and_the_file_the_preset(config):
     config.write_text(f"gamma = 0.7\nreward_clip = 1\ntensorboard = true\n{CLEAN}gravity = 1")
     flags = "--max_kl 0.3 --reward-clip none --no-tensorboard --env-option gravity=2"
-    settings = read(f"--config c.toml {flags}")
-    arguments = build(settings)[1]
-    values = settings.values | arguments["preset"] | arguments
-    assert [values[name] for name in ("max_kl", "gamma", "lam", "damping")] == [0.3, 0.7, 0.5, 0.01]
-    assert values["reward_clip"] is None and values["tensorboard"] is False
-    assert values["env_options"] == {"force_mag": 5, "gravity": 2}
+    (spec,) = specs_of(f"--config c.toml {flags}")
+    algo = spec.algo
+    assert (algo.max_kl, algo.gamma, algo.lam, algo.damping) == (0.3, 0.7, 0.5, 0.01)
+    assert algo.reward_clip is None and spec.options.tensorboard is False
+    assert (spec.env.force_mag, spec.env.gravity) == (5, 2)
 
 
 @pytest.mark.parametrize(
@@ -125,27 +124,27 @@ def test_grids_from_the_file_and_from_flags(config):
     assert read("--config c.toml", "sweep").grid == [{"gamma": 1}, {"num_envs": 10}]
 
 
-def jobs_of(line, command="train"):
+def specs_of(line, command="train"):
     """A run for each configuration that a command would train."""
-    settings, jobs = read(line, command), []
+    settings, specs = read(line, command), []
     env, arguments = build(settings)
 
     def collect(job):
-        jobs.append(job)
-        if len(jobs) == len(expand_grid(settings.grid, 1)[0]):
+        specs.append(job.spec)
+        if len(specs) == len(expand_grid(settings.grid, 1)[0]):
             raise InterruptedError
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError):
         patch.setattr(Job, "check", collect)
         own = {"grid": settings.grid, "seeds": 1} if command == "sweep" else {}
         getattr(rlkit, command)(settings.algorithm, env, **own | arguments)
-    return jobs
+    return specs
 
 
 def test_a_schedule_spans_the_applied_updates():
     def spans(flags, command="train"):
         line = "a3c CartPole-v1 --no-asynchronous --num-envs 8 --rollout-length 10"
-        return [job.algo.schedule_updates for job in jobs_of(f"{line} {flags}", command)]
+        return [spec.algo.schedule_updates for spec in specs_of(f"{line} {flags}", command)]
 
     assert spans("") == [13] and spans("--asynchronous") == [52]
     assert spans("--schedule-updates 5") == [13] and spans("--schedule-updates 20") == [20]
@@ -154,8 +153,8 @@ def test_a_schedule_spans_the_applied_updates():
 
 @pytest.mark.parametrize(("flags", "workers"), [("2", 2), ("6", 3), ("8 --workers 8", 8)])
 def test_only_the_presets_workers_give_way_to_few_environments(flags, workers):
-    (job,) = jobs_of(f"a3c CartPole-v1 --asynchronous --num-envs {flags}")
-    assert job.options.workers == workers
+    (spec,) = specs_of(f"a3c CartPole-v1 --asynchronous --num-envs {flags}")
+    assert spec.options.workers == workers
 
 
 @pytest.mark.parametrize(
@@ -165,14 +164,14 @@ def test_only_the_presets_workers_give_way_to_few_environments(flags, workers):
 def test_the_presets_environments_grow_to_fit_a_runs_workers(flags, command, num_envs, monkeypatch):
     monkeypatch.setattr(presets, "preset", lambda *_: {"steps": 1000, "num_envs": 8})
     grid = "--grid lam=0.9" * (command == "sweep")
-    (job,) = jobs_of(f"trpo gymnasium:Pendulum-v1 {flags} {grid}", command)
-    assert job.options.num_envs == num_envs
+    (spec,) = specs_of(f"trpo gymnasium:Pendulum-v1 {flags} {grid}", command)
+    assert spec.options.num_envs == num_envs
 
 
 def test_the_presets_environments_grow_to_fit_the_devices():
     for flags, num_envs in (({}, 9), ({"num_envs": 4}, 4)):
-        setup = set_up("trpo", "Pendulum-v1", flags, preset={"num_envs": 8}, devices=3)
-        assert setup.shape["num_envs"] == num_envs
+        spec = resolve("trpo", "Pendulum-v1", flags | {"preset": {"num_envs": 8}}, devices=3)
+        assert spec.options.num_envs == num_envs
 
 
 NAMES = st.sampled_from(

@@ -23,7 +23,8 @@ from rlkit import envs
 from rlkit.cli import main
 from rlkit.cli.values import option_table
 from rlkit.errors import InputError
-from rlkit.storage.record import check_same, describe_env
+from rlkit.storage.record import describe_env
+from rlkit.training.identity import check_same
 from tests.training.miniature import UPDATE, Scripted, sweep, train
 
 

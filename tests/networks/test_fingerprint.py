@@ -12,10 +12,10 @@ from flax import nnx
 from gymnasium import spaces
 
 import rlkit
+from rlkit.descriptions.values import fingerprint
 from rlkit.networks import Sequential
 from rlkit.networks.isolation import is_built_in
 from rlkit.networks.layers import ACTIVATIONS
-from rlkit.descriptions.values import fingerprint
 from tests.networks.weights import random_weights
 
 BOX, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)

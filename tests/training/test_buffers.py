@@ -6,11 +6,12 @@ import zipfile
 
 import jax
 import numpy as np
+import psutil
 import pytest
 
 import rlkit
 from rlkit import storage
-from rlkit.storage import buffers
+from rlkit.storage import buffers, checkpoints
 from tests.training.miniature import (
     ENV,
     UPDATE,
@@ -44,8 +45,8 @@ def test_looking_at_saved_work_reads_no_buffer(opened, tmp_path):
     for run in (loaded, first.run(0), rlkit.load_sweep(tmp_path).run(0)):
         assert "DQN" in repr(run) and run.policy()(np.zeros(4)) in (0, 1)
     rlkit.training.plot_saved([folder, tmp_path])
-    rlkit.training.warm.read_source(folder)
-    rlkit.training.warm.read_source(loaded)
+    rlkit.training.read_source(folder)
+    rlkit.training.read_source(loaded)
     sweep({}, **case(), out=tmp_path, resume=True)
     assert not opened
     rlkit.resume(folder, steps=6 * UPDATE, checkpoint_every=UPDATE, progress=False)
@@ -69,6 +70,17 @@ def test_a_large_buffer_reaches_the_device_without_a_copy_on_the_host(
     tracemalloc.stop()
     assert_same(read, ring)
     assert peak < ring.items.nbytes / 4
+
+
+def test_many_loaded_runs_keep_few_files_open(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_MOST_OPEN", 0)
+    whole = train(**case(), out=tmp_path)
+    early, late = rlkit.load(tmp_path), rlkit.load(tmp_path)
+    assert not any(str(tmp_path) in file.path for file in psutil.Process().open_files())
+    assert_same_run(early, whole)
+    rlkit.resume(tmp_path, steps=6 * UPDATE, checkpoint_every=UPDATE, progress=False)
+    with pytest.raises(rlkit.CheckpointError, match="load it again"):
+        _ = late.state
 
 
 def test_damage_in_a_buffer_makes_resuming_take_the_checkpoint_before(tmp_path):

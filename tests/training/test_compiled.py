@@ -9,7 +9,7 @@ import pytest
 import rlkit
 from rlkit.training.drivers.compiled_rollout import rollout, start_envs
 from rlkit.training.keys import start_keys, update_keys
-from rlkit.training.options import Plan
+from rlkit.training.options import Rollouts
 from tests.strict import strict_mode
 from tests.training.miniature import (
     ENV,
@@ -112,7 +112,11 @@ def test_one_asynchronous_worker_equals_the_synchronous_update():
 
 @pytest.mark.slow
 def test_four_workers_equal_a_plain_loop_in_which_each_keeps_its_weights():
-    algo, key, plan = algorithm(), jax.random.key(0), Plan(4, 16, 4, True)
+    algo, key, plan = (
+        algorithm(),
+        jax.random.key(0),
+        Rollouts(num_envs=4, rollout_length=16, workers=4, asynchronous=True),
+    )
 
     @jax.jit
     def work(weights, actors, key):

@@ -15,7 +15,7 @@ import pytest
 
 import rlkit
 from rlkit.errors import InputError, WorkerError
-from rlkit.training import tracker
+from rlkit.training import run_files, tracker
 from tests.training.miniature import UPDATE, Scripted, assert_same_run, sweep, train
 from tests.training.test_off_policy import case
 from tests.training.test_tuning import result as local_search
@@ -74,9 +74,9 @@ def test_a_batch_that_is_lost_three_times_fails_alone():
 @pytest.fixture
 def short_segments(monkeypatch):
     """By the clock, each ends after its first updates."""
-    monkeypatch.setattr(tracker, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(tracker, "SAVING_SHARE", float("inf"))
-    monkeypatch.setattr(tracker, "STARTING_SHARE", float("inf"))
+    monkeypatch.setattr(run_files, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(run_files, "SAVING_SHARE", float("inf"))
+    monkeypatch.setattr(run_files, "STARTING_SHARE", float("inf"))
 
 
 def test_segments_need_no_folder_and_carry_the_buffer_and_the_callbacks_memory(short_segments):

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 import rlkit
-from rlkit.training import Options
 from rlkit.training.sweeps import grid as grids
-from tests.training.miniature import ENV, SHAPE, algorithm, sweep
+from rlkit.training.sweeps.specs import SpecMaker
+from tests.training.miniature import ENV, algorithm, sweep
 
-OPTIONS = Options(steps=1, **SHAPE)
+OPTIONS = {"steps": 1, "num_envs": 4, "rollout_length": 16}
 
 
 def test_the_last_key_varies_fastest():
@@ -38,19 +38,19 @@ def test_a_list_of_configurations_is_kept_and_no_axis_means_the_defaults():
 def test_each_kind_of_key_reaches_its_owner():
     config = {"gamma": 0.5, "env.gravity": 3, "model.hidden": [5, 3], "num_envs": 2}
     again = config | {"model.hidden": np.array([5, 3]), "rollout_length": 3}
-    first, second, plain = grids.build_variants(algorithm(), ENV, [config, again, {}], OPTIONS)
+    first, second, plain = SpecMaker(algorithm(), ENV, OPTIONS).specs([config, again, {}])
     assert (first.algo.gamma, first.algo.learning_rate) == (0.5, 0.01)
     assert first.env == ENV.replace(gravity=3.0)
     assert first.algo.model.recipe == algorithm().model.recipe | {"hidden": (5, 3)}
     assert first.algo.model == second.algo.model
-    assert (first.options.plan[:2], second.options.plan[:2]) == ((2, 16), (2, 3))
-    assert plain[:2] == (algorithm(), ENV)
+    assert [(x.options.num_envs, x.options.length) for x in (first, second)] == [(2, 16), (2, 3)]
+    assert (plain.algo, plain.env) == (algorithm(), ENV)
 
 
 def test_the_model_follows_an_option_that_changes_the_spaces():
     env = rlkit.envs.make("rlkit:Catch", size=4)
     algo = rlkit.A3C(rlkit.actor_critic(env.observation_space, env.action_space, hidden=(3,)))
-    variants = grids.build_variants(algo, env, [{"env.size": 4}, {"env.size": 5}], OPTIONS)
+    variants = SpecMaker(algo, env, OPTIONS).specs([{"env.size": 4}, {"env.size": 5}])
     assert [v.algo.model.observation_space.shape for v in variants] == [(4, 4, 1), (5, 5, 1)]
 
 

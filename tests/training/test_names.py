@@ -7,7 +7,7 @@ import rlkit
 from rlkit import presets
 from rlkit.cli import main
 from rlkit.errors import InputError
-from rlkit.training.naming import set_up
+from rlkit.training.resolving import resolve
 from tests.own_task import Battery
 from tests.training.miniature import ENV, SHAPE, UPDATE, algorithm, assert_same_run, sweep, train
 
@@ -37,7 +37,8 @@ def test_an_algorithm_has_its_own_shape_and_takes_no_preset():
     run = rlkit.train(algorithm(), ENV, steps=1, rollout_length=4, **QUIET)
     shape = [run.settings["training"][name] for name in ("num_envs", "workers", "asynchronous")]
     assert shape == [16, 1, False]
-    assert set_up(algorithm(), "Acrobot-v1", {}).shape == {"steps": 500_000, "num_envs": 16}
+    options = resolve(algorithm(), "Acrobot-v1", {}).options
+    assert (options.steps, options.num_envs) == (500_000, 16)
     with pytest.raises(TypeError, match="only with its name"):
         train(gamma=0.5)
 

@@ -12,7 +12,7 @@ import rlkit
 from rlkit import storage
 from rlkit.cli import main
 from rlkit.errors import InputError
-from rlkit.training import tracker
+from rlkit.training import run_files
 from tests.strict import strict_mode
 from tests.training.miniature import (
     ENV,
@@ -72,7 +72,7 @@ def test_without_its_buffer_a_run_fills_it_again_before_it_learns(tmp_path):
 
 
 def test_a_slow_save_puts_off_the_next_one(tmp_path, monkeypatch):
-    now, saves, save = [0.0], [], tracker.save_checkpoint
+    now, saves, save = [0.0], [], run_files.save_checkpoint
 
     def tick(run):
         now[0] += 100
@@ -82,8 +82,8 @@ def test_a_slow_save_puts_off_the_next_one(tmp_path, monkeypatch):
         saves.append(len(run.history["step"]))
         save(folder, run, *rest)
 
-    monkeypatch.setattr(tracker, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    monkeypatch.setattr(tracker, "save_checkpoint", slowly)
+    monkeypatch.setattr(run_files, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr(run_files, "save_checkpoint", slowly)
     train(10, **case(), out=tmp_path, callback=tick)
     assert saves == [1, 5, 9, 10]
 
@@ -101,7 +101,7 @@ def test_buffers_that_cannot_fit_are_refused_with_the_way_out(monkeypatch):
     with pytest.raises(InputError, match=r"one rollout can take 68 rows.*raise capacity"):
         train(algo=case()["algo"].replace(capacity=67))
     monkeypatch.setattr("rlkit.runtime.ram.host_ram", lambda: 10**9)
-    monkeypatch.setattr("rlkit.training.sweeps.schedule.host_ram", lambda: 10**9)
+    monkeypatch.setattr("rlkit.training.sweeps.launcher.host_ram", lambda: 10**9)
     with pytest.raises(InputError, match=r"GiB of RAM.*lower capacity"):
         train(algo=case()["algo"].replace(capacity=10**8))
     with pytest.raises(InputError, match="pass out to keep the replay buffers on disk"):

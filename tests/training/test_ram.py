@@ -7,7 +7,8 @@ import pytest
 
 import rlkit
 from rlkit.runtime import ram
-from rlkit.training.options import Plan
+from rlkit.training import needs
+from rlkit.training.resolving import resolve
 from tests.training.miniature import ENV, algorithm, sweep, train
 
 
@@ -84,14 +85,14 @@ def test_the_limits_of_a_container_and_of_slurm_count(
 @pytest.mark.slow
 def test_the_two_estimates_lie_either_side_of_what_the_compiler_allots():
     algo = rlkit.A3C(rlkit.actor_critic(ENV.observation_space, ENV.action_space))
-    plan, key = Plan(256, 64, 1, False), jax.random.key(0)
+    spec, key = resolve(algo, ENV, {"num_envs": 256, "rollout_length": 64}), jax.random.key(0)
     run = functools.partial(rlkit.train_scan, updates=2, num_envs=256, rollout_length=64)
     program = jax.jit(run).lower(algo, ENV, key).compile()
     sizes = program.memory_analysis()
     allotted = sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
     least, most = (
-        sum(ram.least_ram(algo, plan, 0).values()),
-        ram.working_ram(algo, ENV, plan),
+        sum(needs.least_ram(spec).values()),
+        needs.working_ram(spec),
     )
     assert least < allotted < most < 10 * allotted
 

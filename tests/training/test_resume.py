@@ -102,8 +102,8 @@ def test_a_full_disk_ends_the_run_but_loses_neither_it_nor_a_checkpoint(tmp_path
 def test_checkpoints_come_by_the_clock_within_their_share_of_it(
     share, expected, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("rlkit.training.tracker.CHECKPOINT_SECONDS", -1)
-    monkeypatch.setattr("rlkit.training.tracker.SAVING_SHARE", share)
+    monkeypatch.setattr("rlkit.training.run_files.CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr("rlkit.training.run_files.SAVING_SHARE", share)
     saved = []
     train(3, out=tmp_path, callback=lambda _: saved.append(len(list(tmp_path.rglob("*.npz")))))
     assert saved == expected

@@ -1,5 +1,6 @@
 """Saved work is reused only if it is the same work, and is never replaced by something older."""
 
+import flax.linen as nn
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -7,8 +8,8 @@ from gymnasium import spaces
 import rlkit
 from rlkit import storage
 from rlkit.errors import InputError
-from rlkit.storage import record as records
-from rlkit.storage.sweep import SweepRecord, open_sweep, read_sweep, sweep_folder
+from rlkit.storage.sweep import SweepRecord, read_sweep, sweep_folder, write_sweep
+from rlkit.training.spec import RunSpec
 from tests.training.miniature import (
     ENV,
     SHAPE,
@@ -67,6 +68,24 @@ def test_saved_settings_hold_unless_they_are_given(algo, tmp_path):
     assert run(5, out=tmp_path, resume=True, stop_at=None).settings["training"]["stop_at"] is None
 
 
+def test_a_name_resumes_with_a_network_of_ones_own_and_heeds_a_preset_that_is_passed(tmp_path):
+    own = {"network": nn.Dense(3), "schedule": "constant"}
+    train(1, "a2c", **own, gamma=0.9, out=tmp_path)
+    with pytest.raises(InputError, match=r"its model\.network is '<custom>'"):
+        train(2, "a2c", out=tmp_path, resume=True)
+    with pytest.raises(InputError, match=r"gamma is 0\.9, and here it is 0\.5"):
+        train(2, "a2c", **own, preset={"gamma": 0.5}, out=tmp_path, resume=True)
+    resumed = train(2, "a2c", **own, out=tmp_path, resume=True)
+    assert_same_run(resumed, train(2, "a2c", **own, gamma=0.9))
+
+
+def test_a_search_over_an_environments_option_keeps_its_saved_settings(tmp_path):
+    counts = {"trials": 1, "seeds": 1, "test_seeds": 1, "progress": False, "out": tmp_path}
+    space = {"env.gravity": [9.8, 5.0]}
+    first = rlkit.tune(algorithm(), ENV, space, **counts, **SHAPE, steps=2 * UPDATE)
+    assert rlkit.tune(algorithm(), ENV, space, **counts, resume=True).table().equals(first.table())
+
+
 def test_a_sweeps_saved_settings_hold_too(tmp_path):
     sweep({}, updates=1, out=tmp_path, evaluate_every=UPDATE)
     again = rlkit.sweep(
@@ -98,9 +117,9 @@ def test_a_sweep_of_many_configurations_with_wide_spaces_can_be_read(tmp_path):
     bounds = np.linspace(1, 2, 5000, dtype=np.float32)
     model = rlkit.actor_critic(spaces.Box(-bounds, bounds), ENV.action_space, hidden=(1,))
     options = rlkit.training.Options(steps=1, rollout_length=1)
-    record = records.describe_run(rlkit.A3C(model), ENV, options)
+    record = RunSpec(rlkit.A3C(model), ENV, options).describe()
     given = SweepRecord([0], [{"gamma": x / 400} for x in range(400)], [record] * 400)
-    open_sweep(sweep_folder(tmp_path), given, [], resume=False)
+    write_sweep(sweep_folder(tmp_path), given)
     assert read_sweep(sweep_folder(tmp_path)) == given
 
 

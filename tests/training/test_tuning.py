@@ -12,7 +12,7 @@ import pytest
 
 import rlkit
 from rlkit.errors import InputError
-from rlkit.training.sweeps.grid import Variant
+from rlkit.training.spec import RunSpec
 from rlkit.training.sweeps.space import Proposer, check_space, told_score
 from tests.training.miniature import ENV, SHAPE, UPDATE, algorithm, assert_same_run, train
 from tests.training.test_off_policy import case
@@ -156,7 +156,7 @@ def test_no_configuration_is_tried_twice(trials):
 
 
 def test_a_range_of_whole_numbers_is_drawn_without_repeats():
-    proposer = Proposer(check_space({"num_envs": (1, 30)}), Variant(algorithm(), ENV, None), 30, 0)
+    proposer = Proposer(check_space({"num_envs": (1, 30)}), RunSpec(algorithm(), ENV, None), 30, 0)
     drawn = []
     for trial in range(30):
         drawn.append(proposer.ask()["num_envs"])
@@ -165,7 +165,7 @@ def test_a_range_of_whole_numbers_is_drawn_without_repeats():
 
 
 def test_proposals_move_towards_a_limit_that_no_trial_has_kept():
-    proposer = Proposer(check_space({"lam": (0, 1)}), Variant(algorithm(), ENV, None), 60, 0)
+    proposer = Proposer(check_space({"lam": (0, 1)}), RunSpec(algorithm(), ENV, None), 60, 0)
     distances = []
     for trial in range(60):
         distances.append(abs(proposer.ask()["lam"] - 0.3))
@@ -184,7 +184,7 @@ def test_the_table_stacks_the_trials_steps_once(monkeypatch):
 
 def test_proposals_keep_their_kinds_and_move_towards_good_scores():
     space = {"lam": (0, 1), "num_envs": (1, 64, "log"), "model.hidden": [(8,), (4, 4)]}
-    proposer, drawn = Proposer(check_space(space), Variant(algorithm(), ENV, None), 60, 0), []
+    proposer, drawn = Proposer(check_space(space), RunSpec(algorithm(), ENV, None), 60, 0), []
     for trial in range(60):
         drawn.append(proposer.ask())
         lam = drawn[-1]["lam"]

@@ -142,8 +142,9 @@ def advance_runs(
     rows = jax.tree.map(lambda x: jnp.zeros((MAX_CHUNK, *x.shape), x.dtype), row)
     start = _Chunk(state, actors, rows, jnp.uint32(0), jnp.bool_(True))
     end = jax.lax.while_loop(lambda now: (now.done < count) & now.is_finite, step, start)
-    replicated = end.state, end.actors.workers, end.rows, end.done
-    state, workers, rows, done = constrain(replicated, split=False)
+    state, workers, rows, done = constrain(
+        (end.state, end.actors.workers, end.rows, end.done), split=False
+    )
     return state, Actors(constrain(end.actors.envs, split=True), workers), rows, done
 
 

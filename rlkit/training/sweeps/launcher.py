@@ -66,7 +66,8 @@ class Launcher:
     ) -> Sweep:
         """Train the runs that have not ended in their folders, until `stop` is requested."""
         jobs = {place: self._job(place) for places in self._batches for place in places}
-        runs: dict[Place, Any] = {x: run for x, job in jobs.items() if (run := ended_run(job))}
+        saved = {place: ended_run(job) for place, job in jobs.items()}
+        runs: dict[Place, Any] = {place: run for place, run in saved.items() if run}
         to_train = [_job_batch(places, jobs, runs) for places in self._batches]
         errors: dict[Place, BaseException] = {}
         with (

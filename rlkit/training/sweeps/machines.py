@@ -46,7 +46,7 @@ class Machines(Configurable):
 
     def check_all_used(self, specs: Sequence[RunSpec]) -> None:
         """Refuse the machines that a sweep of these runs would not use."""
-        unused = {}
+        unused: dict[str, str] = {}
         if not any(envs.is_compiled(spec.env) for spec in specs):
             reason = "a host environment's runs train one by one, or in workers"
             several = (x for x in ("threads", "members_per_batch") if (getattr(self, x) or 1) > 1)

@@ -151,7 +151,7 @@ def tune(  # noqa: PLR0913, PLR0914 (the manual shows these arguments)
     trials = check_count("trials", trials, at_most=LIMITS["runs"])
     seeds = read_seeds(seeds, trials)
     fresh_seeds = _fresh_seeds(test_seeds, seeds)
-    counts = {
+    counts: Record = {
         "trials": trials,
         "rungs": check_count("rungs", rungs, at_most=20),
         "reduction": check_count("reduction", reduction, at_least=2),
@@ -247,7 +247,7 @@ def _open(folder: storage.RunFolder, given: Record, saved: Record | None) -> Rec
     """Begin the search `given` in an unused folder, or check that it is the `saved` one."""
     if saved is None:
         folder.check_unused()
-        record = given | {"decisions": []}
+        record: Record = given | {"decisions": []}
         write_search(folder, record)
         return record
     ranking = saved.get("options", {}).keys() & set(_RANKING_OPTIONS)
