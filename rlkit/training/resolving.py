@@ -110,7 +110,7 @@ def _named_algorithm(
     if saved:
         # A preset that is passed must agree with the saved run, and so is put over it.
         passed = {key: x for key, x in _split(preset or {})[1].items() if key not in inherited}
-        implied = _saved_settings(name, saved) | passed
+        implied = _saved_settings(name, saved, given={*settings, *passed}) | passed
     else:
         if preset is None:
             preset = presets.preset(name, envs.describe(env)["id"] or "", env)
@@ -122,14 +122,20 @@ def _named_algorithm(
     return algo, options
 
 
-def _saved_settings(name: str, saved: Record) -> Settings:
+def _saved_settings(name: str, saved: Record, given: Collection[str]) -> Settings:
     """All of a saved run's settings, but for the user's own code, which must be given again."""
     if ALGORITHMS.get(saved["algorithm"]) is not ALGORITHMS[name]:
         raise InputError(
             f"cannot resume: the saved algorithm is {saved['algorithm']}, and here it is {name}"
         )
-    if saved["model"] != CUSTOM:
-        check_model_size(saved)
+    model = saved["model"] if isinstance(saved["model"], dict) else {"model": CUSTOM}
+    settings = saved["hyperparameters"] | model
+    missing = [key for key, x in settings.items() if x == CUSTOM and key not in given]
+    if missing and "model" not in given:
+        raise InputError(
+            f"cannot resume: the saved {missing[0]} was your own code, so pass it again"
+        )
+    check_model_size(saved)
     hyperparameters = {key: x for key, x in saved["hyperparameters"].items() if x != CUSTOM}
     return saved["training"] | hyperparameters | described_settings(saved)
 

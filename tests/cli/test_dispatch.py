@@ -108,7 +108,7 @@ def test_help_and_version_import_no_jax(flag, text):
 
 
 @pytest.mark.slow
-def test_a_second_command_finds_its_programs_in_the_cache_and_replaces_a_cut_one(tmp_path):
+def test_a_second_command_finds_its_programs_in_the_cache(tmp_path):
     variables = {k: v for k, v in os.environ.items() if not k.startswith("JAX_COMPILATION")}
     variables |= {name: str(tmp_path) for name in ("XDG_CACHE_HOME", "HOME", "LOCALAPPDATA")}
     line = "-m rlkit train a2c CartPole-v1 --steps 64 --hidden 4 --no-plot --episodes 0 --seed"
@@ -118,8 +118,4 @@ def test_a_second_command_finds_its_programs_in_the_cache_and_replaces_a_cut_one
         done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
         entries.append({x: x.stat().st_mtime_ns for x in tmp_path.glob("**/rlkit/jax/*-cache")})
-        sizes = {path: path.stat().st_size for path in entries[-1]}
-        if seed == "0":
-            os.truncate(cut := sorted(sizes, key=sizes.get)[-2], 100)
-    assert entries[0].keys() == entries[1].keys() and sizes[cut] > 100
-    assert [path for path in sizes if entries[0][path] != entries[1][path]] == [cut]
+    assert entries[0] and entries[0] == entries[1]

@@ -71,7 +71,7 @@ def test_saved_settings_hold_unless_they_are_given(algo, tmp_path):
 def test_a_name_resumes_with_a_network_of_ones_own_and_heeds_a_preset_that_is_passed(tmp_path):
     own = {"network": nn.Dense(3), "schedule": "constant"}
     train(1, "a2c", **own, gamma=0.9, out=tmp_path)
-    with pytest.raises(InputError, match=r"its model\.network is '<custom>'"):
+    with pytest.raises(InputError, match="the saved network was your own code"):
         train(2, "a2c", out=tmp_path, resume=True)
     with pytest.raises(InputError, match=r"gamma is 0\.9, and here it is 0\.5"):
         train(2, "a2c", **own, preset={"gamma": 0.5}, out=tmp_path, resume=True)

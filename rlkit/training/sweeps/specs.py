@@ -1,6 +1,7 @@
 """From a sweep's configurations to a `RunSpec` each, resolved as `train` would resolve it."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 from rlkit import envs, report
@@ -69,7 +70,7 @@ class SpecMaker:
         float_keys = set(traced_settings(kind))
         if isinstance(env, Configurable):
             float_keys |= {f"env.{name}" for name in traced_settings(type(env))}
-        floats = {key: x for key, x in config.items() if key in float_keys and x is not None}
+        floats = {key: x for key, x in config.items() if key in float_keys and isinstance(x, Real)}
 
         key = fingerprint(config | dict.fromkeys(floats, float))
         if key not in self._templates:
