@@ -84,8 +84,8 @@ FAULTS = {
     ),
     "one action key for a compiled rollout": (
         "training/drivers/compiled_rollout.py",
-        "as_keys(act_key)",
-        "as_keys(act_keys[0])",
+        "as_keys(drawn.act_key)",
+        "as_keys(draws.act_key[0])",
         ROLLOUTS,
     ),
     "one action key for a hosted rollout": (

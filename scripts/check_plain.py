@@ -33,7 +33,10 @@ def computes_side_by_side(node: ast.AST) -> bool:
 
 
 def loops_to_raise(node: ast.AST) -> bool:
-    return isinstance(node, ast.For) and isinstance(node.body[-1], ast.Raise)
+    """Whether a loop can only ever raise in its first round."""
+    if not (isinstance(node, ast.For) and isinstance(node.body[-1], ast.Raise)):
+        return False
+    return not contains(node, ast.Continue)
 
 
 def loops_over_a_choice(node: ast.AST) -> bool:
