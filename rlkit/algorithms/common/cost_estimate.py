@@ -118,7 +118,7 @@ def _is_under_way(trajectory: Trajectory, ended: Array) -> Array:
     """`[T, B]`: the step's episode goes on. `ended` counts each environment's endings, `[B]`."""
     ends = trajectory.terminated | trajectory.truncated
     is_cut_at_the_last_step = ended > ends.sum(0)  # no padding step shows that
-    return (jnp.cumsum(ends[::-1], 0)[::-1] == 0) & ~is_cut_at_the_last_step
+    return (jnp.cumsum(ends[::-1], 0)[::-1] == 0) & ~is_cut_at_the_last_step[None]
 
 
 def _add_by_age(old: RecentMean, costs: Array, bins: Array, mask: Array) -> RecentMean:
