@@ -241,18 +241,13 @@ class HostDriver:
 
     def _joined(self, parts: Sequence[Trajectory]) -> Trajectory:
         """The workers' trajectories side by side, on the devices."""
-        fields = {}
-        for name in vars(parts[0]):
-            axis = 0 if name in _PER_ENVIRONMENT else 1
-            whole = _concatenated([getattr(part, name) for part in parts], axis)
-            fields[name] = self._placement.split(whole, axis) if self._placement.mesh else whole
-        return Trajectory(**fields)
 
+        def join(path: Any, *leaves: np.ndarray) -> Any:
+            axis = 0 if path[0].name in _PER_ENVIRONMENT else 1
+            whole = np.concatenate(leaves, axis) if len(leaves) > 1 else leaves[0]
+            return self._placement.split(whole, axis) if self._placement.mesh else whole
 
-def _concatenated(trees: list[Any], axis: int) -> Any:
-    if len(trees) == 1:
-        return trees[0]
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *trees)
+        return jax.tree.map_with_path(join, *parts)
 
 
 class AsynchronousDriver(HostDriver):
