@@ -44,7 +44,7 @@ def without_unread(algo: Algorithm, state: LearnerState) -> LearnerState:
     program = _traceable.trace(state, algo, key_data, inputs).jaxpr.jaxpr
     is_read = partial_eval.dce_jaxpr(program, [True] * len(program.outvars))[1]
     leaves, structure = jax.tree.flatten(state)
-    return structure.unflatten(
+    return structure.unflatten(  # type: ignore[attr-defined]
         x if is_read[index] or is_key(x) else jax.ShapeDtypeStruct(x.shape, x.dtype)
         for index, x in enumerate(leaves)
     )

@@ -225,15 +225,13 @@ class HostDriver:
 
     def _joined(self, parts: list[Trajectory]) -> Trajectory:
         """The workers' trajectories side by side, on the devices."""
-        fields = {}
-        for name in vars(parts[0]):
-            axis = 0 if name in _PER_ENVIRONMENT else 1
-            whole = jax.tree.map(
-                lambda *x, axis=axis: np.concatenate(x, axis) if x[1:] else x[0],
-                *(getattr(part, name) for part in parts),
-            )
-            fields[name] = self._place.split(whole, axis) if self._place.mesh else whole
-        return Trajectory(**fields)
+
+        def join(path: Any, *leaves: np.ndarray) -> Any:
+            axis = 0 if path[0].name in _PER_ENVIRONMENT else 1
+            whole = np.concatenate(leaves, axis) if len(leaves) > 1 else leaves[0]
+            return self._place.split(whole, axis) if self._place.mesh else whole
+
+        return jax.tree.map_with_path(join, *parts)
 
 
 class AsynchronousDriver(HostDriver):
