@@ -29,7 +29,7 @@ from tests.training.miniature import (
 
 THRUST = rlkit.envs.make("rlkit:Thrust", duration=24, drag=0.2)
 SETTINGS = {
-    "CPO": {"cg_iterations": 3},
+    "CPO": {"cg_iterations": 3, "schedule": "constant"},
     "LagrangianPPO": {"epochs": 1, "minibatches": 2, "schedule": "constant"},
 }
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
