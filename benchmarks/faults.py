@@ -197,6 +197,12 @@ FAULTS = {
         "",
         CONSTRAINTS,
     ),
+    "constraints: an estimate that waits for an episode's end": (
+        "algorithms/common/cost_estimate.py",
+        " + episode_length.mean * rise",
+        "",
+        CONSTRAINTS,
+    ),
     "constraints: cost advantages in the critic's unit": (
         "algorithms/common/costs.py",
         "estimate.unit * (advantage",

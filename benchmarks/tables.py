@@ -1,4 +1,4 @@
-"""Write the tables of docs/benchmarks.md and the README from benchmarks/results.
+"""Write the tables of the manual and the README from benchmarks/results.
 
 Usage: python -m benchmarks.tables. It replaces what stands between `<!-- table: NAME -->` and
 `<!-- end -->` with what the function NAME returns. A case that lacks a seed is left out.
@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import real_tasks
+from benchmarks import limits, real_tasks
 from benchmarks.cases import GROUPS, ON_POLICY, SOLVED, Case, shown
 from benchmarks.real_units import TARGET, saved_gaps
 from benchmarks.results import RESULTS, ROOT
 from benchmarks.speed import ROWS
 
-PAGES = ROOT / "README.md", ROOT / "docs/benchmarks.md"
+PAGES = ROOT / "README.md", ROOT / "docs/benchmarks.md", ROOT / "docs/constraints.md"
 NAMES = {"replay-a3c": "ReplayA3C", "lagrangian-ppo": "Lagrangian PPO"}
 RULES = {
     "mean": "{:g}",
@@ -170,6 +170,19 @@ def scores(group: str) -> str:
         rows.append([*row, "" if case.target is None else RULES[case.rule].format(case.target)])
     costs = " | Mean cost | Seeds" * (group == "constraints")
     return table(f"Algorithm | Task | Steps | Mean | Seeds{costs} | Target", rows)
+
+
+def final_costs() -> str:
+    def cells(algorithm: str, task: str) -> list[str]:
+        results = limits.saved(algorithm, task)
+        costs = (marked(f"{x['share_of_limit']:.1%}", limits.is_near(x)) for x in results)
+        return [", ".join(costs), ", ".join(map(score, column(results)))]
+
+    rows = (
+        [f"`{task}`", f"{limit:g}", *cells("CPO", task), *cells("LagrangianPPO", task)]
+        for task, (_, limit) in limits.TASKS.items()
+    )
+    return table("Task | Limit | CPO's cost | Return | Lagrangian PPO's cost | Return", rows)
 
 
 def real_units() -> str:

@@ -1,6 +1,6 @@
 """The data that every driver collects and every update reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +11,9 @@ from flax import struct
 from rlkit.packing import Episode, pack
 
 __all__ = ["EndedEpisodes", "Episode", "Trajectory"]
+
+_RECORDED = ("observations", "actions", "rewards", "terminations")
+_MASK = "action_mask"
 
 
 class EndedEpisodes(NamedTuple):
@@ -44,6 +47,8 @@ class Trajectory(struct.PyTreeNode):
             drivers fill it in; read it by `ended_episodes`.
         elapsed: `[B]`, the steps that each episode took before step 0. Without it, only the
             episodes that begin here show the learner how long they last.
+        is_recorded: `action` is as the environment took it, and `log_prob` is unknown. It is
+            static. An update maps those actions to raw samples, if it can learn from them.
     """
 
     observation: Any
@@ -57,6 +62,7 @@ class Trajectory(struct.PyTreeNode):
     signals: dict[str, Any] = struct.field(default_factory=dict)
     ended: EndedEpisodes | None = None
     elapsed: Any = None
+    is_recorded: bool = struct.field(pytree_node=False, default=False)
 
     @property
     def valid(self) -> jax.Array:
@@ -81,13 +87,13 @@ class Trajectory(struct.PyTreeNode):
         return EndedEpisodes((ends & whole).sum(0), whole.sum(0, dtype=jnp.float32), sums)
 
     @classmethod
-    def from_episodes(
-        cls, episodes: Sequence[Episode | Mapping[str, Any]], carry: Any = None
-    ) -> "Trajectory":
+    def from_episodes(cls, episodes: Iterable[Any], carry: Any = None) -> "Trajectory":
         """Pack ragged episodes, one to an environment, padded to one of a few lengths.
 
         Args:
-            episodes: Each an `Episode`, or a mapping with its fields.
+            episodes: Each an `Episode`, or a mapping with its fields. Or each a recorded one,
+                such as Minari's: a mapping or an object with `observations`, `actions`, `rewards`
+                and `terminations`, as the environment gave and took them.
             carry: The carry before each episode; by default the model's initial one.
 
         Example:
@@ -96,7 +102,12 @@ class Trajectory(struct.PyTreeNode):
             >>> Trajectory.from_episodes([short, long]).valid.sum(0).tolist()
             [1, 3]
         """
-        return cls(**pack([[episode] for episode in episodes]), carry=carry)
+        episodes = list(episodes)
+        is_recorded = any(episode_field(x, "actions") is not None for x in episodes)
+        if is_recorded:
+            episodes = [_from_recording(episode) for episode in episodes]
+        columns = [[episode] for episode in episodes]
+        return cls(**pack(columns), carry=carry, is_recorded=is_recorded)
 
     def check(self) -> tuple[int, int]:
         """Return `T` and `B`, or raise a ValueError that names the field of the wrong shape."""
@@ -119,3 +130,27 @@ class Trajectory(struct.PyTreeNode):
             if (dtype := getattr(flags, "dtype", type(flags))) != np.bool_:
                 raise ValueError(f"trajectory.{name} must be an array of dtype bool, got {dtype}")
         return steps, width
+
+
+def episode_field(episode: Any, name: str) -> Any:
+    """A mapping's entry or an object's attribute; None if it has none of that name."""
+    return episode.get(name) if isinstance(episode, Mapping) else getattr(episode, name, None)
+
+
+def _from_recording(recording: Any) -> Episode:
+    fields = {name: episode_field(recording, name) for name in _RECORDED}
+    missing = [name for name, value in fields.items() if value is None]
+    if missing:
+        raise ValueError(f"a recorded episode needs {', '.join(_RECORDED)}; one lacks {missing[0]}")
+    observation = fields["observations"]
+    infos = episode_field(recording, "infos")
+    has_own_mask = isinstance(observation, Mapping) and _MASK in observation
+    if isinstance(infos, Mapping) and _MASK in infos and not has_own_mask:
+        observation = {"observation": observation, _MASK: infos[_MASK]}  # as `envs.make` gives it
+    return Episode(
+        observation,
+        fields["actions"],
+        log_prob=np.zeros(np.shape(fields["rewards"])),
+        reward=fields["rewards"],
+        terminated=fields["terminations"],
+    )

@@ -11,7 +11,8 @@ from rlkit.algorithms.common.advantages import (
 )
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import Experience, NonFinite, commit
-from rlkit.algorithms.common.costs import Constrained, CostEstimate
+from rlkit.algorithms.common.cost_estimate import CostEstimate
+from rlkit.algorithms.common.costs import Constrained
 from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Sample
 from rlkit.algorithms.common.replay import ReplayBuffer, StagedBuffer
 from rlkit.algorithms.common.rewards import Rewards, learning_rewards

@@ -8,7 +8,7 @@ from jax import Array
 
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Steps
-from rlkit.algorithms.common.commit import commit, make_info
+from rlkit.algorithms.common.commit import commit, join_parts, make_info
 from rlkit.algorithms.common.costs import Constrained
 from rlkit.algorithms.common.sgd import minimize
 from rlkit.algorithms.state import LearnerState
@@ -18,6 +18,10 @@ from rlkit.hyperparameters import setting
 from rlkit.networks.critic import COST_CRITIC
 from rlkit.optim import constrained_step
 from rlkit.trajectory import Trajectory
+
+# A rollout that holds only one stretch of a long episode has no Fisher matrix for the rest, where
+# a natural step would be free to move the policy any distance. This share of its own stands in.
+_UNSEEN_CURVATURE = 0.1
 
 
 class CPOInfo(NamedTuple):
@@ -49,12 +53,14 @@ def cpo_update(
         cpo, state, trajectory, lam=cpo.lam, standardize_advantages=cpo.standardize_advantages
     )
     batch, estimate = cpo.prepare_costs(state, batch)
+    excess = jnp.where(estimate.is_fresh, cpo.excess(estimate), 0)  # or it was corrected already
     actor, step, solve = constrained_step(
         batch.on_chunks(cpo.surrogate),
         batch.on_chunks(cpo.cost_surrogate),
         batch.policy,
         state.params["policy"],
-        excess=cpo.excess_gain * cpo.excess(estimate) / estimate.length,
+        excess=cpo.excess_gain * excess / estimate.length,
+        relative_damping=_UNSEEN_CURVATURE * (1 - estimate.coverage),
         **cpo.trust_region(state, batch, key),
     )
     critics, opt_state, losses = minimize(
@@ -67,7 +73,7 @@ def cpo_update(
         epochs=cpo.value_epochs,
         minibatch_size=max(cpo.value_minibatch_size // batch.cut.length, 1),
     )
-    fields = cpo.diagnostics(state, batch, step) | losses
+    fields = join_parts(cpo.diagnostics(state, batch, step), losses)
     state, outcome = commit(
         state,
         batch.experience._replace(paces=None),  # the trust region has set the pace
@@ -77,8 +83,8 @@ def cpo_update(
         opt_state=opt_state,
         extra=state.extra | {"cost": estimate},
     )
-    fields |= {"constraint_case": solve.case, "cost_estimate": estimate.cost}
-    return state, make_info(CPOInfo, **fields, **outcome)
+    own = {"constraint_case": solve.case, "cost_estimate": estimate.cost}
+    return state, make_info(CPOInfo, **fields, **own, **outcome)
 
 
 class CPO(Constrained, TRPO):
@@ -89,6 +95,9 @@ class CPO(Constrained, TRPO):
         ['policy', 'value', 'cost_value']
     """
 
+    schedule: Any = setting(
+        default="linear", help="schedule of max_kl and of the critics' learning rate"
+    )
     entropy_coef: float = setting(default=0.0)
     excess_gain: float = setting(
         default=1.0, above=0, help="factor on the gap between the cost and its aim, on either side"
@@ -98,6 +107,12 @@ class CPO(Constrained, TRPO):
 
     def init_optimizer(self, params: Any) -> Any:
         return self.optimizer_at(jnp.int32(0)).init(_critics(params))
+
+    def max_kl_at(self, updates: Array) -> Any:
+        """By default it falls to 0, so that the last policy is close to the last one measured."""
+        if self.final_max_kl is None:
+            return self.learning_rate_at(updates, self.max_kl)
+        return super().max_kl_at(updates)
 
     def cost_surrogate(self, policy: Distribution, steps: Steps) -> Array:
         """mean(ratio * cost advantage): how much a step's cost rises under `policy`."""

@@ -77,12 +77,10 @@ class DQN(OffPolicyAlgorithm, EpsilonGreedy):
     def next_value(self, state: LearnerState, sample: Sample) -> Array:
         """The target network's value of the next observation, over the allowed actions."""
         target: Any = sample.policy(state.extra["target"], sample.next_observation)
-        if self.mellowmax is not None:
-            allowed = jnp.ones_like(target.logits, bool) if target.mask is None else target.mask
-            total = jax.nn.logsumexp(self.mellowmax * target.logits, -1, where=allowed)
-            return (total - jnp.log(allowed.sum(-1, dtype=jnp.float32))) / self.mellowmax
         chooser = sample.policy(state.params, sample.next_observation) if self.double else target
-        return at_action(target.logits, chooser.mode())
+        if self.mellowmax is None:
+            return at_action(target.logits, chooser.mode())
+        return _mellowmax(chooser, target, self.mellowmax)
 
     def loss(self, params: Any, state: LearnerState, sample: Sample) -> tuple[Array, Parts]:
         """Half the squared error of Q(s, a) against r + discount * next value, and its parts."""
@@ -105,6 +103,15 @@ class DQN(OffPolicyAlgorithm, EpsilonGreedy):
         state, parts = self.descend("all", self.loss, state, sample)
         is_due = state.extra["gradient_steps"] % self.target_period == 0
         return jax.lax.cond(is_due, self.follow, lambda state: state, state), parts
+
+
+def _mellowmax(chooser: Any, target: Any, omega: Any) -> Array:
+    """The `chooser`'s mellowmax, plus what `target` adds to the values that it softly picks."""
+    allowed = jnp.ones_like(target.logits, bool) if target.mask is None else target.mask
+    total = jax.nn.logsumexp(omega * chooser.logits, -1, where=allowed)
+    own = (total - jnp.log(allowed.sum(-1, dtype=jnp.float32))) / omega
+    weights = jax.nn.softmax(omega * chooser.logits, -1, where=allowed)
+    return own + jnp.sum(weights * (target.logits - chooser.logits), -1, where=allowed)
 
 
 def dqn_update(

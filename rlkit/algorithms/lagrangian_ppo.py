@@ -8,11 +8,12 @@ from jax import Array
 
 from rlkit.algorithms.common.batch import Steps
 from rlkit.algorithms.common.commit import commit, make_info
-from rlkit.algorithms.common.costs import Constrained, CostEstimate
+from rlkit.algorithms.common.cost_estimate import CostEstimate
+from rlkit.algorithms.common.costs import Constrained
 from rlkit.algorithms.ppo import PPO
 from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
-from rlkit.masking import select, standardize
+from rlkit.masking import masked_mean, select, standardize
 from rlkit.trajectory import Trajectory
 
 
@@ -48,16 +49,19 @@ def lagrangian_ppo_update(
     """Set the multiplier m, and take PPO's steps on (A - m A_cost) / (1 + m)."""
     batch, estimate = algo.prepare_costs(state, algo.prepare(state, trajectory))
     # Integrating one old estimate again and again would wind the multiplier up.
-    has_news = batch.trajectory.ended_episodes().count.sum() > 0
-    controller = select(has_news, algo.control(state, estimate), state.extra["controller"])
+    controller = select(estimate.is_fresh, algo.control(state, estimate), state.extra["controller"])
     multiplier, cost_advantage = controller.multiplier, batch.extra["cost_advantage"]
     if algo.standardize_advantages:
         cost_advantage = standardize(cost_advantage, batch.trajectory.valid)
     advantage = (batch.advantage - multiplier * cost_advantage) / (1 + multiplier)
     params, opt_state, parts = algo.descend(state, batch.replace(advantage=advantage), key)
     extra = state.extra | {"cost": estimate, "controller": controller}
+    is_binding = (multiplier > 0) | (controller.integral > 0)
+    share = jnp.where(is_binding, algo.step_share(batch.trajectory, estimate), 1)
+    paces = batch.experience.paces or dict.fromkeys(algo.model.policy_networks, jnp.float32(1))
+    experience = batch.experience._replace(paces={name: share * x for name, x in paces.items()})
     state, outcome = commit(
-        state, batch.experience, loss=parts, params=params, opt_state=opt_state, extra=extra
+        state, experience, loss=parts, params=params, opt_state=opt_state, extra=extra
     )
     fields = {"multiplier": multiplier, "cost_estimate": estimate.cost}
     return state, make_info(LagrangianPPOInfo, **parts, **fields, **outcome)
@@ -82,16 +86,16 @@ class LagrangianPPO(Constrained, PPO):
         default=5.0, at_least=0, help="multiplier for a cost of twice the limit"
     )
     integral_gain: float = setting(
-        default=0.1, at_least=0, help="growth of the multiplier in an update at such a cost"
+        default=0.1, at_least=0, help="growth of 1 + the integral in an update at such a cost"
     )
     derivative_gain: float = setting(
         default=1.0, at_least=0, help="multiplier for a cost that rose by the limit in an update"
     )
     error_smoothing: float = setting(
-        default=0.5, at_least=0, below=1, help="weight of the past in the controller's error"
+        default=0.0, at_least=0, below=1, help="weight of the past in the controller's error"
     )
     max_multiplier: float = setting(
-        default=100.0, at_least=0, help="largest multiplier, and largest integral"
+        default=10.0, at_least=0, help="largest multiplier, and largest integral"
     )
 
     update = lagrangian_ppo_update
@@ -107,11 +111,26 @@ class LagrangianPPO(Constrained, PPO):
         error = raw + self.error_smoothing * (old.error - raw)
         # It follows the schedule: a policy that slows down under a constant gain starts to swing.
         gain = self.learning_rate_at(state.updates, self.integral_gain)
-        integral = jnp.clip(old.integral + gain * raw, 0, self.max_multiplier)
+        # A large multiplier must change by much to matter, since the cost's weight is m / (1 + m).
+        growth = gain * raw * (1 + old.integral)
+        # While the proportional term is at the cap alone, more would only have to be unwound.
+        is_saturated = (self.proportional_gain * error >= self.max_multiplier) & (raw > 0)
+        integral = old.integral + jnp.where(is_saturated, 0, growth)
+        integral = jnp.clip(integral, 0, self.max_multiplier)
         rise = jnp.maximum(error - old.error, 0)
         multiplier = self.proportional_gain * error + integral + self.derivative_gain * rise
         new = jnp.clip(multiplier, 0, self.max_multiplier), integral, error
         return Controller._make(x.astype(jnp.float32) for x in new)
+
+    def step_share(self, trajectory: Trajectory, estimate: CostEstimate) -> Array:
+        """The share of its step that the policy takes: less in a cheap stretch of a long episode.
+
+        Such a rollout cannot show what the step does to the dear stretches, which it moves too.
+        """
+        here = masked_mean(jnp.abs(trajectory.signals[self.cost_signal]), trajectory.valid)
+        usual = jnp.abs(estimate.episode_cost.mean) / estimate.length
+        dearness = jnp.where(here < usual, here / usual, 1)
+        return estimate.coverage + (1 - estimate.coverage) * dearness
 
     def loss(self, params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
         """PPO's loss, and `value_coef` times the cost critic's squared error."""

@@ -15,7 +15,7 @@ from rlkit.algorithms.common.commit import Experience, commit
 from rlkit.algorithms.common.replay import ReplayBuffer, replay
 from rlkit.algorithms.common.rewards import in_learning_units
 from rlkit.algorithms.common.sgd import GradientAlgorithm
-from rlkit.algorithms.common.validation import require_actor_critic
+from rlkit.algorithms.common.validation import refuse_idle, require_actor_critic
 from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
@@ -190,6 +190,9 @@ class ReplayA3C(GradientAlgorithm):
                 "ReplayA3C replays single steps, so it cannot train a recurrent model; "
                 "use a feed-forward network, or A3C, PPO or TRPO"
             )
+        refuse_idle(self, "sequence_length", "in ReplayA3C, which replays single steps")
+        if not self.importance_weighting:
+            refuse_idle(self, "max_importance_weight", "with importance_weighting=False")
         concrete = not isinstance(self.gamma, jax.core.Tracer)
         if self.absorbing_terminals and concrete and np.any(np.equal(self.gamma, 1)):
             raise InputError("gamma must be below 1 with absorbing_terminals")

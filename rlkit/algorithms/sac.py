@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from rlkit.algorithms.common.commit import join_parts
 from rlkit.algorithms.common.off_policy import Parts, Sample
 from rlkit.algorithms.common.twin_critics import TwinCritics
+from rlkit.algorithms.common.validation import refuse_idle
 from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution, SquashedGaussian
 from rlkit.hyperparameters import setting
@@ -54,6 +56,11 @@ class SAC(TwinCritics):
     target_entropy: float | None = setting(
         default=None, help="entropy to keep; none for minus the count of an action's numbers"
     )
+
+    def check(self) -> None:
+        super().check()
+        if not self.learn_temperature:
+            refuse_idle(self, "target_entropy", "with learn_temperature=False")
 
     def init_optimizer(self, params: Any) -> Any:
         temperature = self.optimizer_at(jnp.int32(0)).init(jnp.float32(0))
@@ -113,7 +120,7 @@ class SAC(TwinCritics):
         state, actor = self.descend("policy", self.policy_loss, state, sample, keys[1])
         if self.learn_temperature:
             state = self._adjust_temperature(state, actor["entropy"])
-        return self.follow(state), critic | actor
+        return self.follow(state), join_parts(critic, actor)
 
     def _adjust_temperature(self, state: LearnerState, entropy: Array) -> LearnerState:
         """Descend log(alpha) * (entropy - target)."""

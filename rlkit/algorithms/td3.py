@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rlkit.algorithms.common.commit import join_parts
 from rlkit.algorithms.common.off_policy import Parts, Sample
 from rlkit.algorithms.common.twin_critics import TwinCritics
 from rlkit.algorithms.state import LearnerState
@@ -98,12 +99,18 @@ class TD3(TwinCritics):
     def gradient_step(
         self, state: LearnerState, sample: Sample, key: Array
     ) -> tuple[LearnerState, Parts]:
-        def delayed(state: LearnerState) -> LearnerState:
-            return self.follow(self.descend("policy", self.policy_loss, state, sample)[0])
+        def move_policy(state: LearnerState) -> tuple[LearnerState, Parts]:
+            state, parts = self.descend("policy", self.policy_loss, state, sample)
+            return self.follow(state), parts
 
-        state, parts = self.descend("critics", self.critic_loss, state, sample, key)
+        def measure_policy(state: LearnerState) -> tuple[LearnerState, Parts]:
+            """The info's means span every gradient step. Without parts this compiles to nothing."""
+            return state, self.policy_loss(state.params, state, sample)[1]
+
+        state, critic = self.descend("critics", self.critic_loss, state, sample, key)
         is_due = state.extra["gradient_steps"] % self.policy_delay == 0
-        return jax.lax.cond(is_due, delayed, lambda state: state, state), parts
+        state, actor = jax.lax.cond(is_due, move_policy, measure_policy, state)
+        return state, join_parts(critic, actor)
 
 
 def td3_update(

@@ -9,9 +9,9 @@ from jax import Array
 from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch, Steps
-from rlkit.algorithms.common.commit import commit
+from rlkit.algorithms.common.commit import commit, make_info
 from rlkit.algorithms.common.sgd import fit_critic
-from rlkit.algorithms.common.validation import require_actor_critic
+from rlkit.algorithms.common.validation import refuse_idle, require_actor_critic
 from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution
 from rlkit.errors import InputError
@@ -64,7 +64,7 @@ def trpo_update(
         params={**state.params, "policy": actor, "value": critic},
         opt_state=opt_state,
     )
-    return state, TRPOInfo(**fields, value_loss=value_loss, **outcome)
+    return state, make_info(TRPOInfo, **fields, value_loss=value_loss, **outcome)
 
 
 class TRPO(Algorithm):
@@ -132,6 +132,8 @@ class TRPO(Algorithm):
     def check(self) -> None:
         super().check()
         require_actor_critic(self)
+        if self.schedule == "constant":
+            refuse_idle(self, "final_max_kl", 'with schedule="constant"')
         if self.model.is_shared:
             raise InputError(
                 f"{type(self).__name__} cannot use a shared torso: fitting the critic would move "

@@ -121,6 +121,7 @@ def constrained_step(
     excess: ArrayLike,
     max_kl: ArrayLike,
     damping: ArrayLike = 0.01,
+    relative_damping: ArrayLike = 0.0,
     cg_iterations: int = 10,
     max_backtracks: int = 10,
     precision: str = "highest",
@@ -139,6 +140,8 @@ def constrained_step(
         excess: How far the old policy is over its limit, in the units of `cost`.
         max_kl: As in `trust_region_step`.
         damping: Likewise.
+        relative_damping: More damping, as a share of the Fisher matrix's curvature along the
+            objective's gradient.
         cg_iterations: Likewise, for each of the two gradients.
         max_backtracks: Likewise.
         precision: Likewise.
@@ -147,8 +150,13 @@ def constrained_step(
     local = LocalPolicy(policy, params, damping=damping, precision=precision, **data)
     with jax.default_matmul_precision(precision):
         (surrogate, g), (old_cost, b) = map(local.value_and_grad, (objective, cost))
+        added = relative_damping * _curvature_along(g, local.fisher_product)
+
+        def product(v: Any) -> Any:
+            return optax.tree.add_scale(local.fisher_product(v), added, v)
+
         full_step, solve = solve_constrained(
-            local.fisher_product, g, b, excess, max_kl=max_kl, cg_iterations=cg_iterations
+            product, g, b, excess, max_kl=max_kl, cg_iterations=cg_iterations
         )
 
         def evaluate(candidate: Any) -> tuple[Array, Array, Array]:
@@ -168,6 +176,14 @@ def constrained_step(
         )
     norm = optax.tree.norm(g)
     return new_params, TrustRegionInfo(*search, surrogate, norm, solve.residual), solve
+
+
+def _curvature_along(direction: Any, matvec: Callable[[Any], Any]) -> Array:
+    """v'Hv / v'v, or 0 for a `direction` of zeros."""
+    v, unravel = ravel_pytree(direction)
+    v = _ratio(v, _largest(v))
+    product = ravel_pytree(matvec(unravel(v)))[0]
+    return _ratio(jnp.sum(v * product), jnp.sum(v * v))
 
 
 def _largest(x: Array) -> Array:

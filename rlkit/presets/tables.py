@@ -296,12 +296,12 @@ _SAFE_PPO = {
     "proportional_gain": 0.6,
     "integral_gain": 0.005,
     "derivative_gain": 0.1,
+    "error_smoothing": 0.5,
     "cost_margin": 0.45,
 }
 OURS: dict[str, Table] = {
     "rlkit:CartPoleNoVelocity": dict.fromkeys(_RECURRENT, _LSTM),
     "rlkit:Recall": {name: {"network": "gru", "hidden": (32,)} for name in _RECURRENT},
-    "rlkit:Thrust": {"lagrangian-ppo": {"clip": 0.1, "error_smoothing": 0.0}},
     "rlkit:SafeHopper": {"cpo": _SAFE_CPO, "lagrangian-ppo": _SAFE_PPO | {"gamma": 0.995}},
     "rlkit:SafeHalfCheetah": {
         "cpo": {

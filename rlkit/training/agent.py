@@ -17,13 +17,19 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs.boundary import Observations, as_numbers
 from rlkit.envs.host import Step, action_caster
 from rlkit.errors import CheckpointError, InputError, InputTypeError
-from rlkit.hyperparameters import check_count
+from rlkit.hyperparameters import check_count, describe_settings
+from rlkit.training.borrowing import described, preset_of
 from rlkit.training.drivers.acting import Choice, actor
 from rlkit.training.drivers.rollout import Row, Runner, assemble, stack
 from rlkit.training.keys import check_seed, seed_key, start_keys, update_keys
 from rlkit.training.metrics import info_fields, nonfinite_error
 from rlkit.training.naming import set_up
-from rlkit.training.options import acting_space, check_algorithm, check_signals
+from rlkit.training.options import (
+    acting_space,
+    check_algorithm,
+    check_fit,
+    make_env,
+)
 from rlkit.training.run import PathLike
 from rlkit.training.runtime.interrupts import uninterrupted
 from rlkit.training.saving.algorithms import scaling_of
@@ -50,7 +56,8 @@ class Agent:
         seed: Decides the weights and the actions.
         rollout_length: Steps of each environment per update; None for the algorithm's default.
         window: How many updates `statistics` averages.
-        env: For a name, what `rlkit.envs.make` takes. The agent never steps it.
+        env: What `rlkit.envs.make` takes, or one `gymnasium.Env`. A name needs it, and an
+            algorithm's model must fit it. The agent never steps it.
 
     Attributes:
         steps: The transitions observed in training.
@@ -66,7 +73,11 @@ class Agent:
         env: Any = None,
     ) -> None:
         if isinstance(algo, str) and env is not None:
-            algo = set_up(algo, env, {}).algo
+            algo = set_up(algo, described(env), {}, preset=preset_of(algo, env)).algo
+        else:
+            _check_schedule(check_algorithm(algo))
+            if env is not None:
+                check_fit(algo, make_env(algo, described(env)))
         algo = check_algorithm(algo)
         self.algo, self.steps = algo, 0
         self._length = (
@@ -80,7 +91,6 @@ class Agent:
         self._calls = {False: 0, True: 0}  # a count for each mode, so that neither moves the other
         self._rows: list[Row] = []
         self._signals: set[str] = set()  # every name that `observe` has been given
-        self._unchecked = algo.required_signals
         self._observations = Observations(algo.model.observation_space)
         self._actor: tuple[Any, Any] = None, None
 
@@ -218,9 +228,12 @@ class Agent:
 
     def _update(self, now: _Episodes) -> Any:
         rows, self._rows = self._rows, []
-        if self._unchecked and any((row["terminated"] | row["truncated"]).any() for row in rows):
-            check_signals(self._unchecked, self._signals)
-            self._unchecked = ()
+        missing = sorted(set(self.algo.required_signals) - self._signals)
+        if missing:
+            raise InputError(
+                f"observe has not been given the signal {missing[0]!r} in a whole rollout, only "
+                f"{sorted(self._signals)}: pass it in signals, as 0 where a step has none"
+            )
         zeros = dict.fromkeys(
             [*self._signals, *self.algo.required_signals], np.zeros_like(rows[0]["reward"])
         )
@@ -261,6 +274,18 @@ class Agent:
         reader.begin(1)
         reader.put(0, observation)
         return reader.finish(), True
+
+
+def _check_schedule(algo: Algorithm) -> None:
+    """An agent's run has no known length, so a schedule that was asked for needs its own."""
+    default = describe_settings(type(algo))["schedule"].default
+    is_asked_for = algo.schedule not in ("constant", default)
+    has_an_end = getattr(algo, "final_max_kl", None) is not None
+    if algo.schedule_updates is None and (is_asked_for or has_an_end):
+        raise InputError(
+            "an agent cannot know how long it will learn, so its schedule would never begin: "
+            "set schedule_updates"
+        )
 
 
 @functools.partial(jax.jit, donate_argnames="buffer")

@@ -13,16 +13,18 @@ from jax import Array
 
 from rlkit import report
 from rlkit.algorithms import Algorithm, Batch, LearnerState, Steps, check_trajectory, minimize
+from rlkit.algorithms.registry import algorithm_named
 from rlkit.distributions import Gaussian
 from rlkit.errors import InputTypeError, NonFiniteError
-from rlkit.hyperparameters import check_count, check_number
+from rlkit.hyperparameters import check_count, check_number, describe_settings
 from rlkit.limits import LIMITS
 from rlkit.networks import Model
 from rlkit.networks.observations import MASK
 from rlkit.networks.unread import without_unread_weights
+from rlkit.training.borrowing import described, preset_of
 from rlkit.training.demonstrations import read_demonstrations
 from rlkit.training.keys import check_seed, seed_key, start_keys
-from rlkit.training.naming import set_up
+from rlkit.training.naming import SHAPE, set_up
 from rlkit.training.options import check_algorithm, check_fit, make_env
 from rlkit.training.warm import Beginning, Inheritance
 from rlkit.trajectory import Trajectory
@@ -30,6 +32,7 @@ from rlkit.trajectory import Trajectory
 _GRADIENT_STEPS = 10_000  # that the default number of epochs comes to, within these:
 _FEWEST_EPOCHS, _MOST_EPOCHS = 5, 1_000
 _SEQUENCE_LENGTH = 32
+_READING_SETTINGS = {"model", "sequence_length", "block_size", "freeze"}  # all that a clone obeys
 _FEWEST_HELD_OUT = 20  # steps: the loss on fewer says nothing about which epoch is best
 _DEVIATION = 0.6  # the least that a Gaussian keeps, unless its model has an `initial_log_std`
 _SMOOTHING = 0.05  # the share of any other policy that stays as undecided as a new one
@@ -58,7 +61,8 @@ def clone(
         episodes: Dicts or objects with `observations` and `actions`, as the environment gave and
             took them. There are as many observations as actions, or one more. Masks that the
             environment reports in its `info` are read from `infos`, if an episode has those.
-        env: For a name. An algorithm's model must fit it.
+        env: For a name: what `rlkit.envs.make` takes, or one `gymnasium.Env`, which is left open.
+            An algorithm's model must fit it.
         epochs: Passes over the demonstrations; by default about 10,000 gradient steps.
         learning_rate: Of Adam, at the start of a cosine decay.
         batch_size: Steps in a minibatch.
@@ -68,7 +72,8 @@ def clone(
         progress: Show a bar with both losses.
         callback: Gets "epoch", "loss" and "held_out_loss" after each epoch. The loss is the mean
             of -log p(action), or the squared error of a policy without a density.
-        **settings: With a name, arguments of `actor_critic` and fields of the algorithm.
+        **settings: With a name, arguments of `actor_critic`, and the algorithm's `freeze`,
+            `sequence_length` and `block_size`.
     """
     learner = _learner(algo, env, settings)
     seed = check_seed(seed)
@@ -123,11 +128,15 @@ def _learner(algo: Algorithm | str, env: Any, settings: dict[str, Any]) -> Algor
     if isinstance(algo, str):
         if env is None:
             raise InputTypeError("clone needs env with an algorithm's name, for the spaces")
-        return set_up(algo, env, settings).algo
+        of_training = {*SHAPE, *describe_settings(algorithm_named(algo))} - _READING_SETTINGS
+        unused = sorted(of_training & settings.keys())
+        if unused:
+            raise InputTypeError(f"{unused[0]} has no effect on a clone: give it to train")
+        return set_up(algo, described(env), settings, preset=preset_of(algo, env)).algo
     if settings:
         raise InputTypeError(f"clone takes {min(settings)!r} only with an algorithm's name")
     if env is not None:
-        check_fit(algo, make_env(algo, env))
+        check_fit(algo, make_env(algo, described(env)))
     return check_algorithm(algo)
 
 

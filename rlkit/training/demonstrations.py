@@ -16,7 +16,7 @@ from rlkit.networks import Model
 from rlkit.networks.actions import is_bounded
 from rlkit.networks.observations import MASK
 from rlkit.packing import Episode, pack, padded_length
-from rlkit.trajectory import Trajectory
+from rlkit.trajectory import Trajectory, episode_field
 
 _MOST_SIDE_BY_SIDE = 16
 # Tanh reaches a bound only at infinity, so an action on the bound would outweigh all the others.
@@ -44,14 +44,14 @@ def read_demonstrations(model: Model, episodes: Iterable[Any]) -> Demonstrations
         )
     read, lack_masks = [], False
     for index, given in enumerate(episodes):
-        observations = _field(given, "observations")
-        actions = _field(given, "actions")
+        observations = episode_field(given, "observations")
+        actions = episode_field(given, "actions")
         if observations is None or actions is None:
             raise InputTypeError(f"episode {index} needs observations and actions")
         try:
             raw = _raw_actions(model, np.asarray(actions))
             if _keeps_mask_apart(model, observations):
-                masks = _masks_in(_field(given, "infos"))
+                masks = _masks_in(episode_field(given, "infos"))
                 lack_masks |= masks is None
                 observation = _with_masks(model, observations, masks, len(raw))
             else:
@@ -64,10 +64,6 @@ def read_demonstrations(model: Model, episodes: Iterable[Any]) -> Demonstrations
     if not read:
         raise InputError("episodes is empty")
     return Demonstrations(_packed(read), lack_masks)
-
-
-def _field(episode: Any, name: str) -> Any:
-    return episode.get(name) if isinstance(episode, Mapping) else getattr(episode, name, None)
 
 
 def _packed(episodes: list[Episode]) -> Trajectory:

@@ -107,7 +107,7 @@ def algorithm(name, kind="plain"):
             "batch_size": 16,
             "gradient_steps": 2,
             "importance_weighting": full,
-            "max_importance_weight": 1.1,
+            "max_importance_weight": 1.1 if full else 1.0,
             "absorbing_terminals": full,
         },
     }[name]

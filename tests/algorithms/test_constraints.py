@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import rlkit
-from rlkit.algorithms import NonFinite, prepare_batch
-from rlkit.algorithms.common.costs import CostEstimate
+from rlkit.algorithms import CostEstimate, NonFinite, prepare_batch
 from rlkit.optim import ConstraintCase
+from rlkit.training.episodes import EpisodeStatistics, count_episodes
 from rlkit.trajectory import EndedEpisodes
 from tests.algorithms import cases
 from tests.algorithms.cases import COLUMNS, KEY, assert_close, assert_same_bits, flat
@@ -40,7 +40,8 @@ def trajectory(name, seed=0, scale=1.0, columns=COLUMNS):
 
 
 def with_episode(data, cost, count=1):
-    ones = np.array([count, 0, 0])
+    """Each environment ends so many episodes of 10 steps, the last at the rollout's end."""
+    ones = np.full(3, 3 * count)
     return data.replace(ended=EndedEpisodes(ones, 10.0 * ones, {"cost": np.float32(cost) * ones}))
 
 
@@ -119,12 +120,59 @@ def test_costs_and_a_limit_a_hundred_times_larger_give_the_same_weights(name):
 
 @both
 def test_the_estimate_stays_while_no_episode_ends(name):
-    algo, data = algorithm(name), trajectory(name)
+    """Steps of an unknown age say nothing, and an excess is corrected only once."""
+    algo, data = algorithm(name), trajectory(name, columns=["......."] * 3)
+    data = data.replace(first=np.zeros_like(data.first))
     state, first = algo.update(start(name), with_episode(data, 9), KEY)
     _, second = algo.update(state, with_episode(data, 0, count=0), KEY)
     assert first.cost_estimate == second.cost_estimate == 9
     if name == "LagrangianPPO":
         assert first.multiplier == second.multiplier > 0
+    else:
+        assert first.constraint_case == ConstraintCase.RECOVERY
+        assert second.constraint_case == ConstraintCase.SATISFIED
+
+
+def estimates(costs, lengths, rollout_length):
+    """The estimate after each rollout of `costs`, `[T, B]`. Each column has one episode length."""
+    ended = (np.arange(len(costs))[:, None] + 1) % np.array(lengths) == 0
+    first = np.vstack([np.ones_like(ended[:1]), ended])
+    so_far = EpisodeStatistics.create(len(lengths), ["cost"], np.zeros)
+    update = jax.jit(CostEstimate.update, static_argnames="signal")
+    seen = [CostEstimate.create()]
+    for begin in range(0, len(costs), rollout_length):
+        rows = slice(begin, begin + rollout_length)
+        signals = {"cost": np.float32(costs[rows])}
+        zeros = np.zeros_like(signals["cost"])
+        data = rlkit.Trajectory(
+            None, first[begin : rows.stop + 1], zeros, zeros, zeros, ended[rows], signals=signals
+        )
+        data = data.replace(elapsed=so_far.episode_length)
+        so_far, whole, _ = count_episodes(so_far, zeros, signals, data.valid, ended[rows], None, 1)
+        seen.append(update(seen[-1], data.replace(ended=whole), signal="cost"))
+    return seen[1:]
+
+
+def test_a_cheaper_policy_shows_in_the_estimate_long_before_an_episode_ends():
+    costs = np.ones((160, 2))
+    costs[104:] = 0.25
+    seen = estimates(costs, [96, 96], 8)
+    assert_close([x.cost for x in seen[11:]], [96, 96] + [24] * 7)
+    assert seen[-1].coverage == pytest.approx(8 / 96, rel=0.15)
+
+
+@pytest.mark.parametrize("length", [20, 96, 250])
+def test_a_dear_stretch_of_an_episode_is_not_taken_for_a_dearer_policy(length):
+    age = np.arange(3 * length // 8 * 8) % length
+    cost = np.where(age == length - 1, 50.0, age < length // 4)
+    seen = estimates(np.stack([cost, cost], 1), [length, length], 8)
+    after_an_episode = [x.cost for x in seen[length // 8 + 1 :]]
+    np.testing.assert_allclose(after_an_episode, 50 + length // 4, 1e-5)
+
+
+def test_episodes_of_two_lengths_are_averaged_though_they_end_in_different_rollouts():
+    seen = estimates(np.ones((56, 2)), [20, 36], 8)
+    assert_close([seen[4].cost, seen[4].length], [28, 28])
 
 
 def test_before_any_episode_ends_the_estimate_is_the_rollouts_cost():
@@ -143,16 +191,26 @@ def test_the_multiplier_follows_the_pid_rule():
         state, info = algo.update(state, with_episode(data, cost), KEY)
         raw = (cost - 1.8) / 2
         before, error = error, 0.25 * error + 0.75 * raw
-        integral = np.clip(integral + 0.3 * raw, 0, 5)
+        if cost != 40:  # there the proportional term is at the cap alone
+            integral = np.clip(integral + 0.3 * raw * (1 + integral), 0, 5)
         seen.append(np.clip(0.7 * error + integral + 2 * max(error - before, 0), 0, 5))
         assert_close(info.multiplier, seen[-1])
     assert (min(seen), max(seen)) == (0, 5)
 
 
+def test_a_rollout_in_a_cheap_stretch_of_a_long_episode_moves_the_policy_less():
+    algo, seen = algorithm("LagrangianPPO"), estimates(np.ones((104, 2)), [96, 96], 8)[-1]
+    data = trajectory("CPO")
+    for cost, share in ((0, seen.coverage), (0.5, (1 + seen.coverage) / 2), (3, 1)):
+        steps = data.replace(signals={"cost": np.full(data.reward.shape, cost, np.float32)})
+        assert_close(algo.step_share(steps, seen), share)
+        assert algo.step_share(steps, seen._replace(coverage=np.float32(1))) == 1
+
+
 def test_a_limit_of_zero_counts_the_error_in_the_critics_unit():
     algo, state = algorithm("LagrangianPPO").replace(cost_limit=0), start("LagrangianPPO")
     for unit in (0.0, 4.0):
-        estimate = CostEstimate(*np.float32([2 * unit, 10, 1, unit]))
+        estimate = CostEstimate.create()._replace(cost=np.float32(2 * unit), unit=np.float32(unit))
         assert algo.control(state, estimate).integral == pytest.approx(
             algo.integral_gain * 2 * bool(unit)
         )

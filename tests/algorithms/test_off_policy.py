@@ -9,6 +9,7 @@ import numpy as np
 import optax
 import pytest
 from gymnasium import spaces
+from scipy.special import rel_entr
 
 import rlkit
 from rlkit.algorithms import Sample
@@ -186,7 +187,8 @@ def test_a_step_of_td3_is_the_papers(steps_made):
 
 
 @pytest.mark.parametrize(
-    ("double", "omega", "steps_made"), [(True, None, 4), (False, None, 3), (True, 5.0, 4)]
+    ("double", "omega", "steps_made"),
+    [(True, None, 4), (False, None, 3), (False, 5.0, 4), (True, 5.0, 4)],
 )
 def test_a_step_of_dqn_is_the_papers_and_its_target_obeys_the_mask(double, omega, steps_made):
     algo = rlkit.DQN(
@@ -200,6 +202,11 @@ def test_a_step_of_dqn_is_the_papers_and_its_target_obeys_the_mask(double, omega
     future = values[rows, best[double]]
     if omega:
         future = np.log((np.exp(omega * values) * mask).sum(1) / mask.sum(1)) / omega
+    if omega and double:  # the online network's soft choice, less its KL from a uniform one
+        choice = np.exp(omega * affine(w["policy"], after)) * mask
+        choice /= choice.sum(1, keepdims=True)
+        kl = rel_entr(choice, mask / mask.sum(1, keepdims=True)).sum(1)
+        future = (choice * values).sum(1) - kl / omega
 
     def huber(w):
         error = np.abs(affine(w["policy"], x)[rows, action] - reward - discount * future)

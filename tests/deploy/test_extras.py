@@ -150,6 +150,9 @@ def test_a_minari_dataset_is_cloned(tmp_path, monkeypatch):
     dataset = minari.load_dataset("pole/expert-v0")
     algo = rlkit.PPO.for_env("CartPole-v1")
     assert rlkit.evaluate(algo, rlkit.clone(algo, dataset), "CartPole-v1").mean() >= 475
+    dqn, key = rlkit.DQN.for_env("CartPole-v1", replay_ratio=0.01), jax.random.key(0)
+    state, info = dqn.update(dqn.init(key), rlkit.Trajectory.from_episodes(dataset), key)
+    assert info.finite and state.extra["transitions"] == dataset.total_steps
 
 
 def test_the_guides_battery_exports_from_sac_with_its_score(tmp_path, monkeypatch):

@@ -179,6 +179,13 @@ def test_without_a_feasible_point_the_cost_falls_though_the_objective_does():
     assert (info.case, step.refusal, step.improvement < 0) == (ConstraintCase.RECOVERY, 0, True)
 
 
+def test_relative_damping_counts_in_the_curvature_along_the_gradient():
+    new, *_ = constrained_step(
+        gain, gain, unit_gaussian, START, excess=-9.0, relative_damping=3.0, **REGION
+    )
+    np.testing.assert_allclose(new - START, [np.sqrt(0.5 / (4 * 1.01))] * 2, 1e-5)
+
+
 def test_with_room_to_spare_the_step_is_trpos():
     new, *_ = constrained_step(gain, gain, unit_gaussian, START, excess=-9.0, **REGION)
     np.testing.assert_allclose(

@@ -1,5 +1,6 @@
 """Behaviour cloning."""
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -7,6 +8,7 @@ from gymnasium import spaces
 import rlkit
 from rlkit.deploy import Policy
 from rlkit.errors import InputError
+from tests.training.miniature import assert_same
 
 SEEN = spaces.Box(-np.inf, np.inf, (2,))
 WIDE = spaces.Box(-3000, 7000, (2,))
@@ -110,3 +112,27 @@ def test_dict_observations_may_come_in_any_sequence(container):
 def test_a_bad_argument_is_named(arguments, cause):
     with pytest.raises(InputError, match=cause):
         rlkit.clone(learner(spaces.Discrete(2)), **arguments)
+
+
+class Owned(gymnasium.Wrapper):
+    def close(self):
+        raise AssertionError("it is the user's to close")
+
+
+def test_one_instance_gives_the_spaces_and_the_preset_and_stays_open():
+    env = Owned(gymnasium.make("Pendulum-v1"))
+    episodes = [{"observations": np.eye(3), "actions": np.ones((3, 1))}]
+    options = {"epochs": 1, "hidden": 4, "progress": False}
+    by_id = rlkit.clone("trpo", episodes, env="gymnasium:Pendulum-v1", **options)
+    assert_same(rlkit.clone("trpo", episodes, env=env, **options), by_id)
+    assert rlkit.Agent("trpo", env=env).algo.gamma == 0.977
+    with pytest.raises(InputError, match="the environment's is"):
+        rlkit.clone(learner(WIDE), episodes, env=env)
+    with pytest.raises(InputError, match="the environment's is"):
+        rlkit.Agent(learner(WIDE), env=env)
+
+
+@pytest.mark.parametrize("name", ["steps", "gamma"])
+def test_a_setting_that_only_training_reads_is_refused(name):
+    with pytest.raises(InputError, match=f"{name} has no effect on a clone"):
+        rlkit.clone("ppo", [], env="CartPole-v1", **{name: 1})

@@ -11,6 +11,7 @@ import pytest
 from scipy.optimize import minimize
 
 import rlkit
+from benchmarks import limits
 from rlkit.cli import main
 from rlkit.errors import InputError
 from rlkit.training.targets import is_best_evaluation
@@ -60,11 +61,11 @@ def on_host(env=Wearing, **settings):
     return {"algo": rlkit.LagrangianPPO.for_env(env, **settings), "env": env}
 
 
-def assert_estimates_are_the_episodes_costs(history, column="episode_cost"):
-    ended = np.flatnonzero(history["episodes"])
+def assert_the_estimate_is_an_episodes_cost(run, row):
+    """Episodes outlast a rollout, and end with the last step of the one in `row`."""
+    ended = np.flatnonzero(run.history["episodes"])
     assert ended[0] > 0 and (np.diff(ended) > 1).any()
-    latest = ended[np.searchsorted(ended, np.arange(ended[0], len(history["step"])), "right") - 1]
-    np.testing.assert_allclose(history["cost_estimate"][ended[0] :], history[column][latest], 1e-6)
+    assert run.history["cost_estimate"][row] == pytest.approx(run.history["episode_cost"][row])
 
 
 @pytest.mark.parametrize("limit", [0, 5, 20, 30])
@@ -150,7 +151,7 @@ def test_episodes_span_rollouts_and_a_run_resumes_bit_for_bit(given, tmp_path):
     train(2, **case(*given), out=tmp_path)
     whole = train(6, **case(*given))
     assert_same_run(rlkit.resume(tmp_path, steps=6 * UPDATE, progress=False), whole)
-    assert_estimates_are_the_episodes_costs(whole.history)
+    assert_the_estimate_is_an_episodes_cost(whole, 5)
     assert whole.policy()(np.zeros(2, np.float32)) in THRUST.action_space
 
 
@@ -159,7 +160,9 @@ def test_a_time_limit_ends_a_host_episode_too(workers, tmp_path):
     train(3, **on_host(), workers=workers, out=tmp_path)
     resumed = train(6, **on_host(), workers=workers, out=tmp_path, resume=True)
     assert_same_run(resumed, train(6, **on_host(), workers=workers))
-    assert_estimates_are_the_episodes_costs(resumed.history, "episode_wear")
+    latest = resumed.history["episode_wear"][resumed.history["episodes"] > 0][-1]
+    estimate = resumed.state.extra["cost"]
+    assert (estimate.episode_cost.mean, estimate.length) == pytest.approx((latest, 21))
     np.testing.assert_allclose(
         resumed.history["episode_wear"], 3 * resumed.history["episode_return"]
     )
@@ -172,6 +175,21 @@ def test_an_agent_counts_an_episode_that_is_cut_at_a_rollouts_last_step():
         if info := agent.observe(x, 0.0, False, step == 16, signals={"wear": 1.0}):
             estimates.append(info.cost_estimate)
     assert estimates == [8, 16, 16]
+
+
+def test_an_agent_refuses_a_misspelt_cost_though_no_episode_ends():
+    agent = rlkit.Agent(on_host()["algo"], rollout_length=1)
+    agent.act(np.ones(4))
+    with pytest.raises(InputError, match=r"signal 'wear'.*'waer'"):
+        agent.observe(np.ones(4), 0.0, False, signals={"waer": 1.0})
+
+
+def test_an_agent_is_evaluated_by_the_sampling_policy_that_its_limit_binds():
+    agent = rlkit.Agent(on_host()["algo"])
+    with agent.eval_mode():
+        assert {agent.act(np.ones(4)) for _ in range(40)} == {0, 1}
+    with agent.eval_mode(deterministic=True):
+        assert len({agent.act(np.ones(4)) for _ in range(40)}) == 1
 
 
 def test_a_warm_start_from_an_unconstrained_run_adds_the_cost_critic():
@@ -277,3 +295,10 @@ def test_the_command_reaches_the_optimum_at_the_limit(name, tmp_path, capsys):
     found = json.loads(capsys.readouterr().out)
     assert found["mean"] == pytest.approx(rlkit.envs.make("rlkit:Thrust").best_return(10), 0.05)
     assert found["episode_cost"] == pytest.approx(10, 0.05)
+
+
+@pytest.mark.slow
+@both
+def test_the_final_policy_keeps_its_limit_on_episodes_of_eight_rollouts(name):
+    """`python -m benchmarks.limits` measures more lengths, tasks and seeds."""
+    assert limits.measure(name, "1000", seed=0)["share_of_limit"] == pytest.approx(1, abs=0.05)

@@ -191,7 +191,7 @@ def test_an_agent_passes_its_signals_on(names):
             observation = env.reset()[0] if any(outcome[1:]) else observation
 
     if not names:
-        with pytest.raises(InputError, match="has not reported the signal 'cost'"):
+        with pytest.raises(InputError, match="has not been given the signal 'cost'"):
             play()
         return
     play()

@@ -11,6 +11,7 @@ from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.batch import Batch
 from rlkit.algorithms.common.chunks import Chunks, block_rows, encode_rows
 from rlkit.algorithms.common.commit import Experience
+from rlkit.algorithms.common.raw_actions import rejecting_foreign_actions
 from rlkit.algorithms.common.rewards import Rewards, learning_rewards
 from rlkit.algorithms.common.validation import check_trajectory, first_nonfinite
 from rlkit.algorithms.state import LearnerState
@@ -66,7 +67,7 @@ def prepare_batch(
     advantage, target = estimate_advantages(
         data, rewards.reward, values.value, gamma=algo.gamma, lam=lam
     )
-    return Batch.create(
+    batch = Batch.create(
         algo,
         state,
         data,
@@ -77,6 +78,8 @@ def prepare_batch(
         experience=summarize_experience(algo, data, values, rewards, target),
         minibatches=minibatches,
     )
+    is_from_a_driver = data.ended is not None
+    return batch if is_from_a_driver else rejecting_foreign_actions(batch, state.params)
 
 
 def value_pass(

@@ -3,6 +3,7 @@
 import collections
 import enum
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from jax import Array
 from rlkit.algorithms.common.replay import StagedBuffer
 from rlkit.algorithms.state import LearnerState, merge_statistics
 from rlkit.centering import Centering
+from rlkit.errors import InputError
 from rlkit.masking import select
 from rlkit.networks.model import map_frozen
 from rlkit.normalization import Normalizer
@@ -20,7 +22,7 @@ from rlkit.normalization import Normalizer
 class NonFinite(enum.IntEnum):
     """The first quantity of an update that held NaN or infinity: the code in `info.nonfinite`.
 
-    `ACTION` also stands for a discrete action that is not one of the choices.
+    `ACTION` also stands for an action that is no raw sample, such as one in the task's own units.
     """
 
     NONE = 0
@@ -128,6 +130,20 @@ def commit(
 def _part_way(old: Any, new: Any, share: Array) -> Any:
     """A weight that did not move keeps every bit."""
     return jax.tree.map(lambda a, b: a + share.astype(a.dtype) * (b - a), old, new)
+
+
+def join_parts(*groups: Mapping[str, Array]) -> dict[str, Array]:
+    """The named parts of several losses as one dict. Raises if one would hide another."""
+    joined: dict[str, Array] = {}
+    for parts in groups:
+        shared = sorted(joined.keys() & parts.keys())
+        if shared:
+            raise InputError(
+                f"two parts of the update's info are named {shared[0]!r}: rename one, so that "
+                "each gets a column"
+            )
+        joined |= parts
+    return joined
 
 
 def make_info(kind: Any, **fields: Any) -> Any:

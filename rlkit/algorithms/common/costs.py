@@ -1,6 +1,6 @@
-"""What constrained algorithms share: a cost critic, its advantages, and an episode's cost."""
+"""What constrained algorithms share: a limit, a cost critic and its advantages."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -9,45 +9,12 @@ from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.advantages import estimate_advantages, value_pass
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import NonFinite
+from rlkit.algorithms.common.cost_estimate import CostEstimate
 from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import setting
 from rlkit.masking import masked_mean
 from rlkit.networks.critic import COST_CRITIC
-from rlkit.trajectory import Trajectory
-
-
-class CostEstimate(NamedTuple):
-    """What the learner knows of its costs.
-
-    Attributes:
-        cost: The mean of the undiscounted sums, over the latest rollout's finished episodes.
-        length: Their mean length.
-        known: An episode has ended. Until then both are those of one rollout.
-        unit: The cost critic counts in it, so that the size of the costs does not matter. It is
-            a running geometric mean of each rollout's largest cost, which forgets an outlier.
-    """
-
-    cost: Array
-    length: Array
-    known: Array
-    unit: Array
-
-    def update(self, trajectory: Trajectory, signal: str) -> "CostEstimate":
-        """Take in a checked trajectory. If no episode ended in it, the estimate stays."""
-        ended, valid = trajectory.ended_episodes(), trajectory.valid
-        costs, count = jnp.where(valid, trajectory.signals[signal], 0), ended.count.sum()
-        so_far = costs.sum(0).mean(), valid.sum(0, dtype=jnp.float32).mean()
-        cost, length = (
-            jnp.where(count > 0, new.sum() / jnp.maximum(count, 1), jnp.where(self.known, old, x))
-            for new, old, x in zip(
-                (ended.signals[signal], ended.length), self, so_far, strict=False
-            )
-        )
-        largest = jnp.abs(costs).max()
-        before = jnp.where(self.unit == 0, largest, self.unit)
-        unit = jnp.where(largest == 0, before, before**0.8 * largest**0.2)
-        return CostEstimate(cost, jnp.maximum(length, 1), self.known | (count > 0), unit)
 
 
 class Constrained(Algorithm):
@@ -90,8 +57,7 @@ class Constrained(Algorithm):
         super().check()
 
     def init_extra(self, params: Any) -> dict[str, Any]:
-        zero = jnp.zeros((), jnp.float32)
-        return {"cost": CostEstimate(zero, zero, jnp.zeros((), bool), zero)}
+        return {"cost": CostEstimate.create()}
 
     def excess(self, estimate: CostEstimate) -> Array:
         """How far an episode's cost is above what the algorithm aims at."""

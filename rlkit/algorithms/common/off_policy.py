@@ -13,11 +13,12 @@ from rlkit.algorithms.common import transitions
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch
 from rlkit.algorithms.common.chunks import encode_rows, spread
-from rlkit.algorithms.common.commit import commit, make_info
+from rlkit.algorithms.common.commit import commit, join_parts, make_info
 from rlkit.algorithms.common.frames import Frames
 from rlkit.algorithms.common.replay import replay
 from rlkit.algorithms.common.rewards import in_learning_units
 from rlkit.algorithms.common.sgd import clipped
+from rlkit.algorithms.common.validation import refuse_idle
 from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution
 from rlkit.errors import InputError, InputTypeError
@@ -126,6 +127,7 @@ class OffPolicyAlgorithm(Algorithm):
                 f"{name} replays single steps, so it cannot train a recurrent model: stack frames "
                 "with a wrapper, or use PQN, PPO or TRPO"
             )
+        refuse_idle(self, "sequence_length", f"in {name}, which replays single steps")
         Frames(self.model.observation_space, self.frame_stack)
 
     def default_rollout_length(self, num_envs: int) -> int:
@@ -243,7 +245,7 @@ class OffPolicyAlgorithm(Algorithm):
         if "q_mean" in parts:
             q_mean = batch.rewards.value_unit.of_replay(parts["q_mean"])
             parts["q_mean"] = jnp.where(count > 0, q_mean, 0)
-        parts |= self.diagnostics(state)
+        parts = join_parts(parts, self.diagnostics(state))
         state, outcome = commit(state, batch.experience, loss=parts, buffer=buffer, **new)
         return state, make_info(self.info, **parts, gradient_steps=count, **outcome)
 

@@ -10,8 +10,10 @@ from jax import Array
 
 from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.commit import NonFinite, first_fault
+from rlkit.algorithms.common.raw_actions import with_raw_actions
 from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError, InputTypeError
+from rlkit.hyperparameters import describe_settings
 from rlkit.networks import ActorCritic, Model
 from rlkit.networks.actions import is_bounded
 from rlkit.trajectory import Trajectory
@@ -48,6 +50,16 @@ def require_policy(algo: Algorithm, kind: type, head: str) -> None:
         )
 
 
+def refuse_idle(algo: Algorithm, name: str, when: str) -> None:
+    """Raise unless a setting that has no effect `when` is at its default. A tracer passes."""
+    value = getattr(algo, name)
+    default = describe_settings(type(algo))[name].default
+    if default is not None and isinstance(value, jax.core.Tracer):
+        return
+    if value is not default and (default is None or np.any(value != default)):
+        raise InputError(f"{name}={value} has no effect {when}: set {name} to {default}")
+
+
 def check_trajectory(algo: Algorithm, state: LearnerState, trajectory: Trajectory) -> Trajectory:
     """Raise unless the three fit together. Returns the trajectory in float32, with its carry."""
     _check_learner(algo, state)
@@ -55,6 +67,8 @@ def check_trajectory(algo: Algorithm, state: LearnerState, trajectory: Trajector
         raise TypeError(f"trajectory must be an rlkit.Trajectory, got {type(trajectory).__name__}")
     model, (steps, width) = algo.model, trajectory.check()
     model.encoder.check(trajectory.observation, (steps + 1, width), "trajectory.observation")
+    if trajectory.is_recorded:
+        trajectory = with_raw_actions(algo, trajectory)
     if (shape := jnp.shape(trajectory.action)) != (wanted := (steps, width, *model.action_shape)):
         raise ValueError(f"trajectory.action must have shape {wanted}, got {shape}")
     for name in (name for name in algo.required_signals if name not in trajectory.signals):

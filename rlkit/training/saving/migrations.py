@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.algorithms.common.cost_estimate import AGE_BINS
 from rlkit.limits import LIMITS
 from rlkit.networks.description import PARTS
 from rlkit.storage import FORMAT
@@ -77,10 +78,30 @@ def _record_from_2(record: Record) -> Record:
         added["huber_threshold"] = 1.0
     if "policy_delay" in record["hyperparameters"]:
         added["saturation_penalty"] = 0.0
-    record = record | {"hyperparameters": record["hyperparameters"] | added}
+    settings = record["hyperparameters"] | added
+    record = record | {"hyperparameters": settings | _as_they_acted(settings)}
     if not isinstance(record["model"], dict):
         return record
     return record | {"model": record["model"] | {"clip_observations": True}}
+
+
+def _as_they_acted(settings: Record) -> Record:
+    """New values for the settings that had no effect then, and are now obeyed or refused."""
+    changes: Record = {}
+    is_constant = settings.get("schedule") == "constant"
+    if "final_max_kl" in settings and is_constant:
+        changes["final_max_kl"] = None
+    if "excess_gain" in settings and settings.get("final_max_kl") is None and not is_constant:
+        changes["final_max_kl"] = settings["max_kl"]
+    if settings.get("learn_temperature") is False:
+        changes["target_entropy"] = None
+    if settings.get("importance_weighting") is False:
+        changes["max_importance_weight"] = 1.0
+    if settings.get("mellowmax") is not None:
+        changes["double"] = False
+    if "capacity" in settings and "sequence_length" in settings:
+        changes["sequence_length"] = None
+    return changes
 
 
 def _run_from_2(record: Record) -> Record:
@@ -107,7 +128,28 @@ def migrate_arrays(arrays: Mapping[str, np.ndarray], version: int) -> dict[str, 
     for step in range(version, FORMAT):
         for old, new in _RENAMED.get(step, {}).items():
             renamed = {re.sub(rf"^{old}(?=/|$)", new, name): x for name, x in renamed.items()}
-    return renamed
+    return renamed if version > 2 else _cost_estimates_from_2(renamed)
+
+
+def _cost_estimates_from_2(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each `CostEstimate` with today's fields. It knows no costs by age yet."""
+    arrays = dict(arrays)
+    prefixes = [name.removesuffix("known") for name in arrays if name.endswith("extra/cost/known")]
+    for prefix in prefixes:
+        count = arrays.pop(f"{prefix}known").astype(np.float32)
+        by_age = np.zeros((*count.shape, AGE_BINS), np.float32)
+        fields = {
+            "is_fresh": np.zeros_like(count, bool),
+            "coverage": np.ones_like(count),
+            "episode_cost/mean": arrays[f"{prefix}cost"],
+            "episode_cost/count": count,
+            "episode_length/mean": arrays.pop(f"{prefix}length"),
+            "episode_length/count": count,
+            "by_age/mean": by_age,
+            "by_age/count": by_age,
+        }
+        arrays |= {prefix + name: value for name, value in fields.items()}
+    return arrays
 
 
 def migrate_record(record: Record, version: int) -> Record:
