@@ -9,6 +9,7 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import optax
+from gymnasium.spaces import Space
 from jax import Array
 
 from rlkit import envs
@@ -18,11 +19,10 @@ from rlkit.descriptions.spaces import space_leaves
 from rlkit.distributions import Distribution
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import Configurable, describe_settings, setting
-from rlkit.networks import Model, Prediction, actor_critic
-from rlkit.networks.builder import MODEL_SETTINGS
+from rlkit.networks import Critics, Model, Prediction
+from rlkit.networks.builder import build_model, check_all_read, check_names
 from rlkit.networks.description import describe_networks
 from rlkit.networks.observations import is_picture
-from rlkit.networks.torsos import options_of
 from rlkit.normalization import Normalizer
 from rlkit.trajectory import Trajectory
 
@@ -59,6 +59,8 @@ class Algorithm(Configurable):
     A subclass adds fields and `update`. That is all that `train` and `sweep` need.
 
     Attributes:
+        critics: The critics that `for_env` builds beside the policy, and what they read.
+        model_defaults: The `ModelSettings` that `for_env` uses unless it is given others.
         required_signals: The signals that `update` reads. Every driver then collects them.
         copied_networks: Pairs of names. A model that lacks the first gets one like the second.
         default_steps: Of a run, unless it is given `steps`.
@@ -67,6 +69,8 @@ class Algorithm(Configurable):
             the name of a setting that overrides it, or None.
     """
 
+    critics: ClassVar[Critics] = Critics()
+    model_defaults: ClassVar[Mapping[str, Any]] = {}
     required_signals: ClassVar[tuple[str, ...]] = ()
     copied_networks: ClassVar[tuple[tuple[str, str], ...]] = ()
     default_steps: ClassVar[int] = 200_000
@@ -123,33 +127,40 @@ class Algorithm(Configurable):
     def for_env(cls, env: Any, **settings: Any) -> Self:
         """This algorithm with a model for the spaces of `env`, and its own defaults.
 
-        A picture gets a CNN with ReLU, unless the settings name another network.
+        A picture gets a CNN with ReLU, unless the settings name another network. A setting that
+        no network reads is refused.
 
         Args:
             env: Anything that `rlkit.envs.make` takes, or one `gymnasium.Env`.
             **settings: Fields of the algorithm, and arguments of `rlkit.actor_critic`.
         """
-        env = env if isinstance(env, gymnasium.Env) else envs.make(env)
-        own = {name: settings.pop(name) for name in describe_settings(cls) if name in settings}
-        if any(is_picture(part) for _, part in space_leaves(env.observation_space)):
-            settings = _FOR_PICTURES | settings
-        known = {
-            *MODEL_SETTINGS,
-            *options_of(settings.get("network", "mlp")),
-            *options_of(settings.get("value_network")),
-        }
-        for name in settings.keys() - known if "**" not in known else ():
-            hint = suggest(name, [*known, *describe_settings(cls)])
-            raise InputTypeError(f"{cls.__name__} has no setting {name!r}{hint}")
-        model = own.pop("model", None) or cls.build_model(
-            env.observation_space, env.action_space, **settings
-        )
-        return cls(model, **own)
+        algo = cls.from_settings(env, settings)
+        check_all_read(algo.model, settings)
+        return algo
 
     @classmethod
-    def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
-        """This algorithm's kind of model, for `for_env`."""
-        return actor_critic(observation_space, action_space, **settings)
+    def from_settings(cls, env: Any, settings: Mapping[str, Any]) -> Self:
+        """Like `for_env`, but a setting that no network reads passes, as a preset's must."""
+        if not isinstance(env, gymnasium.Env):
+            env = envs.make(env)
+        fields = describe_settings(cls)
+        own = {name: value for name, value in settings.items() if name in fields}
+        others = {name: value for name, value in settings.items() if name not in fields}
+        if any(is_picture(part) for _, part in space_leaves(env.observation_space)):
+            others = _FOR_PICTURES | others
+        check_names(cls.__name__, others, fields)
+        if own.get("model") is None:
+            own["model"] = cls.build_model(env.observation_space, env.action_space, **others)
+        return cls(**own)
+
+    @classmethod
+    def build_model(cls, observation_space: Space, action_space: Space, **settings: Any) -> Model:
+        """A policy and this algorithm's `critics`, from the settings and its `model_defaults`."""
+        cls.critics.check_actions(action_space, cls.__name__)
+        for name, default in cls.model_defaults.items():
+            if settings.get(name) is None:
+                settings[name] = default
+        return build_model(observation_space, action_space, cls.critics, settings)
 
     def __post_init__(self) -> None:
         if isinstance(self.optimizer, optax.GradientTransformation):

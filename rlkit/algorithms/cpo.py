@@ -15,7 +15,7 @@ from rlkit.algorithms.state import LearnerState
 from rlkit.algorithms.trpo import TRPO
 from rlkit.distributions import Distribution
 from rlkit.hyperparameters import setting
-from rlkit.networks.critic import COST_CRITIC
+from rlkit.networks.model import COST_CRITIC
 from rlkit.optim import constrained_step
 from rlkit.trajectory import Trajectory
 

@@ -1,6 +1,6 @@
 """Deep Q-learning (Mnih et al., 2015), with double and mellowmax targets as options."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +29,7 @@ class DQNInfo(NamedTuple):
     nonfinite: Array
 
 
-class DQN(OffPolicyAlgorithm, EpsilonGreedy):
+class DQN(EpsilonGreedy, OffPolicyAlgorithm):
     """DQN for `Discrete` actions. `for_env(env, head="dueling")` gives it a duelling network.
 
     Example:
@@ -40,8 +40,7 @@ class DQN(OffPolicyAlgorithm, EpsilonGreedy):
     info = DQNInfo
     default_steps = 150_000
     default_num_envs = 4
-    default_hidden = 64, 64
-    kept_extra = EpsilonGreedy.kept_extra
+    model_defaults: ClassVar = {"hidden": (64, 64), "activation": "relu"}
 
     schedule: Any = setting(default="linear")
     warmup_steps: float | None = setting(default=20_000.0)

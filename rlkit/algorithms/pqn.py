@@ -1,6 +1,6 @@
 """Parallelised Q-learning (Gallici et al., 2025): Q(lambda) with no buffer or target network."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -77,7 +77,7 @@ class PQN(EpsilonGreedy):
     """
 
     default_steps = 500_000
-    default_hidden = 128, 128
+    model_defaults: ClassVar = {"hidden": (128, 128), "activation": "relu"}
 
     learning_rate: float = setting(default=5e-4)
     schedule: Any = setting(default="linear")

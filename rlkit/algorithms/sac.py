@@ -44,7 +44,12 @@ class SAC(TwinCritics):
     """
 
     info = SACInfo
-    default_head, distribution = "squashed_state_dependent_std", SquashedGaussian
+    model_defaults: ClassVar = {
+        "hidden": (256, 256),
+        "activation": "relu",
+        "head": "squashed_state_dependent_std",
+    }
+    distribution = SquashedGaussian
     kept_extra: ClassVar = {"transitions": None, "log_temperature": "temperature"}
 
     temperature: float = setting(

@@ -1,6 +1,6 @@
 """Twin delayed deterministic policy gradients (Fujimoto et al., 2018)."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +41,8 @@ class TD3(TwinCritics):
     """
 
     info = TD3Info
-    default_head, distribution = "deterministic", Deterministic
+    model_defaults: ClassVar = {"hidden": (256, 256), "activation": "relu", "head": "deterministic"}
+    distribution = Deterministic
 
     exploration_noise: float = setting(
         default=0.1, at_least=0, help="standard deviation of the noise on the actions taken"
@@ -89,7 +90,9 @@ class TD3(TwinCritics):
     def policy_loss(self, params: Any, state: LearnerState, sample: Sample) -> tuple[Array, Parts]:
         """-Q(s, pi(s)), by the first critic."""
         action = sample.policy(params, sample.observation).mode()
-        value = sample.model.q("critic_1", state.params, sample.observation, action).mean()
+        value = sample.model.q(
+            self.model.ensemble[0], state.params, sample.observation, action
+        ).mean()
         # Near a bound tanh passes almost no gradient, so an action that got there could not return.
         before_tanh = jnp.arctanh(jnp.abs(action).clip(0, _BELOW_ONE))
         saturation = jnp.square(jnp.maximum(before_tanh - _SATURATED, 0)).sum(-1).mean()

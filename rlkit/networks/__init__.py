@@ -1,10 +1,9 @@
 """Networks over time-major sequences with explicit carries, and the model that joins them."""
 
-from rlkit.networks.action_values import QModel
-from rlkit.networks.builder import actor_critic, q_model
+from rlkit.networks.assembly import ActorCritic, Critics, QModel
+from rlkit.networks.builder import ModelSettings, actor_critic
 from rlkit.networks.carries import concatenate_carries, reset_carry, run_sequences, take_carry
 from rlkit.networks.containers import Branched, Recurrent, Sequential
-from rlkit.networks.critic import ActorCritic
 from rlkit.networks.heads import (
     BernoulliHead,
     DeterministicHead,
@@ -28,11 +27,13 @@ __all__ = [
     "BernoulliHead",
     "Branched",
     "Conv",
+    "Critics",
     "DeterministicHead",
     "DuelingHead",
     "GaussianHead",
     "MellowmaxHead",
     "Model",
+    "ModelSettings",
     "MultiCategoricalHead",
     "Network",
     "Prediction",
@@ -45,7 +46,6 @@ __all__ = [
     "actor_critic",
     "concatenate_carries",
     "from_nnx",
-    "q_model",
     "register_network",
     "reset_carry",
     "run_sequences",

@@ -41,13 +41,13 @@ def to_env_action(space: Any, raw: Array, squashed: bool, scaled: bool = False) 
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         action = action.astype(dtype) + np.asarray(space.start, dtype)[None]
     elif isinstance(space, spaces.Box):
-        low, high = (bound[None] for bound in _inner_bounds(space))
+        low, high = _inner_bounds(space)
         if squashed or scaled:
             middle, radius = _middle_and_radius(space, squashed)
             action = middle + radius * (jnp.tanh(action) if squashed else action)
         if not np.issubdtype(dtype, np.floating):
             action = jnp.round(action)
-        action = clip_actions(action, low, high)
+        action = clip_actions(action, low[None], high[None])
     return action.astype(dtype)
 
 
@@ -113,9 +113,11 @@ def check_policy(space: Any, output: Any, batch: tuple[int, ...]) -> None:
         )
     if isinstance(space, spaces.Box) != jnp.issubdtype(mode.dtype, jnp.floating):
         raise ValueError(f"{type(output).__name__} does not fit {space}")
-    if hasattr(type(output), "probs") and (count := choice_count(space)):
+    count = choice_count(space)
+    if count and hasattr(type(output), "probs"):
         probs = jax.eval_shape(lambda distribution: distribution.probs, output)
-        if (given := sum(x.shape[-1] for x in jax.tree.leaves(probs))) != count:
+        given = sum(x.shape[-1] for x in jax.tree.leaves(probs))
+        if given != count:
             raise ValueError(f"{space} needs {count} logits, got {given}")
     if isinstance(output, MultiCategorical):
         sizes = tuple(np.ravel(getattr(space, "nvec", np.full(space.shape, 2))).tolist())
@@ -147,10 +149,8 @@ def _middle_and_radius(space: spaces.Box, squashed: bool) -> tuple[np.ndarray, n
 def _inner_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     """The bounds in float32, rounded inwards so that a float64 space still contains them."""
     largest = np.finfo(np.float32).max
-    low, high = (
-        np.clip(bound.astype(np.float64), -largest, largest).astype(np.float32)
-        for bound in (space.low, space.high)
-    )
+    low = np.clip(space.low.astype(np.float64), -largest, largest).astype(np.float32)
+    high = np.clip(space.high.astype(np.float64), -largest, largest).astype(np.float32)
     return (
         np.nextafter(low, high, out=np.array(low), where=low < space.low),
         np.nextafter(high, low, out=np.array(high), where=high > space.high),

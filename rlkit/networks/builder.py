@@ -1,9 +1,7 @@
-"""`actor_critic` and `q_model`: a model from a few names."""
+"""A model from a few names and numbers."""
 
-import functools
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 from gymnasium import spaces
@@ -11,9 +9,8 @@ from gymnasium import spaces
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_flag, check_number
 from rlkit.networks import actions
-from rlkit.networks.action_values import QModel
+from rlkit.networks.assembly import Critics, assemble
 from rlkit.networks.containers import Recurrent, Sequential, is_cell
-from rlkit.networks.critic import ActorCritic
 from rlkit.networks.heads import named_head
 from rlkit.networks.layers import Activation, Linear, join
 from rlkit.networks.model import Model, Network, input_keys
@@ -23,40 +20,17 @@ from rlkit.networks.torsos import layer_sizes, named_torso, options_of
 PRIVILEGED = "privileged_state"  # MuJoCo Playground's key for what only a simulator knows
 
 
-def actor_critic(
-    observation_space: spaces.Space,
-    action_space: spaces.Space,
-    *,
-    network: Any = "mlp",
-    value_network: Any = "copy",
-    hidden: Sequence[int] = (64, 64),
-    activation: str | Activation = "tanh",
-    head: Any = None,
-    head_scale: float = 0.01,
-    initial_log_std: float | None = None,
-    features: Callable[[Any], Any] | None = None,
-    normalize_observations: bool = True,
-    clip_observations: bool = False,
-    estimate_q: bool = False,
-    policy_inputs: Sequence[str] | None = None,
-    value_inputs: Sequence[str] | None = None,
-    scale_actions: bool = True,
-    networks: Mapping[str, Network] | None = None,
-    **network_options: Any,
-) -> ActorCritic:
-    """Build a policy and a critic for two spaces.
+class ModelSettings(NamedTuple):
+    """What `actor_critic` and an algorithm's `for_env` take to build a model, with the defaults.
 
-    Args:
-        observation_space: `Box`, `Discrete`, `MultiDiscrete`, `MultiBinary`, or a `Dict` or
-            `Tuple` of these. An "action_mask" entry of a `Dict` masks actions.
-        action_space: `Discrete`, `Box`, `MultiDiscrete` or `MultiBinary`.
+    Attributes:
         network: The torso: "mlp", "lstm", "gru", "cnn", "cnn_lstm", a registered name or a module.
-        value_network: The critic's torso: "copy", "shared", a name or a module.
+        value_network: The critics' torso: "copy", "shared", a name or a module.
         hidden: Layer widths. For the recurrent torsos the last layer is the recurrent one.
         activation: A name such as "tanh" or "relu", or a function.
-        head: None for the action space's usual one; "mellowmax", "squashed",
-            "state_dependent_std", "squashed_state_dependent_std", "state_dependent_noise"; or a
-            module from features to a distribution.
+        head: None for the action space's usual one; "mellowmax", "dueling", "squashed",
+            "state_dependent_std", "squashed_state_dependent_std", "state_dependent_noise",
+            "deterministic"; or a module from features to a distribution.
         head_scale: The initial scale of the policy's last layer.
         initial_log_std: Where a Gaussian head's log standard deviation starts. None is 0 for a
             new policy, and keeps the deviation of one that a run starts from.
@@ -64,91 +38,104 @@ def actor_critic(
         normalize_observations: Standardise numbers by running statistics.
         clip_observations: Do so as `VecNormalize` does: add 1e-8 to the variance, clip to [-5, 5],
             and divide an image by its bound. What is learnt then depends on the units.
-        estimate_q: Fit a value per discrete action.
-        policy_inputs: The keys of a `Dict` observation that the policy reads; None for all but
-            "privileged_state".
-        value_inputs: Those that the critic reads; None for all.
+        estimate_q: Fit a value per discrete action. A state's is the policy's mean of them.
+        policy_inputs: The keys of a `Dict` observation that the policy reads; None for all. A
+            policy that is built from names then leaves out "privileged_state".
+        value_inputs: Those that the critics read; None for all.
         scale_actions: Map the policy's [-1, 1] onto each bounded component of a `Box`.
         networks: More networks by name, for an algorithm of your own.
-        **network_options: Passed to the named torsos that take them, such as `depth` or `channels`.
+    """
+
+    network: Any = "mlp"
+    value_network: Any = "copy"
+    hidden: Sequence[int] = (64, 64)
+    activation: str | Activation = "tanh"
+    head: Any = None
+    head_scale: float = 0.01
+    initial_log_std: float | None = None
+    features: Callable[[Any], Any] | None = None
+    normalize_observations: bool = True
+    clip_observations: bool = False
+    estimate_q: bool = False
+    policy_inputs: Sequence[str] | None = None
+    value_inputs: Sequence[str] | None = None
+    scale_actions: bool = True
+    networks: Mapping[str, Network] | None = None
+
+
+MODEL_SETTINGS = ModelSettings._field_defaults
+_FLAGS = ("normalize_observations", "clip_observations", "estimate_q", "scale_actions")
+_PASSED_ON = (*_FLAGS, "features", "policy_inputs", "value_inputs", "networks")
+
+
+def actor_critic(
+    observation_space: spaces.Space, action_space: spaces.Space, **settings: Any
+) -> Model:
+    """Build a policy and a critic for two spaces. A setting that no network reads is refused.
+
+    Args:
+        observation_space: `Box`, `Discrete`, `MultiDiscrete`, `MultiBinary`, or a `Dict` or
+            `Tuple` of these. An "action_mask" entry of a `Dict` masks actions.
+        action_space: `Discrete`, `Box`, `MultiDiscrete` or `MultiBinary`.
+        **settings: Any of the `ModelSettings`, and options of the named torsos, such as `depth`
+            or `channels`.
 
     Example:
         >>> model = actor_critic(spaces.Box(-1, 1, (4,)), spaces.Discrete(2), network="lstm")
         >>> model.is_recurrent
         True
     """
-    recipe = {name: value for name, value in locals().items() if name in MODEL_SETTINGS}
-    actions.raw_shape(action_space)
-    recipe = _checked(observation_space, recipe, network_options)
-    torso, head = functools.partial(_torso, recipe, network_options), _head(action_space, recipe)
-    value_head: Any = Linear((estimate_q and actions.choice_count(action_space)) or 1, 1.0)
-    if value_network == "shared":
-        shared, policy, value = Sequential(torso(network)), head, value_head
-    else:
-        value_torso = torso(network if value_network == "copy" else value_network)
-        shared, policy = None, Sequential([*torso(network), head])
-        value = Sequential([*value_torso, value_head])
-    model = ActorCritic(
-        observation_space,
-        action_space,
-        policy,
-        value,
-        shared=shared,
-        features=features,
-        normalize_observations=normalize_observations,
-        clip_observations=clip_observations,
-        estimate_q=estimate_q,
-        policy_inputs=recipe["policy_inputs"],
-        value_inputs=recipe["value_inputs"],
-        scale_actions=recipe["scale_actions"],
-        networks=networks,
-    )
-    model.recipe = {**recipe, **network_options}
+    check_names("actor_critic", settings)
+    model = build_model(observation_space, action_space, Critics(), settings)
+    check_all_read(model, settings)
     return model
 
 
-MODEL_SETTINGS = {
-    name: parameter.default
-    for name, parameter in inspect.signature(actor_critic).parameters.items()
-    if parameter.kind is parameter.KEYWORD_ONLY
-}
+def build_model(
+    observation_space: spaces.Space,
+    action_space: spaces.Space,
+    critics: Critics,
+    settings: Mapping[str, Any],
+) -> Model:
+    """Build a policy and the declared `critics` from the `settings` that `actor_critic` takes."""
+    actions.raw_shape(action_space)  # refuses the kinds of space that have no head
+    check_names("the model", settings)
+    options = {name: value for name, value in settings.items() if name not in MODEL_SETTINGS}
+    recipe = _normal_form(observation_space, MODEL_SETTINGS | dict(settings))
+    if critics != Critics():
+        _check_fit_for_action_values(recipe, critics)
 
-_Q_DEFAULTS = {"hidden": (256, 256), "activation": "relu"}
-_Q_MODEL_ARGUMENTS = (
-    "features",
-    "normalize_observations",
-    "clip_observations",
-    "policy_inputs",
-    "value_inputs",
-    "networks",
-)
+    head = recipe["head"]
+    if isinstance(head, str | None):
+        log_std = recipe["initial_log_std"] or 0.0
+        head = named_head(head, action_space, recipe["head_scale"], log_std)
+    outputs = actions.choice_count(action_space) if recipe["estimate_q"] else 1
+    value_head = Linear(outputs or 1, 1.0)
+    torso = _torso(recipe["network"], recipe, options)
+    modules: dict[str, Any] = {"policy": Sequential([*torso, head]), "critic": value_head}
+    if critics.count and recipe["value_network"] == "shared":
+        modules |= {"shared": Sequential(torso), "policy": head}
+    elif critics.count:
+        choice = recipe["network" if recipe["value_network"] == "copy" else "value_network"]
+        modules["critic"] = Sequential([*_torso(choice, recipe, options), value_head])
+
+    passed_on = {name: recipe[name] for name in _PASSED_ON}
+    model = assemble(observation_space, action_space, critics, modules, **passed_on)
+    model.recipe = recipe
+    return model
 
 
-def q_model(observation_space: spaces.Space, action_space: spaces.Space, **settings: Any) -> QModel:
-    """Build a model of action values. An algorithm's `for_env` calls this with its own head.
-
-    It takes the arguments of `actor_critic`, but defaults to 256-256 with ReLU. For `Discrete`
-    actions the policy holds the values, and `head="dueling"` splits them into a state's value and
-    advantages. For a `Box`, `value_network` is the torso of two critics, and actions are scaled.
-    """
-    is_box = isinstance(action_space, spaces.Box)
-    options = {name: settings.pop(name) for name in list(settings) if name not in MODEL_SETTINGS}
-    given = MODEL_SETTINGS | _Q_DEFAULTS | settings
-    recipe = _checked(observation_space, given, options)
-    misfits = {
-        "estimate_q": recipe["estimate_q"],
-        "scale_actions": is_box and not recipe["scale_actions"],
-        "value_network": recipe["value_network"] == "shared" and is_box,
+def check_names(owner: str, settings: Mapping[str, Any], others: Collection[str] = ()) -> None:
+    """Raise for a setting that neither a model nor its torsos take. The hint may name `others`."""
+    known = {
+        *MODEL_SETTINGS,
+        *options_of(settings.get("network", "mlp")),
+        *options_of(settings.get("value_network")),
     }
-    for name in (name for name, is_wrong in misfits.items() if is_wrong):
-        raise InputError(f"a model of action values cannot have {name}={recipe[name]!r}: omit it")
-    policy = Sequential([*_torso(recipe, options, recipe["network"]), _head(action_space, recipe)])
-    choice = recipe["network" if recipe["value_network"] == "copy" else "value_network"]
-    critic = Sequential([*_torso(recipe, options, choice), Linear(1, 1.0)]) if is_box else None
-    own = {name: recipe[name] for name in _Q_MODEL_ARGUMENTS}
-    model = QModel(observation_space, action_space, policy, critic, **own)
-    model.recipe = recipe | options
-    return model
+    unknown = [name for name in settings if name not in known]
+    if unknown and "**" not in known:
+        hint = suggest(unknown[0], [*known, *others])
+        raise InputTypeError(f"{owner} has no setting {unknown[0]!r}{hint}")
 
 
 def check_all_read(model: Model, given: Mapping[str, Any]) -> None:
@@ -160,7 +147,7 @@ def check_all_read(model: Model, given: Mapping[str, Any]) -> None:
 
 
 def _unread_settings(model: Model) -> dict[str, str]:
-    """Each with the reason."""
+    """The settings that no network of a model reads, each with the reason."""
     recipe = model.recipe
     unread: dict[str, str] = {}
     if recipe is None:
@@ -177,45 +164,49 @@ def _unread_settings(model: Model) -> dict[str, str]:
     return unread
 
 
-def _checked(space: spaces.Space, given: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
-    """The `MODEL_SETTINGS`, each in the one form that a saved run holds."""
-    recipe = given | {"hidden": layer_sizes("hidden", given["hidden"])}
+def _normal_form(space: spaces.Space, settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings, checked, each in the one form that a saved run holds."""
+    recipe = dict(settings)
     keys = set(space) if isinstance(space, spaces.Dict) else set()
     if recipe["policy_inputs"] is None and recipe["features"] is None and keys > {PRIVILEGED}:
-        recipe["policy_inputs"] = list(keys - {PRIVILEGED})
+        recipe["policy_inputs"] = keys - {PRIVILEGED}
         if recipe["value_network"] == "shared" and recipe["value_inputs"] is None:
             recipe["value_inputs"] = recipe["policy_inputs"]
+    recipe["hidden"] = layer_sizes("hidden", recipe["hidden"])
+    recipe["networks"] = recipe["networks"] or None
     recipe["head_scale"] = float(check_number("head_scale", recipe["head_scale"]))
-    if (log_std := recipe["initial_log_std"]) is not None:
+    log_std = recipe["initial_log_std"]
+    if log_std is not None:
         recipe["initial_log_std"] = float(check_number("initial_log_std", log_std))
-    for name in ("normalize_observations", "clip_observations", "estimate_q", "scale_actions"):
+    for name in _FLAGS:
         recipe[name] = check_flag(name, recipe[name])
     for name in ("policy_inputs", "value_inputs"):
         recipe[name] = input_keys(name, recipe[name])
-    accepted = options_of(recipe["network"]) | options_of(recipe["value_network"])
-    for name in options.keys() - accepted if "**" not in accepted else ():
-        known = [*MODEL_SETTINGS, *accepted]
-        raise InputTypeError(f"actor_critic has no setting {name!r} here{suggest(name, known)}")
-    return recipe | {"networks": recipe["networks"] or None}
+    return recipe
 
 
-def _torso(recipe: dict[str, Any], options: dict[str, Any], choice: Any) -> list[Any]:
+def _check_fit_for_action_values(recipe: dict[str, Any], critics: Critics) -> None:
+    refused: dict[str, Any] = {"estimate_q": True}
+    if critics.action:
+        refused |= {"scale_actions": False, "value_network": "shared"}
+    for name, value in refused.items():
+        if recipe[name] == value:
+            raise InputError(f"a model of action values cannot have {name}={value!r}: omit it")
+
+
+def _torso(choice: Any, recipe: dict[str, Any], options: dict[str, Any]) -> list[Any]:
+    """The layers of a torso that is chosen by its name, or given as a module or a cell."""
     if isinstance(choice, str):
         choice = named_torso(choice, recipe["hidden"], recipe["activation"], options)
-    choice = as_linen(choice)
-    return [Recurrent(choice) if is_cell(choice) else choice, _features]
-
-
-def _head(space: spaces.Space, recipe: dict[str, Any]) -> Any:
-    if isinstance(head := recipe["head"], str | None):
-        return named_head(head, space, recipe["head_scale"], recipe["initial_log_std"] or 0.0)
-    return head
+    module = as_linen(choice)
+    return [Recurrent(module) if is_cell(module) else module, _features]
 
 
 def _features(*outputs: Any) -> jax.Array:
     """A torso's outputs as one vector a step."""
-    leading = {leaf.shape[:2] for leaf in jax.tree.leaves(outputs)}
-    if len(leading) != 1 or min(leaf.ndim for leaf in jax.tree.leaves(outputs)) < 3:
-        shapes = [list(leaf.shape) for leaf in jax.tree.leaves(outputs)]
+    leaves = jax.tree.leaves(outputs)
+    leading = {leaf.shape[:2] for leaf in leaves}
+    if len(leading) != 1 or min(leaf.ndim for leaf in leaves) < 3:
+        shapes = [list(leaf.shape) for leaf in leaves]
         raise InputError(f"a torso must return features of shape [T, B, n], got {shapes}")
     return join(outputs)

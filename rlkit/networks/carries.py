@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from rlkit.masking import select
+from rlkit.networks.layers import shapes_of
+from rlkit.networks.pytrees import Carry, Params
 
 
-def reset_carry(carry: Any, where: Any, initial: Any = None) -> Any:
+def reset_carry(carry: Carry, where: Any, initial: Any = None) -> Any:
     """Reset the carry of some environments. It selects, so NaN in a reset row goes too.
 
     Args:
@@ -18,21 +20,23 @@ def reset_carry(carry: Any, where: Any, initial: Any = None) -> Any:
         where: Booleans `[B]`, or the indices or slice of the environments to reset.
         initial: What to reset to, such as `network.initial_carry(B)`; zeros by default.
     """
-    if not (leaves := jax.tree.leaves(carry)):
+    leaves = jax.tree.leaves(carry)
+    if not leaves:
         return carry
     if getattr(where, "dtype", None) != np.bool_:
         where = jnp.zeros(len(leaves[0]), bool).at[_indices(where, len(leaves[0]))].set(True)
     return select(~where, carry, 0 if initial is None else initial)
 
 
-def take_carry(carry: Any, indices: Any) -> Any:
+def take_carry(carry: Carry, indices: Any) -> Any:
     """The carry of some environments, by a slice, booleans or indices. The batch axis stays."""
     return jax.tree.map(lambda x: x[_indices(indices, len(x))], carry)
 
 
 def concatenate_carries(carries: Sequence[Any]) -> Any:
     """Join carries of one network along the batch axis."""
-    if len(structures := set(map(jax.tree.structure, carries))) != 1:
+    structures = set(map(jax.tree.structure, carries))
+    if len(structures) != 1:
         raise ValueError(f"carries must be one or more of one structure, got {list(structures)}")
     return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *carries)
 
@@ -44,21 +48,24 @@ def _indices(indices: Any, size: int) -> Any:
     return np.atleast_1d(np.arange(size)[indices, ...])
 
 
-def check_carry(carry: Any, expected: Any, owner: str) -> None:
+def check_carry(carry: Carry, expected: Any, owner: str) -> None:
     """Raise unless `carry` has the structure and shapes of `expected`."""
-    if len({jax.tree.structure(carry), jax.tree.structure(expected)}) == 1 and all(
-        jax.tree.leaves(jax.tree.map(lambda a, b: np.shape(a) == b.shape, carry, expected))
-    ):
-        return
-    given, wanted = (jax.tree.map(lambda x: list(np.shape(x)), c) for c in (carry, expected))
-    raise ValueError(
-        f"the carry of {owner} must have the shapes {wanted}, got {given}; "
-        "make one with initial_carry(batch_size)"
-    )
+    given = shapes_of(carry)
+    wanted = shapes_of(expected)
+    if jax.tree.flatten(given) != jax.tree.flatten(wanted):
+        raise ValueError(
+            f"the carry of {owner} must have the shapes {wanted}, got {given}; "
+            "make one with initial_carry(batch_size)"
+        )
 
 
 def run_sequences(
-    network: Any, params: Any, sequences: Sequence[Any], carry: Any = None, *, split: bool = True
+    network: Any,
+    params: Params,
+    sequences: Sequence[Any],
+    carry: Carry = None,
+    *,
+    split: bool = True,
 ) -> tuple[Any, Any]:
     """Run a network over sequences of different lengths, as one batch.
 
@@ -87,7 +94,7 @@ def run_sequences(
         column = np.repeat(np.arange(len(leaves)), lengths)
         return padded.at[step, column].set(rows)
 
-    def advance(carry: Any, row: tuple[Any, jax.Array]) -> tuple[Any, Any]:
+    def advance(carry: Carry, row: tuple[Any, jax.Array]) -> tuple[Any, Any]:
         x, running = jax.tree.map(lambda leaf: leaf[None], row)
         new_carry, y = network.apply(params, carry, x, jnp.zeros_like(running))
         return select(running[0], new_carry, carry), jax.tree.map(lambda leaf: leaf[0], y)
@@ -96,5 +103,9 @@ def run_sequences(
     running = np.arange(lengths.max())[:, None] < lengths
     inputs = jax.tree.map(stack, *sequences)
     carry, y = jax.lax.scan(advance, carry, (inputs, jnp.asarray(running)))
-    parts = [jax.tree.map(lambda x, i=i, n=n: x[:n, i], y) for i, n in enumerate(lengths)]
+
+    def outputs_of(column: int) -> Any:
+        return jax.tree.map(lambda leaf: leaf[: lengths[column], column], y)
+
+    parts = [outputs_of(column) for column in range(len(lengths))]
     return carry, parts if split else concatenate_carries(parts)

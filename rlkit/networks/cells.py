@@ -10,6 +10,7 @@ from jax import Array
 
 from rlkit.masking import select
 from rlkit.networks.layers import weight
+from rlkit.networks.pytrees import Carry
 
 _FEW_ROWS = 4
 
@@ -25,20 +26,21 @@ class Core(nn.RNNCellBase):
     features: int
 
     @staticmethod
-    def step(carry: Any, x: Array, recalled: Array) -> Any:
+    def step(carry: Carry, x: Array, recalled: Array) -> Any:
         """The next carry, whose last array is the output. `recalled` is that output @ kernel."""
         raise NotImplementedError
 
     def setup(self) -> None:
         self.weights = weight(self, "kernel", (self.features, self.gates * self.features), 1.0)
 
-    def __call__(self, carry: Any, x: Array) -> tuple[Any, Array]:
+    def __call__(self, carry: Carry, x: Array) -> tuple[Any, Array]:
         carry = self.step(carry, x, _output(carry) @ self.weights)
         return carry, _output(carry)
 
-    def unroll(self, carry: Any, x: Array, first: Array) -> tuple[Any, Array]:
+    def unroll(self, carry: Carry, x: Array, first: Array) -> tuple[Any, Array]:
         """Every step of `x`, `[T, B, ...]`, from zeros wherever `first` is true."""
-        whole, by_rows = (functools.partial(_unroll, self.step, f) for f in (jnp.matmul, _by_rows))
+        whole = functools.partial(_unroll, self.step, jnp.matmul)
+        by_rows = functools.partial(_unroll, self.step, _by_rows)
         if len(first) == 1 or first.shape[1] > _FEW_ROWS:
             return whole(self.weights, carry, x, first)
         return jax.lax.platform_dependent(self.weights, carry, x, first, cpu=by_rows, default=whole)
@@ -49,16 +51,19 @@ def _by_rows(x: Array, kernel: Array) -> Array:
     return jnp.stack([row @ kernel for row in x])
 
 
-def _output(carry: Any) -> Array:
+def _output(carry: Carry) -> Array:
     return jax.tree.leaves(carry)[-1]
 
 
 def _scan(
-    step: Any, dot: Any, kernel: Array, first: Array, carry: Any, x: Array, extra: Any
+    step: Any, dot: Any, kernel: Array, first: Array, carry: Carry, x: Array, extra: Any
 ) -> Any:
-    def advance(carry: Any, row: Any) -> tuple[Any, Array]:
-        carry = select(~row[0], carry, 0)
-        new = step(carry, row[1], dot(_output(carry), kernel) + row[2])
+    """Run a cell over time. `extra` is added to what it recalls, as the kernel's tangent is."""
+
+    def advance(carry: Carry, row: Any) -> tuple[Any, Array]:
+        is_first, gates, added = row
+        carry = select(~is_first, carry, 0)
+        new = step(carry, gates, dot(_output(carry), kernel) + added)
         new = jax.tree.map(lambda new, old: new.astype(old.dtype), new, carry)
         return new, _output(new)
 
@@ -66,7 +71,7 @@ def _scan(
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _unroll(step: Any, dot: Any, kernel: Array, carry: Any, x: Array, first: Array) -> Any:
+def _unroll(step: Any, dot: Any, kernel: Array, carry: Carry, x: Array, first: Array) -> Any:
     return _scan(step, dot, kernel, first, carry, x, jnp.zeros_like(x))
 
 
@@ -74,9 +79,11 @@ def _unroll(step: Any, dot: Any, kernel: Array, carry: Any, x: Array, first: Arr
 def _unroll_jvp(step: Any, dot: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
     kernel, carry, x, first = primals
     scan = functools.partial(_scan, step, dot, kernel, first)
-    result, linear = jax.linearize(scan, carry, x, jnp.zeros_like(x))
-    before = select(~first, jnp.concatenate([_output(carry)[None], result[1][:-1]]), 0)
-    return result, linear(*tangents[1:3], (before @ tangents[0]).astype(x.dtype))
+    (last, outputs), linear = jax.linearize(scan, carry, x, jnp.zeros_like(x))
+    before = select(~first, jnp.concatenate([_output(carry)[None], outputs[:-1]]), 0)
+    kernel_tangent, carry_tangent, x_tangent, _ = tangents
+    recalled_tangent = (before @ kernel_tangent).astype(x.dtype)
+    return (last, outputs), linear(carry_tangent, x_tangent, recalled_tangent)
 
 
 class LSTMCore(Core):
@@ -103,7 +110,8 @@ class GRUCore(Core):
 
     @staticmethod
     def step(carry: Array, x: Array, recalled: Array) -> Array:
-        given, back = jnp.split(x, 3, axis=-1), jnp.split(recalled, 3, axis=-1)
+        given = jnp.split(x, 3, axis=-1)
+        back = jnp.split(recalled, 3, axis=-1)
         reset = nn.sigmoid(given[0] + back[0])
         keep = nn.sigmoid(given[1] + back[1] + 1)  # starts open, like the LSTM's forget gate
         return keep * carry + (1 - keep) * jnp.tanh(given[2] + reset * back[2])

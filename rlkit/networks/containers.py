@@ -22,6 +22,7 @@ from rlkit.networks.carries import check_carry, reset_carry
 from rlkit.networks.cells import Core
 from rlkit.networks.isolation import call_apart, is_built_in
 from rlkit.networks.nnx_adapter import as_linen
+from rlkit.networks.pytrees import Carry
 
 
 def is_sequence_module(layer: Any) -> bool:
@@ -34,12 +35,17 @@ def is_cell(layer: Any) -> bool:
     return isinstance(layer, nn.Module) and hasattr(layer, "initialize_carry")
 
 
+def is_empty_carry(carry: Carry) -> bool:
+    """Whether `carry` is `()`, as a feed-forward layer's is."""
+    return isinstance(carry, tuple) and not carry
+
+
 def initial_carry_of(layer: Any, batch_size: int) -> Any:
     """The initial carry of any layer."""
     return layer.initial_carry(batch_size) if is_sequence_module(layer) else ()
 
 
-def call_layer(layer: Any, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
+def call_layer(layer: Any, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
     """Call any layer as a sequence module."""
     if is_sequence_module(layer):
         return layer(carry, x, first)
@@ -83,8 +89,8 @@ def _call_in_turn(
     return new_carries, x
 
 
-def call_alone(owner: nn.Module, layer: Any, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
-    """`call_layers` for one layer."""
+def call_alone(owner: nn.Module, layer: Any, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
+    """Call one layer of a bound module, and keep environments apart if it is the user's."""
     (carry,), y = call_layers(owner, [layer], [carry], x, first)
     return carry, y
 
@@ -123,7 +129,8 @@ class Recurrent(nn.Module):
                 "Recurrent needs a cell with initialize_carry, such as nn.GRUCell(64), "
                 f"got {self.cell}"
             )
-        if (depth := check_count("depth", self.depth, at_most=LIMITS["layers"])) > 1:
+        depth = check_count("depth", self.depth, at_most=LIMITS["layers"])
+        if depth > 1:
             # A shallow clone would share the weights of the modules that a cell holds.
             cells = tuple(cell.clone(_deep_clone=True) for cell in cells * depth)
         object.__setattr__(self, "cell", cells if is_stack or depth > 1 else cells[0])
@@ -142,7 +149,7 @@ class Recurrent(nn.Module):
         )
         return carries if isinstance(self.cell, tuple) else carries[0]
 
-    def __call__(self, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
+    def __call__(self, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
         leading = {leaf.shape[:2] for leaf in jax.tree.leaves(x)}
         if leading != {first.shape} or first.ndim != 2 or first.dtype != bool:
             raise ValueError(
@@ -160,18 +167,18 @@ class Recurrent(nn.Module):
         return tuple(carries), x
 
 
-def _unroll(cell: nn.Module, carry: Any, initial: Any, x: Any, first: Array) -> tuple[Any, Any]:
-    def step(cell: nn.Module, carry: Any, row: tuple[Any, Array]) -> tuple[Any, Any]:
-        new_carry, y = cell(reset_carry(carry, row[1], initial), *_arguments(row[0]))
+def _unroll(cell: nn.Module, carry: Carry, initial: Any, x: Any, first: Array) -> tuple[Any, Any]:
+    def step(cell: nn.Module, carry: Carry, row: tuple[Any, Array]) -> tuple[Any, Any]:
+        inputs, is_first = row
+        new_carry, y = cell(reset_carry(carry, is_first, initial), *_arguments(inputs))
         return jax.tree.map(lambda new, old: new.astype(old.dtype), new_carry, carry), y
 
     if isinstance(cell, Core):
         return cell.unroll(carry, x, first)
     if cell.is_initializing():  # one step creates the weights, which the scan then only reads
         step(cell, carry, jax.tree.map(lambda leaf: leaf[0], (x, first)))
-    unbound = cell.clone(parent=None)
-    variables = cell.variables
-    return jax.lax.scan(lambda *a: nn.apply(step, unbound)(variables, *a), carry, (x, first))
+    pure_step = nn.apply(step, cell.clone(parent=None))
+    return jax.lax.scan(functools.partial(pure_step, cell.variables), carry, (x, first))
 
 
 class _Container(nn.Module):
@@ -196,7 +203,7 @@ class _Container(nn.Module):
         return _joined([initial_carry_of(layer, batch_size) for layer in self.layers])
 
     @nn.nowrap
-    def _carries(self, carry: Any, first: Array) -> Sequence[Any]:
+    def _carries(self, carry: Carry, first: Array) -> Sequence[Any]:
         if jnp.ndim(first) != 2:
             raise ValueError(f"first must be booleans [T, B], got shape {jnp.shape(first)}")
         expected = jax.eval_shape(lambda: self.initial_carry(first.shape[1]))
@@ -204,8 +211,8 @@ class _Container(nn.Module):
         return carry or [()] * len(self.layers)
 
 
-def _joined(carries: Sequence[Any]) -> tuple[Any, ...]:
-    return () if all(isinstance(c, tuple) and not c for c in carries) else tuple(carries)
+def _joined(carries: Sequence[Carry]) -> Carry:
+    return () if all(map(is_empty_carry, carries)) else tuple(carries)
 
 
 class Sequential(_Container):
@@ -223,7 +230,7 @@ class Sequential(_Container):
     """
 
     @nn.compact
-    def __call__(self, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
+    def __call__(self, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
         carries, y = call_layers(self, self.layers, self._carries(carry, first), x, first)
         return _joined(carries), y
 
@@ -232,7 +239,7 @@ class Branched(_Container):
     """Layers side by side: each gets the same input, and the output is a tuple."""
 
     @nn.compact
-    def __call__(self, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
+    def __call__(self, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
         children = zip(self.layers, self._carries(carry, first), strict=True)
         results = [call_alone(self, *child, x, first) for child in children]
         return _joined([carry for carry, _ in results]), tuple(y for _, y in results)

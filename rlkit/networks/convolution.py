@@ -65,7 +65,9 @@ def _padded(x: Array, padding: Any, start: int = 1) -> Array:
 def _native(
     image: Array, kernel: Array, strides: Any = None, precision: Any = None, dilations: Any = None
 ) -> Array:
-    sides, last = range(1, image.ndim - 1), image.ndim - 1
+    """XLA's own convolution, with the channels last and without padding."""
+    sides = range(1, image.ndim - 1)
+    last = image.ndim - 1
     order = (0, last, *sides), (last, last - 1, *range(last - 1)), (0, last, *sides)
     return lax.conv_general_dilated(
         image,
@@ -79,6 +81,7 @@ def _native(
 
 
 def _transposed(linear: Any, shape: tuple[int, ...], y: Array) -> Array:
+    """The transpose of a linear function of arrays of that `shape`, applied to `y`."""
     return jax.linear_transpose(linear, jax.ShapeDtypeStruct(shape, y.dtype))(y)[0]
 
 
@@ -99,11 +102,13 @@ def _on_cpu(a: Array, b: Array, wanted: int, shapes: Any, strides: Any, precisio
 
 def _image_gradient(kernel: Array, output: Array, shape: Any, strides: np.ndarray) -> Array:
     """Each block of `strides` pixels counts as one pixel with more channels, so no zero is read."""
-    rank, window = len(strides), -(-np.array(kernel.shape[:-2]) // strides)
+    rank = len(strides)
+    window = -(-np.array(kernel.shape[:-2]) // strides)
 
     def fold(x: Array, counts: Any, start: int) -> Array:
         x = _padded(x, [(0, n) for n in counts * strides - x.shape[start:][:rank]], start)
-        before, after = x.shape[:start], x.shape[start + rank + 1 :]
+        before = x.shape[:start]
+        after = x.shape[start + rank + 1 :]
         x = x.reshape(*before, *np.stack([counts, strides], 1).ravel(), -1, *after)
         x = jnp.moveaxis(x, range(start, start + 2 * rank, 2), range(start, start + rank))
         return x.reshape(*before, *counts, -1, *after)
@@ -121,7 +126,9 @@ def _kernel_gradient(image: Array, output: Array, shape: Any, strides: np.ndarra
     size = min(range(most, most // 2, -1), key=lambda n: -len(image) % n)
 
     def add(total: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
-        x, y = block[0].swapaxes(0, -1), jnp.moveaxis(block[1], 0, -2)
+        images, outputs = block
+        x = images.swapaxes(0, -1)
+        y = jnp.moveaxis(outputs, 0, -2)
         return total + jnp.moveaxis(_native(x, y, dilations=strides.tolist()), 0, -2), None
 
     whole = (_padded(x, [(0, -len(x) % size)], 0) for x in (image, output))
@@ -158,7 +165,9 @@ def _batch(operands: Any, axes: Any, **options: Any) -> tuple[Array, int]:
         return _as_more_images(list(operands), 1 - kernel, axes[1 - kernel], **options)
     pairs = list(zip(operands, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
-    operands = [lax.broadcast(x, (size,)) if i is None else jnp.moveaxis(x, i, 0) for x, i in pairs]
+    operands = [
+        lax.broadcast(x, (size,)) if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs
+    ]
     return _primitive.bind(*operands, **options), 0
 
 

@@ -16,6 +16,7 @@ from jax import Array
 
 from rlkit.descriptions.values import jax_function_name
 from rlkit.networks.layers import ACTIVATIONS
+from rlkit.networks.pytrees import Carry
 
 Call = Callable[[Any, Any, Array], tuple[Any, Any]]  # (carry, x, first) -> (carry, y)
 
@@ -26,7 +27,8 @@ def is_built_in(layer: Any) -> bool:
         return all(map(is_built_in, layer))
     if isinstance(layer, int | float | str | np.generic | None):
         return True
-    if name := jax_function_name(layer):
+    name = jax_function_name(layer)
+    if name:
         return name.rpartition(".")[2] in ACTIVATIONS
     if not str(getattr(layer, "__module__", "")).startswith("rlkit.networks."):
         return False
@@ -36,7 +38,7 @@ def is_built_in(layer: Any) -> bool:
     return isinstance(layer, types.FunctionType)
 
 
-def call_apart(call: Call, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
+def call_apart(call: Call, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
     """`call` on each environment's `[T, 1, ...]`; without a carry, on each step's `[1, 1, ...]`."""
     if first.size <= 1:
         return call(carry, x, first)
@@ -51,7 +53,7 @@ def call_apart(call: Call, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
     return carry, _by_step(call, carry, x, first)
 
 
-def _by_step(call: Call, carry: Any, x: Any, first: Array) -> Any:
+def _by_step(call: Call, carry: Carry, x: Any, first: Array) -> Any:
     def one_step(step: tuple[Any, Array]) -> Any:
         _, y = call(carry, *jax.tree.map(lambda leaf: leaf[None, None], step))
         return jax.tree.map(_without_leading_axes, y)
@@ -66,8 +68,8 @@ def _without_leading_axes(y: Array) -> Array:
     return y.reshape(y.shape[2:]) if np.shape(y)[:2] == (1, 1) else y
 
 
-def _by_environment(call: Call, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
-    def one_environment(carry: Any, steps: tuple[Any, Array]) -> tuple[Any, Any]:
+def _by_environment(call: Call, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
+    def one_environment(carry: Carry, steps: tuple[Any, Array]) -> tuple[Any, Any]:
         carry = jax.tree.map(lambda leaf: leaf[None], carry)
         carry, y = call(carry, *jax.tree.map(lambda leaf: leaf[:, None], steps))
         carry = jax.tree.map(lambda leaf: leaf.squeeze(0), carry)

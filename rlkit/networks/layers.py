@@ -7,6 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rlkit.networks.convolution import convolve
@@ -33,6 +34,11 @@ def join(*inputs: Any) -> Array:
     """Flatten every array `[T, B, ...]` in `inputs` and concatenate them to `[T, B, n]`."""
     leaves = [x.reshape(*x.shape[:2], -1) for x in jax.tree.leaves(inputs)]
     return leaves[0] if len(leaves) == 1 else jnp.concatenate(leaves, axis=-1)
+
+
+def shapes_of(tree: Any) -> Any:
+    """A pytree with each array's shape, as a list, in its place."""
+    return jax.tree.map(lambda x: list(np.shape(x)), tree)
 
 
 class Linear(nn.Module):

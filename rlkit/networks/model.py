@@ -15,14 +15,18 @@ from jax import Array
 
 from rlkit.descriptions.spaces import describe_space, map_space
 from rlkit.descriptions.values import fingerprint
-from rlkit.distributions import Distribution, SquashedGaussian
+from rlkit.distributions import Categorical, Distribution, SquashedGaussian
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_flag
 from rlkit.networks import actions
 from rlkit.networks.carries import check_carry
-from rlkit.networks.containers import initial_carry_of
+from rlkit.networks.containers import initial_carry_of, is_empty_carry
+from rlkit.networks.isolation import is_built_in
 from rlkit.networks.observations import MASK, Encoded, Encoder
 from rlkit.networks.part import Part
+from rlkit.networks.pytrees import Carry, Observation, Params
+
+COST_CRITIC = "cost_value"  # the network with which a constrained algorithm values costs
 
 
 class Network(NamedTuple):
@@ -42,12 +46,15 @@ class Network(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """A model's outputs over `[T, B]`. `q` is `[T, B, actions]` with `estimate_q`, else None."""
+    """A model's outputs over `[T, B]`.
+
+    `q` is `[T, B, actions]` if the model has a value for each discrete action, and else None.
+    """
 
     distribution: Distribution
     value: Array
     q: Array | None
-    carry: Any
+    carry: Carry
 
     def fitted(self, action: Array) -> Array:
         """What the critic is fitted at, `[T, B]`: the value, or Q of the action taken."""
@@ -62,62 +69,77 @@ class Model:
         action_space: Of one environment.
         networks: By name. "policy" returns a distribution over raw actions. "shared", if there
             is one, is the policy's torso.
+        ensemble: The names of the networks that estimate the return. That is `("value",)` for a
+            critic of states, `("policy",)` if the policy's logits are action values, or any
+            number of critics that take the action, whose lowest estimate counts.
+        estimate_q: The critic of states gives a value for each discrete action.
         features: A pure function of one observation, applied first.
         normalize_observations: Whether numbers are standardised by running statistics.
         clip_observations: Standardise as `VecNormalize` does, which depends on the units.
         scale_actions: Map raw actions in [-1, 1] onto each bounded component of a `Box`.
+
+    Attributes:
+        recipe: The settings that it was built from, or None if it is made of whole networks.
+        frozen: The structure of the weights that do not learn, down to a `()` for each part.
+        copies: For each network that an algorithm added, the one that it is built like.
     """
 
-    _lenient: tuple[str, ...] = ()  # the networks whose input may be rearranged to fit them
-    is_own_critic = False  # the policy's logits are action values
-    _built: "Model | None" = None  # the one that `with_copies` made this from
-
-    def __init__(
+    def __init__(  # noqa: PLR0913 (a documented signature)
         self,
         observation_space: spaces.Space,
         action_space: spaces.Space,
         networks: Mapping[str, Network],
         *,
+        ensemble: Sequence[str] = (),
+        estimate_q: bool = False,
         features: Callable[[Any], Any] | None = None,
         normalize_observations: bool = True,
         clip_observations: bool = False,
         scale_actions: bool = True,
     ) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
+        self.observation_space = observation_space
+        self.action_space = action_space
         self.action_shape = actions.raw_shape(action_space)
         self.is_continuous = isinstance(action_space, spaces.Box)
         self.scale_actions = check_flag("scale_actions", scale_actions) and self.is_continuous
-        clip_observations = check_flag("clip_observations", clip_observations)
-        self.encoder = Encoder(
-            observation_space, features, normalize_observations, clip_observations
-        )
-        self.recipe: dict[str, Any] | None = None  # `actor_critic`'s arguments, if it built this
-        self.frozen: dict[str, Any] = {}  # the structure of the weights, down to a () for each part
+        clip = check_flag("clip_observations", clip_observations)
+        self.encoder = Encoder(observation_space, features, normalize_observations, clip)
+        self.ensemble = tuple(ensemble)
+        self.estimate_q = bool(estimate_q)
+        self.has_state_critic = self.ensemble == ("value",)
+        self.is_own_critic = self.ensemble == ("policy",)
+        self.has_action_values = bool(self.ensemble) and not self.has_state_critic
         self.is_shared = "shared" in networks
+        self.recipe: dict[str, Any] | None = None
+        self.frozen: dict[str, Any] = {}
+        self.copies: dict[str, str] = {}
         self._check_spaces()
-        if "policy" not in networks:
-            raise InputError(f'networks must have a "policy", got {list(networks)}')
+        for name in ("policy", *ensemble):
+            if name not in networks:
+                raise InputError(f'networks must have a "{name}", got {list(networks)}')
 
-        self.networks: dict[str, Network] = {}
-        self._parts: dict[str, Part] = {}
+        self._networks: dict[str, Network] = {}
+        self._own_parts: dict[str, Part] = {}
         for name in sorted(networks, key=lambda name: (name != "shared", name != "policy")):
             self._add(name, networks[name])
         self.distribution_type = type(self._parts["policy"].output)
-        carries = dict(jax.eval_shape(lambda: self.initial_carry(1)))
-        self._recurrent = [name for name, carry in carries.items() if jax.tree.leaves(carry)]
-        self.is_recurrent = bool(self._recurrent)
-        for name in (name for name in self._recurrent if self.networks[name].action):
-            raise InputError(f"the {name} network takes an action, so it cannot be recurrent")
-        built = {name: (part.module, self.networks[name][1:]) for name, part in self._parts.items()}
-        self._identity: Any = (
-            json.dumps(
-                [describe_space(observation_space), describe_space(action_space)], sort_keys=True
-            ),
-            fingerprint([built, features, bool(normalize_observations), self.scaling]),
+        self.is_recurrent = any(part.is_recurrent for part in self._parts.values())
+
+        built = {
+            name: network._replace(module=self._parts[name].module)
+            for name, network in self.networks.items()
+        }
+        both_spaces = [describe_space(observation_space), describe_space(action_space)]
+        settings = [features, bool(normalize_observations), self.scaling, self.estimate_q]
+        self._identity = (
+            json.dumps(both_spaces, sort_keys=True),
+            fingerprint([built, self.ensemble, settings]),
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Model) and self._identity == other._identity
+        if not isinstance(other, Model):
+            return False
+        return self._identity == other._identity and self.copies == other.copies
 
     def __hash__(self) -> int:
         return hash(self._identity)
@@ -127,108 +149,144 @@ class Model:
         if self.recipe is not None:
             names = {name: self.recipe[name] for name in ("network", "hidden", "value_network")}
         details = ", ".join(f"{name}={value!r}" for name, value in names.items())
-        return f"{type(self).__name__}({self.observation_space}, {self.action_space}, {details})"
+        return f"Model({self.observation_space}, {self.action_space}, {details})"
 
     @property
-    def scaling(self) -> dict[str, bool]:
-        """The two settings that decide what the networks' inputs and outputs stand for."""
-        return {"clip_observations": self.encoder.clip, "scale_actions": self.scale_actions}
+    def networks(self) -> dict[str, Network]:
+        """Every network by name."""
+        return self._networks | {name: self._networks[like] for name, like in self.copies.items()}
 
     @property
     def policy_networks(self) -> tuple[str, ...]:
         """The names of the networks that choose the action."""
         return ("shared", "policy") if self.is_shared else ("policy",)
 
-    def init(self, key: Array) -> dict[str, Any]:
+    @property
+    def critic_networks(self) -> tuple[str, ...]:
+        """The names of the networks, apart from the policy, that estimate a return or a cost."""
+        return tuple(filter(self._is_critic, self.networks))
+
+    @property
+    def scaling(self) -> dict[str, bool]:
+        """The two settings that decide what the networks' inputs and outputs stand for."""
+        return {"clip_observations": self.encoder.clip, "scale_actions": self.scale_actions}
+
+    def init(self, key: Array) -> Params:
         """Fresh weights under each network's name."""
         keys = jax.random.split(key, len(self._parts))
         return {name: part.init(keys[i]) for i, (name, part) in enumerate(self._parts.items())}
 
-    def initial_carry(self, batch_size: int) -> Any:
+    def initial_carry(self, batch_size: int) -> Carry:
         """Each network's carry by name, or `()` if none is recurrent."""
-        carries = {name: initial_carry_of(p.module, batch_size) for name, p in self._parts.items()}
-        return () if all(isinstance(c, tuple) and not c for c in carries.values()) else carries
+        carries = {
+            name: initial_carry_of(part.module, batch_size) for name, part in self._parts.items()
+        }
+        return () if all(map(is_empty_carry, carries.values())) else carries
 
-    def check_carry(self, carry: Any, batch_size: int) -> None:
+    def check_carry(self, carry: Carry, batch_size: int) -> None:
         """Raise unless `carry` is this model's, for `batch_size` environments."""
         check_carry(carry, jax.eval_shape(lambda: self.initial_carry(batch_size)), "the model")
 
-    def apply(self, params: Any, carry: Any, x: Encoded, first: Array) -> Prediction:
-        """The policy on encoded observations `[T, B, ...]`, with every network's next carry.
+    def apply(self, params: Params, carry: Carry, x: Encoded, first: Array) -> Prediction:
+        """The policy, the value and the next carry, on encoded observations `[T, B, ...]`.
 
-        The value is NaN, since only an `ActorCritic` knows which network is the critic.
+        With action values, a state's value is that of the policy's mode. Without a critic it is
+        NaN.
         """
-        carry, outputs = self._run(["policy", *self._recurrent], params, carry, x, first)
-        return Prediction(
-            outputs["policy"], jnp.full(first.shape, jnp.nan, jnp.float32), None, carry
-        )
+        names = ["policy", "value"] if self.has_state_critic else ["policy"]
+        names += [name for name, part in self._parts.items() if part.is_recurrent]
+        carry, outputs = self._run(names, params, carry, x, first)
+        policy = outputs["policy"]
+        q = None
+        if self.estimate_q:
+            q = outputs["value"]
+            value = jnp.sum(policy.probs * q, axis=-1)
+        elif self.has_state_critic:
+            value = outputs["value"].reshape(first.shape)
+        elif self.is_own_critic:
+            q = policy.logits
+            value = at_action(q, policy.mode())
+        elif self.ensemble:
+            value = self.critics(params, x, policy.mode()).min(0)
+        else:
+            value = jnp.full(first.shape, jnp.nan, jnp.float32)
+        return Prediction(policy, value, q, carry)
 
     def run(
-        self, name: str, params: Any, carry: Any, x: Encoded, first: Array, action: Any = None
+        self, name: str, params: Params, carry: Carry, x: Encoded, first: Array, action: Any = None
     ) -> Any:
         """One network's output, which needs no weights but its own and those of a torso."""
         if name not in self.networks:
             raise InputError(f"the model has no network {name!r}{suggest(name, self.networks)}")
-        return self._run([name], params, carry, x, first, action)[1][name]
+        _, outputs = self._run([name], params, carry, x, first, action)
+        return outputs[name]
 
-    def policy(self, params: Any, carry: Any, x: Encoded, first: Array) -> Distribution:
+    def policy(self, params: Params, carry: Carry, x: Encoded, first: Array) -> Distribution:
         """The distribution alone, with the observation's mask."""
         return self.run("policy", params, carry, x, first)
 
     def advance_policy(
-        self, params: Any, carry: Any, x: Encoded, first: Array
-    ) -> tuple[Any, Distribution]:
-        """The distribution, and the carry in which only the policy and its torso have moved."""
+        self, params: Params, carry: Carry, x: Encoded, first: Array
+    ) -> tuple[Carry, Distribution]:
+        """The carry in which only the policy and its torso have moved, and the distribution."""
         carry, outputs = self._run(["policy"], params, carry, x, first)
         return carry, outputs["policy"]
+
+    def critic(
+        self, params: Params, carry: Carry, x: Encoded, first: Array, action: Array
+    ) -> Array:
+        """`Prediction.fitted` alone. A critic of states needs no weights of the policy for it."""
+        if not self.has_state_critic:
+            return self.apply(params, carry, x, first).fitted(action)
+        output = self.run("value", params, carry, x, first)
+        return at_action(output, action) if self.estimate_q else output.reshape(first.shape)
+
+    def critics(self, params: Params, x: Encoded, action: Array) -> Array:
+        """The value of actions in [-1, 1] by each critic of the ensemble, `[critics, T, B]`."""
+        return jnp.stack([self.q(name, params, x, action) for name in self.ensemble])
+
+    def q(self, name: str, params: Params, x: Encoded, action: Array) -> Array:
+        """One critic's value of actions in [-1, 1], `[T, B]`."""
+        first = jnp.ones(action.shape[:2], bool)
+        return self.run(name, params, (), x, first, action).reshape(first.shape)
+
+    def torso(self, params: Params, carry: Carry, x: Encoded, first: Array) -> Any:
+        """The features that the policy's head reads, `[T, B, n]`."""
+        if self.is_shared:
+            return self.run("shared", params, carry, x, first)
+        own_carry = dict(carry).get("policy", ()) if carry else ()
+        inputs = _chosen(x.inputs, self.networks["policy"].inputs)
+        params = map_frozen(jax.lax.stop_gradient, self.frozen, params, params)
+        return self._parts["policy"].features(params["policy"], own_carry, inputs, first)
 
     def freezing(self, names: Sequence[str]) -> "Model":
         """An equal model, through whose named networks, or "torso", no gradient reaches weights."""
         frozen: dict[str, Any] = {}
-        if "torso" in names:
-            frozen = (
-                {"shared": ()}
-                if self.is_shared
-                else {"policy": dict.fromkeys(self._parts["policy"].torso_names(), ())}
-            )
+        if "torso" in names and self.is_shared:
+            frozen["shared"] = ()
+        elif "torso" in names:
+            frozen["policy"] = dict.fromkeys(self._parts["policy"].torso_names(), ())
         frozen |= {name: () for name in names if name in self.networks}
-        if frozen == self.frozen:
-            return self
-        model = copy.copy(self)
-        model.frozen = frozen
-        return model
+        return self._with("frozen", frozen)
 
     def with_copies(self, copies: Mapping[str, str]) -> "Model":
         """The model as it was built, with each network that it lacks built like a named one."""
-        built = self._built or self
-        added = {k: x for k, x in copies.items() if k not in built.networks and x in built.networks}
-        if not added:
-            return built
-        model = copy.copy(built)
-        model.networks = built.networks | {name: built.networks[x] for name, x in added.items()}
-        model._parts = built._parts | {name: built._parts[x] for name, x in added.items()}
-        model._recurrent = built._recurrent + [k for k, x in added.items() if x in built._recurrent]
-        model._built, model._identity = built, (*built._identity, *added.items())
-        return model
-
-    def torso(self, params: Any, carry: Any, x: Encoded, first: Array) -> Any:
-        """The features that the policy's head reads, `[T, B, n]`."""
-        if self.is_shared:
-            return self.run("shared", params, carry, x, first)
-        own = dict(carry or ()).get("policy", ())
-        inputs = _chosen(x.inputs, self.networks["policy"].inputs)
-        params = map_frozen(jax.lax.stop_gradient, self.frozen, params, params)
-        return self._parts["policy"].features(params["policy"], own, inputs, first)
+        own = self._networks
+        lacking = {name: like for name, like in copies.items() if name not in own and like in own}
+        return self._with("copies", lacking)
 
     def keys_read_by(self, name: str) -> set[str] | None:
         """The keys of the raw observation that a network needs; None for the whole of it."""
-        if (network := self.networks[name]).torso:
-            network = self.networks["shared" if self.is_shared else "policy"]
+        network = self.networks[name]
+        if network.torso:
+            network = self.networks[self.policy_networks[0]]
         if network.inputs is None or self.encoder.features:
             return None
-        return {*network.inputs, *[MASK] * self.encoder.has_mask}
+        return {*network.inputs, MASK} if self.encoder.has_mask else set(network.inputs)
 
-    def completed(self, observation: Any, leading: tuple[int, ...]) -> tuple[Any, bool]:
+    def completed(
+        self, observation: Observation, leading: tuple[int, ...]
+    ) -> tuple[Observation, bool]:
         """`observation` with zeros for the keys that it may lack, and whether it lacked none."""
         needed = self.keys_read_by("policy")
         if needed is None or not isinstance(observation, Mapping):
@@ -239,36 +297,58 @@ class Model:
 
     def env_action(self, raw: Array) -> Array:
         """Raw samples `[B, ...]` as actions in the action space."""
-        return actions.to_env_action(self.action_space, raw, self._is_squashed, self.scale_actions)
+        return actions.to_env_action(self.action_space, raw, self.is_squashed, self.scale_actions)
 
     def raw_action(self, action: Array) -> Array:
         """The inverse of `env_action`: actions of the space, `[B, ...]`, as raw samples."""
-        return actions.to_raw_action(
-            self.action_space, action, self._is_squashed, self.scale_actions
-        )
+        space = self.action_space
+        return actions.to_raw_action(space, action, self.is_squashed, self.scale_actions)
+
+    def blank_action(self) -> Array:
+        """Zeros with the shape and the dtype of one raw sample."""
+        return jnp.zeros(self.action_shape, jnp.float32 if self.is_continuous else jnp.int32)
 
     @property
-    def _is_squashed(self) -> bool:
+    def is_squashed(self) -> bool:
+        """Whether raw samples pass through tanh on their way to the environment."""
         return issubclass(self.distribution_type, SquashedGaussian)
+
+    @property
+    def _parts(self) -> dict[str, Part]:
+        return self._own_parts | {name: self._own_parts[like] for name, like in self.copies.items()}
+
+    def _is_critic(self, name: str) -> bool:
+        return name != "policy" and name in (*self.ensemble, COST_CRITIC)
+
+    def _with(self, attribute: str, value: Any) -> "Model":
+        """A copy with another value of one attribute, which checks no network again."""
+        if getattr(self, attribute) == value:
+            return self
+        model = copy.copy(self)
+        setattr(model, attribute, value)
+        return model
 
     def _run(
         self,
         names: Sequence[str],
-        params: Any,
-        carry: Any,
+        params: Params,
+        carry: Carry,
         x: Encoded,
         first: Array,
         action: Any = None,
-    ) -> tuple[Any, dict[str, Any]]:
+    ) -> tuple[Carry, dict[str, Any]]:
         """The carry after the named networks have run, and their outputs."""
-        carries, outputs = dict(carry or ()), dict[str, Any]()
+        carries = dict(carry or ())
+        outputs: dict[str, Any] = {}
         params = map_frozen(jax.lax.stop_gradient, self.frozen, params, params)
-        shares = self.is_shared and any(self.networks[name].torso for name in names)
-        for name in dict.fromkeys(["shared"] * shares + list(names)):
+        if self.is_shared and any(self.networks[name].torso for name in names):
+            names = ["shared", *names]
+        for name in dict.fromkeys(names):
+            network = self.networks[name]
             torso = outputs.get("shared")
-            if self.networks[name].torso and not shares:
+            if network.torso and not self.is_shared:
                 torso = self.torso(params, carry, x, first)
-            inputs = self._inputs(self.networks[name], x, torso, action)
+            inputs = self._inputs(network, x, torso, action)
             run = self._parts[name].apply
             carries[name], outputs[name] = run(params[name], carries.get(name, ()), inputs, first)
         if x.mask is not None and "policy" in outputs:
@@ -281,61 +361,85 @@ class Model:
             return inputs
         if action is None:
             raise ValueError("this network takes an action, and none was given")
-        spread = inputs if type(inputs) is tuple else (inputs,)
-        return *spread, actions.encode_action(self.action_space, action)
+        arguments = inputs if type(inputs) is tuple else (inputs,)
+        return *arguments, actions.encode_action(self.action_space, action)
 
     def _add(self, name: str, network: Network) -> None:
         """Check one network against what it reads, which may be the networks before it."""
         if not isinstance(network, Network):
             raise InputTypeError(f"the {name} network must be a rlkit.Network, got {network!r}")
-        network = network._replace(
-            inputs=input_keys(f"the {name} network's inputs", network.inputs)
-        )
-        is_torso = name == "shared" or (name == "policy" and not self.is_shared)
-        if network.torso and (is_torso or network.inputs):
+        keys = input_keys(f"the {name} network's inputs", network.inputs)
+        network = network._replace(inputs=keys)
+        if network.torso and (name == self.policy_networks[0] or keys):
             raise InputError(f"the {name} network cannot read both the torso and the observation")
-        if network.action and name in ("shared", "policy"):
+        if network.action and name in self.policy_networks:
             raise InputError(f"the {name} network comes before the action, so it cannot take one")
 
-        def example(observation: Any) -> Any:
-            x = self.encoder.encode(self.encoder.initial_normalizer(), observation)
-            if network.inputs and not isinstance(x.inputs, dict):
-                raise InputError(
-                    f"the {name} network names inputs, so the observation must be a Dict"
-                )
-            for key in sorted(set(network.inputs or ()) - set(x.inputs if network.inputs else ())):
-                raise InputError(
-                    f"the {name} network's input {key!r} is unknown{suggest(key, x.inputs)}"
-                )
-            first, torso = jnp.zeros(Part.EXAMPLE, bool), None
-            if network.torso and self.is_shared:
-                torso = jax.tree.map(jnp.zeros_like, self._parts["shared"].output)
-            elif network.torso:
-                params, carry = self.init(jax.random.key(0)), self.initial_carry(Part.EXAMPLE[1])
-                torso = self.torso(params, carry, x, first)
-            action = jnp.zeros(Part.EXAMPLE + self.action_shape, jnp.int32)
-            return self._inputs(network, x, torso, action)
+        example = functools.partial(self._example_inputs, name, network)
+        part = Part(
+            name,
+            network.module,
+            inputs=jax.eval_shape(example, self.encoder.example(*Part.EXAMPLE)),
+            check=functools.partial(self._check_output, name),
+            lenient=name in self.policy_networks or self._is_critic(name),
+            is_twin=any(network.module is other.module for other in self.networks.values()),
+        )
+        if network.action and part.is_recurrent:
+            raise InputError(f"the {name} network takes an action, so it cannot be recurrent")
+        must_differ = part.is_twin and name in self.ensemble[1:]
+        if must_differ and not is_built_in(part.module) and not part.has_random_weights():
+            raise InputError(
+                "the critic's initial weights ignore their key, so the two critics would be equal "
+                "for ever: give it a random initialiser, or build it from the rngs that from_nnx "
+                "passes"
+            )
+        self._own_parts[name] = part
+        self._networks[name] = network
 
-        inputs = jax.eval_shape(example, self.encoder.example(*Part.EXAMPLE))
-        check = functools.partial(self._check_output, name)
-        is_twin = any(network.module is other.module for other in self.networks.values())
-        is_lenient = name in self._lenient
-        self._parts[name] = Part(name, network.module, inputs, check, is_lenient, is_twin)
-        self.networks[name] = network
+    def _example_inputs(self, name: str, network: Network, observation: Observation) -> Any:
+        """What a network that is being added reads of an example. Only the shapes matter."""
+        x = self.encoder.encode(self.encoder.initial_normalizer(), observation)
+        if network.inputs and not isinstance(x.inputs, dict):
+            raise InputError(f"the {name} network names inputs, so the observation must be a Dict")
+        for key in network.inputs or ():
+            if key not in x.inputs:
+                hint = suggest(key, x.inputs)
+                raise InputError(f"the {name} network's input {key!r} is unknown{hint}")
+        torso = None
+        if network.torso and self.is_shared:
+            torso = jax.tree.map(jnp.zeros_like, self._parts["shared"].output)
+        elif network.torso:
+            params = self.init(jax.random.key(0))
+            carry = self.initial_carry(Part.EXAMPLE[1])
+            torso = self.torso(params, carry, x, jnp.zeros(Part.EXAMPLE, bool))
+        action = jnp.zeros(Part.EXAMPLE + self.action_shape, jnp.int32)
+        return self._inputs(network, x, torso, action)
 
     def _check_output(self, name: str, output: Any) -> None:
         if name == "policy":
             actions.check_policy(self.action_space, output, Part.EXAMPLE)
+            if self.is_own_critic and not isinstance(output, Categorical):
+                raise ValueError(f"it must return Categorical(action values), got {output}")
+        elif self._is_critic(name):
+            shapes: list[tuple[Any, ...]] = [Part.EXAMPLE, (*Part.EXAMPLE, 1)]
+            if self.estimate_q:
+                shapes = [(*Part.EXAMPLE, actions.choice_count(self.action_space))]
+            if getattr(output, "shape", None) not in shapes:
+                wanted = " or ".join(map(str, shapes))
+                raise ValueError(f"it must return an array of shape {wanted}, got {output}")
 
     def _check_spaces(self) -> None:
-        map_space(_check_range, spaces.Tuple([self.observation_space, self.action_space]))
-        actions.check_resolution(self.action_space)
+        space = self.action_space
+        map_space(_check_range, spaces.Tuple([self.observation_space, space]))
+        actions.check_resolution(space)
+        if self.estimate_q and not isinstance(space, spaces.Discrete):
+            raise InputError(f"estimate_q needs Discrete actions, got {space}")
         if self.encoder.has_mask:
             mask = self.observation_space[MASK]  # type: ignore[index]
-            if math.prod(mask.shape or ()) != actions.choice_count(self.action_space):
+            if math.prod(mask.shape or ()) != actions.choice_count(space):
                 raise InputError(
                     f"{MASK} must have one entry for each choice of Discrete or MultiDiscrete "
-                    f"actions, got {mask} for {self.action_space}"
+                    f"actions, got {mask} for {space}"
                 )
 
 
@@ -343,19 +447,23 @@ def input_keys(name: str, keys: Any) -> tuple[str, ...] | None:
     """The keys that a network reads, sorted as a dict's leaves are. One key may stand alone."""
     if keys is None:
         return None
-    keys = [keys] if isinstance(keys, str) else keys
+    if isinstance(keys, str):
+        return (keys,)
     if not isinstance(keys, list | tuple | set | frozenset) or not keys:
         raise InputError(f"{name} must be one or more keys of the observation, got {keys!r}")
     return tuple(sorted(set(keys)))
 
 
-def map_frozen(f: Callable[[Any], Any], frozen: Any, old: Any, new: Any) -> Any:
+def map_frozen(f: Callable[[Any], Any], frozen: Any, old: Params, new: Params) -> Params:
     """The weights `new`, with `f` of those in `old` in the parts that are `frozen`."""
     if not isinstance(frozen, dict):
         return f(old)
     if not frozen:
         return new
-    return {k: map_frozen(f, frozen[k], old[k], x) if k in frozen else x for k, x in new.items()}
+    return {
+        name: map_frozen(f, frozen[name], old[name], weights) if name in frozen else weights
+        for name, weights in new.items()
+    }
 
 
 def at_action(q: Array, action: Array) -> Array:

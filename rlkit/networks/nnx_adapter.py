@@ -73,7 +73,8 @@ class _Graph:
         before = jax.tree.leaves_with_path(nnx.state(module))
         output = module(*inputs)
         after = dict(jax.tree.leaves_with_path(nnx.state(module)))
-        if changed := [jax.tree_util.keystr(path) for path, x in before if after[path] is not x]:
+        changed = [jax.tree_util.keystr(path) for path, x in before if after[path] is not x]
+        if changed:
             raise ValueError(
                 f"{type(module).__name__} has mutable state (dropout or batch statistics): a call "
                 f"changed {changed[0]}. Remove that layer, use LayerNorm, or call .eval() first"

@@ -14,6 +14,8 @@ from rlkit.descriptions.spaces import describe_space, map_space, space_leaves
 from rlkit.errors import InputError
 from rlkit.masking import masked_mean
 from rlkit.networks.actions import choice_count, encode_action, is_bounded
+from rlkit.networks.layers import shapes_of
+from rlkit.networks.pytrees import Normalizers, Observation
 from rlkit.normalization import Normalizer
 
 MASK = "action_mask"
@@ -48,7 +50,9 @@ class Encoder:
             raise InputError(f"the observation space {space} holds no numbers")
         if features is not None and not callable(features):
             raise TypeError(f"features must be a function, got {features!r}")
-        self.space, self.features, self.normalize = space, features, normalize
+        self.space = space
+        self.features = features
+        self.normalize = normalize
         self.clip = clip
         self.has_mask = isinstance(space, spaces.Dict) and MASK in space.spaces
         encoded = _space_of(jax.eval_shape(features, self.example())) if features else space
@@ -60,19 +64,17 @@ class Encoder:
 
     def example(self, *leading: int) -> Any:
         """The shapes and dtypes of observations with the given leading axes."""
-        return map_space(
-            lambda s: jax.ShapeDtypeStruct(
-                (*leading, *s.shape), jax.dtypes.canonicalize_dtype(s.dtype)
-            ),
-            self.space,
-        )
 
-    def check(self, observation: Any, leading: tuple[int, ...], name: str) -> None:
+        def example_of(part: Any) -> jax.ShapeDtypeStruct:
+            dtype = jax.dtypes.canonicalize_dtype(part.dtype)
+            return jax.ShapeDtypeStruct((*leading, *part.shape), dtype)
+
+        return map_space(example_of, self.space)
+
+    def check(self, observation: Observation, leading: tuple[int, ...], name: str) -> None:
         """Raise unless `observation` is a batch of this space with the given leading axes."""
-        given, wanted = (
-            jax.tree.map(lambda x: list(np.shape(x)), tree)
-            for tree in (observation, self.example(*leading))
-        )
+        given = shapes_of(observation)
+        wanted = shapes_of(self.example(*leading))
         if given != wanted:
             raise ValueError(f"{name} must have shape {wanted} for {self.space}, got {given}")
 
@@ -88,7 +90,7 @@ class Encoder:
 
         return map_space(create, self._encoded_space)
 
-    def encode(self, normalizer: Any, observation: Any) -> Encoded:
+    def encode(self, normalizer: Normalizers, observation: Observation) -> Encoded:
         """Encode observations `[T, B, ...]` with fixed statistics."""
         featured = self._featured(observation)
         inputs = map_space(self._encode_part, self._encoded_space, normalizer, featured)
@@ -97,7 +99,7 @@ class Encoder:
         mask = observation[MASK].astype(jnp.float32)  # onnxruntime 1.17 cannot compare bytes
         return Encoded(inputs, mask.reshape(*mask.shape[:2], -1) != 0)
 
-    def observe(self, normalizer: Any, observation: Any, mask: Array) -> Any:
+    def observe(self, normalizer: Normalizers, observation: Observation, mask: Array) -> Any:
         """The statistics after taking in the observations `[T, B, ...]` where `mask` is true."""
 
         def observe_part(space: Any, statistics: Normalizer | None, x: Array) -> Any:
@@ -109,13 +111,13 @@ class Encoder:
 
         return map_space(observe_part, self._encoded_space, normalizer, self._featured(observation))
 
-    def completed(self, normalizer: Any, seen: Any) -> Any:
+    def completed(self, normalizer: Normalizers, seen: Any) -> Any:
         """`normalizer`, with the statistics `seen` wherever it has measured nothing yet."""
         if self.clip:
             return normalizer
         return map_normalizers(Normalizer.completed_by, normalizer, seen)
 
-    def unmeasured(self, normalizer: Any) -> Any:
+    def unmeasured(self, normalizer: Normalizers) -> Any:
         """For each part of the encoded observation, which numbers were seen and never varied."""
 
         def flags(space: Any, statistics: Normalizer | None) -> Any:
@@ -125,34 +127,35 @@ class Encoder:
 
         return map_space(flags, self._encoded_space, normalizer)
 
-    def is_finite(self, observation: Any) -> Array:
+    def is_finite(self, observation: Observation) -> Array:
         """`[T, B]`: neither the observation nor its features hold NaN or infinity."""
-        leaves = jax.tree.leaves((observation, self.features and self._featured(observation)))
+        leaves = jax.tree.leaves(observation)
+        if self.features:
+            leaves += jax.tree.leaves(self._featured(observation))
         finite = jnp.ones(leaves[0].shape[:2], bool)
         for x in leaves:
             if jnp.issubdtype(x.dtype, jnp.floating):
                 finite &= jnp.isfinite(x).reshape(*finite.shape, -1).all(-1)
         return finite
 
-    def _featured(self, observation: Any) -> Any:
+    def _featured(self, observation: Observation) -> Any:
         return jax.vmap(jax.vmap(self.features))(observation) if self.features else observation
 
     def _is_image(self, space: Any) -> bool:
-        is_box = isinstance(space, spaces.Box)
         if self.clip or not self.normalize:
-            return is_box and _has_bounds_of_image(space)
-        return is_box and is_picture(space)
+            return isinstance(space, spaces.Box) and _has_bounds_of_image(space)
+        return is_picture(space)
 
     def _encode_part(self, space: Any, statistics: Normalizer | None, x: Array) -> Array:
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             x = jnp.asarray(x).astype(int)
             return encode_action(space, x - np.asarray(space.start, x.dtype)[None, None])
         x = jnp.asarray(x, jnp.float32)
-        if self._is_image(space) and statistics is None:
-            x = x / max(float(space.high.max()), 1.0)
-        elif self._is_image(space) and statistics is not None:
-            x = _exposed(_within_bounds(space, x), statistics)
-        elif statistics is not None:
+        if self._is_image(space):
+            if statistics is None:
+                return x / max(float(space.high.max()), 1.0)
+            return _exposed(_within_bounds(space, x), statistics)
+        if statistics is not None:
             x = statistics.normalize(x, eps=1e-8, clip=5) if self.clip else statistics.normalize(x)
         return x[..., None] if x.ndim == 2 else x
 

@@ -21,10 +21,12 @@ from rlkit.networks.containers import (
     is_sequence_module,
 )
 from rlkit.networks.convolution import conv_general_dilated
-from rlkit.networks.layers import join
+from rlkit.networks.layers import join, shapes_of
 from rlkit.networks.nnx_adapter import TWIN, as_linen
+from rlkit.networks.pytrees import Carry, Params
 from rlkit.networks.torsos import CNN, MLP
 
+_TRAINING_FLAGS = ("deterministic", "use_running_average")  # of nn.Dropout and nn.BatchNorm
 _NO_STATE = (
     "A policy must give the same output for the same input: remove dropout and batch "
     "statistics, or use LayerNorm"
@@ -61,26 +63,29 @@ class Part:
     ) -> None:
         module = as_linen(module)
         given = module if isinstance(module, nn.Module) else Sequential([module])
+        self._inputs = inputs
+        self.is_twin = is_twin
         layouts: list[Callable[[Any], Any]] = [_unchanged, join]
         if type(inputs) is tuple:
             layouts.insert(1, list)  # as one argument, where a tuple is spread over several
-        self._inputs = inputs
-        self.is_twin = is_twin
-        errors = []
-        attempts = list(itertools.product((_unchanged, _by_rows), layouts))
+        attempts = list(itertools.product([given, _by_rows(given)], layouts))
         if not lenient:
             attempts = attempts[:1]
-        for adapt, self._layout in attempts:
-            self.module = adapt(given)
+        errors = []
+        for candidate, layout in attempts:
+            self.module = candidate
+            self._layout = layout
             try:
                 self.output = jax.eval_shape(functools.partial(self._try, check))
-                return
-            except Exception as error:  # a user's module can fail in any way
+            except Exception as error:  # noqa: BLE001 (a user's module may raise anything)
                 errors.append(error)
-        shapes = jax.tree.map(lambda x: list(x.shape), inputs)
-        reasons = "; with that input flattened: ".join(
-            dict.fromkeys(map(str, errors[: len(layouts)]))
-        )
+            else:
+                carry = jax.eval_shape(lambda: initial_carry_of(self.module, 1))
+                self.is_recurrent = bool(jax.tree.leaves(carry))
+                return
+        shapes = shapes_of(inputs)
+        messages = dict.fromkeys(map(str, errors[: len(layouts)]))
+        reasons = "; with that input flattened: ".join(messages)
         kind = InputTypeError if isinstance(errors[0], TypeError) else InputError
         raise kind(
             f"the {name} network ({type(module).__name__}) does not work on an input of shape "
@@ -89,7 +94,8 @@ class Part:
 
     def init(self, key: Array) -> Any:
         """Fresh parameters."""
-        return self._initialized(key)[1]
+        _, params = self._initialized(key)
+        return params
 
     def has_random_weights(self) -> bool:
         """Whether `init` gives other weights for another key, or there are none."""
@@ -102,7 +108,7 @@ class Part:
         except ValueError:  # vmap's answer to a result that depends on the mapped key
             return True
 
-    def apply(self, params: Any, carry: Any, x: Any, first: Array) -> tuple[Any, Any]:
+    def apply(self, params: Params, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
         """The next carry and the output."""
         return _apply(self.module, params, carry, self._layout(x), first)
 
@@ -114,12 +120,13 @@ class Part:
             )
         return [f"layers_{index}" for index in range(len(self.module.layers) - 1)]
 
-    def features(self, params: Any, carry: Any, x: Any, first: Array) -> Any:
-        """What that last layer reads."""
+    def features(self, params: Params, carry: Carry, x: Any, first: Array) -> Any:
+        """The output of all but the last layer of a `Sequential`."""
         count = len(self.torso_names())
         torso = self.module.clone(layers=self.module.layers[:count])
         carry = carry[:-1] if jax.tree.leaves(carry[:-1]) else ()
-        return _apply(torso, params, carry, self._layout(x), first)[1]
+        _, features = _apply(torso, params, carry, self._layout(x), first)
+        return features
 
     def _example(self) -> tuple[Any, Any, Array]:
         x = self._layout(jax.tree.map(jnp.zeros_like, self._inputs))
@@ -127,11 +134,13 @@ class Part:
 
     def _initialized(self, key: Array) -> tuple[Any, Any]:
         """The output on the whole example at once, and the parameters."""
-        keys = {"params": key} | ({TWIN: key} if self.is_twin else {})
-        (_, output), variables = nn.init_with_output(call_layer, self.module)(
-            keys, *self._example()
-        )
-        if mutable := sorted(set(variables) - {"params"}):
+        keys = {"params": key}
+        if self.is_twin:
+            keys[TWIN] = key
+        initialize = nn.init_with_output(call_layer, self.module)
+        (_, output), variables = initialize(keys, *self._example())
+        mutable = sorted(set(variables) - {"params"})
+        if mutable:
             raise ValueError(f"it has mutable state {mutable}. {_NO_STATE}")
         return output, variables.get("params", {})
 
@@ -160,19 +169,19 @@ def _call(module: nn.Module, *inputs: Any) -> tuple[Any, Any]:
     return call_alone(module, module, *inputs)
 
 
-def _apply(module: nn.Module, params: Any, *inputs: Any) -> tuple[Any, Any]:
+def _apply(module: nn.Module, params: Params, *inputs: Any) -> tuple[Any, Any]:
     with nn.intercept_methods(_with_fast_convolution):
         return nn.apply(_call, module)({"params": params}, *inputs)
 
 
 def _with_fast_convolution(method: Any, arguments: Any, named: Any, context: Any) -> Any:
+    """Call a copy of each `nn.Conv` that has the same weights and rlkit's own convolution."""
     layer = context.module
-    if isinstance(layer, nn.Conv) and layer.scope and layer.conv_general_dilated is None:
-        object.__setattr__(layer, "conv_general_dilated", conv_general_dilated)  # a bound copy
-    return method(*arguments, **named)
-
-
-_TRAINING_FLAGS = ("deterministic", "use_running_average")  # of nn.Dropout and nn.BatchNorm
+    is_convolution = isinstance(layer, nn.Conv) and context.method_name == "__call__"
+    if not is_convolution or not layer.scope or layer.conv_general_dilated is not None:
+        return method(*arguments, **named)
+    fast = layer.copy(parent=None, conv_general_dilated=conv_general_dilated)
+    return fast.apply(layer.variables, *arguments, **named)
 
 
 class _Rows(nn.Module):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -67,26 +67,31 @@ class CNN(nn.Module):
 
     @nn.nowrap
     def _convolve(self, image: Array) -> Array:
-        if (
-            image.ndim == 6
-            and self.stacked_channels_first
-            and image.shape[3] < min(image.shape[4:])
-        ):
+        is_stack_of_planes = image.ndim == 6 and image.shape[3] < min(image.shape[4:])
+        if is_stack_of_planes and self.stacked_channels_first:
             image = jax.numpy.moveaxis(image, 3, -1)
         if image.ndim > 5 or (image.ndim == 5 and image.shape[2] < min(image.shape[3:])):
             image = jax.numpy.moveaxis(image, 2, -1)
         x = image.reshape(-1, *image.shape[2:4], math.prod(image.shape[4:]))
-        if self.channels is None and min(x.shape[1:3]) >= 36:
-            default: tuple[Sequence[int], ...] = ((32, 64, 64), (8, 4, 3), (4, 2, 1))
-        else:
-            depth = len(self.channels or (16,))
-            default = (self.channels or (16,), (3,) * depth, (1,) * depth)
-        layers = (default[0], self.kernels or default[1], self.strides or default[2])
-        if len(set(map(len, layers))) != 1:
-            raise InputError(f"channels, kernels and strides must be equally long, got {layers}")
-        for layer in zip(layer_sizes("channels", layers[0]), *layers[1:], strict=True):
-            x = _activated(self, Conv(*layer)(x))
+        for channels, size, stride in self._layers(min(x.shape[1:3])):
+            x = _activated(self, Conv(channels, size, stride)(x))
         return x.reshape(*image.shape[:2], -1)
+
+    @nn.nowrap
+    def _layers(self, side: int) -> Iterable[tuple[int, int, int]]:
+        """The channels, kernel size and stride of each convolution, for an image of that side."""
+        if self.channels is None and side >= 36:
+            channels: Sequence[int] = (32, 64, 64)
+            kernels = self.kernels or (8, 4, 3)
+            strides = self.strides or (4, 2, 1)
+        else:
+            channels = self.channels or (16,)
+            kernels = self.kernels or (3,) * len(channels)
+            strides = self.strides or (1,) * len(channels)
+        if not len(channels) == len(kernels) == len(strides):
+            given = channels, kernels, strides
+            raise InputError(f"channels, kernels and strides must be equally long, got {given}")
+        return zip(layer_sizes("channels", channels), kernels, strides, strict=True)
 
 
 def _activated(torso: MLP | CNN, x: Array) -> Array:
@@ -106,14 +111,14 @@ def _recurrent(encoder: MLP | CNN, core: type[LSTMCore | GRUCore], depth: int) -
     """The encoder without its last width, then `depth` recurrent layers of that width."""
     if not encoder.hidden:
         raise InputError("hidden needs at least one width, that of the recurrent layer")
-    gates, width = 4 if core is LSTMCore else 3, encoder.hidden[-1]
+    width = encoder.hidden[-1]
     layers: list[nn.Module] = [encoder.clone(hidden=encoder.hidden[:-1])]
     for _ in range(check_count("depth", depth, at_most=LIMITS["layers"])):
-        layers += [Linear(gates * width, 1.0), Recurrent(core(width))]
+        layers += [Linear(core.gates * width, 1.0), Recurrent(core(width))]
     return Sequential(layers)
 
 
-def _cnn_lstm(
+def _cnn_lstm(  # noqa: PLR0913 (its signature declares the options of the torso)
     hidden: Sequence[int],
     activation: Activation,
     depth: int = 1,
@@ -179,7 +184,9 @@ def named_torso(
         activation = ACTIVATIONS[activation]
     accepted = options_of(name)
     given = {"hidden": hidden, "activation": activation, **options}
-    return _NETWORKS[name](**{k: v for k, v in given.items() if k in accepted or "**" in accepted})
+    if "**" not in accepted:
+        given = {option: value for option, value in given.items() if option in accepted}
+    return _NETWORKS[name](**given)
 
 
 def with_layer_norm(settings: dict[str, Any], default: bool = True) -> dict[str, Any]:

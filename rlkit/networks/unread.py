@@ -14,12 +14,13 @@ from jax import Array
 
 from rlkit.networks.model import Model
 from rlkit.networks.observations import Encoded
+from rlkit.networks.pytrees import Params
 
 _PROBES = 2, 32  # [T, B]
 _NUDGE = 1e-6  # too small to switch a unit on or off
 
 
-def without_unread_weights(model: Model, params: Any, unread: Any) -> Any:
+def without_unread_weights(model: Model, params: Params, unread: Any) -> Any:
     """`params`, with zeros for the weights that only the `unread` inputs reach.
 
     Args:
@@ -33,7 +34,7 @@ def without_unread_weights(model: Model, params: Any, unread: Any) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _zeroed(model: Model, params: Any, unread: Any) -> Any:
+def _zeroed(model: Model, params: Params, unread: Any) -> Any:
     encoder = model.encoder
     shapes = jax.eval_shape(encoder.encode, encoder.initial_normalizer(), encoder.example(*_PROBES))
 
@@ -51,7 +52,7 @@ def _zeroed(model: Model, params: Any, unread: Any) -> Any:
     return jax.tree.map(zeroed, params, gradient(0), gradient(_NUDGE))
 
 
-def _outputs(params: Any, model: Model, x: Encoded) -> Array:
+def _outputs(params: Params, model: Model, x: Encoded) -> Array:
     """A random mixture of every network's outputs."""
     carry = model.initial_carry(_PROBES[1])
     first = jnp.zeros(_PROBES, bool)

@@ -95,8 +95,8 @@ def evaluate(
     if isinstance(algo, str):
         settings = presets.preset(algo, envs.describe(env := envs.make(env))["id"] or "", env)
         settings |= inherited_settings(json.loads(getattr(state, "description", "{}")))
-        algo = algorithm_named(algo).for_env(
-            env, **{k: x for k, x in settings.items() if k not in describe_settings(Options)}
+        algo = algorithm_named(algo).from_settings(
+            env, {k: x for k, x in settings.items() if k not in describe_settings(Options)}
         )
     player = Player.checked(algo, state, env, seed)
     return play(player, rules.replace(deterministic=algo.takes_mode(deterministic)))["return"]

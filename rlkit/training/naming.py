@@ -92,7 +92,7 @@ def set_up(
         base, devices = dict(saved), None
     suggested = {name: base.pop(name) for name in SHAPE if name in base}
     shape = _shape(kind, env, suggested, shape, sizes, devices)
-    built = kind.for_env(env, **base | settings)
+    built = kind.from_settings(env, base | settings)
     check_all_read(built.model, {k: x for k, x in settings.items() if k not in (saved or {})})
     return Setup(built, env, shape)
 

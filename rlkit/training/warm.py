@@ -14,9 +14,7 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.errors import CheckpointError, InputError, InputTypeError
 from rlkit.hyperparameters import describe_settings
 from rlkit.networks import Model
-from rlkit.networks.action_values import CRITICS
 from rlkit.networks.builder import MODEL_SETTINGS
-from rlkit.networks.critic import VALUES
 from rlkit.networks.description import PARTS, describe_model, inherited_settings
 from rlkit.networks.unread import without_unread_weights
 from rlkit.runtime.ram import state_shapes
@@ -127,7 +125,7 @@ def inherit(source: Source, algo: Algorithm) -> Inheritance:
     model = algo.model
     shapes = state_shapes(algo)
     source.check_traits(description := describe_model(model))
-    critics = {name for name in shapes.params if name in (*VALUES, *CRITICS)}
+    critics = set(model.critic_networks)
     unfit = set() if _critic_fits(source, algo, description) else critics
     found = {
         name: _take(source, like, f"params/{name}", is_needed=name in model.policy_networks)

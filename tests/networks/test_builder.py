@@ -5,8 +5,11 @@ import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose
 
-from rlkit import actor_critic, distributions
-from rlkit.networks import MLP, register_network, torsos
+from rlkit import PPO, actor_critic, distributions
+from rlkit.distributions import Deterministic
+from rlkit.networks import MLP, Critics, Model, Network, register_network, torsos
+from rlkit.networks.builder import build_model
+from rlkit.networks.observations import Encoded
 from tests.networks.weights import random_weights, shapes_of, unit_statistics
 from tests.references import relative_error
 
@@ -146,3 +149,43 @@ def test_a_registered_torso_gets_the_options_that_it_takes(monkeypatch):
 def test_bad_arguments_are_named(options, error, message):
     with pytest.raises(error, match=message):
         actor_critic(**{"observation_space": BOX, "action_space": CHOICE, **options})
+
+
+def test_a_direct_call_refuses_a_setting_that_no_network_reads_and_a_preset_may_hold_one():
+    settings = {"network": nn.Dense(2), "hidden": (8,)}
+    with pytest.raises(ValueError, match="hidden would have no effect"):
+        actor_critic(BOX, CHOICE, **settings)
+    with pytest.raises(ValueError, match="hidden would have no effect"):
+        PPO.for_env("CartPole-v1", **settings)
+    assert PPO.from_settings("CartPole-v1", settings).model.recipe["hidden"] == (8,)
+
+
+@pytest.mark.parametrize(
+    ("critics", "actions", "names"),
+    [
+        (Critics(), BOX, ("value",)),
+        (Critics(0), CHOICE, ()),
+        (Critics(1, action=True), BOX, ("critic_1",)),
+        (Critics(3, action=True), BOX, ("critic_1", "critic_2", "critic_3")),
+    ],
+)
+def test_a_model_has_the_critics_that_are_declared(critics, actions, names):
+    model = build_model(BOX, actions, critics, {"hidden": (2,)})
+    assert model.critic_networks == names
+    assert tuple(model.networks) == ("policy", *names)
+
+
+def test_the_value_of_a_state_is_the_lowest_in_an_ensemble_of_any_size():
+    networks = {
+        f"q{offset}": Network(
+            lambda x, action, offset=offset: (x * action).sum(-1) + offset, action=True
+        )
+        for offset in (2, -1, 5)
+    }
+    ensemble = list(networks)
+    model = Model(BOX, BOX, networks | {"policy": Network(Deterministic)}, ensemble=ensemble)
+    params = {name: {} for name in model.networks}
+    x = Encoded(np.full((1, 1, *BOX.shape), 0.5, np.float32), None)
+    product = 0.25 * BOX.shape[0]
+    assert model.critics(params, x, x.inputs).ravel().tolist() == [product + n for n in (2, -1, 5)]
+    assert model.apply(params, (), x, np.ones((1, 1), bool)).value == product - 1

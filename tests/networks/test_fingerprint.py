@@ -46,7 +46,7 @@ VARIANTS = [
 
 
 def build(options):
-    defaults = {"observation_space": BOX, "action_space": CHOICE, "hidden": (2,)}
+    defaults = {"observation_space": BOX, "action_space": CHOICE}
     return rlkit.actor_critic(**{**defaults, **options})
 
 

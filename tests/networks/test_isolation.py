@@ -150,6 +150,6 @@ def test_layers_may_squeeze_and_hand_on_weights_that_have_no_batch_axes():
 )
 def test_built_in_networks_run_on_the_whole_batch(network, monkeypatch):
     monkeypatch.setattr("rlkit.networks.containers.call_apart", None)
-    model = actor_critic(IMAGE, BOX, network=network, hidden=(2,))
+    model = actor_critic(IMAGE, BOX, network=network)
     given = model.initial_carry(3), Encoded(inputs(IMAGE), None), FIRST
     assert jax.eval_shape(model.apply, random_weights(model.init), *given).value.shape == (2, 3)

@@ -5,10 +5,10 @@ import pytest
 from flax import linen, nnx
 from gymnasium import spaces
 
-from rlkit import ActorCritic, Network, actor_critic
+from rlkit import SAC, ActorCritic, Network, actor_critic
 from rlkit.distributions import Categorical, Deterministic
 from rlkit.errors import InputError
-from rlkit.networks import QModel, Recurrent, Sequential, from_nnx, q_model
+from rlkit.networks import QModel, Recurrent, Sequential, from_nnx
 from rlkit.networks.observations import Encoded
 from tests.networks.weights import shapes_of
 from tests.references import relative_error
@@ -146,7 +146,7 @@ def test_any_second_network_of_one_module_starts_apart_but_a_copied_torso_keeps_
 
     kept = is_kept(actor_critic(seen, SPACES[1], network=layer, networks=pair))
     assert kept == {"policy": True, "value": True, "target": True, "predictor": False}
-    kept = is_kept(q_model(SPACES[0], SPACES[0], hidden=(), value_network=layer))
+    kept = is_kept(SAC.build_model(SPACES[0], SPACES[0], hidden=(), value_network=layer))
     assert kept == {"critic_1": True, "critic_2": False}
 
 

@@ -62,7 +62,13 @@ def test_more_networks_get_what_they_declare(value_network):
         "choice": Network(lambda x, action: action, action=True),
         "features": Network(lambda x: x, torso=True),
     }
-    model = build(network=lambda x: 2 * x["state"], value_network=value_network, networks=networks)
+    model = rlkit.actor_critic(
+        PARTS,
+        CHOICE,
+        network=lambda x: 2 * x["state"],
+        value_network=value_network,
+        networks=networks,
+    )
     inputs = jax.tree.map(lambda x: x[None].astype("f"), observation(state=3, secret=5))
     arguments = random_weights(model.init), (), Encoded(inputs, None), FIRST[None]
     action = np.array([[2, 0, 1, 1, 0]])

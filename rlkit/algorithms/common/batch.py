@@ -14,7 +14,7 @@ from rlkit.algorithms.common.commit import Experience
 from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution
 from rlkit.masking import masked_mean, select
-from rlkit.networks import ActorCritic
+from rlkit.networks import Model
 from rlkit.networks.observations import Encoded
 from rlkit.optim.blocks import Blocks
 from rlkit.trajectory import Trajectory
@@ -34,7 +34,7 @@ class Steps(NamedTuple):
         extra: The batch's, by name.
     """
 
-    model: ActorCritic
+    model: Model
     carry: Any
     observation: Encoded
     first: Array
@@ -101,7 +101,7 @@ class Batch(struct.PyTreeNode):
     advantage: Array
     target: Array
     experience: Experience
-    model: ActorCritic = struct.field(pytree_node=False)
+    model: Model = struct.field(pytree_node=False)
     cut: Chunks = struct.field(pytree_node=False)
     block_size: int = struct.field(pytree_node=False)  # in chunks
     rewards: Any = None
@@ -121,7 +121,7 @@ class Batch(struct.PyTreeNode):
 
         `fields` are `value`, `advantage`, `target` and `experience`, and perhaps `rewards`.
         """
-        model: Any = algo.model
+        model = algo.model
         if (experience := fields["experience"]) is not None:
             completed = model.encoder.completed(state.normalizer, experience.normalizer)
             state = state.replace(normalizer=completed)
@@ -179,7 +179,7 @@ class Batch(struct.PyTreeNode):
         return self.cut.join(jax.lax.map(lambda block: f(self.steps(block)), blocks))
 
 
-def _carries(model: ActorCritic, state: LearnerState, data: Trajectory, chunks: Chunks) -> Any:
+def _carries(model: Model, state: LearnerState, data: Trajectory, chunks: Chunks) -> Any:
     """The carry before each chunk. The weights that acted give those of the rollout again."""
     if chunks.length == chunks.rows or not model.is_recurrent:
         return jax.tree.map(lambda x: x[None], data.carry)

@@ -14,7 +14,7 @@ from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import setting
 from rlkit.masking import masked_mean
-from rlkit.networks.critic import COST_CRITIC
+from rlkit.networks.model import COST_CRITIC
 
 
 class Constrained(Algorithm):

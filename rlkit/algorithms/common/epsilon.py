@@ -5,15 +5,15 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from gymnasium import spaces
+from gymnasium.spaces import Space
 from jax import Array
 
 from rlkit.algorithms.base import Algorithm
+from rlkit.algorithms.common.validation import require_action_values
 from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Categorical
-from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import setting
-from rlkit.networks import Model, QModel, q_model
+from rlkit.networks import Critics, Model
 from rlkit.networks.model import at_action
 from rlkit.networks.torsos import with_layer_norm
 
@@ -21,13 +21,9 @@ _MARGIN = 0.1  # in the learner's units
 
 
 class EpsilonGreedy(Algorithm):
-    """Takes a random allowed action with a chance that falls with `state.extra["transitions"]`.
+    """Takes a random allowed action with a chance that falls with the transitions seen."""
 
-    Attributes:
-        default_hidden: The widths of its network, unless `for_env` is given others.
-    """
-
-    default_hidden: ClassVar[tuple[int, ...]]
+    critics = Critics(count=0)
     kept_extra: ClassVar[Mapping[str, str | None]] = {"transitions": "initial_epsilon"}
 
     initial_epsilon: float = setting(
@@ -41,26 +37,14 @@ class EpsilonGreedy(Algorithm):
     )
 
     @classmethod
-    def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
-        cls._check_actions(action_space)
+    def build_model(cls, observation_space: Space, action_space: Space, **settings: Any) -> Model:
         # Without layer normalisation, values fall towards unseen states, which the policy avoids.
-        settings = with_layer_norm({"hidden": cls.default_hidden} | settings)
-        return q_model(observation_space, action_space, **settings)
-
-    @classmethod
-    def _check_actions(cls, space: Any) -> None:
-        if not isinstance(space, spaces.Discrete):
-            others = "SAC, TD3 or PPO" if isinstance(space, spaces.Box) else "PPO or TRPO"
-            raise InputError(f"{cls.__name__} needs Discrete actions, got {space}: use {others}")
+        return super().build_model(observation_space, action_space, **with_layer_norm(settings))
 
     def check(self) -> None:
         super().check()
-        self._check_actions(self.model.action_space)
-        if not isinstance(self.model, QModel):
-            name = type(self).__name__
-            raise InputTypeError(
-                f"{name} needs a model with action values: use rlkit.{name}.for_env(env)"
-            )
+        self.critics.check_actions(self.model.action_space, type(self).__name__)
+        require_action_values(self)
 
     def warm_start(
         self, state: LearnerState, has_new_critic: bool, kept: Mapping[str, Any]

@@ -18,13 +18,13 @@ from rlkit.algorithms.common.frames import Frames
 from rlkit.algorithms.common.replay import replay
 from rlkit.algorithms.common.rewards import in_learning_units
 from rlkit.algorithms.common.sgd import clipped
-from rlkit.algorithms.common.validation import refuse_idle
+from rlkit.algorithms.common.validation import refuse_idle, require_action_values
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.distributions import Distribution
-from rlkit.errors import InputError, InputTypeError
+from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
-from rlkit.networks import QModel
+from rlkit.networks import Critics, Model
 from rlkit.networks.observations import Encoded
 from rlkit.trajectory import Trajectory
 
@@ -45,7 +45,7 @@ class Sample(NamedTuple):
         next_observation: After the last of them; like `observation`.
     """
 
-    model: QModel
+    model: Model
     observation: Encoded
     action: Array
     reward: Array
@@ -77,6 +77,7 @@ class OffPolicyAlgorithm(Algorithm):
     """
 
     info: ClassVar[Any]
+    critics = Critics(count=2, action=True)
     default_steps = 100_000
     default_num_envs = 1
     kept_extra: ClassVar[Mapping[str, str | None]] = {"transitions": None}
@@ -118,10 +119,7 @@ class OffPolicyAlgorithm(Algorithm):
     def check(self) -> None:
         super().check()
         name = type(self).__name__
-        if not isinstance(self.model, QModel):
-            raise InputTypeError(
-                f"{name} needs a model with action values: use rlkit.{name}.for_env(env)"
-            )
+        require_action_values(self)
         if self.model.is_recurrent:
             raise InputError(
                 f"{name} replays single steps, so it cannot train a recurrent model: stack frames "

@@ -9,9 +9,7 @@ from jax import Array
 from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import NonFinite
-from rlkit.distributions import SquashedGaussian
 from rlkit.errors import InputError
-from rlkit.networks import QModel
 from rlkit.networks.actions import is_scalable
 from rlkit.trajectory import Trajectory
 
@@ -24,7 +22,7 @@ def with_raw_actions(algo: Algorithm, recorded: Trajectory) -> Trajectory:
     """Map a recorded trajectory's actions to raw samples; to NaN where they are outside a `Box`."""
     model = algo.model
     space: Any = model.action_space
-    if not isinstance(model, QModel):
+    if not model.has_action_values:
         raise InputError(
             f"{type(algo).__name__} learns from the actions of its own policy, and these episodes "
             "were recorded: use rlkit.clone, or SAC, TD3, DQN or PQN"
@@ -49,12 +47,11 @@ def rejecting_foreign_actions(batch: Batch, params: Any) -> Batch:
     also be one that the policy would never draw.
     """
     model = batch.model
-    is_squashed = issubclass(model.distribution_type, SquashedGaussian)
     has_density = model.distribution_type.has_density
-    is_mapped = is_squashed or model.scale_actions
+    is_mapped = model.is_squashed or model.scale_actions
     if not is_mapped or (has_density and not is_scalable(model.action_space)):
         return batch
-    reach = _SATURATED if is_squashed else 1 + 3 * _ROUNDING
+    reach = _SATURATED if model.is_squashed else 1 + 3 * _ROUNDING
 
     def share_of_foreign(steps: Steps) -> Array:
         is_foreign = (jnp.abs(steps.action) > reach).any(-1)

@@ -13,7 +13,6 @@ from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
-from rlkit.networks.critic import VALUES
 
 
 def minimize(
@@ -126,10 +125,9 @@ class GradientAlgorithm(Algorithm):
         optimizer = self.optimizer_at(updates)
         if self.value_learning_rate is not None:
             critic = self.optimizer_at(updates, self.value_learning_rate)
-            optimizer = optax.partition(
-                {"actor": optimizer, "critic": critic},
-                lambda params: {name: "critic" if name in VALUES else "actor" for name in params},
-            )
+            labels = dict.fromkeys(self.model.networks, "actor")
+            labels |= dict.fromkeys(self.model.critic_networks, "critic")
+            optimizer = optax.partition({"actor": optimizer, "critic": critic}, labels)
         return self.clipped(optimizer)
 
     def clipped(self, optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 
 from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Sample
-from rlkit.algorithms.common.validation import require_bounded_actions, require_policy
 from rlkit.algorithms.state import LearnerState
-from rlkit.networks import Model, q_model
+from rlkit.errors import InputError
+from rlkit.networks import Model
 
 _FADE = 0.05  # what is left of the pull towards a warm start's source after `warmup_steps`
 
@@ -16,23 +16,21 @@ class TwinCritics(OffPolicyAlgorithm):
     """A policy over a bounded `Box` of actions, and two critics.
 
     Attributes:
-        default_head: The name of the policy's head, unless `for_env` is given one.
         distribution: The class of what any head must return.
     """
 
-    default_head: ClassVar[str]
     distribution: ClassVar[type]
 
-    @classmethod
-    def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
-        require_bounded_actions(cls, action_space)
-        head = settings.pop("head", None) or cls.default_head
-        return q_model(observation_space, action_space, head=head, **settings)
-
     def check(self) -> None:
-        require_bounded_actions(type(self), getattr(self.model, "action_space", None))
+        if isinstance(self.model, Model):
+            self.critics.check_actions(self.model.action_space, type(self).__name__)
         super().check()
-        require_policy(self, self.distribution, self.default_head)
+        given = self.model.distribution_type
+        if not issubclass(given, self.distribution):
+            raise InputError(
+                f"{type(self).__name__} needs a {self.distribution.__name__} policy, got "
+                f"{given.__name__}: use head={self.model_defaults['head']!r}"
+            )
 
     def departure(self, params: Any, state: LearnerState, sample: Sample) -> Any:
         """A loss that holds a warm-started policy near its source, and fades with the warm-up.

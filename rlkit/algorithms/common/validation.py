@@ -1,7 +1,5 @@
 """What an update checks of its inputs: shapes while tracing, and values as a code."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,14 +12,13 @@ from rlkit.algorithms.common.raw_actions import with_raw_actions
 from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import describe_settings
-from rlkit.networks import ActorCritic, Model
-from rlkit.networks.actions import is_bounded
+from rlkit.networks import Model
 from rlkit.trajectory import Trajectory
 
 
 def require_actor_critic(algo: Algorithm) -> None:
     """Raise unless the model has what a policy gradient needs: a critic, and a density."""
-    if not isinstance(algo.model, ActorCritic):
+    if not algo.model.has_state_critic:
         raise InputTypeError(f"model must come from rlkit.actor_critic, got {algo.model!r}")
     if not algo.model.distribution_type.has_density:
         raise InputError(
@@ -30,24 +27,12 @@ def require_actor_critic(algo: Algorithm) -> None:
         )
 
 
-def require_bounded_actions(kind: type, space: Any) -> None:
-    """Raise unless the actions are a `Box` that [-1, 1] can be mapped onto."""
-    if space is not None and not is_bounded(space):
-        others = "DQN, PQN or PPO" if isinstance(space, spaces.Discrete) else "PPO or TRPO"
-        bound = "declare them, or " * isinstance(space, spaces.Box)
-        raise InputError(
-            f"{kind.__name__} needs a Box of actions with finite bounds, got {space}: "
-            f"{bound}use {others}"
-        )
-
-
-def require_policy(algo: Algorithm, kind: type, head: str) -> None:
-    """Raise unless the policy is of the `kind` that the named `head` gives."""
-    if not issubclass(given := algo.model.distribution_type, kind):
-        raise InputError(
-            f"{type(algo).__name__} needs a {kind.__name__} policy, got {given.__name__}: "
-            f"use head={head!r}"
-        )
+def require_action_values(algo: Algorithm) -> None:
+    """Raise unless the model's critics value actions."""
+    if not algo.model.has_action_values:
+        name = type(algo).__name__
+        owner = f"rlkit.{name}" if type(algo).__module__.startswith("rlkit.") else name
+        raise InputTypeError(f"{name} needs a model with action values: use {owner}.for_env(env)")
 
 
 def refuse_idle(algo: Algorithm, name: str, when: str) -> None:

@@ -1,0 +1,8 @@
+"""Names for the pytrees that networks and algorithms pass around."""
+
+from typing import Any, TypeAlias
+
+Params: TypeAlias = Any  # weights; a model's are a dict by the name of each network
+Carry: TypeAlias = Any  # a recurrent state, with a row for each environment; `()` if there is none
+Observation: TypeAlias = Any  # an array, or a dict or tuple of them, as the environment gave it
+Normalizers: TypeAlias = Any  # a `Normalizer` or None for each part of an observation
