@@ -16,7 +16,7 @@ from benchmarks.results import ROOT
 
 UPDATES, PREPARATION = "algorithms/test_updates.py", "algorithms/test_preparation.py"
 ROLLOUTS, CONSTRAINTS = "training/test_rollouts.py", "algorithms/test_constraints.py"
-BUFFER, OFF_POLICY = "algorithms/test_transitions.py", "algorithms/test_off_policy.py"
+BUFFER, OFF_POLICY = "replay/test_trajectories.py", "algorithms/test_off_policy.py"
 
 # name: (source file, right code, wrong code, the tests that should notice)
 FAULTS = {
@@ -46,8 +46,8 @@ FAULTS = {
     ),
     "no bootstrap at a time limit": (
         "algorithms/common/advantages.py",
-        "endings = trajectory.terminated,",
-        "endings = trajectory.terminated | trajectory.truncated,",
+        "terminated = trajectory.terminated",
+        "terminated = trajectory.terminated | trajectory.truncated",
         PREPARATION,
     ),
     "advantages that cross a time limit": (
@@ -58,7 +58,7 @@ FAULTS = {
     ),
     "a carry that is not reset": (
         "networks/containers.py",
-        "reset_carry(carry, row[1], initial)",
+        "reset_carry(carry, is_first, initial)",
         "carry",
         "networks/test_containers.py",
     ),
@@ -138,15 +138,15 @@ FAULTS = {
         PREPARATION,
     ),
     "replay: a bootstrap through a termination": (
-        "algorithms/common/off_policy.py",
-        "jnp.where(window.terminated, 0, gamma **",
-        "jnp.where(False, 0, gamma **",
+        "replay/windows.py",
+        "window.terminated.any(0)",
+        "False",
         OFF_POLICY,
     ),
     "replay: gamma to n_step after fewer steps": (
-        "algorithms/common/off_policy.py",
-        "gamma ** window.length.astype(jnp.float32)",
-        "gamma**self.n_step",
+        "replay/windows.py",
+        "gamma**length",
+        "gamma ** len(valid)",
         OFF_POLICY,
     ),
     "replay: a fraction of a gradient step rounded away": (
@@ -156,25 +156,25 @@ FAULTS = {
         OFF_POLICY,
     ),
     "replay: a window that runs into the next row's environment": (
-        "algorithms/common/transitions.py",
-        "rows + jnp.maximum(row.ahead, 0)",
-        "rows + (row.ahead > 0)",
+        "replay/trajectories.py",
+        "rows[-1] + jnp.maximum(row.ahead, 0)",
+        "rows[-1] + (row.ahead > 0)",
         BUFFER,
     ),
     "replay: a final observation drawn as a step": (
-        "algorithms/common/transitions.py",
-        "buffer.read(rows).has_step & _observation",
-        "_observation",
+        "replay/trajectories.py",
+        "buffer.read(rows).has_step & is_whole",
+        "is_whole",
         BUFFER,
     ),
     "replay: a new episode joined to the last row": (
-        "algorithms/common/transitions.py",
-        " & ~data.first[0]",
+        "replay/trajectories.py",
+        " & ~trajectory.first[0]",
         "",
         BUFFER,
     ),
     "replay: a stack with a frame that was written over": (
-        "algorithms/common/transitions.py",
+        "replay/trajectories.py",
         "age < buffer.size",
         "age >= 0",
         BUFFER,

@@ -9,6 +9,7 @@ from . import networks as networks
 from . import normalization as normalization
 from . import optim as optim
 from . import presets as presets
+from . import replay as replay
 from . import report as report
 from . import returns as returns
 from . import training as training

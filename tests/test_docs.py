@@ -1,11 +1,13 @@
 """Every example in the README, the manual and the docstrings runs."""
 
 import doctest
+import functools
 import importlib
 import pkgutil
 import re
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -18,6 +20,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RECIPES, GUIDE = ROOT / "docs/recipes.md", ROOT / "docs/your-own-task.md"  # tested by themselves
 
+ALGORITHMS = ROOT / "docs/algorithms.md"
+
 
 def blocks(page):
     return re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
@@ -28,6 +32,25 @@ def run_examples(page):
     for number, code in enumerate(blocks(page)):
         exec(compile(code, f"{page.name}, example {number}", "exec"), namespace)
     return namespace
+
+
+def ddpg_text():
+    (text,) = (code for code in blocks(ALGORITHMS) if "class DDPG" in code)
+    return text
+
+
+def run_ddpg():
+    """The run that the manual's DDPG makes, from that example alone."""
+    namespace = {"__name__": "__main__"}
+    exec(compile(ddpg_text(), "algorithms.md, DDPG", "exec"), namespace)
+    return namespace["run"]
+
+
+def rlkit_names(text):
+    """The full names of what a text imports from rlkit, or reads from it."""
+    imported = re.findall(r"^from (rlkit\S*) import (.*)$", text, re.MULTILINE)
+    used = {f"{module}.{name}" for module, names in imported for name in names.split(", ")}
+    return used | set(re.findall(r"\brlkit\.\w+(?=[()])", text))
 
 
 @pytest.fixture(autouse=True)
@@ -58,9 +81,7 @@ def test_the_readmes_examples_learn():
 def test_the_recipes_are_short_use_public_names_and_do_what_they_say():
     _, auxiliary, intrinsic, *_ = blocks(RECIPES)
     assert len(auxiliary.splitlines()) <= 15 and len(intrinsic.splitlines()) <= 25
-    imported = re.findall(r"^from (rlkit\S*) import (.*)$", RECIPES.read_text(), re.MULTILINE)
-    used = {f"{module}.{name}" for module, names in imported for name in names.split(", ")}
-    used |= set(re.findall(r"\brlkit\.\w+(?=[()])", "".join(blocks(RECIPES))))
+    used = rlkit_names("".join(blocks(RECIPES)))
     assert used and used <= set(public_names(ROOT))
 
     made = run_examples(RECIPES)
@@ -78,6 +99,27 @@ def test_the_recipes_are_short_use_public_names_and_do_what_they_say():
     )
     assert [layer["Linear_0"]["kernel"].shape[0] for layer in first_layers] == [2, 4]
     assert np.isnan(made["step"].value).all() and np.isfinite(made["step"].log_prob).all()
+
+
+@pytest.mark.slow
+def test_the_manuals_ddpg_is_short_and_public_and_it_learns_sweeps_and_resumes():
+    text = ddpg_text()
+    assert len(text.splitlines()) < 60 and not re.search(r"\._|\.extra\b", text)
+    assert rlkit_names(text) <= set(public_names(ROOT))
+    run = run_ddpg()
+    assert run.evaluate().mean() > -500  # a random policy gets about -1,200
+    assert {"value_loss", "policy_loss", "q_mean"} <= set(run.history)
+
+    train = functools.partial(rlkit.train, run.algo, run.env, progress=False)
+    whole = train(steps=1_280)
+    train(steps=1_152, directory="ddpg")
+    resumed = train(steps=1_280, directory="ddpg", resume=True)
+    jax.tree.map(np.testing.assert_array_equal, resumed.state, whole.state)
+
+    grid = {"noise": [0.1, 0.5]}
+    usual, noisier = rlkit.sweep(run.algo, run.env, grid, seeds=1, steps=1_280, progress=False).runs
+    np.testing.assert_allclose(usual.history["value_loss"], whole.history["value_loss"], rtol=0.05)
+    assert noisier.history["value_loss"][-1] != usual.history["value_loss"][-1]
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 """One file per algorithm, and the parts that they share. Nothing here sees an environment."""
 
-from rlkit.algorithms.a3c import A3C, A3CInfo, Gradient, a3c_apply, a3c_gradient, a3c_update
+from rlkit.algorithms.a3c import A3C, Gradient, a3c_apply, a3c_gradient, a3c_update
 from rlkit.algorithms.base import Action, Algorithm
 from rlkit.algorithms.common.advantages import (
     Values,
@@ -14,21 +14,22 @@ from rlkit.algorithms.common.commit import Experience, NonFinite, commit
 from rlkit.algorithms.common.cost_estimate import CostEstimate
 from rlkit.algorithms.common.costs import Constrained
 from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Sample
-from rlkit.algorithms.common.replay import ReplayBuffer, StagedBuffer
 from rlkit.algorithms.common.rewards import Rewards, learning_rewards
 from rlkit.algorithms.common.sgd import GradientAlgorithm, fit_critic, minimize
 from rlkit.algorithms.common.validation import check_trajectory
-from rlkit.algorithms.cpo import CPO, CPOInfo, cpo_update
-from rlkit.algorithms.dqn import DQN, DQNInfo, dqn_update
-from rlkit.algorithms.lagrangian_ppo import LagrangianPPO, LagrangianPPOInfo, lagrangian_ppo_update
-from rlkit.algorithms.ppo import PPO, PPOInfo, ppo_update
-from rlkit.algorithms.pqn import PQN, PQNInfo, pqn_update
+from rlkit.algorithms.cpo import CPO, cpo_update
+from rlkit.algorithms.dqn import DQN, dqn_update
+from rlkit.algorithms.info import Info
+from rlkit.algorithms.lagrangian_ppo import LagrangianPPO, lagrangian_ppo_update
+from rlkit.algorithms.ppo import PPO, ppo_update
+from rlkit.algorithms.pqn import PQN, pqn_update
 from rlkit.algorithms.registry import ALGORITHMS, registered_name
-from rlkit.algorithms.replay_a3c import ReplayA3C, ReplayA3CInfo, replay_a3c_update
-from rlkit.algorithms.sac import SAC, SACInfo, sac_update
+from rlkit.algorithms.replay_a3c import ReplayA3C, replay_a3c_update
+from rlkit.algorithms.sac import SAC, sac_update
 from rlkit.algorithms.state import LearnerState
-from rlkit.algorithms.td3 import TD3, TD3Info, td3_update
-from rlkit.algorithms.trpo import TRPO, TRPOInfo, trpo_update
+from rlkit.algorithms.td3 import TD3, td3_update
+from rlkit.algorithms.trpo import TRPO, trpo_update
+from rlkit.replay import ReplayBuffer, StagedBuffer
 
 __all__ = [
     "A3C",
@@ -40,34 +41,25 @@ __all__ = [
     "SAC",
     "TD3",
     "TRPO",
-    "A3CInfo",
     "Action",
     "Algorithm",
     "Batch",
-    "CPOInfo",
     "Constrained",
     "CostEstimate",
-    "DQNInfo",
     "Experience",
     "Gradient",
     "GradientAlgorithm",
+    "Info",
     "LagrangianPPO",
-    "LagrangianPPOInfo",
     "LearnerState",
     "NonFinite",
     "OffPolicyAlgorithm",
-    "PPOInfo",
-    "PQNInfo",
     "ReplayA3C",
-    "ReplayA3CInfo",
     "ReplayBuffer",
     "Rewards",
-    "SACInfo",
     "Sample",
     "StagedBuffer",
     "Steps",
-    "TD3Info",
-    "TRPOInfo",
     "Values",
     "a3c_apply",
     "a3c_gradient",

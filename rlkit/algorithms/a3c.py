@@ -9,27 +9,15 @@ from jax import Array
 
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Steps
-from rlkit.algorithms.common.commit import Experience, commit, make_info
-from rlkit.algorithms.common.sgd import GradientAlgorithm
+from rlkit.algorithms.common.commit import Experience, commit
+from rlkit.algorithms.common.sgd import GradientAlgorithm, apply_gradient
 from rlkit.algorithms.common.validation import require_actor_critic
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
+from rlkit.networks.pytrees import Params
 from rlkit.trajectory import Trajectory
-
-
-class A3CInfo(NamedTuple):
-    """One update's diagnostics. `staleness` counts the updates since the gradient's weights."""
-
-    policy_loss: Array
-    value_loss: Array
-    entropy: Array
-    gradient_norm: Array
-    staleness: Array
-    value_mean: Array
-    explained_variance: Array
-    finite: Array
-    nonfinite: Array
 
 
 class Gradient(NamedTuple):
@@ -42,7 +30,7 @@ class Gradient(NamedTuple):
         updates: The update count of the weights that it was computed with.
     """
 
-    params: Any
+    params: Params
     losses: dict[str, Array]
     experience: Experience
     updates: Array
@@ -60,23 +48,30 @@ def a3c_gradient(a3c: "A3C", state: LearnerState, trajectory: Trajectory) -> Gra
 
 
 @jax.jit
-def a3c_apply(a3c: "A3C", state: LearnerState, gradient: Gradient) -> tuple[LearnerState, A3CInfo]:
+def a3c_apply(a3c: "A3C", state: LearnerState, gradient: Gradient) -> tuple[LearnerState, Info]:
     """Clip a gradient and apply it to `state`, which may be newer than the gradient."""
     optimizer = a3c.joint_optimizer(state.updates)
-    updates, opt_state = optimizer.update(gradient.params, state.opt_state, state.params)
-    norm, staleness = optax.tree.norm(gradient.params), state.updates - gradient.updates
-    new = {"params": optax.apply_updates(state.params, updates), "opt_state": opt_state}
+    stepped = apply_gradient(optimizer, gradient.params, state.params, state.opt_state)
     # Momentum would move the weights even on a trajectory of padding steps alone.
-    new = select(gradient.experience.steps > 0, new, {name: getattr(state, name) for name in new})
-    state, outcome = commit(state, gradient.experience, gradient=norm, loss=gradient.losses, **new)
-    outcome |= {"gradient_norm": norm, "staleness": staleness}
-    return state, make_info(A3CInfo, **gradient.losses, **outcome)
+    has_steps = gradient.experience.steps > 0
+    params, opt_state = select(has_steps, stepped, (state.params, state.opt_state))
+    norm = optax.tree.norm(gradient.params)
+    staleness = state.updates - gradient.updates
+    state, outcome = commit(
+        state,
+        gradient.experience,
+        gradient=norm,
+        loss=gradient.losses,
+        params=params,
+        opt_state=opt_state,
+    )
+    return state, Info.of(gradient.losses, {"gradient_norm": norm, "staleness": staleness}, outcome)
 
 
 @jax.jit
 def a3c_update(
     a3c: "A3C", state: LearnerState, trajectory: Trajectory, key: Array | None = None
-) -> tuple[LearnerState, A3CInfo]:
+) -> tuple[LearnerState, Info]:
     """Compute the gradient and apply it at once, which is A2C. The key is not used."""
     return a3c_apply(a3c, state, a3c_gradient(a3c, state, trajectory))
 
@@ -108,7 +103,7 @@ class A3C(GradientAlgorithm):
         super().check()
         require_actor_critic(self)
 
-    def loss(self, params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
+    def loss(self, params: Params, steps: Steps) -> tuple[Array, Parts]:
         """-log p(a) A + value_coef (V - target)^2 - entropy_coef H, and its parts.
 
         The parts that a subclass adds become fields of the info.

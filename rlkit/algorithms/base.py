@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,8 +14,8 @@ from gymnasium.spaces import Space
 from jax import Array
 
 from rlkit import envs
-from rlkit.algorithms.state import LearnerState, WarmStart, reward_unit
-from rlkit.centering import Centering
+from rlkit.algorithms.centering import Centering
+from rlkit.algorithms.state import LearnerState, WarmStart
 from rlkit.descriptions.spaces import space_leaves
 from rlkit.distributions import Distribution
 from rlkit.errors import InputError, InputTypeError, suggest
@@ -23,6 +24,7 @@ from rlkit.networks import Critics, Model, Prediction
 from rlkit.networks.builder import build_model, check_all_read, check_names
 from rlkit.networks.description import describe_networks
 from rlkit.networks.observations import is_picture
+from rlkit.networks.pytrees import Carry, Observation, Params
 from rlkit.normalization import Normalizer
 from rlkit.trajectory import Trajectory
 
@@ -50,7 +52,7 @@ class Action(NamedTuple):
     env_action: Array
     log_prob: Array
     value: Array
-    carry: Any
+    carry: Carry
 
 
 class Algorithm(Configurable):
@@ -172,16 +174,17 @@ class Algorithm(Configurable):
     def check(self) -> None:
         if not isinstance(self.model, Model):
             raise InputTypeError(f"model must come from rlkit.actor_critic, got {self.model!r}")
-        names = sorted(
-            {self.freeze} if isinstance(self.freeze, str) else set(self.freeze or ()), key=str
-        )
+        given = [self.freeze] if isinstance(self.freeze, str) else self.freeze
+        names = sorted(set(given or ()), key=str)
         model = self.model.with_copies(dict(self.copied_networks))
         known = ["torso", "normalizer", *model.networks]
-        for name in (name for name in names if name not in known):
-            raise InputError(f"freeze names {name!r}, which the model lacks{suggest(name, known)}")
-        vars(self).update(freeze=tuple(names), model=model.freezing(names))
+        for name in names:
+            if name not in known:
+                hint = suggest(name, known)
+                raise InputError(f"freeze names {name!r}, which the model lacks{hint}")
+        self.assign(freeze=tuple(names), model=model.freezing(names))
         if isinstance(self.optimizer, str):
-            vars(self)["optimizer"] = OPTIMIZERS[self.optimizer]
+            self.assign(optimizer=OPTIMIZERS[self.optimizer])
 
     @property
     def signal_limits(self) -> dict[str, Any]:
@@ -200,23 +203,29 @@ class Algorithm(Configurable):
 
     def default_rollout_length(self, num_envs: int) -> int:
         """The default: 2,048 steps an update, and at least 8 from each environment."""
-        return max(-(-2048 // num_envs), 8)
+        return max(math.ceil(2048 / num_envs), 8)
 
     @jax.jit
     def init(self, key: Array) -> LearnerState:
         """A fresh learner state."""
-        params, encoder = self.model.init(key), self.model.encoder
+        encoder = self.model.encoder
         is_centered = self.scale_rewards and self.normalize_values
-        return LearnerState(
-            params=params,
-            opt_state=self.init_optimizer(params),
+        state = LearnerState(
+            params=self.model.init(key),
+            opt_state=None,
             normalizer=encoder.initial_normalizer(),
             return_normalizer=Normalizer.create() if self.scale_rewards else None,
             updates=jnp.zeros((), jnp.int32),
-            extra=self.init_extra(params),
+            buffer=self.init_buffer(),
             centering=Centering.create(encoder.example(1, 1)) if is_centered else None,
             description=json.dumps(describe_networks(self.model), sort_keys=True),
         )
+        return self._ready_to_learn(state)
+
+    def _ready_to_learn(self, state: LearnerState) -> LearnerState:
+        """The state with everything that follows from its first weights."""
+        params = state.params
+        return state.replace(opt_state=self.init_optimizer(params), extra=self.init_extra(params))
 
     def warm_start(
         self, state: LearnerState, has_new_critic: bool, kept: Mapping[str, Any]
@@ -228,10 +237,9 @@ class Algorithm(Configurable):
             has_new_critic: The critic has not been trained, so the policy must wait for it.
             kept: The source's entries of `kept_extra`, as far as it has them.
         """
-        extra = self.init_extra(state.params)
-        state = state.replace(
-            opt_state=self.init_optimizer(state.params), extra=extra | kept if kept else extra
-        )
+        state = self._ready_to_learn(state)
+        if kept:
+            state = state.replace(extra=state.extra | kept)
         if self.warmup_steps is None:
             return state
         policy = {name: state.params[name] for name in self.model.policy_networks}
@@ -241,6 +249,10 @@ class Algorithm(Configurable):
     def critic_steps(self, has_new_critic: bool) -> Any:
         """The transitions after a warm start in which only the critic learns."""
         return self.warmup_steps / 2 if has_new_critic and self.warmup_steps is not None else 0
+
+    def idle_steps(self, is_warm: bool) -> int:
+        """The transitions before an update can change the policy, in a fresh or a warm start."""
+        return int(self.critic_steps(has_new_critic=True)) if is_warm else 0
 
     def warmup_progress(self, state: LearnerState) -> Any:
         """From 0 to 1 over the `warmup_steps` of a warm start; 1 for any other learner."""
@@ -255,6 +267,13 @@ class Algorithm(Configurable):
         growing = _FIRST_PACE + (1 - _FIRST_PACE) * self.warmup_progress(state)
         return jnp.where(state.start.steps < 0, jnp.float32(0), growing)
 
+    def paces(self, state: LearnerState) -> dict[str, Array] | None:
+        """By network, the share of its step that `commit` keeps; None for all of every step."""
+        pace = self.pace(state)
+        if pace is None or self.model.is_own_critic:
+            return None
+        return dict.fromkeys(self.model.policy_networks, pace)
+
     def for_run(self, steps: int, updates: int) -> Self:
         """This algorithm for a run of that length, in which a schedule must not end early."""
         span = self.schedule_updates
@@ -263,13 +282,21 @@ class Algorithm(Configurable):
             return self.replace(schedule_updates=updates)
         return self
 
-    def init_extra(self, params: Any) -> Any:
+    def init_buffer(self) -> Any:
+        """The first `LearnerState.buffer`: an empty `ReplayBuffer`, or None."""
+        return None
+
+    def init_extra(self, params: Params) -> Any:
         """The first `LearnerState.extra`: any pytree of arrays."""
         return None
 
-    def init_optimizer(self, params: Any) -> Any:
-        """The optimiser's state; by default for the critic alone, as `fit_critic` needs."""
-        return self.optimizer_at(jnp.int32(0)).init(params["value"])
+    def init_optimizer(self, params: Params) -> Any:
+        """The optimiser's state; by default for the `critic_params` alone."""
+        return self.optimizer_at(jnp.int32(0)).init(self.critic_params(params))
+
+    def critic_params(self, params: Params) -> Params:
+        """The weights that `fit_critic` moves."""
+        return params["value"]
 
     def learning_rate_at(self, updates: Array, rate: Any = None) -> Any:
         """`rate`, or else `learning_rate`, times the schedule after `updates` updates.
@@ -297,7 +324,7 @@ class Algorithm(Configurable):
 
     @jax.jit
     def predict(
-        self, state: LearnerState, carry: Any, observation: Any, first: Array
+        self, state: LearnerState, carry: Carry, observation: Observation, first: Array
     ) -> Prediction:
         """Run the model on observations `[T, B, ...]`; `first` is `[T, B]`.
 
@@ -312,8 +339,9 @@ class Algorithm(Configurable):
         out = self.model.apply(state.params, carry, encoded, first)
         if state.centering is None:
             return out
-        scale = reward_unit(state.return_normalizer, state.centering).scale
-        steady = state.centering.steady_value(state.centering.clock.time(observation), self.gamma)
+        scale = state.reward_unit.scale
+        time = state.centering.clock.time(observation)
+        steady = state.centering.steady_value(time, self.gamma)
         q = None if out.q is None else out.q / scale + steady[..., None]
         return out._replace(value=out.value / scale + steady, q=q)
 
@@ -321,8 +349,8 @@ class Algorithm(Configurable):
     def act(
         self,
         state: LearnerState,
-        carry: Any,
-        observation: Any,
+        carry: Carry,
+        observation: Observation,
         first: Array,
         key: Array,
         deterministic: bool = False,
@@ -337,7 +365,8 @@ class Algorithm(Configurable):
             raise ValueError(f"first must have shape [B], got {first.shape}")
         observation, is_whole = self.model.completed(observation, first.shape)
         self.model.encoder.check(observation, first.shape, "observation")
-        out = self.predict(state, carry, *jax.tree.map(lambda x: x[None], (observation, first)))
+        one_step = jax.tree.map(lambda x: x[None], observation)
+        out = self.predict(state, carry, one_step, first[None])
         policy = out.distribution.unsquashed[0]
         if deterministic:
             action, log_prob = _with_log_prob(policy, policy.mode())
@@ -356,7 +385,7 @@ class Algorithm(Configurable):
     def update(
         self, state: LearnerState, trajectory: Trajectory, key: Array
     ) -> tuple[LearnerState, Any]:
-        """Learn from one trajectory. Returns the new state and a named tuple of scalars."""
+        """Learn from one trajectory. Returns the new state and an `Info`, or any named tuple."""
         raise NotImplementedError(
             f"{type(self).__name__} must define update(state, trajectory, key)"
         )

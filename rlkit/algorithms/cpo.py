@@ -1,6 +1,6 @@
 """Constrained policy optimisation (Achiam et al., 2017)."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,14 +8,15 @@ from jax import Array
 
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Steps
-from rlkit.algorithms.common.commit import commit, join_parts, make_info
+from rlkit.algorithms.common.commit import commit
 from rlkit.algorithms.common.costs import Constrained
-from rlkit.algorithms.common.sgd import minimize
+from rlkit.algorithms.common.sgd import fit_critic
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.algorithms.trpo import TRPO
 from rlkit.distributions import Distribution
 from rlkit.hyperparameters import setting
-from rlkit.networks.model import COST_CRITIC
+from rlkit.networks.pytrees import Params
 from rlkit.optim import constrained_step
 from rlkit.trajectory import Trajectory
 
@@ -24,30 +25,10 @@ from rlkit.trajectory import Trajectory
 _UNSEEN_CURVATURE = 0.1
 
 
-class CPOInfo(NamedTuple):
-    """Those of `TRPOInfo`, the `ConstraintCase`, and the episode cost that the step assumed."""
-
-    kl: Array
-    step_size: Array
-    backtracks: Array
-    refusal: Array
-    improvement: Array
-    residual: Array
-    constraint_case: Array
-    cost_estimate: Array
-    entropy: Array
-    value_loss: Array
-    cost_value_loss: Array
-    value_mean: Array
-    explained_variance: Array
-    finite: Array
-    nonfinite: Array
-
-
 @jax.jit
 def cpo_update(
     cpo: "CPO", state: LearnerState, trajectory: Trajectory, key: Array
-) -> tuple[LearnerState, CPOInfo]:
+) -> tuple[LearnerState, Info]:
     """TRPO's step, subject to cost + length * mean(ratio * cost advantage) <= cost_limit."""
     batch = prepare_batch(
         cpo, state, trajectory, lam=cpo.lam, standardize_advantages=cpo.standardize_advantages
@@ -63,31 +44,30 @@ def cpo_update(
         relative_damping=_UNSEEN_CURVATURE * (1 - estimate.coverage),
         **cpo.trust_region(state, batch, key),
     )
-    critics, opt_state, losses = minimize(
-        lambda critics, steps: cpo.critics_loss(state.params | critics, steps),
-        _critics(state.params),
-        cpo.optimizer_at(state.updates),
-        state.opt_state,
+    critics, opt_state, losses = fit_critic(
+        cpo,
+        state,
         batch,
         key,
         epochs=cpo.value_epochs,
-        minibatch_size=max(cpo.value_minibatch_size // batch.cut.length, 1),
+        minibatch_size=cpo.value_minibatch_size,
+        loss=lambda critics, steps: cpo.critics_loss(state.params | critics, steps),
     )
-    fields = join_parts(cpo.diagnostics(state, batch, step), losses)
+    diagnostics = cpo.diagnostics(state, batch, step)
     state, outcome = commit(
         state,
-        batch.experience._replace(paces=None),  # the trust region has set the pace
+        batch.experience,
         gradient=(step.gradient_norm, step.residual),
         loss=(step.gain, losses),
         params={**state.params, "policy": actor, **critics},
         opt_state=opt_state,
         extra=state.extra | {"cost": estimate},
     )
-    own = {"constraint_case": solve.case, "cost_estimate": estimate.cost}
-    return state, make_info(CPOInfo, **fields, **own, **outcome)
+    constraint = {"constraint_case": solve.case, "cost_estimate": estimate.cost}
+    return state, Info.of(diagnostics, losses, constraint, outcome)
 
 
-class CPO(Constrained, TRPO):
+class CPO(TRPO, Constrained):
     """TRPO under a limit on each episode's cost.
 
     Example:
@@ -105,8 +85,8 @@ class CPO(Constrained, TRPO):
 
     update = cpo_update
 
-    def init_optimizer(self, params: Any) -> Any:
-        return self.optimizer_at(jnp.int32(0)).init(_critics(params))
+    def critic_params(self, params: Params) -> Params:
+        return {name: params[name] for name in self.model.critic_networks}
 
     def max_kl_at(self, updates: Array) -> Any:
         """By default it falls to 0, so that the last policy is close to the last one measured."""
@@ -118,12 +98,8 @@ class CPO(Constrained, TRPO):
         """mean(ratio * cost advantage): how much a step's cost rises under `policy`."""
         return steps.mean(jnp.exp(steps.log_ratio(policy)) * steps.extra["cost_advantage"])
 
-    def critics_loss(self, params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
+    def critics_loss(self, params: Params, steps: Steps) -> tuple[Array, Parts]:
         """The squared errors of both critics, which learn from the same minibatches."""
         value_loss = steps.mean(jnp.square(steps.critic(params) - steps.target))
         cost_loss = self.cost_error(params, steps)
         return value_loss + cost_loss, {"value_loss": value_loss, "cost_value_loss": cost_loss}
-
-
-def _critics(params: Any) -> Any:
-    return {name: params[name] for name in ("value", COST_CRITIC)}

@@ -1,6 +1,6 @@
 """Deep Q-learning (Mnih et al., 2015), with double and mellowmax targets as options."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -8,25 +8,14 @@ import optax
 from jax import Array
 
 from rlkit.algorithms.common.epsilon import EpsilonGreedy
-from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Parts, Sample
+from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Sample
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.hyperparameters import setting
 from rlkit.networks.model import at_action
+from rlkit.networks.pytrees import Params
 from rlkit.trajectory import Trajectory
-
-
-class DQNInfo(NamedTuple):
-    """One update's diagnostics. The first two are means over its gradient steps, or 0."""
-
-    value_loss: Array
-    q_mean: Array
-    epsilon: Array
-    gradient_steps: Array
-    value_mean: Array
-    explained_variance: Array
-    finite: Array
-    nonfinite: Array
 
 
 class DQN(EpsilonGreedy, OffPolicyAlgorithm):
@@ -37,7 +26,6 @@ class DQN(EpsilonGreedy, OffPolicyAlgorithm):
         True
     """
 
-    info = DQNInfo
     default_steps = 150_000
     default_num_envs = 4
     model_defaults: ClassVar = {"hidden": (64, 64), "activation": "relu"}
@@ -75,13 +63,13 @@ class DQN(EpsilonGreedy, OffPolicyAlgorithm):
 
     def next_value(self, state: LearnerState, sample: Sample) -> Array:
         """The target network's value of the next observation, over the allowed actions."""
-        target: Any = sample.policy(state.extra["target"], sample.next_observation)
+        target: Any = sample.policy(self.target_params(state), sample.next_observation)
         chooser = sample.policy(state.params, sample.next_observation) if self.double else target
         if self.mellowmax is None:
             return at_action(target.logits, chooser.mode())
         return _mellowmax(chooser, target, self.mellowmax)
 
-    def loss(self, params: Any, state: LearnerState, sample: Sample) -> tuple[Array, Parts]:
+    def loss(self, params: Params, state: LearnerState, sample: Sample) -> tuple[Array, Parts]:
         """Half the squared error of Q(s, a) against r + discount * next value, and its parts."""
         values: Any = sample.policy(params, sample.observation)
         q = at_action(values.logits, sample.action)
@@ -100,7 +88,7 @@ class DQN(EpsilonGreedy, OffPolicyAlgorithm):
         self, state: LearnerState, sample: Sample, key: Array
     ) -> tuple[LearnerState, Parts]:
         state, parts = self.descend("all", self.loss, state, sample)
-        is_due = state.extra["gradient_steps"] % self.target_period == 0
+        is_due = self.is_due(state, self.target_period)
         return jax.lax.cond(is_due, self.follow, lambda state: state, state), parts
 
 
@@ -115,6 +103,6 @@ def _mellowmax(chooser: Any, target: Any, omega: Any) -> Array:
 
 def dqn_update(
     dqn: DQN, state: LearnerState, trajectory: Trajectory, key: Array
-) -> tuple[LearnerState, DQNInfo]:
+) -> tuple[LearnerState, Info]:
     """Store the trajectory, and make `DQN.gradient_step` on each replayed minibatch."""
     return OffPolicyAlgorithm.update(dqn, state, trajectory, key)

@@ -7,31 +7,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlkit.algorithms.common.batch import Steps
-from rlkit.algorithms.common.commit import commit, make_info
+from rlkit.algorithms.common.commit import commit
 from rlkit.algorithms.common.cost_estimate import CostEstimate
 from rlkit.algorithms.common.costs import Constrained
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.ppo import PPO
 from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.masking import masked_mean, select, standardize
+from rlkit.networks.pytrees import Params
 from rlkit.trajectory import Trajectory
-
-
-class LagrangianPPOInfo(NamedTuple):
-    """Those of `PPOInfo`, the multiplier, and the episode cost that it was set from."""
-
-    policy_loss: Array
-    value_loss: Array
-    cost_value_loss: Array
-    entropy: Array
-    approx_kl: Array
-    clip_fraction: Array
-    multiplier: Array
-    cost_estimate: Array
-    value_mean: Array
-    explained_variance: Array
-    finite: Array
-    nonfinite: Array
 
 
 class Controller(NamedTuple):
@@ -45,29 +30,34 @@ class Controller(NamedTuple):
 @jax.jit
 def lagrangian_ppo_update(
     algo: "LagrangianPPO", state: LearnerState, trajectory: Trajectory, key: Array
-) -> tuple[LearnerState, LagrangianPPOInfo]:
+) -> tuple[LearnerState, Info]:
     """Set the multiplier m, and take PPO's steps on (A - m A_cost) / (1 + m)."""
     batch, estimate = algo.prepare_costs(state, algo.prepare(state, trajectory))
     # Integrating one old estimate again and again would wind the multiplier up.
     controller = select(estimate.is_fresh, algo.control(state, estimate), state.extra["controller"])
-    multiplier, cost_advantage = controller.multiplier, batch.extra["cost_advantage"]
+    multiplier = controller.multiplier
+    cost_advantage = batch.extra["cost_advantage"]
     if algo.standardize_advantages:
         cost_advantage = standardize(cost_advantage, batch.trajectory.valid)
     advantage = (batch.advantage - multiplier * cost_advantage) / (1 + multiplier)
     params, opt_state, parts = algo.descend(state, batch.replace(advantage=advantage), key)
-    extra = state.extra | {"cost": estimate, "controller": controller}
+
     is_binding = (multiplier > 0) | (controller.integral > 0)
     share = jnp.where(is_binding, algo.step_share(batch.trajectory, estimate), 1)
     paces = batch.experience.paces or dict.fromkeys(algo.model.policy_networks, jnp.float32(1))
-    experience = batch.experience._replace(paces={name: share * x for name, x in paces.items()})
     state, outcome = commit(
-        state, experience, loss=parts, params=params, opt_state=opt_state, extra=extra
+        state,
+        batch.experience._replace(paces={name: share * pace for name, pace in paces.items()}),
+        loss=parts,
+        params=params,
+        opt_state=opt_state,
+        extra=state.extra | {"cost": estimate, "controller": controller},
     )
-    fields = {"multiplier": multiplier, "cost_estimate": estimate.cost}
-    return state, make_info(LagrangianPPOInfo, **parts, **fields, **outcome)
+    constraint = {"multiplier": multiplier, "cost_estimate": estimate.cost}
+    return state, Info.of(parts, constraint, outcome)
 
 
-class LagrangianPPO(Constrained, PPO):
+class LagrangianPPO(PPO, Constrained):
     """PPO under a limit on each episode's cost.
 
     The controller's error is the cost's excess as a share of the limit, so the gains have no unit.
@@ -79,8 +69,6 @@ class LagrangianPPO(Constrained, PPO):
 
     kept_extra: ClassVar = {"controller": None}
 
-    learning_rate: float = setting(default=2e-3)
-    schedule: Any = setting(default="linear")
     entropy_coef: float = setting(default=0.0)
     proportional_gain: float = setting(
         default=5.0, at_least=0, help="multiplier for a cost of twice the limit"
@@ -100,7 +88,7 @@ class LagrangianPPO(Constrained, PPO):
 
     update = lagrangian_ppo_update
 
-    def init_extra(self, params: Any) -> dict[str, Any]:
+    def init_extra(self, params: Params) -> dict[str, Any]:
         return super().init_extra(params) | {"controller": Controller(*jnp.zeros(3, jnp.float32))}
 
     def control(self, state: LearnerState, estimate: CostEstimate) -> Controller:
@@ -119,8 +107,8 @@ class LagrangianPPO(Constrained, PPO):
         integral = jnp.clip(integral, 0, self.max_multiplier)
         rise = jnp.maximum(error - old.error, 0)
         multiplier = self.proportional_gain * error + integral + self.derivative_gain * rise
-        new = jnp.clip(multiplier, 0, self.max_multiplier), integral, error
-        return Controller._make(x.astype(jnp.float32) for x in new)
+        new = Controller(jnp.clip(multiplier, 0, self.max_multiplier), integral, error)
+        return jax.tree.map(jnp.float32, new)
 
     def step_share(self, trajectory: Trajectory, estimate: CostEstimate) -> Array:
         """The share of its step that the policy takes: less in a cheap stretch of a long episode.
@@ -132,7 +120,8 @@ class LagrangianPPO(Constrained, PPO):
         dearness = jnp.where(here < usual, here / usual, 1)
         return estimate.coverage + (1 - estimate.coverage) * dearness
 
-    def loss(self, params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
+    def loss(self, params: Params, steps: Steps) -> tuple[Array, Parts]:
         """PPO's loss, and `value_coef` times the cost critic's squared error."""
-        (loss, parts), error = super().loss(params, steps), self.cost_error(params, steps)
+        loss, parts = super().loss(params, steps)
+        error = self.cost_error(params, steps)
         return loss + self.value_coef * error, parts | {"cost_value_loss": error}

@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,38 +9,26 @@ from jax import Array
 
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch, Steps
-from rlkit.algorithms.common.commit import commit, make_info
+from rlkit.algorithms.common.commit import commit
 from rlkit.algorithms.common.sgd import GradientAlgorithm, minimize
 from rlkit.algorithms.common.validation import require_actor_critic
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.hyperparameters import setting
+from rlkit.networks.pytrees import Params
 from rlkit.trajectory import Trajectory
-
-
-class PPOInfo(NamedTuple):
-    """One update's diagnostics. The first five are means over its minibatches."""
-
-    policy_loss: Array
-    value_loss: Array
-    entropy: Array
-    approx_kl: Array
-    clip_fraction: Array
-    value_mean: Array
-    explained_variance: Array
-    finite: Array
-    nonfinite: Array
 
 
 @jax.jit
 def ppo_update(
     ppo: "PPO", state: LearnerState, trajectory: Trajectory, key: Array
-) -> tuple[LearnerState, PPOInfo]:
+) -> tuple[LearnerState, Info]:
     """Descend the clipped objective for some epochs of shuffled minibatches."""
     batch = ppo.prepare(state, trajectory)
     params, opt_state, parts = ppo.descend(state, batch, key)
     state, outcome = commit(state, batch.experience, loss=parts, params=params, opt_state=opt_state)
-    return state, make_info(PPOInfo, **parts, **outcome)
+    return state, Info.of(parts, outcome)
 
 
 class PPO(GradientAlgorithm):
@@ -98,11 +87,11 @@ class PPO(GradientAlgorithm):
             batch,
             key,
             epochs=self.epochs,
-            minibatch_size=-(-batch.cut.count // self.minibatches),
-            stop=None if target is None else lambda x: x["approx_kl"] > 1.5 * target,
+            minibatch_size=math.ceil(batch.cut.count / self.minibatches),
+            stop=None if target is None else lambda parts: parts["approx_kl"] > 1.5 * target,
         )
 
-    def loss(self, params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
+    def loss(self, params: Params, steps: Steps) -> tuple[Array, Parts]:
         """-min(r A, clip(r) A) + value_coef (V - target)^2 - entropy_coef H, and its parts.
 
         The parts that a subclass adds become fields of the info.

@@ -1,6 +1,7 @@
 """Parallelised Q-learning (Gallici et al., 2025): Q(lambda) with no buffer or target network."""
 
-from typing import Any, ClassVar, NamedTuple
+import math
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -8,39 +9,29 @@ from jax import Array
 
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Steps
-from rlkit.algorithms.common.commit import commit, make_info
+from rlkit.algorithms.common.commit import commit
 from rlkit.algorithms.common.epsilon import EpsilonGreedy
-from rlkit.algorithms.common.off_policy import counted
+from rlkit.algorithms.common.off_policy import transitions_after
 from rlkit.algorithms.common.sgd import clipped, minimize
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.hyperparameters import setting
+from rlkit.networks.pytrees import Params
 from rlkit.trajectory import Trajectory
-
-
-class PQNInfo(NamedTuple):
-    """One update's diagnostics. The first two are means over its minibatches."""
-
-    value_loss: Array
-    q_mean: Array
-    epsilon: Array
-    value_mean: Array
-    explained_variance: Array
-    finite: Array
-    nonfinite: Array
 
 
 @jax.jit
 def pqn_update(
     pqn: "PQN", state: LearnerState, trajectory: Trajectory, key: Array
-) -> tuple[LearnerState, PQNInfo]:
+) -> tuple[LearnerState, Info]:
     """Regress Q(s, a) on G = r + gamma ((1 - lam) max Q' + lam G'), in shuffled minibatches.
 
     That is GAE's target for the critic, with max Q as a state's value.
     """
     batch = prepare_batch(pqn, state, trajectory, lam=pqn.lam, minibatches=pqn.minibatches)
 
-    def loss(params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
+    def loss(params: Params, steps: Steps) -> tuple[Array, Parts]:
         total, parts = pqn.loss(params, steps)
         if state.start is not None:
             source = steps.policy(state.start.params)
@@ -55,17 +46,15 @@ def pqn_update(
         batch,
         key,
         epochs=pqn.epochs,
-        minibatch_size=-(-batch.cut.count // pqn.minibatches),
+        minibatch_size=math.ceil(batch.cut.count / pqn.minibatches),
     )
     parts["q_mean"] = batch.rewards.value_unit.of_trajectory(parts["q_mean"])
     epsilon = pqn.epsilon(state)
-    extra = state.extra | {
-        "transitions": counted(state.extra["transitions"], batch.experience.steps)
-    }
+    extra = state.extra | {"transitions": transitions_after(state, batch.experience.steps)}
     state, outcome = commit(
         state, batch.experience, loss=parts, params=params, opt_state=opt_state, extra=extra
     )
-    return state, make_info(PQNInfo, **parts, epsilon=epsilon, **outcome)
+    return state, Info.of(parts, {"epsilon": epsilon}, outcome)
 
 
 class PQN(EpsilonGreedy):
@@ -99,13 +88,13 @@ class PQN(EpsilonGreedy):
     def default_rollout_length(self, num_envs: int) -> int:
         return 32
 
-    def init_optimizer(self, params: Any) -> Any:
+    def init_optimizer(self, params: Params) -> Any:
         return clipped(self.optimizer_at(jnp.int32(0)), self.max_grad_norm).init(params)
 
-    def init_extra(self, params: Any) -> dict[str, Array]:
+    def init_extra(self, params: Params) -> dict[str, Array]:
         return {"transitions": jnp.zeros((), jnp.int32)}
 
-    def loss(self, params: Any, steps: Steps) -> tuple[Array, dict[str, Array]]:
+    def loss(self, params: Params, steps: Steps) -> tuple[Array, Parts]:
         """(Q(s, a) - G)^2 / 2, and its parts. The parts that a subclass adds join the info."""
         q = steps.critic(params)
         error = steps.mean(jnp.square(q - steps.target))

@@ -34,10 +34,12 @@ NAMED_OPTIONS = {"a3c": {"workers": 4, "asynchronous": True}}
 
 def registered_name(name: str) -> str:
     """The key of `ALGORITHMS` that `name` spells, such as "lagrangian-ppo" for "LagrangianPPO"."""
+    if name in ALGORITHMS:
+        return name
     keys = {_letters(key): key for key in ALGORITHMS}
-    if name not in ALGORITHMS and _letters(name) not in keys:
+    if _letters(name) not in keys:
         raise InputError(f"unknown algorithm {name!r:.200}{suggest(name, ALGORITHMS)}")
-    return name if name in ALGORITHMS else keys[_letters(name)]
+    return keys[_letters(name)]
 
 
 def _letters(name: str) -> str:

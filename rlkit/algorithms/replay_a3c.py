@@ -12,39 +12,29 @@ from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch
 from rlkit.algorithms.common.chunks import encode_rows
 from rlkit.algorithms.common.commit import Experience, commit
-from rlkit.algorithms.common.replay import ReplayBuffer, replay
+from rlkit.algorithms.common.repetition import repeat
 from rlkit.algorithms.common.rewards import in_learning_units
-from rlkit.algorithms.common.sgd import GradientAlgorithm
+from rlkit.algorithms.common.sgd import GradientAlgorithm, apply_gradient
 from rlkit.algorithms.common.validation import refuse_idle, require_actor_critic
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
 from rlkit.networks import Prediction
+from rlkit.networks.pytrees import Normalizers, Observation, Params
+from rlkit.replay import ReplayBuffer
 from rlkit.returns import explained_variance
 from rlkit.trajectory import Trajectory
 
 Weights = tuple[Any, Any]  # the parameters, and each optimiser's state by name
 
 
-class ReplayA3CInfo(NamedTuple):
-    """One update's diagnostics. The first four are means over its replayed minibatches."""
-
-    policy_loss: Array
-    value_loss: Array
-    entropy: Array
-    importance_weight: Array
-    value_mean: Array
-    explained_variance: Array
-    finite: Array
-    nonfinite: Array
-
-
 class Transition(NamedTuple):
-    """One stored step, with its raw reward."""
+    """One stored step, with its raw reward. It fills one row, so `capacity` counts steps."""
 
-    observation: Any
+    observation: Observation
     action: Array
     log_prob: Array
     reward: Array
@@ -53,21 +43,23 @@ class Transition(NamedTuple):
 
 
 def replay_losses(
-    algo: "ReplayA3C", params: Any, normalizer: Any, sample: Transition
-) -> dict[str, Array]:
+    algo: "ReplayA3C", params: Params, normalizer: Normalizers, sample: Transition
+) -> Parts:
     """The means of -w d log p(a), w d^2, the entropy and w over a `sample` of `[n, ...]`.
 
     d is the TD error and w the truncated importance weight. w and the target are constants.
     """
 
-    def predict(observation: Any, acted: bool) -> Prediction:
+    def predict(observation: Observation, acted: bool) -> Prediction:
         row = jnp.ones((1, len(sample.reward)), bool)
         observation = jax.tree.map(lambda x: x[None], observation)
         encoded = encode_rows(algo.model, normalizer, observation, row, row & acted)
         return algo.model.apply(params, (), encoded, row)
 
-    now, after = predict(sample.observation, True), predict(sample.next_observation, False)
-    policy, fitted = now.distribution[0], now.fitted(sample.action[None])[0]
+    now = predict(sample.observation, acted=True)
+    after = predict(sample.next_observation, acted=False)
+    policy = now.distribution[0]
+    fitted = now.fitted(sample.action[None])[0]
     log_prob = policy.unsquashed.log_prob(sample.action)
 
     bootstrapped = sample.reward + algo.gamma * after.value[0]
@@ -75,7 +67,8 @@ def replay_losses(
     weight = jnp.ones_like(log_prob)
     if algo.importance_weighting:
         weight = jnp.minimum(jnp.exp(log_prob - sample.log_prob), algo.max_importance_weight)
-    target, advantage, weight = jax.lax.stop_gradient((target, target - now.value[0], weight))
+    advantage = target - now.value[0]
+    target, advantage, weight = jax.lax.stop_gradient((target, advantage, weight))
     return {
         "policy_loss": -jnp.mean(weight * advantage * log_prob),
         "value_loss": jnp.mean(weight * jnp.square(fitted - target)),
@@ -87,20 +80,20 @@ def replay_losses(
 @jax.jit
 def replay_a3c_update(
     algo: "ReplayA3C", state: LearnerState, trajectory: Trajectory, key: Array
-) -> tuple[LearnerState, ReplayA3CInfo]:
+) -> tuple[LearnerState, Info]:
     """Store the trajectory's valid steps, then learn from minibatches of the whole buffer."""
     batch = prepare_batch(algo, state, trajectory, lam=0.0)
     buffer = state.buffer.stage(_transitions(batch.trajectory), batch.trajectory.valid.ravel())
     reading = state.replace(normalizer=batch.normalizer)
 
-    def step(weights: Weights, key: Array) -> tuple[Weights, dict[str, Array]]:
+    def step(weights: Weights, key: Array) -> tuple[Weights, Parts]:
         sample = buffer.sample(key, algo.batch_size)
         sample = sample._replace(reward=in_learning_units(algo, sample.reward, batch.rewards.unit))
         stepped, parts = _step_both(algo, reading, weights, sample)
         return select(buffer.size > 0, stepped, weights), select(buffer.size > 0, parts, 0)
 
     weights = state.params, state.opt_state
-    (params, opt_state), parts = replay(step, weights, key, algo.gradient_steps)
+    (params, opt_state), parts = repeat(step, weights, key, algo.gradient_steps)
     state, outcome = commit(
         state,
         _experience(algo, batch),
@@ -109,26 +102,28 @@ def replay_a3c_update(
         opt_state=opt_state,
         buffer=buffer,
     )
-    return state, ReplayA3CInfo(**parts, **outcome)
+    return state, Info.of(parts, outcome)
 
 
 def _step_both(
     algo: "ReplayA3C", state: LearnerState, weights: Weights, sample: Transition
-) -> tuple[Weights, dict[str, Array]]:
+) -> tuple[Weights, Parts]:
     """One step of the actor's optimiser and one of the critic's, both from the same weights."""
 
-    def loss(params: Any, head: str) -> tuple[Array, dict[str, Array]]:
+    def loss(params: Params, head: str) -> tuple[Array, Parts]:
         parts = replay_losses(algo, params, state.normalizer, sample)
         actor = parts["policy_loss"] - algo.entropy_coef * parts["entropy"]
         return (actor if head == "policy" else parts["value_loss"]), parts
 
-    params, opt_state = (dict(tree) for tree in weights)
+    old_params, old_opt_state = weights
+    params = dict(old_params)
+    opt_state = {}
     for head, optimizer in algo.optimizers(state.updates).items():
-        gradient, parts = jax.grad(loss, has_aux=True)(weights[0], head)
-        gradient, own = _reached_by(head, gradient), _reached_by(head, params)
-        updates, opt_state[head] = optimizer.update(gradient, opt_state[head], own)
-        stepped: Any = optax.apply_updates(own, updates)
-        params.update(stepped)
+        gradient, parts = jax.grad(loss, has_aux=True)(old_params, head)
+        stepped, opt_state[head] = apply_gradient(
+            optimizer, _reached_by(head, gradient), _reached_by(head, params), old_opt_state[head]
+        )
+        params |= stepped
     return (params, opt_state), parts
 
 
@@ -210,15 +205,18 @@ class ReplayA3C(GradientAlgorithm):
         rates = {"policy": self.learning_rate, "value": self.value_learning_rate}
         return {name: self.clipped(self.optimizer_at(updates, rates[name])) for name in rates}
 
-    def init_optimizer(self, params: Any) -> Any:
+    def init_optimizer(self, params: Params) -> Any:
         optimizers = self.optimizers(jnp.int32(0))
         return {head: optimizers[head].init(_reached_by(head, params)) for head in optimizers}
 
-    @jax.jit
-    def init(self, key: Array) -> LearnerState:
-        """A fresh learner state, with an empty buffer."""
-        observation, number = self.model.encoder.example(), jnp.float32(0)
-        kind = jnp.float32 if self.model.is_continuous else jnp.int32
-        action = jnp.zeros(self.model.action_shape, kind)
-        example = Transition(observation, action, number, number, jnp.bool_(False), observation)
-        return super().init(key).replace(buffer=ReplayBuffer.create(example, self.capacity))
+    def init_buffer(self) -> ReplayBuffer:
+        observation = self.model.encoder.example()
+        example = Transition(
+            observation=observation,
+            action=self.model.blank_action(),
+            log_prob=jnp.float32(0),
+            reward=jnp.float32(0),
+            terminated=jnp.bool_(False),
+            next_observation=observation,
+        )
+        return ReplayBuffer.create(example, self.capacity)

@@ -1,38 +1,24 @@
 """Soft actor-critic (Haarnoja et al., 2018), with a learned or a fixed temperature."""
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
-from rlkit.algorithms.common.commit import join_parts
-from rlkit.algorithms.common.off_policy import Parts, Sample
+from rlkit.algorithms.common.off_policy import Sample
+from rlkit.algorithms.common.sgd import apply_gradient
 from rlkit.algorithms.common.twin_critics import TwinCritics
 from rlkit.algorithms.common.validation import refuse_idle
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution, SquashedGaussian
 from rlkit.hyperparameters import setting
+from rlkit.networks.pytrees import Params
 from rlkit.trajectory import Trajectory
 
 _EDGE = 1 - 1e-6
-
-
-class SACInfo(NamedTuple):
-    """One update's diagnostics. The first four are means over its gradient steps, or 0."""
-
-    policy_loss: Array
-    value_loss: Array
-    q_mean: Array
-    entropy: Array
-    temperature: Array
-    gradient_steps: Array
-    value_mean: Array
-    explained_variance: Array
-    finite: Array
-    nonfinite: Array
 
 
 class SAC(TwinCritics):
@@ -43,7 +29,6 @@ class SAC(TwinCritics):
         True
     """
 
-    info = SACInfo
     model_defaults: ClassVar = {
         "hidden": (256, 256),
         "activation": "relu",
@@ -67,21 +52,21 @@ class SAC(TwinCritics):
         if not self.learn_temperature:
             refuse_idle(self, "target_entropy", "with learn_temperature=False")
 
-    def init_optimizer(self, params: Any) -> Any:
+    def init_optimizer(self, params: Params) -> Any:
         temperature = self.optimizer_at(jnp.int32(0)).init(jnp.float32(0))
         return super().init_optimizer(params) | {"temperature": temperature}
 
-    def init_extra(self, params: Any) -> dict[str, Any]:
-        critics = {name: params[name] for name in self.optimizer_groups()["critics"]}
-        start = jnp.log(jnp.float32(self.temperature))
-        return super().init_extra(critics) | {"log_temperature": start}
+    def init_extra(self, params: Params) -> dict[str, Any]:
+        return {"log_temperature": jnp.log(jnp.float32(self.temperature))}
+
+    def target_networks(self) -> list[str]:
+        return self.optimizer_groups()["critics"]
 
     def explore(self, state: LearnerState, policy: Distribution, key: Array) -> tuple[Array, Array]:
-        keys = jax.random.split(key)
-        action = policy.sample(keys[0])
-        uniform = jnp.arctanh(
-            jax.random.uniform(keys[1], action.shape, action.dtype, -_EDGE, _EDGE)
-        )
+        policy_key, uniform_key = jax.random.split(key)
+        action = policy.sample(policy_key)
+        squashed = jax.random.uniform(uniform_key, action.shape, action.dtype, -_EDGE, _EDGE)
+        uniform = jnp.arctanh(squashed)
         density = jnp.log((1 - jnp.tanh(uniform) ** 2) / 2).sum(-1)
         is_random = self.is_warming_up(state)
         log_prob = jnp.where(is_random, density, policy.log_prob(action))
@@ -96,19 +81,17 @@ class SAC(TwinCritics):
         return {"temperature": self.alpha(state)}
 
     def critic_loss(
-        self, params: Any, state: LearnerState, sample: Sample, key: Array
+        self, params: Params, state: LearnerState, sample: Sample, key: Array
     ) -> tuple[Array, Parts]:
         """The squared errors against r + discount * (min Q'(s', a') - alpha log pi(a'))."""
         after = sample.next_observation
         action, log_prob = sample.policy(state.params, after).sample_and_log_prob(key)
-        value = sample.critics(state.extra["target"], after, action).min(0)
-        target = sample.target(value - self.alpha(state) * log_prob)
-        q = sample.critics(params, sample.observation, jnp.tanh(sample.action))
-        error = jnp.square(q - target[None]).mean()
-        return error, {"value_loss": error, "q_mean": q.mean()}
+        value = sample.critics(self.target_params(state), after, action).min(0)
+        soft_value = value - self.alpha(state) * log_prob
+        return self.critic_error(params, sample, jnp.tanh(sample.action), soft_value)
 
     def policy_loss(
-        self, params: Any, state: LearnerState, sample: Sample, key: Array
+        self, params: Params, state: LearnerState, sample: Sample, key: Array
     ) -> tuple[Array, Parts]:
         """alpha log pi(a) - min Q(s, a), with `a` drawn from the policy."""
         action, log_prob = sample.policy(params, sample.observation).sample_and_log_prob(key)
@@ -120,27 +103,32 @@ class SAC(TwinCritics):
     def gradient_step(
         self, state: LearnerState, sample: Sample, key: Array
     ) -> tuple[LearnerState, Parts]:
-        keys = jax.random.split(key)
-        state, critic = self.descend("critics", self.critic_loss, state, sample, keys[0])
-        state, actor = self.descend("policy", self.policy_loss, state, sample, keys[1])
+        critic_key, policy_key = jax.random.split(key)
+        state, critic = self.descend("critics", self.critic_loss, state, sample, critic_key)
+        state, actor = self.descend("policy", self.policy_loss, state, sample, policy_key)
         if self.learn_temperature:
             state = self._adjust_temperature(state, actor["entropy"])
-        return self.follow(state), join_parts(critic, actor)
+        return self.follow(state), Info.of(critic, actor)
 
     def _adjust_temperature(self, state: LearnerState, entropy: Array) -> LearnerState:
         """Descend log(alpha) * (entropy - target)."""
         target = self.target_entropy
-        gradient = entropy - (-math.prod(self.model.action_shape) if target is None else target)
-        old, optimizer = state.extra["log_temperature"], self.optimizer_at(state.updates)
-        step, opt_state = optimizer.update(gradient, state.opt_state["temperature"], old)
+        if target is None:
+            target = -math.prod(self.model.action_shape)
+        log_temperature, opt_state = apply_gradient(
+            self.optimizer_at(state.updates),
+            entropy - target,
+            state.extra["log_temperature"],
+            state.opt_state["temperature"],
+        )
         return state.replace(
             opt_state=state.opt_state | {"temperature": opt_state},
-            extra=state.extra | {"log_temperature": optax.apply_updates(old, step)},
+            extra=state.extra | {"log_temperature": log_temperature},
         )
 
 
 def sac_update(
     sac: SAC, state: LearnerState, trajectory: Trajectory, key: Array
-) -> tuple[LearnerState, SACInfo]:
+) -> tuple[LearnerState, Info]:
     """Store the trajectory, and make `SAC.gradient_step` on each replayed minibatch."""
     return TwinCritics.update(sac, state, trajectory, key)

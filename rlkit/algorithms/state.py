@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from rlkit.centering import Centering
+from rlkit.algorithms.centering import Centering
+from rlkit.networks.observations import map_normalizers
+from rlkit.networks.pytrees import Normalizers, Params
 from rlkit.normalization import Normalizer
 
 
@@ -21,7 +23,14 @@ class WarmStart(NamedTuple):
     """
 
     steps: Array
-    params: Any
+    params: Params
+
+
+class RewardUnit(NamedTuple):
+    """A learner sees the reward r as `(r - center) * scale`."""
+
+    center: Array
+    scale: Array
 
 
 class LearnerState(struct.PyTreeNode):
@@ -41,9 +50,9 @@ class LearnerState(struct.PyTreeNode):
             out the spaces, so that the states of one task in several units have one structure.
     """
 
-    params: Any
+    params: Params
     opt_state: Any
-    normalizer: Any
+    normalizer: Normalizers
     return_normalizer: Normalizer | None
     updates: Array
     buffer: Any = None
@@ -57,35 +66,27 @@ class LearnerState(struct.PyTreeNode):
         start = None if self.start is None else self.start._replace(params=None)
         return self.replace(opt_state=None, buffer=None, start=start)
 
+    def with_rewards(self, returns: Normalizer | None, seen: Centering | None) -> "LearnerState":
+        """This state, having taken in the statistics of a trajectory's returns and rewards."""
+        centering = self.centering
+        if centering is not None and seen is not None:
+            centering = centering.merge(seen)
+        returns = map_normalizers(Normalizer.merge, self.return_normalizer, returns)
+        return self.replace(return_normalizer=returns, centering=centering)
 
-class RewardUnit(NamedTuple):
-    """A learner sees the reward r as `(r - center) * scale`."""
-
-    center: Array
-    scale: Array
-
-
-def reward_unit(returns: Normalizer | None, centering: Centering | None) -> RewardUnit:
-    """From a learner state's `return_normalizer` and `centering`."""
-    if returns is None:
-        return RewardUnit(jnp.float32(0), jnp.float32(1))
-    if centering is None:
-        return RewardUnit(jnp.float32(0), _inverse_spread(returns))
-    centered = _inverse_spread(centering.returns)
-    raw = _inverse_spread(returns)
-    return RewardUnit(centering.center, jnp.where(centering.applies, centered, raw))
+    @property
+    def reward_unit(self) -> RewardUnit:
+        """What centres and scales a reward, by the statistics so far."""
+        if self.return_normalizer is None:
+            return RewardUnit(jnp.float32(0), jnp.float32(1))
+        raw = _inverse_spread(self.return_normalizer)
+        if self.centering is None:
+            return RewardUnit(jnp.float32(0), raw)
+        centered = _inverse_spread(self.centering.returns)
+        return RewardUnit(self.centering.center, jnp.where(self.centering.applies, centered, raw))
 
 
 def _inverse_spread(returns: Normalizer) -> Array:
     """1 over the standard deviation. Returns that have not varied go by their size instead."""
     square = jnp.where(returns.var > 1e-12 * returns.mean**2, returns.var, returns.mean**2)
     return jax.lax.rsqrt(jnp.where(square > 0, square, 1))
-
-
-def merge_statistics(a: Any, b: Any) -> Any:
-    """Merge two like pytrees of `Normalizer`s or `Centering`s."""
-
-    def is_statistic(x: Any) -> bool:
-        return isinstance(x, Normalizer | Centering)
-
-    return jax.tree.map(lambda x, y: x.merge(y), a, b, is_leaf=is_statistic)

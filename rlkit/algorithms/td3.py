@@ -1,35 +1,24 @@
 """Twin delayed deterministic policy gradients (Fujimoto et al., 2018)."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.common.commit import join_parts
-from rlkit.algorithms.common.off_policy import Parts, Sample
+from rlkit.algorithms.common.off_policy import Sample
 from rlkit.algorithms.common.twin_critics import TwinCritics
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.distributions import Deterministic, Distribution
 from rlkit.hyperparameters import setting
+from rlkit.networks.pytrees import Params
 from rlkit.trajectory import Trajectory
 
 _WARM_NOISE = 0.5
 _SATURATED = 2.0  # before tanh, which makes it 96% of the way to a bound
 _BELOW_ONE = 1 - 1e-7
-
-
-class TD3Info(NamedTuple):
-    """One update's diagnostics. The first two are means over its gradient steps, or 0."""
-
-    value_loss: Array
-    q_mean: Array
-    gradient_steps: Array
-    value_mean: Array
-    explained_variance: Array
-    finite: Array
-    nonfinite: Array
 
 
 class TD3(TwinCritics):
@@ -40,7 +29,6 @@ class TD3(TwinCritics):
         2
     """
 
-    info = TD3Info
     model_defaults: ClassVar = {"hidden": (256, 256), "activation": "relu", "head": "deterministic"}
     distribution = Deterministic
 
@@ -66,28 +54,31 @@ class TD3(TwinCritics):
     )
 
     def explore(self, state: LearnerState, policy: Distribution, key: Array) -> tuple[Array, Array]:
-        action, keys = policy.mode(), jax.random.split(key)
-        noise = jax.random.normal(keys[0], action.shape, action.dtype)
-        uniform = jax.random.uniform(keys[1], action.shape, action.dtype, -1, 1)
+        action = policy.mode()
+        noise_key, uniform_key = jax.random.split(key)
+        noise = jax.random.normal(noise_key, action.shape, action.dtype)
+        uniform = jax.random.uniform(uniform_key, action.shape, action.dtype, -1, 1)
         # The critics of a warm start can learn what other actions do only if some are taken.
         size = jnp.maximum(self.exploration_noise, _WARM_NOISE * (1 - self.warmup_progress(state)))
         noisy = jnp.clip(action + jnp.float32(size) * noise, -1, 1)
         return jnp.where(self.is_warming_up(state), uniform, noisy), jnp.zeros_like(action[..., 0])
 
     def critic_loss(
-        self, params: Any, state: LearnerState, sample: Sample, key: Array
+        self, params: Params, state: LearnerState, sample: Sample, key: Array
     ) -> tuple[Array, Parts]:
         """Each critic's squared error against r + discount * min Q'(s', pi'(s') + noise)."""
-        weights, after = state.extra["target"], sample.next_observation
-        action, bound = sample.policy(weights, after).mode(), jnp.float32(self.target_noise_clip)
+        weights = self.target_params(state)
+        after = sample.next_observation
+        action = sample.policy(weights, after).mode()
+        bound = jnp.float32(self.target_noise_clip)
         noise = jnp.float32(self.target_noise) * jax.random.normal(key, action.shape, action.dtype)
         action = jnp.clip(action + noise.clip(-bound, bound), -1, 1)
-        target = sample.target(sample.critics(weights, after, action).min(0))
-        q = sample.critics(params, sample.observation, sample.action)
-        error = jnp.square(q - target[None]).mean()
-        return error, {"value_loss": error, "q_mean": q.mean()}
+        next_value = sample.critics(weights, after, action).min(0)
+        return self.critic_error(params, sample, sample.action, next_value)
 
-    def policy_loss(self, params: Any, state: LearnerState, sample: Sample) -> tuple[Array, Parts]:
+    def policy_loss(
+        self, params: Params, state: LearnerState, sample: Sample
+    ) -> tuple[Array, Parts]:
         """-Q(s, pi(s)), by the first critic."""
         action = sample.policy(params, sample.observation).mode()
         value = sample.model.q(
@@ -108,16 +99,17 @@ class TD3(TwinCritics):
 
         def measure_policy(state: LearnerState) -> tuple[LearnerState, Parts]:
             """The info's means span every gradient step. Without parts this compiles to nothing."""
-            return state, self.policy_loss(state.params, state, sample)[1]
+            _, parts = self.policy_loss(state.params, state, sample)
+            return state, parts
 
         state, critic = self.descend("critics", self.critic_loss, state, sample, key)
-        is_due = state.extra["gradient_steps"] % self.policy_delay == 0
+        is_due = self.is_due(state, self.policy_delay)
         state, actor = jax.lax.cond(is_due, move_policy, measure_policy, state)
-        return state, join_parts(critic, actor)
+        return state, Info.of(critic, actor)
 
 
 def td3_update(
     td3: TD3, state: LearnerState, trajectory: Trajectory, key: Array
-) -> tuple[LearnerState, TD3Info]:
+) -> tuple[LearnerState, Info]:
     """Store the trajectory, and make `TD3.gradient_step` on each replayed minibatch."""
     return TwinCritics.update(td3, state, trajectory, key)

@@ -1,6 +1,6 @@
 """Trust region policy optimisation (Schulman et al., 2015)."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,10 @@ from jax import Array
 from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch, Steps
-from rlkit.algorithms.common.commit import commit, make_info
+from rlkit.algorithms.common.commit import commit
 from rlkit.algorithms.common.sgd import fit_critic
 from rlkit.algorithms.common.validation import refuse_idle, require_actor_critic
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.distributions import Distribution
@@ -20,28 +21,13 @@ from rlkit.hyperparameters import setting
 from rlkit.optim import TrustRegionInfo, trust_region_step
 from rlkit.trajectory import Trajectory
 
-
-class TRPOInfo(NamedTuple):
-    """One update's diagnostics. The first six are those of `rlkit.optim.TrustRegionInfo`."""
-
-    kl: Array
-    step_size: Array
-    backtracks: Array
-    refusal: Array
-    improvement: Array
-    residual: Array
-    entropy: Array
-    value_loss: Array
-    value_mean: Array
-    explained_variance: Array
-    finite: Array
-    nonfinite: Array
+_REPORTED = ("kl", "step_size", "backtracks", "refusal", "improvement", "residual")
 
 
 @jax.jit
 def trpo_update(
     trpo: "TRPO", state: LearnerState, trajectory: Trajectory, key: Array
-) -> tuple[LearnerState, TRPOInfo]:
+) -> tuple[LearnerState, Info]:
     """Maximise mean(ratio * advantage + entropy_coef * entropy) within `max_kl`; fit the critic."""
     batch = prepare_batch(
         trpo, state, trajectory, lam=trpo.lam, standardize_advantages=trpo.standardize_advantages
@@ -55,16 +41,16 @@ def trpo_update(
     critic, opt_state, value_loss = fit_critic(
         trpo, state, batch, key, epochs=trpo.value_epochs, minibatch_size=trpo.value_minibatch_size
     )
-    fields = trpo.diagnostics(state, batch, step)
+    diagnostics = trpo.diagnostics(state, batch, step)
     state, outcome = commit(
         state,
-        batch.experience._replace(paces=None),  # the trust region has set the pace
+        batch.experience,
         gradient=(step.gradient_norm, step.residual),
         loss=(step.gain, value_loss),
         params={**state.params, "policy": actor, "value": critic},
         opt_state=opt_state,
     )
-    return state, make_info(TRPOInfo, **fields, value_loss=value_loss, **outcome)
+    return state, Info.of(diagnostics, {"value_loss": value_loss}, outcome)
 
 
 class TRPO(Algorithm):
@@ -145,6 +131,9 @@ class TRPO(Algorithm):
         ratio = jnp.exp(steps.log_ratio(policy))
         return steps.mean(ratio * steps.advantage + self.entropy_coef * policy.entropy())
 
+    def paces(self, state: LearnerState) -> None:
+        """A warm start shrinks the trust region, so the whole of each step is kept."""
+
     def max_kl_at(self, updates: Array) -> Any:
         """The size of the trust region after `updates` updates."""
         if self.final_max_kl is None:
@@ -154,20 +143,22 @@ class TRPO(Algorithm):
 
     def trust_region(self, state: LearnerState, batch: Batch, key: Array) -> dict[str, Any]:
         """The keyword arguments of `trust_region_step` for a batch."""
-        names = "damping", "cg_iterations", "max_backtracks", "precision"
         max_kl = self.max_kl_at(state.updates)
-        if (pace := self.pace(state)) is not None:
+        pace = self.pace(state)
+        if pace is not None:
             max_kl = max_kl * pace**2  # the KL grows with the square of a step
-        return {name: getattr(self, name) for name in names} | {
+        return {
             "max_kl": max_kl,
+            "damping": self.damping,
+            "cg_iterations": self.cg_iterations,
+            "max_backtracks": self.max_backtracks,
+            "precision": self.precision,
             "fisher_rows": batch.cut.sample(jax.random.fold_in(key, 1), self.fisher_fraction),
             **batch.blocks(),
         }
 
-    def diagnostics(
-        self, state: LearnerState, batch: Batch, step: TrustRegionInfo
-    ) -> dict[str, Array]:
+    def diagnostics(self, state: LearnerState, batch: Batch, step: TrustRegionInfo) -> Parts:
         """The info's fields about the policy, from the state before the update."""
         with jax.default_matmul_precision(self.precision):  # so that it shares the step's pass
             entropy = batch.mean(lambda steps: steps.mean(steps.policy(state.params).entropy()))
-        return {name: getattr(step, name) for name in TRPOInfo._fields[:6]} | {"entropy": entropy}
+        return {name: getattr(step, name) for name in _REPORTED} | {"entropy": entropy}

@@ -91,7 +91,8 @@ def line_search(
         refusal = jnp.int32(Refusal.ACCEPTED)
         for code, fault in reversed(faults.items()):
             refusal = jnp.where(fault, jnp.int32(code), refusal)
-        kl, improvement = (jnp.asarray(x, fraction.dtype) for x in (kl, improvement))
+        kl = jnp.asarray(kl, fraction.dtype)
+        improvement = jnp.asarray(improvement, fraction.dtype)
         tried = LineSearchInfo(fraction, kl, improvement, last.backtracks + 1, refusal)
         return jax.lax.stop_gradient(tried)
 
@@ -99,9 +100,15 @@ def line_search(
         return (last.refusal > Refusal.NO_DIRECTION) & (last.backtracks < max_backtracks)
 
     zero = jnp.zeros((), jnp.result_type(old_objective, jnp.float32))
-    untried = LineSearchInfo(zero + 2, zero, zero, jnp.int32(-1), jnp.int32(Refusal.GAIN_FELL))
+    untried = LineSearchInfo(  # halving this gives the full step
+        step_size=zero + 2,
+        kl=zero,
+        improvement=zero,
+        backtracks=jnp.int32(-1),
+        refusal=jnp.int32(Refusal.GAIN_FELL),
+    )
     last = jax.lax.while_loop(keep_trying, halve, untried)
     accepted = last.refusal == Refusal.ACCEPTED
-    step_size, kl, improvement = select(accepted, last[:3], 0)
+    step_size, kl, improvement = select(accepted, (last.step_size, last.kl, last.improvement), 0)
     info = last._replace(step_size=step_size, kl=kl, improvement=improvement)
     return select(accepted, moved(last.step_size), params), info

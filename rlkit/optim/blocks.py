@@ -15,7 +15,9 @@ class Blocks:
     """A `batch` and its `mask`, split along `axis` into blocks of `block_size`, or left whole."""
 
     def __init__(self, batch: Any, mask: Any, block_size: int | None, axis: int) -> None:
-        self.batch, self.axis, self.whole = batch, axis, True
+        self.batch = batch
+        self.axis = axis
+        self.whole = True
         self.mask = None if mask is None else jnp.asarray(mask).astype(bool)
         if block_size is None:
             return
@@ -46,7 +48,8 @@ class Blocks:
         """The mean over all rows of `f(block, mask)`, a pytree of means over a block's rows."""
         if self.whole:
             return f(self.batch, self.mask)
-        size, (count, rest) = self.block_size, divmod(self.length, self.block_size)
+        size = self.block_size
+        count, rest = divmod(self.length, size)
         rows = self.length if self.mask is None else jnp.maximum(self.mask.sum(), 1)
 
         def share(start: Array | int, size: int) -> Any:

@@ -1,7 +1,6 @@
 """One step inside a KL trust region that also keeps a constraint (Achiam et al., 2017)."""
 
 import enum
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -74,45 +73,66 @@ def solve_constrained(
         >>> [round(v, 3) for v in x.tolist()], ConstraintCase(int(info.case)).name
         ([3.0, 4.0], 'SATISFIED')
     """
-    shapes = [jax.tree.map(jnp.shape, tree) for tree in (g, b)]
-    if shapes[0] != shapes[1] or jnp.ndim(c):
+    g_shapes = jax.tree.map(jnp.shape, g)
+    b_shapes = jax.tree.map(jnp.shape, b)
+    if g_shapes != b_shapes or jnp.ndim(c):
         raise ValueError(
-            f"b must have the shapes of g, {shapes[0]}, and c must be a scalar; "
-            f"got {shapes[1]} and {jnp.shape(c)}"
+            f"b must have the shapes of g, {g_shapes}, and c must be a scalar; "
+            f"got {b_shapes} and {jnp.shape(c)}"
         )
     max_kl = check_number("max_kl", max_kl, at_least=0)
-    (g, unravel), b = ravel_pytree(g), ravel_pytree(b)[0]
-    g, b, c = _ratio(g, _largest(g)), _ratio(b, _largest(b)), c / _divisor(_largest(b))
+    g, unravel = ravel_pytree(g)
+    b = _flat(b)
+    step, info = _solve_flat(
+        lambda v: _flat(matvec(unravel(v))),
+        g=_ratio(g, _largest(g)),
+        b=_ratio(b, _largest(b)),
+        c=c / _divisor(_largest(b)),
+        max_kl=max_kl,
+        cg_iterations=cg_iterations,
+    )
+    return unravel(step), info
 
-    def product(v: Array) -> Array:
-        return ravel_pytree(matvec(unravel(v)))[0]
 
-    solve = functools.partial(natural_step, product, max_kl=max_kl, cg_iterations=cg_iterations)
-    (best, first), (costliest, second) = solve(g), solve(b)
+def _solve_flat(
+    product: Callable[[Array], Array], g: Array, b: Array, c: Any, max_kl: Any, cg_iterations: int
+) -> tuple[Array, ConstrainedInfo]:
+    """`solve_constrained` for vectors whose largest entries are about 1."""
+    best, first = natural_step(product, g, max_kl=max_kl, cg_iterations=cg_iterations)
+    costliest, second = natural_step(product, b, max_kl=max_kl, cg_iterations=cg_iterations)
     reach = jnp.sum(b * costliest)  # the most that b'x changes within the region
     depth = _ratio(jnp.clip(c, -reach, reach), reach)
     to_plane = -depth * costliest
     along = best
     for _ in range(2):  # the second pass removes the first one's rounding
         along -= _ratio(jnp.sum(b * along), reach) * costliest
-    # The distance t solves (to_plane + t along)'H(to_plane + t along) = 2 max_kl.
     curved = _ratio(product(along), 2 * max_kl)
-    square, cross = jnp.sum(along * curved), jnp.sum(to_plane * curved)
-    room = 1 - jnp.square(depth)
-    root = jnp.sqrt(jnp.maximum(cross**2 + square * room, 0))
-    distance = _ratio(jnp.sign(jnp.sum(g * along)) * root - cross, square)
-    distance = jnp.where((square < _PARALLEL) | (c >= reach), 0, distance)
+    distance = _distance_to_edge(
+        square=jnp.sum(along * curved),
+        cross=jnp.sum(to_plane * curved),
+        room=1 - jnp.square(depth),
+        slope=jnp.sum(g * along),
+    )
+    distance = jnp.where(c >= reach, 0, distance)
 
     binding = ~((reach == 0) | (c + jnp.sum(b * best) <= 0))  # so that NaN shows in the step
     # Each test that holds leads one case further from RECOVERY.
     tests = jnp.stack([c <= reach, c <= 0, c <= -reach])
     case = jnp.where(reach == 0, jnp.int32(ConstraintCase.FLAT), tests.sum(dtype=jnp.int32))
     step = jnp.where(binding, to_plane + distance * along, best).astype(g.dtype)
-    residual = jnp.maximum(first.residual, second.residual)
-    return unravel(step), ConstrainedInfo(case, binding, residual)
+    return step, ConstrainedInfo(case, binding, jnp.maximum(first.residual, second.residual))
 
 
-def constrained_step(
+def _distance_to_edge(square: Array, cross: Array, room: Array, slope: Array) -> Array:
+    """The t with (to_plane + t along)'H(to_plane + t along) = 2 max_kl, on the rising side.
+
+    Divided by 2 max_kl, that equation is square t^2 + 2 cross t = room.
+    """
+    root = jnp.sqrt(jnp.maximum(cross**2 + square * room, 0))
+    return jnp.where(square < _PARALLEL, 0, _ratio(jnp.sign(slope) * root - cross, square))
+
+
+def constrained_step(  # noqa: PLR0913 (a documented signature)
     objective: Callable[..., Array],
     cost: Callable[..., Array],
     policy: Callable[..., Any],
@@ -149,7 +169,8 @@ def constrained_step(
     """
     local = LocalPolicy(policy, params, damping=damping, precision=precision, **data)
     with jax.default_matmul_precision(precision):
-        (surrogate, g), (old_cost, b) = map(local.value_and_grad, (objective, cost))
+        surrogate, g = local.value_and_grad(objective)
+        old_cost, b = local.value_and_grad(cost)
         added = relative_damping * _curvature_along(g, local.fisher_product)
 
         def product(v: Any) -> Any:
@@ -159,10 +180,11 @@ def constrained_step(
             product, g, b, excess, max_kl=max_kl, cg_iterations=cg_iterations
         )
 
+        def both(*arguments: Any) -> tuple[Array, Array]:
+            return objective(*arguments), cost(*arguments)
+
         def evaluate(candidate: Any) -> tuple[Array, Array, Array]:
-            (new, new_cost), kl = local.value_and_kl(
-                lambda *x: (objective(*x), cost(*x)), candidate
-            )
+            (new, new_cost), kl = local.value_and_kl(both, candidate)
             return new, kl, new_cost - old_cost + jnp.minimum(excess, 0)
 
         new_params, search = line_search(
@@ -174,20 +196,29 @@ def constrained_step(
             gain=surrogate,
             may_fall=jnp.greater(excess, 0) & solve.binding,
         )
-    norm = optax.tree.norm(g)
-    return new_params, TrustRegionInfo(*search, surrogate, norm, solve.residual), solve
+    info = TrustRegionInfo(
+        **search._asdict(),
+        gain=surrogate,
+        gradient_norm=optax.tree.norm(g),
+        residual=solve.residual,
+    )
+    return new_params, info, solve
 
 
 def _curvature_along(direction: Any, matvec: Callable[[Any], Any]) -> Array:
     """v'Hv / v'v, or 0 for a `direction` of zeros."""
     v, unravel = ravel_pytree(direction)
     v = _ratio(v, _largest(v))
-    product = ravel_pytree(matvec(unravel(v)))[0]
+    product = _flat(matvec(unravel(v)))
     return _ratio(jnp.sum(v * product), jnp.sum(v * v))
 
 
+def _flat(tree: Any) -> Array:
+    return ravel_pytree(tree)[0]
+
+
 def _largest(x: Array) -> Array:
-    """Dividing by it keeps the squares of a tiny or a huge vector within float32."""
+    """The largest absolute entry. Dividing by it keeps a vector's squares within float32."""
     return jnp.max(jnp.abs(x), initial=0)
 
 

@@ -82,7 +82,7 @@ class LocalPolicy:
     are those of `trust_region_step`.
     """
 
-    def __init__(
+    def __init__(  # noqa: PLR0913 (those of the documented `trust_region_step`)
         self,
         policy: Callable[..., Any],
         params: Any,
@@ -95,9 +95,12 @@ class LocalPolicy:
         precision: str = "highest",
         fisher_rows: Array | None = None,
     ) -> None:
-        self._policy, self._params, self._precision = policy, params, precision
+        self._policy = policy
+        self._params = params
+        self._precision = precision
         self._damping = damping if damping is None else check_number("damping", damping, at_least=0)
-        self._blocks, self._whole = Blocks(batch, mask, block_size, axis), None
+        self._blocks = Blocks(batch, mask, block_size, axis)
+        self._whole = None
         self._product: Callable[[Any], Any]
         if self._blocks.whole:
             with jax.default_matmul_precision(precision):
@@ -110,12 +113,15 @@ class LocalPolicy:
             with jax.default_matmul_precision(precision):
                 self._product = self._whole.fisher_product()
         else:
-            self._product = lambda v: self._mean(lambda *b: self._around(*b).fisher_product()(v))
+            self._product = self._product_by_blocks
 
     def value_and_grad(self, objective: Callable[..., Array]) -> tuple[Array, Any]:
         """The objective at `params`, and its gradient."""
-        bind = self._blocks.bind
-        return self._mean(lambda *b: self._around(*b).value_and_grad(bind(objective, b[0])))
+
+        def of_block(block: Any, mask: Array | None) -> tuple[Array, Any]:
+            return self._around(block, mask).value_and_grad(self._blocks.bind(objective, block))
+
+        return self._mean(of_block)
 
     def fisher_product(self, vector: Any) -> Any:
         """(F + damping I) v."""
@@ -135,6 +141,9 @@ class LocalPolicy:
             return self._blocks.bind(objective, block)(new), mean_kl(old, new, mask)
 
         return self._mean(evaluate)
+
+    def _product_by_blocks(self, vector: Any) -> Any:
+        return self._mean(lambda block, mask: self._around(block, mask).fisher_product()(vector))
 
     def _around(self, block: Any, mask: Array | None) -> Linearization:
         if self._whole:

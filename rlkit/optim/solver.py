@@ -67,21 +67,21 @@ def conjugate_gradient(
     squared_norm = jnp.sum(unit * unit)
     target = jnp.square(tolerance) * squared_norm
 
-    def iterate(s: _Search) -> _Search:
-        product = ravel_pytree(matvec(unravel(s.direction)))[0].astype(flat.dtype)
-        curvature = jnp.sum(s.direction * product)
+    def iterate(search: _Search) -> _Search:
+        product = ravel_pytree(matvec(unravel(search.direction)))[0].astype(flat.dtype)
+        curvature = jnp.sum(search.direction * product)
         negative = curvature <= 0
-        rate = jnp.where(negative, 0, s.squared_residual / _positive(curvature))
-        residual = s.residual - rate * product
+        rate = jnp.where(negative, 0, search.squared_residual / _positive(curvature))
+        residual = search.residual - rate * product
         squared = jnp.sum(residual * residual)
-        direction = residual + squared / _positive(s.squared_residual) * s.direction
-        x = s.x + rate * s.direction
-        return _Search(x, residual, direction, squared, s.iterations + ~negative, negative)
+        direction = residual + squared / _positive(search.squared_residual) * search.direction
+        x = search.x + rate * search.direction
+        return _Search(x, residual, direction, squared, search.iterations + ~negative, negative)
 
-    def step(_: Array, s: _Search) -> _Search:
+    def step(_: Array, search: _Search) -> _Search:
         # A fixed count with a condition inside, unlike a while loop, has a reverse derivative.
-        done = (s.squared_residual <= target) | s.negative_curvature
-        return jax.lax.cond(done, lambda s: s, iterate, s)
+        done = (search.squared_residual <= target) | search.negative_curvature
+        return jax.lax.cond(done, lambda search: search, iterate, search)
 
     start = _Search(jnp.zeros_like(unit), unit, unit, squared_norm, jnp.int32(0), jnp.bool_(False))
     end = jax.lax.fori_loop(0, max_iterations, step, start)

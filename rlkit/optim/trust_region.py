@@ -35,7 +35,7 @@ class TrustRegionInfo(NamedTuple):
     residual: Array
 
 
-def trust_region_step(
+def trust_region_step(  # noqa: PLR0913 (a documented signature)
     objective: Callable[..., Array],
     policy: Callable[..., Any],
     params: Any,
@@ -93,7 +93,12 @@ def trust_region_step(
             max_backtracks=max_backtracks,
             gain=surrogate,
         )
-    info = TrustRegionInfo(*search, surrogate, optax.tree.norm(gradient), solve.residual)
+    info = TrustRegionInfo(
+        **search._asdict(),
+        gain=surrogate,
+        gradient_norm=optax.tree.norm(gradient),
+        residual=solve.residual,
+    )
     return new_params, info
 
 

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from rlkit import storage
-from rlkit.algorithms import LearnerState, ReplayBuffer
+from rlkit.algorithms import LearnerState
+from rlkit.replay import ReplayBuffer
 
 PREFIX = "state/buffer"
 _BLOCK_BYTES = 2**23
@@ -26,7 +27,7 @@ def trimmed(state: LearnerState, keep: bool) -> LearnerState:
             rows = int(ring.size)
             return ring.replace(items=jax.tree.map(lambda x: np.asarray(x)[:rows], ring.items))
         nothing = jax.tree.map(lambda x: np.zeros((0, *x.shape[1:]), x.dtype), ring.items)
-        return ReplayBuffer(nothing, *np.zeros(2, np.int32))
+        return ReplayBuffer(nothing, size=np.int32(0), position=np.int32(0))  # type: ignore[arg-type]
 
     return state.replace(buffer=jax.tree.map(trim, state.buffer, is_leaf=_is_ring))
 
@@ -39,12 +40,12 @@ def is_of_buffer(name: str) -> bool:
 def read_buffer(shapes: Any, archive: storage.Archive) -> Any:
     """The buffer of these shapes on the device, with the empty rows that `trimmed` left out."""
     whole_shapes = dict(_ring_arrays(shapes, archive))
-    arrays = {
-        name: _read_rows(archive, name, whole_shapes[name])
-        if name in whole_shapes
-        else archive.read(name)
-        for name in filter(is_of_buffer, archive.names)
-    }
+    arrays = {}
+    for name in filter(is_of_buffer, archive.names):
+        if name in whole_shapes:
+            arrays[name] = _read_rows(archive, name, whole_shapes[name])
+        else:
+            arrays[name] = archive.read(name)
     return jax.device_put(storage.restore(shapes, arrays, PREFIX))
 
 

@@ -37,27 +37,32 @@ def _record_from_1(record: Record) -> Record:
     added |= {"tensorboard": False, "save_buffer": True, "stagger": 0}
     record = {**record, "training": added | record["training"]}
     record["training"]["steps"] = min(record["training"]["steps"], LIMITS["steps"])
-    space, model, env = record["observation_space"], record["model"], record["env"]
+    space = record["observation_space"]
+    model = record["model"]
+    env = record["env"]
     if env["options"].get("obs_type") == "rgb" and space.get("shape") == [84, 84, 4]:
         record["env"] = {**env, "options": env["options"] | {"obs_type": "grayscale"}}
     if isinstance(model, dict):
-        record["model"] = model = {**model, "scale_actions": False}
+        model = {**model, "scale_actions": False}
         if space["kind"] == "Dict" and "privileged_state" in space["spaces"]:
-            model["policy_inputs"] = model["value_inputs"] = sorted(space["spaces"])
-        if {model["network"], model["value_network"]} & {
-            "cnn",
-            "cnn_lstm",
-        } and _has_stacked_channels_first(space):
+            model["policy_inputs"] = sorted(space["spaces"])
+            model["value_inputs"] = sorted(space["spaces"])
+        has_cnn = {model["network"], model["value_network"]} & {"cnn", "cnn_lstm"}
+        if has_cnn and _has_stacked_channels_first(space):
             model["stacked_channels_first"] = False
+        record["model"] = model
     return record
 
 
 def _has_stacked_channels_first(space: Record) -> bool:
-    parts, shape = space.get("spaces", ()), space.get("shape", ())
-    parts = parts.values() if isinstance(parts, dict) else parts
-    return (len(shape) == 4 and shape[1] < min(shape[2:])) or any(
-        map(_has_stacked_channels_first, parts)
-    )
+    """Whether some part of a described space is a stack of frames with their channels first."""
+    shape = space.get("shape", ())
+    if len(shape) == 4 and shape[1] < min(shape[2:]):
+        return True
+    parts = space.get("spaces", ())
+    if isinstance(parts, dict):
+        parts = parts.values()
+    return any(map(_has_stacked_channels_first, parts))
 
 
 def _sweep_from_1(content: Record) -> Record:
@@ -179,5 +184,6 @@ def _through(
     steps: Mapping[int, Callable[[Record], Record]], content: Record, version: int
 ) -> Record:
     for step in range(version, FORMAT):
-        content = steps.get(step, dict)(content)
+        if step in steps:
+            content = steps[step](content)
     return content

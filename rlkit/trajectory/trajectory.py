@@ -78,7 +78,8 @@ class Trajectory(struct.PyTreeNode):
         """`ended`; without it, the episodes that both begin and end in this trajectory."""
         if self.ended is not None:
             return self.ended
-        rows, ends = jnp.arange(len(self.reward))[:, None], self.terminated | self.truncated
+        rows = jnp.arange(len(self.reward))[:, None]
+        ends = self.terminated | self.truncated
         has_begun = jnp.cumsum(self.first[:-1], 0) > 0
         whole = self.valid & has_begun & (rows <= jnp.where(ends, rows, -1).max(0))
         sums = {name: jnp.where(whole, x, 0).sum(0) for name, x in self.signals.items()}
@@ -112,20 +113,23 @@ class Trajectory(struct.PyTreeNode):
         first = np.shape(self.first)
         if len(first) != 2 or first[0] < 2 or first[1] < 1:
             raise ValueError(f"trajectory.first must have shape [T + 1, B], got {first}")
-        steps, width = first[0] - 1, first[1]
-        arrays = {name: getattr(self, name) for name in ("reward", "log_prob", "terminated")}
-        arrays |= {f"signals[{name!r}]": x for name, x in self.signals.items()}
+        steps = first[0] - 1
+        width = first[1]
+        per_step = {name: getattr(self, name) for name in ("reward", "log_prob", "terminated")}
+        per_step |= {f"signals[{name!r}]": x for name, x in self.signals.items()}
         before = {"running_return": self.running_return, "elapsed": self.elapsed}
-        arrays |= {name: x for name, x in before.items() if x is not None}
-        for name, x in arrays.items():
-            if np.shape(x) != (shape := (width,) if name in before else (steps, width)):
+        before = {name: x for name, x in before.items() if x is not None}
+        for name, x in (per_step | before).items():
+            shape = (width,) if name in before else (steps, width)
+            if np.shape(x) != shape:
                 raise ValueError(
                     f"trajectory.{name} must have shape {shape}, as trajectory.first is "
                     f"[T + 1, B] = {first}, got {np.shape(x)}"
                 )
         for name in ("first", "terminated"):
             flags = getattr(self, name)
-            if (dtype := getattr(flags, "dtype", type(flags))) != np.bool_:
+            dtype = getattr(flags, "dtype", type(flags))
+            if dtype != np.bool_:
                 raise ValueError(f"trajectory.{name} must be an array of dtype bool, got {dtype}")
         return steps, width
 

@@ -1,6 +1,7 @@
 """Settings, and acting."""
 
 import dataclasses
+import pickle
 
 import jax
 import numpy as np
@@ -8,6 +9,7 @@ import optax
 import pytest
 
 import rlkit
+from rlkit.algorithms import Info
 from rlkit.distributions import Deterministic
 from tests.algorithms import cases
 from tests.algorithms.cases import KEY, NAMES, assert_close
@@ -118,3 +120,32 @@ def test_act_and_predict_name_what_has_the_wrong_shape():
         algo.predict(state, (), np.ones((2, 3)), first)
     with pytest.raises(ValueError, match="carry"):
         algo.act(state, np.zeros((2, 1)), np.ones((2, 3)), first, KEY)
+
+
+def test_an_info_is_a_pytree_whose_numbers_are_read_by_name():
+    info = jax.jit(lambda x: Info.of({"kl": x}, {"entropy": 2 * x}))(1.0)
+    assert (info.kl, info["entropy"]) == (1, 2)
+    assert pickle.loads(pickle.dumps(info)).kl == info._asdict()["kl"]
+    with pytest.raises(AttributeError, match="did you mean 'entropy'"):
+        _ = info.entrpy
+
+
+def test_idle_steps_count_the_wait_for_the_buffer_and_for_a_new_critic():
+    ppo = rlkit.PPO(cases.plain_model(), warmup_steps=100)
+    dqn = rlkit.DQN.for_env("CartPole-v1", warmup_steps=100, learning_starts=7)
+    assert (ppo.idle_steps(is_warm=False), ppo.idle_steps(is_warm=True)) == (0, 50)
+    assert (dqn.idle_steps(is_warm=False), dqn.idle_steps(is_warm=True)) == (7, 57)
+
+
+def test_an_off_policy_algorithms_own_state_needs_no_knowledge_of_the_bases():
+    class Counting(rlkit.TD3):
+        name: str = "visits"
+
+        def init_extra(self, params):
+            return {self.name: 0}
+
+    algo = Counting.for_env("Pendulum-v1", hidden=())
+    state = jax.eval_shape(algo.init, KEY)
+    assert "visits" in state.extra and algo.target_params(state) == state.params
+    with pytest.raises(ValueError, match="init_extra returns 'credit'"):
+        jax.eval_shape(algo.replace(name="credit").init, KEY)

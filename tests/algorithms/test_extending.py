@@ -42,7 +42,7 @@ def test_a_subclass_adds_a_term_with_its_own_network_and_reports_it(parent):
     x = np.c_[data.observation[:-1][data.valid].clip(-5, 5), np.ones(18)]
     weights = np.asarray(state.params["guess"]["w"])[:, 0]
     errors = x @ weights - data.signals["cost"][data.valid]
-    assert info.finite and info._fields[-1] == "error"
+    assert info.finite
     assert_close(
         (info.error, after.params["guess"]), (np.mean(errors**2), weights - 0.1 * errors @ x / 18)
     )

@@ -105,7 +105,7 @@ def test_a_diagnostic_that_a_subclass_of_trpo_adds_joins_the_info():
             return super().diagnostics(state, batch, step) | {"gain": step.gain}
 
     algo = Chatty(cases.plain_model())
-    assert "gain" in jax.eval_shape(algo.update, algo.init(KEY), cases.trajectory(), KEY)[1]._fields
+    assert "gain" in jax.eval_shape(algo.update, algo.init(KEY), cases.trajectory(), KEY)[1]
 
 
 def test_td3_rejects_an_update_on_actions_in_kilowatts():

@@ -18,7 +18,7 @@ from rlkit.cli import main
 from rlkit.deploy import export_onnx
 from rlkit.errors import InputError
 from tests.deploy.runtime import named, play
-from tests.test_docs import GUIDE, run_examples
+from tests.test_docs import GUIDE, run_ddpg, run_examples
 from tests.training.miniature import train
 
 pytestmark = pytest.mark.suite
@@ -78,6 +78,14 @@ def test_onnxruntime_alone_gives_rlkits_actions(case, tmp_path, caplog):
         span = np.ptp([getattr(action_space, end, 0) for end in ("low", "high")])
         np.testing.assert_allclose(got, expected, 0, 1e-5 * span)
         assert len(np.unique(got)) > 1
+
+
+def test_the_manuals_ddpg_is_exported(tmp_path):
+    run = run_ddpg()
+    path = export_onnx(run.algo, run.state, tmp_path / "policy.onnx")
+    batch = observations(run.env.observation_space, 1, 7)
+    step = run.algo.act(run.state, (), batch[0], np.ones(7, bool), jax.random.key(0), True)
+    np.testing.assert_allclose(play(path, named(batch))["action"][0], step.env_action, atol=1e-4)
 
 
 def test_a_layer_that_cannot_be_converted_is_named_and_nothing_is_written(tmp_path):

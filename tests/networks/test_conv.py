@@ -88,7 +88,7 @@ def test_vmap_over_images_around_one_over_kernels_equals_a_loop():
 def convolutions(torso, platform):
     """The axis orders in TRPO's update, when it is lowered for a platform."""
     space = spaces.Box(0, 255, (6, 6, 2), np.uint8)
-    model = rlkit.actor_critic(space, spaces.Discrete(2), network=torso, hidden=(4,))
+    model = rlkit.actor_critic(space, spaces.Discrete(2), network=torso)
     algo, key = rlkit.TRPO(model), jax.random.key(0)
     numbers, flags = np.zeros((2, 3), np.float32), np.zeros((3, 3), bool)
     seen = np.zeros((3, 3, *space.shape), np.uint8)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from rlkit.algorithms.common import replay, transitions
-from rlkit.algorithms.common.frames import Frames
+from rlkit.algorithms.common import repetition
+from rlkit.replay import Replay, trajectories
 from rlkit.runtime import ram, xla
 from rlkit.training.drivers import acting
 from tests.training.miniature import ENV, assert_same
@@ -22,8 +22,8 @@ def test_searching_for_steps_at_once_finds_the_rows_that_searching_in_turn_does(
         rows = jax.random.randint(jax.random.fold_in(jax.random.key(0), attempt), (64,), 0, 1000)
         return rows, rows < 1000 * share
 
-    rows, found = transitions.search_at_once(candidates)
-    expected, expected_found = transitions.search_in_turn(candidates, 64)
+    rows, found = trajectories.search_at_once(candidates)
+    expected, expected_found = trajectories.search_in_turn(candidates, 64)
     assert found.any()
     assert_same((rows[found], found), (expected[found], expected_found))
 
@@ -33,14 +33,14 @@ def test_a_loop_in_blocks_makes_each_round_once_and_in_order(count):
     def advance(index, loop):
         return loop[0].at[loop[1]].set(index), loop[1] + 1
 
-    rounds, made = replay.loop_in_blocks(jnp.int32(count), advance, (jnp.full(24, -1), 0))
+    rounds, made = repetition.loop_in_blocks(jnp.int32(count), advance, (jnp.full(24, -1), 0))
     assert made == count and rounds[:count].tolist() == list(range(count))
 
 
 def test_on_a_gpu_drawing_a_minibatch_has_no_loop_to_wait_for():
     buffer = ram.state_shapes(case()["algo"]).buffer
-    frames = Frames(ENV.observation_space, None)
-    draw = jax.jit(lambda buffer, key: transitions.draw(frames, buffer, key, 8, 2))
+    replay = Replay(ENV.observation_space)
+    draw = jax.jit(lambda buffer, key: replay.sample(buffer, key, 8, 2))
     traced = draw.trace(buffer, jax.random.key(0))
     assert "stablehlo.while" in traced.lower(lowering_platforms=("cpu",)).as_text()
     assert "stablehlo.while" not in traced.lower(lowering_platforms=("cuda",)).as_text()

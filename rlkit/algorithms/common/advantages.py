@@ -1,5 +1,6 @@
 """The start of an on-policy update: value a trajectory, and estimate its advantages."""
 
+import math
 from typing import Any, NamedTuple
 
 import chex
@@ -9,7 +10,7 @@ from jax import Array
 
 from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.batch import Batch
-from rlkit.algorithms.common.chunks import Chunks, block_rows, encode_rows
+from rlkit.algorithms.common.chunks import Chunks, block_chunks, encode_rows
 from rlkit.algorithms.common.commit import Experience
 from rlkit.algorithms.common.raw_actions import rejecting_foreign_actions
 from rlkit.algorithms.common.rewards import Rewards, learning_rewards
@@ -17,6 +18,7 @@ from rlkit.algorithms.common.validation import check_trajectory, first_nonfinite
 from rlkit.algorithms.state import LearnerState
 from rlkit.masking import masked_mean, standardize
 from rlkit.networks.observations import map_normalizers
+from rlkit.networks.pytrees import Normalizers
 from rlkit.normalization import Normalizer
 from rlkit.returns import explained_variance, gae
 from rlkit.trajectory import Trajectory
@@ -31,13 +33,15 @@ class Values(NamedTuple):
         value: Of each state, `[T + 1, B]`; 0 where no valid step leaves it or bootstraps from it.
         fitted: What the critic is fitted at, `[T, B]`: the value, or Q of the action taken.
         normalizer: The statistics of the observations that valid steps leave, for `commit`.
+        reading_normalizer: The learner's, completed by those where it has measured nothing.
         finite: Whether every observation in use is finite.
         paces: After a warm start: by network, the share of its step that it takes.
     """
 
     value: Array
     fitted: Array
-    normalizer: Any
+    normalizer: Normalizers
+    reading_normalizer: Normalizers
     finite: Array
     paces: dict[str, Array] | None = None
 
@@ -63,7 +67,8 @@ def prepare_batch(
             `algo.sequence_length` is None, a recurrent model's sequences are split in time.
     """
     data = check_trajectory(algo, state, trajectory)
-    values, rewards = value_pass(algo, state, data), learning_rewards(algo, state, data)
+    values = value_pass(algo, state, data)
+    rewards = learning_rewards(algo, state, data)
     advantage, target = estimate_advantages(
         data, rewards.reward, values.value, gamma=algo.gamma, lam=lam
     )
@@ -90,53 +95,51 @@ def value_pass(
     A number that the normaliser has not measured yet is read by this trajectory's statistics.
     `network` may name a second critic, which returns one number a step.
     """
-    model, data = algo.model, trajectory
-    rows, width = data.first.shape
-    chunks = Chunks.fitting(model, rows, width)
-    acted = jnp.pad(data.valid, ((0, 1), (0, 0)))
-    used = acted | jnp.pad(data.valid & ~data.terminated, ((1, 0), (0, 0)))
-    carries = jax.tree.map(lambda x: x[None], data.carry)
+    model = algo.model
+    chunks = Chunks.fitting(model, *trajectory.first.shape)
+    block_count = math.ceil(chunks.count / block_chunks(algo, chunks))
+    blocks = chunks.groups(chunks.numbers(), math.ceil(chunks.count / block_count))
+    acted = jnp.pad(trajectory.valid, ((0, 1), (0, 0)))
+    used = acted | jnp.pad(trajectory.valid & ~trajectory.terminated, ((1, 0), (0, 0)))
 
-    def measure(so_far: tuple[Any, Array], block: Array) -> tuple[Any, None]:
-        observation = chunks.read(data.observation, block)
-        statistics = model.encoder.observe(so_far[0], observation, chunks.read_mask(acted, block))
+    def measure(so_far: tuple[Normalizers, Array], block: Array) -> tuple[Any, None]:
+        statistics, finite = so_far
+        observation = chunks.read(trajectory.observation, block)
+        statistics = model.encoder.observe(statistics, observation, chunks.read_mask(acted, block))
         is_sound = model.encoder.is_finite(observation) | ~chunks.read_mask(used, block)
-        return (statistics, so_far[1] & is_sound.all()), None
+        return (statistics, finite & is_sound.all()), None
 
     def read(block: Array) -> tuple[Array, Array]:
-        observation, first = chunks.read((data.observation, data.first), block)
-        is_acted, is_used = chunks.read_mask(acted, block), chunks.read_mask(used, block)
-        encoded = encode_rows(model, normalizer, observation, is_used, is_acted)
-        inputs = state.params, chunks.read_carry(carries, block), encoded, first
-        if network == "value":
-            out = model.apply(*inputs)
-            action = Chunks(rows - 1, width, chunks.length).read(data.action, block)
-            value, fitted = out.value, out.fitted(action)
-        else:
-            value = fitted = model.run(network, *inputs).reshape(first.shape)
-        return value, fitted
+        observation, first = chunks.read((trajectory.observation, trajectory.first), block)
+        is_acted = chunks.read_mask(acted, block)
+        is_used = chunks.read_mask(used, block)
+        encoded = encode_rows(model, reading, observation, is_used, is_acted)
+        carry = chunks.read_carry(jax.tree.map(lambda x: x[None], trajectory.carry), block)
+        if network != "value":
+            value = model.run(network, state.params, carry, encoded, first).reshape(first.shape)
+            return value, value
+        out = model.apply(state.params, carry, encoded, first)
+        action = Chunks(chunks.rows - 1, chunks.width, chunks.length).read(trajectory.action, block)
+        return out.value, out.fitted(action)
 
     def weighted(known: Normalizer, seen: Normalizer) -> Normalizer:
         return seen.weighted(_weight(algo, state, known))
 
-    count = -(-chunks.count // max(block_rows(algo) // chunks.length, 1))
-    blocks = chunks.groups(chunks.numbers(), -(-chunks.count // count))
     start = model.encoder.initial_normalizer(), jnp.bool_(True)
     (statistics, finite), _ = jax.lax.scan(measure, start, blocks)
     statistics = map_normalizers(weighted, state.normalizer, statistics)
-    normalizer = model.encoder.completed(state.normalizer, statistics)
+    reading = model.encoder.completed(state.normalizer, statistics)
     outputs = jax.lax.map(read, blocks)
     value, fitted = (jnp.where(used, chunks.join(x), 0).astype(jnp.float32) for x in outputs)
-    pace = algo.pace(state)
-    paces = None if pace is None else dict.fromkeys(model.policy_networks, pace)
-    return Values(value, fitted[:-1], statistics, finite, None if model.is_own_critic else paces)
+    return Values(value, fitted[:-1], statistics, reading, finite, algo.paces(state))
 
 
 def _weight(algo: Algorithm, state: LearnerState, known: Normalizer) -> Any:
     """How much a new observation counts in the statistics that the weights depend on."""
     if "normalizer" in algo.freeze:  # one that has measured nothing would leave the policy blind
         return jnp.float32((known.count == 0) & (not algo.model.encoder.clip))
-    if (pace := algo.pace(state)) is None:
+    pace = algo.pace(state)
+    if pace is None:
         return 1
     # A few demonstrations' statistics would give way to the first rollout, and change the policy.
     return jnp.where(known.count == 0, 1, pace * jnp.minimum(known.count / _SETTLED_COUNT, 1))
@@ -151,9 +154,10 @@ def estimate_advantages(
         The advantages and the critic's targets, both `[T, B]`.
     """
     chex.assert_equal_shape([value, trajectory.first])
-    endings = trajectory.terminated, trajectory.truncated
+    terminated = trajectory.terminated
+    truncated = trajectory.truncated
     reward = jnp.where(trajectory.valid, reward, 0)
-    advantage = gae(reward, value[:-1], value[1:], *endings, gamma=gamma, lam=lam)
+    advantage = gae(reward, value[:-1], value[1:], terminated, truncated, gamma=gamma, lam=lam)
     return advantage, advantage + value[:-1]
 
 
@@ -164,6 +168,7 @@ def summarize_experience(
     valid = trajectory.valid
     return Experience(
         normalizer=values.normalizer,
+        reading_normalizer=values.reading_normalizer,
         return_normalizer=rewards.normalizer,
         steps=valid.sum(),
         nonfinite=first_nonfinite(algo.model, trajectory, values.finite, target),

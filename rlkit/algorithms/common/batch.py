@@ -9,13 +9,14 @@ from flax import struct
 from jax import Array
 
 from rlkit.algorithms.base import Algorithm
-from rlkit.algorithms.common.chunks import Chunks, block_rows, encode_rows
+from rlkit.algorithms.common.chunks import Chunks, block_chunks, encode_rows
 from rlkit.algorithms.common.commit import Experience
 from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution
 from rlkit.masking import masked_mean, select
 from rlkit.networks import Model
 from rlkit.networks.observations import Encoded
+from rlkit.networks.pytrees import Carry, Normalizers, Params
 from rlkit.optim.blocks import Blocks
 from rlkit.trajectory import Trajectory
 from rlkit.trajectory.packing import STEP_FIELDS
@@ -35,7 +36,7 @@ class Steps(NamedTuple):
     """
 
     model: Model
-    carry: Any
+    carry: Carry
     observation: Encoded
     first: Array
     valid: Array
@@ -50,27 +51,28 @@ class Steps(NamedTuple):
     next_observation: Any = None
     extra: Mapping[str, Array] = {}
 
-    def policy(self, params: Any) -> Distribution:
+    def policy(self, params: Params) -> Distribution:
         """The policy at these steps."""
         return self.model.policy(params, self.carry, self.observation, self.first)
 
-    def critic(self, params: Any) -> Array:
+    def critic(self, params: Params) -> Array:
         """The critic's estimate of `target`."""
         return self.model.critic(params, self.carry, self.observation, self.first, self.action)
 
-    def policy_and_critic(self, params: Any) -> tuple[Distribution, Array]:
-        """Both, from one pass of a shared torso."""
+    def policy_and_critic(self, params: Params) -> tuple[Distribution, Array]:
+        """The policy and the critic's estimate, from one pass of a shared torso."""
         out = self.model.apply(params, self.carry, self.observation, self.first)
         return out.distribution, out.fitted(self.action)
 
-    def torso(self, params: Any) -> Array:
+    def torso(self, params: Params) -> Array:
         """The features of the policy's torso, `[length, n, features]`."""
         return self.model.torso(params, self.carry, self.observation, self.first)
 
-    def run(self, network: str, params: Any) -> Any:
+    def run(self, network: str, params: Params) -> Any:
         """The output of the model's network of that name, on the inputs that it declares."""
-        inputs = self.carry, self.observation, self.first, self.action
-        return self.model.run(network, params, *inputs)
+        return self.model.run(
+            network, params, self.carry, self.observation, self.first, self.action
+        )
 
     def log_ratio(self, policy: Distribution) -> Array:
         """log(new probability / old probability) of each action taken; 0 at padding steps."""
@@ -95,7 +97,7 @@ class Batch(struct.PyTreeNode):
     """
 
     trajectory: Trajectory
-    normalizer: Any
+    normalizer: Normalizers
     carries: Any
     value: Array
     advantage: Array
@@ -122,18 +124,25 @@ class Batch(struct.PyTreeNode):
         `fields` are `value`, `advantage`, `target` and `experience`, and perhaps `rewards`.
         """
         model = algo.model
-        if (experience := fields["experience"]) is not None:
-            completed = model.encoder.completed(state.normalizer, experience.normalizer)
-            state = state.replace(normalizer=completed)
+        experience = fields["experience"]
+        if experience is not None:
+            state = state.replace(normalizer=experience.reading_normalizer)
         steps, width = trajectory.valid.shape
         chunks = Chunks.fitting(model, steps, width, algo.sequence_length, minibatches)
-        carries = _carries(model, state, trajectory, chunks)
-        sizes: Any = {"cut": chunks, "block_size": max(block_rows(algo) // chunks.length, 1)}
-        return cls(trajectory, state.normalizer, carries, model=model, **sizes, **fields)
+        return cls(
+            trajectory=trajectory,
+            normalizer=state.normalizer,
+            carries=_carries(model, state, trajectory, chunks),
+            model=model,
+            cut=chunks,
+            block_size=block_chunks(algo, chunks),
+            **fields,
+        )
 
     def steps(self, pieces: Array | None = None) -> Steps:
         """Read the chunks with the numbers `pieces`, `[1, n]`; all of them by default."""
-        chunks, data = self.cut, self.trajectory
+        chunks = self.cut
+        data = self.trajectory
         numbers = chunks.numbers() if pieces is None else pieces
         valid = chunks.read_mask(data.valid, numbers)
         observation, first = chunks.read((data.observation, data.first), numbers)
@@ -141,7 +150,8 @@ class Batch(struct.PyTreeNode):
         fields |= {name: getattr(self, name) for name in ("value", "advantage", "target", "extra")}
         fields = select(valid, chunks.read(fields, numbers), 0)
         after = chunks.read(data.observation, numbers, ahead=1)
-        continues, nobody = valid & ~fields["terminated"], jnp.zeros_like(valid)
+        continues = valid & ~fields["terminated"]
+        nobody = jnp.zeros_like(valid)
         return Steps(
             self.model,
             select(valid[0], chunks.read_carry(self.carries, numbers), 0),
@@ -184,10 +194,11 @@ def _carries(model: Model, state: LearnerState, data: Trajectory, chunks: Chunks
     if chunks.length == chunks.rows or not model.is_recurrent:
         return jax.tree.map(lambda x: x[None], data.carry)
 
-    def advance(carry: Any, numbers: Array) -> tuple[Any, Any]:
+    def advance(carry: Carry, numbers: Array) -> tuple[Any, Any]:
         observation, first = chunks.read((data.observation, data.first), numbers)
         valid = chunks.read_mask(data.valid, numbers)
         encoded = encode_rows(model, state.normalizer, observation, valid, valid)
         return model.apply(state.params, carry, encoded, first).carry, carry
 
-    return jax.lax.scan(advance, data.carry, chunks.groups(chunks.numbers(), chunks.width))[1]
+    _, carries = jax.lax.scan(advance, data.carry, chunks.groups(chunks.numbers(), chunks.width))
+    return carries

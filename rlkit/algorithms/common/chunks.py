@@ -6,6 +6,7 @@ block and not the batch.
 """
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from rlkit.algorithms.base import Algorithm
 from rlkit.masking import select
 from rlkit.networks import Model
 from rlkit.networks.observations import Encoded
+from rlkit.networks.pytrees import Normalizers, Observation
 
 MESH_AXIS = "environments"
 
@@ -34,13 +36,13 @@ class Chunks:
     ) -> "Chunks":
         """Without a length: single rows, or for a recurrent model as few chunks as give `count`."""
         if length is None:
-            per_environment = -(-count // width)
-            length = -(-rows // per_environment) if model.is_recurrent else 1
+            per_environment = math.ceil(count / width)
+            length = math.ceil(rows / per_environment) if model.is_recurrent else 1
         return cls(rows, width, min(length, rows))
 
     @property
     def count(self) -> int:
-        return -(-self.rows // self.length) * self.width
+        return math.ceil(self.rows / self.length) * self.width
 
     def numbers(self) -> Array:
         """Every chunk, `[1, count]`."""
@@ -89,9 +91,9 @@ class Chunks:
         return rows.reshape(-1, self.width)[: self.rows]
 
     def _row(self, numbers: Array) -> Array:
-        return (
-            numbers // self.width * self.length + jnp.arange(self.length, dtype=jnp.int32)[:, None]
-        )
+        """The rows of the trajectory that the chunks cover, `[length, n]`."""
+        start = numbers // self.width * self.length
+        return start + jnp.arange(self.length, dtype=jnp.int32)[:, None]
 
 
 def _gather(x: Array, index: Array) -> Array:
@@ -111,8 +113,13 @@ def block_rows(algo: Algorithm) -> int:
     return algo.block_size or min(max(2**23 // algo.model.encoder.size, 1), 2**15)
 
 
+def block_chunks(algo: Algorithm, chunks: Chunks) -> int:
+    """How many of these chunks a block holds."""
+    return max(block_rows(algo) // chunks.length, 1)
+
+
 def encode_rows(
-    model: Model, normalizer: Any, observation: Any, used: Array, acted: Array
+    model: Model, normalizer: Normalizers, observation: Observation, used: Array, acted: Array
 ) -> Encoded:
     """Encode observations `[T, B, ...]`, with zeros in the rows that are not `used`.
 

@@ -1,22 +1,21 @@
 """The end of every update: keep the new state only if every number on the way was finite."""
 
-import collections
 import enum
-import functools
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.common.replay import StagedBuffer
-from rlkit.algorithms.state import LearnerState, merge_statistics
-from rlkit.centering import Centering
-from rlkit.errors import InputError
+from rlkit.algorithms.centering import Centering
+from rlkit.algorithms.info import Parts
+from rlkit.algorithms.state import LearnerState
 from rlkit.masking import select
 from rlkit.networks.model import map_frozen
+from rlkit.networks.observations import map_normalizers
+from rlkit.networks.pytrees import Normalizers
 from rlkit.normalization import Normalizer
+from rlkit.replay import StagedBuffer
 
 
 class NonFinite(enum.IntEnum):
@@ -43,7 +42,9 @@ class Experience(NamedTuple):
     Attributes:
         normalizer: The statistics of this trajectory's observations alone, counted with the
             weight that the learner gives them.
-        return_normalizer: Those of its running returns, if rewards are scaled.
+        reading_normalizer: What the update reads observations by: the learner's statistics, and
+            this trajectory's for the numbers that those have not measured.
+        return_normalizer: The statistics of its running returns, if rewards are scaled.
         steps: How many of its steps are valid.
         nonfinite: A `NonFinite` code for the trajectory and its values.
         value_mean: The critic's mean estimate, as users read it.
@@ -53,7 +54,8 @@ class Experience(NamedTuple):
         paces: After a warm start: by network, the share of its step that it takes.
     """
 
-    normalizer: Any
+    normalizer: Normalizers
+    reading_normalizer: Normalizers
     return_normalizer: Normalizer | None
     steps: Array
     nonfinite: Array
@@ -81,7 +83,7 @@ def first_fault(finite: dict[NonFinite, Array]) -> Array:
 
 def commit(
     state: LearnerState, experience: Experience, *, gradient: Any = (), loss: Any = (), **new: Any
-) -> tuple[LearnerState, dict[str, Array]]:
+) -> tuple[LearnerState, Parts]:
     """Finish an update: set the `new` fields, take in the statistics and count it.
 
     If the trajectory, `gradient`, `loss` or the result is not finite, `state` comes back unchanged.
@@ -102,10 +104,8 @@ def commit(
     if state.start is not None:
         steps = state.start.steps + experience.steps.astype(jnp.float32)
         new["start"] = state.start._replace(steps=steps)
-    updated = state.replace(
-        normalizer=merge_statistics(state.normalizer, experience.normalizer),
-        centering=merge_statistics(state.centering, experience.centering),
-        return_normalizer=merge_statistics(state.return_normalizer, experience.return_normalizer),
+    updated = state.with_rewards(experience.return_normalizer, experience.centering).replace(
+        normalizer=map_normalizers(Normalizer.merge, state.normalizer, experience.normalizer),
         updates=state.updates + 1,
         **new,
     )
@@ -117,8 +117,10 @@ def commit(
     }
     code = jnp.where(experience.nonfinite > 0, experience.nonfinite, first_fault(checks))
     kept = select(code == 0, updated, state)
-    if "buffer" not in new:  # choosing between two buffers would copy one
-        kept = kept.replace(buffer=state.buffer if staged is None else staged.write(code == 0))
+    if staged is not None:
+        kept = kept.replace(buffer=staged.write(code == 0))
+    elif "buffer" not in new:  # choosing between two buffers would copy one
+        kept = kept.replace(buffer=state.buffer)
     return kept, {
         "value_mean": experience.value_mean,
         "explained_variance": experience.explained_variance,
@@ -128,30 +130,5 @@ def commit(
 
 
 def _part_way(old: Any, new: Any, share: Array) -> Any:
-    """A weight that did not move keeps every bit."""
+    """Move a `share` of the way from `old` to `new`. A weight that did not move keeps every bit."""
     return jax.tree.map(lambda a, b: a + share.astype(a.dtype) * (b - a), old, new)
-
-
-def join_parts(*groups: Mapping[str, Array]) -> dict[str, Array]:
-    """The named parts of several losses as one dict. Raises if one would hide another."""
-    joined: dict[str, Array] = {}
-    for parts in groups:
-        shared = sorted(joined.keys() & parts.keys())
-        if shared:
-            raise InputError(
-                f"two parts of the update's info are named {shared[0]!r}: rename one, so that "
-                "each gets a column"
-            )
-        joined |= parts
-    return joined
-
-
-def make_info(kind: Any, **fields: Any) -> Any:
-    """The named tuple `kind`, with more fields at its end if a subclass's loss reports more."""
-    extra = tuple(sorted(fields.keys() - kind._fields))
-    return (_extended(kind, extra) if extra else kind)(**fields)
-
-
-@functools.cache
-def _extended(kind: Any, extra: tuple[str, ...]) -> Any:
-    return collections.namedtuple(kind.__name__, kind._fields + extra)

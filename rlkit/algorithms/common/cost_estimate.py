@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rlkit.centering import episode_times
+from rlkit.algorithms.centering import episode_times
 from rlkit.trajectory import Trajectory
 
 AGE_BINS = 4096

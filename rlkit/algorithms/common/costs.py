@@ -15,6 +15,7 @@ from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import setting
 from rlkit.masking import masked_mean
 from rlkit.networks.model import COST_CRITIC
+from rlkit.networks.pytrees import Params
 
 
 class Constrained(Algorithm):
@@ -56,7 +57,7 @@ class Constrained(Algorithm):
             raise InputError(f"{type(self).__name__} needs state values: omit estimate_q")
         super().check()
 
-    def init_extra(self, params: Any) -> dict[str, Any]:
+    def init_extra(self, params: Params) -> dict[str, Any]:
         return {"cost": CostEstimate.create()}
 
     def excess(self, estimate: CostEstimate) -> Array:
@@ -69,7 +70,8 @@ class Constrained(Algorithm):
 
         "cost_advantage" is centred, and in the cost's own units. "cost_target" is in the critic's.
         """
-        data, name = batch.trajectory, self.cost_signal
+        data = batch.trajectory
+        name = self.cost_signal
         estimate = state.extra["cost"].update(data, name)
         cost = data.signals[name] / jnp.where(estimate.unit > 0, estimate.unit, 1)
         value = value_pass(self, state, data, COST_CRITIC).value
@@ -79,12 +81,13 @@ class Constrained(Algorithm):
         advantage = estimate.unit * (advantage - masked_mean(advantage, data.valid))
         code = batch.experience.nonfinite
         code = jnp.where((code > 0) | jnp.isfinite(estimate.unit), code, int(NonFinite.SIGNAL))
-        return batch.replace(
+        batch = batch.replace(
             extra={**batch.extra, "cost_advantage": advantage, "cost_target": target},
             experience=batch.experience._replace(nonfinite=code),
-        ), estimate
+        )
+        return batch, estimate
 
-    def cost_error(self, params: Any, steps: Steps) -> Array:
+    def cost_error(self, params: Params, steps: Steps) -> Array:
         """The cost critic's mean squared error."""
         value = steps.run(COST_CRITIC, params).reshape(steps.valid.shape)
         return steps.mean(jnp.square(value - steps.extra["cost_target"]))

@@ -56,7 +56,7 @@ class EpsilonGreedy(Algorithm):
 
     def critic_steps(self, has_new_critic: bool) -> Any:
         """The policy is the critic, and what it holds may be any logits."""
-        return super().critic_steps(True)
+        return super().critic_steps(has_new_critic=True)
 
     def departure(self, state: LearnerState, policy: Any, source: Any) -> Array:
         """A loss for each step that keeps the action of a warm start's source the greedy one.
@@ -71,13 +71,13 @@ class EpsilonGreedy(Algorithm):
     def epsilon(self, state: LearnerState) -> Array:
         """The chance of a random action now."""
         seen = state.extra["transitions"].astype(jnp.float32)
-        left = jnp.maximum(self.exploration_steps - seen, 0) / jnp.maximum(
-            self.exploration_steps, 1
-        )
+        steps_left = jnp.maximum(self.exploration_steps - seen, 0)
+        left = steps_left / jnp.maximum(self.exploration_steps, 1)
         return jnp.float32(self.final_epsilon + (self.initial_epsilon - self.final_epsilon) * left)
 
     def explore(self, state: LearnerState, policy: Any, key: Array) -> tuple[Array, Array]:
-        values, epsilon = policy.logits, self.epsilon(state)
+        values = policy.logits
+        epsilon = self.epsilon(state)
         uniform = Categorical(jnp.zeros_like(values), mask=policy.mask).probs
         greedy = jax.nn.one_hot(policy.mode(), values.shape[-1], dtype=values.dtype)
         mixture = Categorical(jnp.log(epsilon * uniform + (1 - epsilon) * greedy))

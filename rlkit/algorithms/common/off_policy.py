@@ -1,6 +1,7 @@
-"""The update that SAC, TD3 and DQN share: store a trajectory, and replay minibatches."""
+"""The update of an off-policy algorithm: store a trajectory, and replay minibatches."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -9,16 +10,15 @@ import optax
 from jax import Array
 
 from rlkit.algorithms.base import Algorithm
-from rlkit.algorithms.common import transitions
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch
 from rlkit.algorithms.common.chunks import encode_rows, spread
-from rlkit.algorithms.common.commit import commit, join_parts, make_info
-from rlkit.algorithms.common.frames import Frames
-from rlkit.algorithms.common.replay import replay
+from rlkit.algorithms.common.commit import commit
+from rlkit.algorithms.common.repetition import repeat
 from rlkit.algorithms.common.rewards import in_learning_units
-from rlkit.algorithms.common.sgd import clipped
+from rlkit.algorithms.common.sgd import apply_gradient, clipped
 from rlkit.algorithms.common.validation import refuse_idle, require_action_values
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.distributions import Distribution
@@ -26,9 +26,9 @@ from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
 from rlkit.networks import Critics, Model
 from rlkit.networks.observations import Encoded
+from rlkit.networks.pytrees import Params
+from rlkit.replay import Replay, ReplayBuffer, n_step_returns
 from rlkit.trajectory import Trajectory
-
-Parts = dict[str, Array]
 
 _LEARNING_STARTS = 1000
 _WARM_TAU = 0.05
@@ -52,31 +52,28 @@ class Sample(NamedTuple):
     discount: Array
     next_observation: Encoded
 
-    def policy(self, params: Any, x: Encoded) -> Distribution:
+    def policy(self, params: Params, x: Encoded) -> Distribution:
         """The policy at `observation` or `next_observation`."""
         return self.model.policy(params, (), x, jnp.ones(self.reward.shape, bool))
 
-    def critics(self, params: Any, x: Encoded, action: Array) -> Array:
-        """Each critic's value of actions in [-1, 1], `[2, 1, n]`."""
+    def critics(self, params: Params, x: Encoded, action: Array) -> Array:
+        """Each critic's value of actions in [-1, 1], `[critics, 1, n]`."""
         return self.model.critics(params, x, action)
 
     def target(self, next_value: Array) -> Array:
-        """A constant. After a termination `next_value` may be anything."""
+        """The critic's target, as a constant. After a termination `next_value` may be anything."""
         future = jnp.where(self.discount > 0, self.discount * next_value, 0)
         return jax.lax.stop_gradient(self.reward + future)
 
 
 class OffPolicyAlgorithm(Algorithm):
-    """An algorithm that learns from a replay buffer. A subclass writes `gradient_step`.
+    """An algorithm that learns from a replay buffer.
 
-    `state.extra` holds the "target" weights, and counts the "transitions" seen and the
-    "gradient_steps" made. `state.opt_state` has an entry for each of `optimizer_groups`.
-
-    Attributes:
-        info: The named tuple of an update's diagnostics.
+    A subclass declares its `critics` and `model_defaults`, and writes `explore` and
+    `gradient_step`. This base keeps the buffer, the target weights and the counts. If the subclass
+    has state of its own, `init_extra` returns a dict, whose entries join those of `state.extra`.
     """
 
-    info: ClassVar[Any]
     critics = Critics(count=2, action=True)
     default_steps = 100_000
     default_num_envs = 1
@@ -126,11 +123,11 @@ class OffPolicyAlgorithm(Algorithm):
                 "with a wrapper, or use PQN, PPO or TRPO"
             )
         refuse_idle(self, "sequence_length", f"in {name}, which replays single steps")
-        Frames(self.model.observation_space, self.frame_stack)
+        Replay(self.model.observation_space, self.frame_stack)  # refuses a stack that is not there
 
     def default_rollout_length(self, num_envs: int) -> int:
         """About 64 steps an update."""
-        return -(-64 // num_envs)
+        return math.ceil(64 / num_envs)
 
     def for_run(self, steps: int, updates: int) -> Self:
         """A run too short for the default `learning_starts` learns from its second half on."""
@@ -154,29 +151,49 @@ class OffPolicyAlgorithm(Algorithm):
 
     def critic_steps(self, has_new_critic: bool) -> Any:
         """Even a trained critic must learn the new unit of the rewards, once the buffer allows."""
-        return self.learning_starts + super().critic_steps(True)
+        return self.learning_starts + super().critic_steps(has_new_critic=True)
 
-    @jax.jit
-    def init(self, key: Array) -> LearnerState:
-        """A fresh learner state, with an empty buffer."""
-        model = self.model
-        action = jnp.zeros(model.action_shape, jnp.float32 if model.is_continuous else jnp.int32)
-        frames = Frames(model.observation_space, self.frame_stack)
-        buffer = transitions.create(frames, model.encoder.example(), action, self.capacity)
-        return super().init(key).replace(buffer=buffer)
+    def idle_steps(self, is_warm: bool) -> int:
+        return max(super().idle_steps(is_warm), self.learning_starts)
+
+    @property
+    def replay(self) -> Replay:
+        """The functions that store trajectories in `state.buffer`, and draw windows from it."""
+        return Replay(self.model.observation_space, self.frame_stack)
+
+    def init_buffer(self) -> ReplayBuffer:
+        observation = self.model.encoder.example()
+        return self.replay.create(observation, self.model.blank_action(), self.capacity)
+
+    def target_networks(self) -> Iterable[str]:
+        """The names of the networks that have target weights: by default all."""
+        return self.model.networks
 
     def optimizer_groups(self) -> dict[str, list[str]]:
         """The networks that each optimiser moves: by default the "policy", and the "critics"."""
-        return {"policy": ["policy"], "critics": [x for x in self.model.networks if x != "policy"]}
+        others = [name for name in self.model.networks if name != "policy"]
+        return {"policy": ["policy"], "critics": others}
 
-    def init_optimizer(self, params: Any) -> Any:
+    def init_optimizer(self, params: Params) -> Any:
         optimizer = clipped(self.optimizer_at(jnp.int32(0)), self.max_grad_norm)
-        groups = self.optimizer_groups().items()
-        return {group: optimizer.init({x: params[x] for x in names}) for group, names in groups}
+        groups = self.optimizer_groups()
+        return {group: optimizer.init(_among(params, names)) for group, names in groups.items()}
 
-    def init_extra(self, params: Any) -> dict[str, Any]:
-        counts = {name: jnp.zeros((), jnp.int32) for name in ("transitions", "gradient_steps")}
-        return {"target": params, "credit": jnp.zeros((), jnp.float32), **counts}
+    def init_extra(self, params: Params) -> dict[str, Any]:
+        return {}
+
+    def _ready_to_learn(self, state: LearnerState) -> LearnerState:
+        state = super()._ready_to_learn(state)
+        bookkeeping = {
+            "target": _among(state.params, self.target_networks()),
+            "transitions": jnp.zeros((), jnp.int32),
+            "gradient_steps": jnp.zeros((), jnp.int32),
+            "credit": jnp.zeros((), jnp.float32),  # the fraction of a gradient step that is owed
+        }
+        taken = sorted(bookkeeping.keys() & state.extra.keys())
+        if taken:
+            raise InputError(f"init_extra returns {taken[0]!r}, which the base keeps: rename it")
+        return state.replace(extra=state.extra | bookkeeping)
 
     def gradient_step(
         self, state: LearnerState, sample: Sample, key: Array
@@ -195,14 +212,22 @@ class OffPolicyAlgorithm(Algorithm):
         self, group: str, loss: Callable[..., tuple[Array, Parts]], state: LearnerState, *rest: Any
     ) -> tuple[LearnerState, Parts]:
         """One step of a group's optimiser on `loss(params, state, *rest) -> (loss, parts)`."""
-        own = {name: state.params[name] for name in self.optimizer_groups()[group]}
-        gradient, parts = jax.grad(lambda x: loss(state.params | x, state, *rest), has_aux=True)(
-            own
-        )
+
+        def loss_of_group(own: Params) -> tuple[Array, Parts]:
+            return loss(state.params | own, state, *rest)
+
+        own = _among(state.params, self.optimizer_groups()[group])
+        gradient, parts = jax.grad(loss_of_group, has_aux=True)(own)
         optimizer = clipped(self.optimizer_at(state.updates), self.max_grad_norm)
-        updates, opt_state = optimizer.update(gradient, state.opt_state[group], own)
-        params = state.params | optax.apply_updates(own, updates)
-        return state.replace(params=params, opt_state=state.opt_state | {group: opt_state}), parts
+        own, opt_state = apply_gradient(optimizer, gradient, own, state.opt_state[group])
+        state = state.replace(
+            params=state.params | own, opt_state=state.opt_state | {group: opt_state}
+        )
+        return state, parts
+
+    def target_params(self, state: LearnerState) -> Params:
+        """The slow copy of the weights of the `target_networks`, which `follow` moves."""
+        return state.extra["target"]
 
     def follow(self, state: LearnerState) -> LearnerState:
         """Move the target weights `tau` of the way to the present ones.
@@ -210,70 +235,90 @@ class OffPolicyAlgorithm(Algorithm):
         A warm start moves them faster at first: the values of a policy that is held can settle
         quickly, and it should not follow them before they have.
         """
-        old = state.extra["target"]
+        old = self.target_params(state)
         tau: Any = self.tau
         if state.start is not None:
             tau = jnp.maximum(tau, _WARM_TAU * (1 - self.warmup_progress(state)))
-        new = optax.incremental_update({x: state.params[x] for x in old}, old, tau)
+        new = optax.incremental_update(_among(state.params, old), old, tau)
         return state.replace(extra=state.extra | {"target": optax.tree.cast_like(new, old)})
 
     def is_warming_up(self, state: LearnerState) -> Array:
         """Whether training still takes random actions."""
         return state.extra["transitions"] < self.learning_starts
 
+    def is_due(self, state: LearnerState, period: int) -> Array:
+        """Whether the gradient step under way is a `period`th one."""
+        return state.extra["gradient_steps"] % period == 0
+
     @jax.jit
     def update(
         self, state: LearnerState, trajectory: Trajectory, key: Array
-    ) -> tuple[LearnerState, Any]:
+    ) -> tuple[LearnerState, Info]:
         """Store the trajectory, and make `replay_ratio` gradient steps for each transition."""
         batch = prepare_batch(self, state, trajectory, lam=0.0)
-        frames = Frames(self.model.observation_space, self.frame_stack)
-        buffer = transitions.stage(frames, state.buffer, batch.trajectory)
-        count, extra = self._due(state.extra, batch.experience.steps, buffer.size)
+        buffer = self.replay.add(state.buffer, batch.trajectory)
+        count, extra = self._earned_steps(state, batch.experience.steps, buffer.size)
 
         def step(learner: LearnerState, key: Array) -> tuple[LearnerState, Parts]:
-            keys = jax.random.split(key)
-            window = transitions.draw(frames, buffer, keys[0], self.batch_size, self.n_step)
-            made = {"gradient_steps": learner.extra["gradient_steps"] + 1}
-            learner = learner.replace(extra=learner.extra | made)
-            return self.gradient_step(learner, self._sample(window, batch), keys[1])
+            sample_key, step_key = jax.random.split(key)
+            window = self.replay.sample(buffer, sample_key, self.batch_size, self.n_step)
+            made = learner.extra["gradient_steps"] + 1
+            learner = learner.replace(extra=learner.extra | {"gradient_steps": made})
+            return self.gradient_step(learner, self._sample(window, batch), step_key)
 
-        learner, parts = replay(step, state.replace(buffer=None, extra=extra), key, count)
-        new = {"params": learner.params, "opt_state": learner.opt_state, "extra": learner.extra}
+        learner, parts = repeat(step, state.replace(buffer=None, extra=extra), key, count)
         if "q_mean" in parts:
             q_mean = batch.rewards.value_unit.of_replay(parts["q_mean"])
             parts["q_mean"] = jnp.where(count > 0, q_mean, 0)
-        parts = join_parts(parts, self.diagnostics(state))
-        state, outcome = commit(state, batch.experience, loss=parts, buffer=buffer, **new)
-        return state, make_info(self.info, **parts, gradient_steps=count, **outcome)
+        parts = Info.of(parts, self.diagnostics(state))
+        state, outcome = commit(
+            state,
+            batch.experience,
+            loss=parts,
+            params=learner.params,
+            opt_state=learner.opt_state,
+            extra=learner.extra,
+            buffer=buffer,
+        )
+        return state, Info.of(parts, {"gradient_steps": count}, outcome)
 
-    def _due(self, extra: Any, steps: Array, stored: Array) -> tuple[Array, Any]:
-        """How many gradient steps `steps` new transitions earn. A fraction is kept for later."""
-        seen = counted(extra["transitions"], steps)
+    def _earned_steps(self, state: LearnerState, steps: Array, stored: Array) -> tuple[Array, Any]:
+        """The gradient steps that `steps` new transitions earn, and the `extra` with the counts."""
+        seen = transitions_after(state, steps)
         # A run that resumes without its buffer has to fill that again.
         is_ready = stored >= min(self.learning_starts, self.capacity)
         earning = jnp.where(is_ready, jnp.clip(seen - self.learning_starts, 0, steps), 0)
-        credit = extra["credit"] + jnp.float32(self.replay_ratio) * earning.astype(jnp.float32)
+        earned = jnp.float32(self.replay_ratio) * earning.astype(jnp.float32)
+        credit = state.extra["credit"] + earned
         count = jnp.floor(credit)
-        return count.astype(jnp.int32), extra | {"transitions": seen, "credit": credit - count}
+        extra = state.extra | {"transitions": seen, "credit": credit - count}
+        return count.astype(jnp.int32), extra
 
-    def _sample(self, window: transitions.Window, batch: Batch) -> Sample:
-        gamma = jnp.float32(self.gamma)
-        delays = jnp.arange(self.n_step, dtype=jnp.int32)[:, None]
-        rewards = in_learning_units(self, window.rewards, batch.rewards.unit)
-        rewards = jnp.where(delays < window.length[None], rewards, 0)
-        reward = jnp.sum(gamma ** delays.astype(jnp.float32) * rewards, 0)
-        discount = jnp.where(window.terminated, 0, gamma ** window.length.astype(jnp.float32))
-        fields = window.observation, window.action, reward, discount, window.next_observation
-        before, *step, after = jax.tree.map(lambda x: spread(x[None]), fields)
-        rows = jnp.ones((1, self.batch_size), bool)
-        before, after = (
-            encode_rows(self.model, batch.normalizer, x, rows, acted)
-            for x, acted in ((before, rows), (after, ~rows))
+    def _sample(self, window: Trajectory, batch: Batch) -> Sample:
+        """Each window as one step, in the learner's units."""
+        everywhere = jnp.ones((1, self.batch_size), bool)
+
+        def encoded(time: int, acted: Array) -> Encoded:
+            observation = jax.tree.map(lambda x: spread(x[time : time + 1]), window.observation)
+            return encode_rows(self.model, batch.normalizer, observation, everywhere, acted)
+
+        rewards = in_learning_units(self, window.reward, batch.rewards.unit)
+        reward, discount = n_step_returns(window.replace(reward=rewards), self.gamma)
+        return Sample(
+            model=self.model,
+            observation=encoded(0, acted=everywhere),
+            action=spread(window.action[:1]),
+            reward=spread(reward[None]),
+            discount=spread(discount[None]),
+            next_observation=encoded(self.n_step, acted=~everywhere),
         )
-        return Sample(self.model, before, *step, after)  # type: ignore[arg-type, call-arg]
 
 
-def counted(transitions: Array, more: Array) -> Array:
-    """The sum, which stops at the largest int32."""
-    return transitions + jnp.minimum(more, 2**31 - 1 - transitions).astype(jnp.int32)
+def transitions_after(state: LearnerState, more: Array) -> Array:
+    """The transitions that a learner has seen, with `more`. It stops at the largest int32."""
+    seen = state.extra["transitions"]
+    return seen + jnp.minimum(more, 2**31 - 1 - seen).astype(jnp.int32)
+
+
+def _among(params: Params, names: Iterable[str]) -> Params:
+    return {name: params[name] for name in names}

@@ -11,6 +11,7 @@ from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import NonFinite
 from rlkit.errors import InputError
 from rlkit.networks.actions import is_scalable
+from rlkit.networks.pytrees import Params
 from rlkit.trajectory import Trajectory
 
 _ROUNDING = 1e-4  # of a bound, as a share of the space's width
@@ -40,7 +41,7 @@ def with_raw_actions(algo: Algorithm, recorded: Trajectory) -> Trajectory:
     return recorded.replace(action=raw.reshape(*leading, *raw.shape[1:]), is_recorded=False)
 
 
-def rejecting_foreign_actions(batch: Batch, params: Any) -> Batch:
+def rejecting_foreign_actions(batch: Batch, params: Params) -> Batch:
     """The batch, with the code `ACTION` if a step's action cannot be a raw sample of the policy.
 
     A deterministic policy's lie in [-1, 1]. A density has no bounds, so there the action must

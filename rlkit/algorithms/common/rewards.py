@@ -1,13 +1,13 @@
 """Rewards as a learner sees them: without their steady part, and without a unit."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from rlkit.algorithms.base import Algorithm
-from rlkit.algorithms.state import LearnerState, RewardUnit, merge_statistics, reward_unit
-from rlkit.centering import Centering, episode_times
+from rlkit.algorithms.centering import Centering, episode_times
+from rlkit.algorithms.state import LearnerState, RewardUnit
 from rlkit.masking import masked_mean
 from rlkit.networks.observations import map_normalizers
 from rlkit.normalization import Normalizer
@@ -59,22 +59,28 @@ class ValueUnit(NamedTuple):
 
 def learning_rewards(algo: Algorithm, state: LearnerState, trajectory: Trajectory) -> Rewards:
     """Centre, scale and clip a checked trajectory's rewards, by statistics that include it."""
-    valid, gamma = trajectory.valid, algo.gamma
+    gamma = algo.gamma
     returns = _return_statistics(trajectory, gamma) if algo.scale_rewards else None
-    seen = None if state.centering is None else state.centering.measure(trajectory, gamma)
-    if seen is not None:
+    seen = None
+    if state.centering is not None:
+        times = episode_times(trajectory)
+        seen = state.centering.measure(trajectory, times, gamma)
         # A critic whose learning rate has decayed could not follow a unit that kept drifting.
         weight = jnp.maximum(algo.learning_rate_at(state.updates, jnp.float32(1)), _LEAST_WEIGHT)
-        returns, seen = map_normalizers(lambda x: _weighted(x, weight), (returns, seen))
-    centering = merge_statistics(state.centering, seen)
-    unit = reward_unit(merge_statistics(state.return_normalizer, returns), centering)
-    reward = jnp.where(valid, in_learning_units(algo, trajectory.reward, unit), 0)
-    if centering is None:
-        value_unit = ValueUnit(jnp.float32(1), jnp.float32(0), jnp.float32(0))
-    else:
-        steady = centering.steady_value(episode_times(trajectory)[0], gamma)
-        overall = centering.mean_steady_value(gamma)
-        value_unit = ValueUnit(1 / unit.scale, masked_mean(steady, valid), overall)
+        returns = map_normalizers(lambda statistics: statistics.weighted(weight), returns)
+        seen = seen.weighted(weight)
+
+    state = state.with_rewards(returns, seen)
+    unit = state.reward_unit
+    reward = jnp.where(trajectory.valid, in_learning_units(algo, trajectory.reward, unit), 0)
+    value_unit = ValueUnit(jnp.float32(1), jnp.float32(0), jnp.float32(0))
+    if state.centering is not None:
+        time, _ = times
+        value_unit = ValueUnit(
+            size=1 / unit.scale,
+            steady_here=masked_mean(state.centering.steady_value(time, gamma), trajectory.valid),
+            steady_overall=state.centering.mean_steady_value(gamma),
+        )
     return Rewards(reward, unit, returns, seen, value_unit)
 
 
@@ -82,10 +88,6 @@ def in_learning_units(algo: Algorithm, reward: Array, unit: RewardUnit) -> Array
     """Raw rewards as the learner sees them."""
     reward = (reward - unit.center) * unit.scale
     return reward if algo.reward_clip is None else reward.clip(-algo.reward_clip, algo.reward_clip)
-
-
-def _weighted(statistic: Any, weight: Array) -> Any:
-    return statistic.weighted(weight) if isinstance(statistic, Normalizer) else statistic
 
 
 def _return_statistics(trajectory: Trajectory, gamma: float) -> Normalizer:

@@ -13,11 +13,12 @@ from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
+from rlkit.networks.pytrees import Params
 
 
-def minimize(
+def minimize(  # noqa: PLR0913 (a documented signature)
     loss: Callable[[Any, Steps], tuple[Array, Any]],
-    params: Any,
+    params: Params,
     optimizer: optax.GradientTransformation,
     opt_state: Any,
     batch: Batch,
@@ -43,25 +44,33 @@ def minimize(
     Returns:
         The parameters, the optimiser's state, and the metrics' means over every step used.
     """
+    differentiate = jax.grad(loss, has_aux=True)
 
-    def descend(current: tuple[Any, Any, Any], chunks: Array) -> tuple[Any, Any]:
+    def descend(current: tuple[Params, Any, Any], chunks: Array) -> tuple[Any, Any]:
         params, opt_state, stopped = current
-        gradient, metrics = batch.mean(lambda s: jax.grad(loss, has_aux=True)(params, s), chunks)
-        updates, opt_state = optimizer.update(gradient, opt_state, params)
+        gradient, metrics = batch.mean(lambda steps: differentiate(params, steps), chunks)
+        stepped = apply_gradient(optimizer, gradient, params, opt_state)
         count = batch.blocks(chunks)["mask"].sum()
         moves = count > 0  # momentum would move the weights even on padding steps alone
         if stop:
-            count, stopped = jnp.where(stopped, 0, count), stopped | stop(metrics)
+            count = jnp.where(stopped, 0, count)
+            stopped = stopped | stop(metrics)
             moves &= ~stopped
-        stepped = select(moves, (optax.apply_updates(params, updates), opt_state), current[:2])
-        return (*stepped, stopped), (count, metrics)
+        params, opt_state = select(moves, stepped, (params, opt_state))
+        return (params, opt_state, stopped), (count, metrics)
 
-    total = batch.cut.count
-    order = batch.cut.groups(batch.cut.shuffles(key, epochs), min(minibatch_size, total))
-    start = params, opt_state, jnp.bool_(False) if stop else None
+    size = min(minibatch_size, batch.cut.count)
+    order = batch.cut.groups(batch.cut.shuffles(key, epochs), size)
+    stopped = jnp.bool_(False) if stop else None
+    start = params, opt_state, stopped
     (params, opt_state, _), (counts, metrics) = jax.lax.scan(descend, start, order)
     weights = (counts / jnp.maximum(counts.sum(), 1)).astype(jnp.float32)
     return params, opt_state, jax.tree.map(lambda x: jnp.sum(weights * x), metrics)
+
+
+def _squared_error(critic: Params, steps: Steps) -> tuple[Array, Array]:
+    error = steps.mean(jnp.square(steps.critic({"value": critic}) - steps.target))
+    return error, error
 
 
 def fit_critic(
@@ -72,20 +81,18 @@ def fit_critic(
     *,
     epochs: int = 3,
     minibatch_size: int = 64,
-) -> tuple[Any, Any, Array]:
+    loss: Callable[[Params, Steps], tuple[Array, Any]] = _squared_error,
+) -> tuple[Params, Any, Any]:
     """Regress a separate critic on the batch's targets, in minibatches of about that many steps.
+
+    Another `loss` is a function of `algo.critic_params`, as in `minimize`.
 
     Returns:
         The critic's parameters, the optimiser's state, and the mean squared error on the way.
     """
-
-    def squared_error(critic: Any, steps: Steps) -> tuple[Array, Array]:
-        error = steps.mean(jnp.square(steps.critic({"value": critic}) - steps.target))
-        return error, error
-
     return minimize(
-        squared_error,
-        state.params["value"],
+        loss,
+        algo.critic_params(state.params),
         algo.optimizer_at(state.updates),
         state.opt_state,
         batch,
@@ -93,6 +100,14 @@ def fit_critic(
         epochs=epochs,
         minibatch_size=max(minibatch_size // batch.cut.length, 1),
     )
+
+
+def apply_gradient(
+    optimizer: optax.GradientTransformation, gradient: Params, params: Params, opt_state: Any
+) -> tuple[Params, Any]:
+    """The weights and the optimiser's state after one step."""
+    updates, opt_state = optimizer.update(gradient, opt_state, params)
+    return optax.apply_updates(params, updates), opt_state
 
 
 def clipped(optimizer: optax.GradientTransformation, bound: Any) -> optax.GradientTransformation:
@@ -117,7 +132,7 @@ class GradientAlgorithm(Algorithm):
     entropy_coef: float = setting(default=0.01, at_least=0, help="weight of the entropy bonus")
     max_grad_norm: float | None = setting(default=0.5, above=0, help="largest norm of the gradient")
 
-    def init_optimizer(self, params: Any) -> Any:
+    def init_optimizer(self, params: Params) -> Any:
         return self.joint_optimizer(jnp.int32(0)).init(params)
 
     def joint_optimizer(self, updates: Array) -> optax.GradientTransformation:

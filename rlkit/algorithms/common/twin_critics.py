@@ -3,11 +3,14 @@
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+from jax import Array
 
 from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Sample
+from rlkit.algorithms.info import Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError
 from rlkit.networks import Model
+from rlkit.networks.pytrees import Params
 
 _FADE = 0.05  # what is left of the pull towards a warm start's source after `warmup_steps`
 
@@ -32,7 +35,15 @@ class TwinCritics(OffPolicyAlgorithm):
                 f"{given.__name__}: use head={self.model_defaults['head']!r}"
             )
 
-    def departure(self, params: Any, state: LearnerState, sample: Sample) -> Any:
+    def critic_error(
+        self, params: Params, sample: Sample, action: Array, next_value: Array
+    ) -> tuple[Array, Parts]:
+        """The critics' mean squared error at the replayed actions in [-1, 1], and its parts."""
+        q = sample.critics(params, sample.observation, action)
+        error = jnp.square(q - sample.target(next_value)[None]).mean()
+        return error, {"value_loss": error, "q_mean": q.mean()}
+
+    def departure(self, params: Params, state: LearnerState, sample: Sample) -> Any:
         """A loss that holds a warm-started policy near its source, and fades with the warm-up.
 
         A critic knows little of actions that the source never took, and a policy that is free to

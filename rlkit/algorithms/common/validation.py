@@ -50,20 +50,26 @@ def check_trajectory(algo: Algorithm, state: LearnerState, trajectory: Trajector
     _check_learner(algo, state)
     if not isinstance(trajectory, Trajectory):
         raise TypeError(f"trajectory must be an rlkit.Trajectory, got {type(trajectory).__name__}")
-    model, (steps, width) = algo.model, trajectory.check()
+    model = algo.model
+    steps, width = trajectory.check()
     model.encoder.check(trajectory.observation, (steps + 1, width), "trajectory.observation")
     if trajectory.is_recorded:
         trajectory = with_raw_actions(algo, trajectory)
-    if (shape := jnp.shape(trajectory.action)) != (wanted := (steps, width, *model.action_shape)):
+    shape = jnp.shape(trajectory.action)
+    wanted = (steps, width, *model.action_shape)
+    if shape != wanted:
         raise ValueError(f"trajectory.action must have shape {wanted}, got {shape}")
-    for name in (name for name in algo.required_signals if name not in trajectory.signals):
+    missing = [name for name in algo.required_signals if name not in trajectory.signals]
+    if missing:
         raise ValueError(
-            f"{type(algo).__name__} needs trajectory.signals[{name!r}], and it has only "
+            f"{type(algo).__name__} needs trajectory.signals[{missing[0]!r}], and it has only "
             f"{sorted(trajectory.signals)}"
         )
     carry = model.initial_carry(width) if trajectory.carry is None else trajectory.carry
     model.check_carry(carry, width)
-    names = "reward", "log_prob", "signals", *["action"] * model.is_continuous
+    names = ["reward", "log_prob", "signals"]
+    if model.is_continuous:
+        names.append("action")
     floats = jax.tree.map(
         lambda x: jnp.asarray(x, jnp.float32),
         {name: getattr(trajectory, name) for name in names},

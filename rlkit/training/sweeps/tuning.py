@@ -316,10 +316,9 @@ def _rules(examples: list[Variant], means: Means) -> dict[str, Any]:
 
 def _idle_steps(variant: Variant, is_warm: bool) -> int:
     """The steps that a run takes before an update can have changed its policy."""
-    algo = variant.algo
-    waiting = algo.critic_steps(True) if is_warm else getattr(algo, "learning_starts", 0)
+    waiting = variant.algo.idle_steps(is_warm)
     plan = variant.options.plan
-    return (int(waiting) // plan.steps_per_update + 1) * plan.steps_per_update
+    return (waiting // plan.steps_per_update + 1) * plan.steps_per_update
 
 
 def _fresh_seeds(test_seeds: Any, seeds: list[int]) -> list[int]:

@@ -24,8 +24,13 @@ class Frames:
 
     def __init__(self, space: spaces.Space, count: int | None) -> None:
         parts = [part for _, part in space_leaves(space)]
-        self.space, self.count = space, count or (4 if any(map(_is_video, parts)) else 1)
-        self._is_stack = _is_video if count is None else lambda part: _divides(part, self.count)
+        self.space = space
+        if count is None:
+            self.count = 4 if any(map(_is_video, parts)) else 1
+            self._is_stack = _is_video
+        else:
+            self.count = count
+            self._is_stack = lambda part: _divides(part, count)
         if self.count > 1 and not any(map(self._is_stack, parts)):
             raise InputError(
                 f"frame_stack is {count}, but no Box of {space} has a first axis of that length, "
@@ -44,9 +49,6 @@ class Frames:
 
         return [frame(index) for index in range(self.count)]
 
-    def newest(self, observation: Any) -> Any:
-        return self.split(observation)[-1]
-
     def join(self, frames: list[Any]) -> Any:
         """The inverse of `split`."""
 
@@ -60,18 +62,18 @@ class Frames:
         """`[T, B]`: an observation is the one before it, moved on by one frame."""
         frames = self.split(observation)
         moved = [*jax.tree.map(lambda x: jnp.roll(x, 1, 0), frames[1:]), frames[-1]]
-        return self.equal(self.join(moved), observation, 2) | (self.count == 1)
-
-    @staticmethod
-    def equal(a: Any, b: Any, leading: int) -> Array:
-        """Whether two observations are the same, over that many leading axes."""
-        pairs = zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True)
-        return jnp.stack([(x == y).all(tuple(range(leading, x.ndim))) for x, y in pairs]).all(0)
+        return are_equal(self.join(moved), observation, leading=2) | (self.count == 1)
 
     def _axis(self, part: Any) -> int | None:
         if self.count == 1 or not self._is_stack(part):
             return None
         return -len(part.shape) if part.shape[0] == self.count else -1
+
+
+def are_equal(a: Any, b: Any, leading: int) -> Array:
+    """Whether two observations are the same, over that many leading axes."""
+    pairs = zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True)
+    return jnp.stack([(x == y).all(tuple(range(leading, x.ndim))) for x, y in pairs]).all(0)
 
 
 def _divides(part: Any, count: int) -> bool:

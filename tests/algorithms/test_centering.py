@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from rlkit import Episode, Trajectory
-from rlkit.centering import Centering, discounted_count
+from rlkit.algorithms.centering import Centering, discounted_count, episode_times
 
 GAMMA = 0.9
 
@@ -19,10 +19,15 @@ def episode(length, terminated, reward=None, first=True):
     return Episode(np.float32(observation), zeros, zeros, rewards, terminated, first)
 
 
+@jax.jit
+def measure(centering, data):
+    return centering.measure(data, episode_times(data), GAMMA)
+
+
 def seen(*trajectories):
     centering = Centering.create(jax.ShapeDtypeStruct((1, 1, 2), np.float32))
     for data in trajectories:
-        centering = centering.merge(jax.jit(Centering.measure)(centering, data, GAMMA))
+        centering = centering.merge(measure(centering, data))
     return centering
 
 

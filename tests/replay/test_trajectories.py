@@ -8,9 +8,8 @@ import pytest
 from gymnasium import spaces
 
 import rlkit
-from rlkit.algorithms.common import transitions
-from rlkit.algorithms.common.frames import Frames
 from rlkit.errors import InputError
+from rlkit.replay import Replay, n_step_returns
 from tests.algorithms.cases import KEY
 
 WIDTH, STEPS, N_STEP = 2, 5, 3
@@ -68,42 +67,60 @@ def rollout(players):
 
 
 def windows(players):
-    """By its action, the window that each step begins."""
+    """By its action, the steps of the window that each step begins."""
     found = {}
     for episode in (episode for player in players for episode in player.episodes):
         for index, (before, *_) in enumerate(episode):
             taken = episode[index : index + N_STEP]
-            rewards = [step[1] for step in taken] + [0] * (N_STEP - len(taken))
-            found[before[-1]] = before, rewards, len(taken), *taken[-1][2:]
+            found[before[-1]] = taken
     return found
 
 
-def frames_of(stack):
-    return Frames(spaces.Box(0, 1e4, (stack,)), stack)
+def replay_of(stack):
+    return Replay(spaces.Box(0, 1e4, (stack,)), stack)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def store_and_draw(stack, buffer, data):
     """The written buffer, and windows drawn before and after the write."""
-    staged = transitions.stage(frames_of(stack), buffer, data)
+    staged = replay_of(stack).add(buffer, data)
     written = staged.write()
-    return written, [
-        transitions.draw(frames_of(stack), x, KEY, 2000, N_STEP) for x in (staged, written)
-    ]
+    return written, [replay_of(stack).sample(x, KEY, 2000, N_STEP) for x in (staged, written)]
 
 
 def empty(stack):
-    return transitions.create(frames_of(stack), np.zeros(stack, np.float32), np.int32(0), 50)
+    return replay_of(stack).create(np.zeros(stack, np.float32), np.int32(0), 50)
 
 
 def assert_happened(drawn, players):
     expected = windows(players)
-    for index in np.unique(drawn.action, return_index=True)[1]:
-        before, rewards, length, terminated, after = expected[drawn.action[index]]
-        assert tuple(drawn.observation[index]) == before
-        assert list(drawn.rewards[:, index]) == rewards
-        assert (drawn.length[index], drawn.terminated[index]) == (length, terminated)
-        assert terminated or tuple(drawn.next_observation[index]) == after
+    valid = np.asarray(drawn.valid)
+    for index in np.unique(drawn.action[0], return_index=True)[1]:
+        steps = expected[drawn.action[0, index]]
+        assert valid[:, index].tolist() == [time < len(steps) for time in range(N_STEP)]
+        for time, (before, reward, terminated, after) in enumerate(steps):
+            assert tuple(drawn.observation[time, index]) == before
+            assert drawn.action[time, index] == before[-1]
+            assert (drawn.reward[time, index], drawn.terminated[time, index]) == (
+                reward,
+                terminated,
+            )
+            assert terminated or tuple(drawn.observation[time + 1, index]) == after
+        assert terminated or tuple(drawn.observation[-1, index]) == after
+
+
+def test_n_step_returns_sum_the_steps_that_a_window_has():
+    """The windows are whole, cut after two steps, and terminated after one."""
+    window = rlkit.Trajectory(
+        observation=None,
+        first=np.array([[0, 0, 0], [0, 0, 1], [0, 0, 1], [0, 1, 1]], bool),
+        action=None,
+        log_prob=None,
+        reward=np.float32([[1, 1, 1], [2, 2, np.nan], [4, np.nan, np.nan]]),
+        terminated=np.array([[0, 0, 1], [0, 0, 0], [0, 0, 0]], bool),
+    )
+    reward, discount = n_step_returns(window, 0.5)
+    np.testing.assert_allclose([reward, discount], [[3, 2, 1], [0.125, 0.25, 0]], 1e-6)
 
 
 @pytest.mark.parametrize("stack", [1, 3])
@@ -115,7 +132,7 @@ def test_every_window_happened_while_the_ring_wraps_again_and_again(stack):
         buffer, (staged, written) = jax.device_get(store_and_draw(stack, buffer, data))
         jax.tree.map(np.testing.assert_array_equal, staged, written)
         assert_happened(written, players)
-        assert set(data.action[data.valid]) <= set(written.action)
+        assert set(data.action[data.valid]) <= set(written.action[0])
         wraps += buffer.position < before
     assert wraps >= 3
 
@@ -124,7 +141,7 @@ def test_steps_are_drawn_uniformly_and_each_observation_is_stored_once():
     players, buffer = [Player(i, 1) for i in range(WIDTH)], empty(1)
     for _ in range(3):
         buffer, (drawn, _) = jax.device_get(store_and_draw(1, buffer, rollout(players)))
-    actions, counts = np.unique(drawn.action, return_counts=True)
+    actions, counts = np.unique(drawn.action[0], return_counts=True)
     assert set(actions) == set(windows(players))
     assert np.abs(counts - counts.mean()).max() < 4 * np.sqrt(counts.mean())
     stored = buffer.items.frame[: buffer.size, 0]
@@ -173,4 +190,4 @@ def test_a_stack_takes_about_one_row_a_step():
 
 def test_a_stack_that_the_observation_does_not_hold_is_refused():
     with pytest.raises(InputError, match="frame_stack is 4, but no Box"):
-        Frames(spaces.Box(0, 1, (3, 5)), 4)
+        Replay(spaces.Box(0, 1, (3, 5)), 4)

@@ -5,13 +5,14 @@ one-hot code. It serves only the values that users read, and no update depends o
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from rlkit.masking import select
+from rlkit.networks.pytrees import Observation
 
 _LARGEST_PART = 1024  # a part with more numbers is an image
 _MOST_NUMBERS = 64
@@ -33,7 +34,7 @@ class Clock(NamedTuple):
     covariance: Array
 
     @classmethod
-    def of(cls, observation: Any, time: Array, mask: Array) -> "Clock":
+    def of(cls, observation: Observation, time: Array, mask: Array) -> "Clock":
         """From raw observations `[T, B, ...]` and their times `[T, B]`, where `mask` is true."""
         rows = jnp.concatenate([_numbers(observation), time[..., None]], -1)
         count = mask.sum(dtype=jnp.float32)
@@ -52,7 +53,7 @@ class Clock(NamedTuple):
         between = weight * (1 - weight) * jnp.outer(gap, gap)
         return Clock(count, self.mean + weight * gap, within + between)
 
-    def time(self, observation: Any) -> Array:
+    def time(self, observation: Observation) -> Array:
         """The least-squares estimate of the steps taken before observations `[T, B, ...]`."""
         mean = self.mean[:-1]
         std = jnp.sqrt(jnp.diagonal(self.covariance)[:-1])
@@ -64,13 +65,14 @@ class Clock(NamedTuple):
         return self.mean[-1] + jnp.sum(deviations * slopes[None, None], -1)
 
 
-def _numbers(observation: Any) -> Array:
+def _numbers(observation: Observation) -> Array:
     """The numbers that may show the time, `[T, B, n]`. Of very many, the first and the last."""
     parts = jax.tree.leaves(observation)
     leading = parts[0].shape[:2]
     columns = [jnp.zeros((*leading, 0), jnp.float32)]
     for part in parts:
-        if (size := math.prod(part.shape[2:])) <= _LARGEST_PART:
+        size = math.prod(part.shape[2:])
+        if size <= _LARGEST_PART:
             columns.append(jnp.asarray(part, jnp.float32).reshape(*leading, size))
     numbers = jnp.concatenate(columns, -1)
     if numbers.shape[-1] <= _MOST_NUMBERS:

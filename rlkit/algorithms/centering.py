@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from rlkit.clock import Clock
+from rlkit.algorithms.clock import Clock
+from rlkit.networks.pytrees import Observation
 from rlkit.normalization import Normalizer
 from rlkit.returns import running_returns
 from rlkit.trajectory import Trajectory
@@ -41,7 +42,7 @@ class Centering(struct.PyTreeNode):
     clock: Clock
 
     @classmethod
-    def create(cls, observation: Any) -> "Centering":
+    def create(cls, observation: Observation) -> "Centering":
         """Before any step. `observation` has the shapes and dtypes of one, as `[1, 1, ...]`."""
         clock = jax.eval_shape(Clock.of, observation, jnp.zeros((1, 1)), jnp.ones((1, 1), bool))
         return cls(
@@ -53,10 +54,13 @@ class Centering(struct.PyTreeNode):
             clock=jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), clock),
         )
 
-    def measure(self, trajectory: Trajectory, gamma: Any) -> "Centering":
-        """What one checked trajectory adds, for `merge`."""
-        valid, terminated = trajectory.valid, trajectory.terminated
-        time, is_known = episode_times(trajectory)
+    def measure(
+        self, trajectory: Trajectory, times: tuple[Array, Array], gamma: Any
+    ) -> "Centering":
+        """What one checked trajectory adds, for `merge`. `times` are its `episode_times`."""
+        valid = trajectory.valid
+        terminated = trajectory.terminated
+        time, is_known = times
         rewards = Normalizer.create().update(trajectory.reward, valid)
         mean = self.rewards.merge(rewards).mean
         before = jnp.zeros_like(time[0])
@@ -83,6 +87,12 @@ class Centering(struct.PyTreeNode):
             shortest=jnp.minimum(self.shortest, other.shortest),
             longest=jnp.maximum(self.longest, other.longest),
             clock=self.clock.merge(other.clock),
+        )
+
+    def weighted(self, weight: Array) -> "Centering":
+        """The same, with each reward counting `weight` times in a `merge`."""
+        return self.replace(
+            rewards=self.rewards.weighted(weight), returns=self.returns.weighted(weight)
         )
 
     @property
