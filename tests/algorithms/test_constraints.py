@@ -210,9 +210,11 @@ def test_a_rollout_in_a_cheap_stretch_of_a_long_episode_moves_the_policy_less():
 def test_a_limit_of_zero_counts_the_error_in_the_critics_unit():
     algo, state = algorithm("LagrangianPPO").replace(cost_limit=0), start("LagrangianPPO")
     for unit in (0.0, 4.0):
-        estimate = CostEstimate.create()._replace(cost=np.float32(2 * unit), unit=np.float32(unit))
+        estimate = CostEstimate.create()._replace(
+            cost=np.float32(1.5 * unit), unit=np.float32(unit)
+        )
         assert algo.control(state, estimate).integral == pytest.approx(
-            algo.integral_gain * 2 * bool(unit)
+            algo.integral_gain * 1.5 * bool(unit)
         )
 
 

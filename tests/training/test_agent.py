@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import rlkit
 from rlkit.algorithms import Algorithm
-from tests.training.miniature import algorithm, assert_close
+from tests.training.miniature import algorithm, assert_close, small_model
 
 ZEROS = np.zeros(4, np.float32)
 
@@ -174,6 +174,9 @@ def test_a_loaded_agent_goes_on_as_the_saved_one_does(tmp_path):
     assert_close(loaded.state, saved.state, 0)
     with pytest.raises(rlkit.CheckpointError, match="another model"):
         rlkit.Agent(algorithm()).load(tmp_path / "agent")
+    with_relu = rlkit.A3C(small_model(network="gru", activation="relu"))
+    with pytest.raises(rlkit.CheckpointError, match="activation='tanh'"):
+        rlkit.Agent(with_relu).load(tmp_path / "agent")
     with pytest.raises(rlkit.CheckpointError, match="holds no agent"):
         loaded.load(tmp_path)
 

@@ -230,9 +230,10 @@ def test_the_best_state_and_stop_at_heed_the_limit():
     algo = algo.replace(cost_limit=float(np.median(cost)))
     within = cost <= algo.cost_limit
     assert score[within].max() < score.max()
-    played = train(12, algo, THRUST, evaluate_every=UPDATE).play(best=True, episodes=10)
-    np.testing.assert_allclose(played["return"], score[within].max(), 1e-5)
-    for options in ({"evaluate_every": UPDATE, "stop_at": float(score.max())}, {"stop_at": -99.0}):
+    best = train(12, algo, THRUST, evaluate_every=UPDATE).best_state
+    assert score[best.updates - 1] == score[within].max()
+    reached = float(score[:-1].max())  # at its last update a run ends anyway
+    for options in ({"evaluate_every": UPDATE, "stop_at": reached}, {"stop_at": -99.0}):
         assert train(12, algo.replace(cost_limit=0.01), THRUST, **options).stopped is None
         assert train(12, algo.replace(cost_limit=24), THRUST, **options).stopped == "stop_at"
 

@@ -23,7 +23,7 @@ class RecentMean(NamedTuple):
     """A mean over the latest samples, and how many it stands for."""
 
     mean: Array
-    count: Array
+    count: Array  # type: ignore[assignment]
 
     @classmethod
     def create(cls, shape: tuple[int, ...] = ()) -> "RecentMean":
