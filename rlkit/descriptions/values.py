@@ -166,8 +166,7 @@ def _atom(x: Any) -> Any:
     if isinstance(x, np.ndarray | jax.Array) and not isinstance(x, jax.core.Tracer):
         data = jax.device_get(jax.random.key_data(x) if is_key(x) else x)
         return x.shape, str(x.dtype), data.tobytes()
-    name = jax_function_name(x)
-    if name:  # a name, unlike a jitted function, is still equal after pickling
+    if name := jax_function_name(x):
         return "jax", name
     try:
         hash(x)

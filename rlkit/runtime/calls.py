@@ -22,7 +22,8 @@ class _Layout:
     """Where each leaf of a pytree goes: into the words, or after them by itself."""
 
     def __init__(self, structure: Any, kinds: tuple[tuple[tuple[int, ...], np.dtype], ...]) -> None:
-        self._structure, self._kinds = structure, kinds
+        self._structure = structure
+        self._kinds = kinds
         self._small = [
             index
             for index, (shape, dtype) in enumerate(kinds)
@@ -40,7 +41,8 @@ class _Layout:
     def packer(self) -> Callable[[Any], list[Any]]:
         """`pack` on the host. Each call writes over the words that the one before returned."""
         words = np.empty(self._starts[-1], np.uint32)
-        views, large = list(zip(self._small, self._views(words), strict=True)), self._large
+        views = list(zip(self._small, self._views(words), strict=True))
+        large = self._large
 
         def pack(tree: Any) -> list[Any]:
             leaves = self._structure.flatten_up_to(tree)
@@ -115,7 +117,8 @@ def quick(function: Callable[[Any, Any], Any], fixed: Any) -> Callable[[Any], An
         nonlocal program, pack
         if program is None:
             given = _layout(inputs)
-            program, pack = _program(function, layout, given, len(held), platform), given.packer()
+            program = _program(function, layout, given, len(held), platform)
+            pack = given.packer()
         return program(*held, *pack(inputs))
 
     if jax.sharding.get_abstract_mesh().empty:
@@ -138,9 +141,8 @@ def _program(
 
     def act(*arrays: Any) -> Any:
         nonlocal results
-        results = _layout(
-            result := function(fixed.unpack(arrays[:held]), given.unpack(arrays[held:]))
-        )
+        result = function(fixed.unpack(arrays[:held]), given.unpack(arrays[held:]))
+        results = _layout(result)
         return results.pack(result)
 
     def call(*arrays: Any) -> Any:

@@ -33,7 +33,8 @@ def resolve_devices(devices: Devices) -> list[Any] | None:
         if len(set(devices)) < len(devices):
             raise InputError(f"devices names a device twice: {devices}")
         return list(devices)
-    if (count := check_count("devices", devices)) > jax.device_count():
+    count = check_count("devices", devices)
+    if count > jax.device_count():
         raise InputError(
             f"devices is {count}, but JAX sees {jax.device_count()}; on a CPU, set "
             "JAX_NUM_CPU_DEVICES before JAX starts"
@@ -113,6 +114,13 @@ class Placement:
 
         stacked = multihost_utils.process_allgather(tree)
         return [jax.tree.map(lambda x, i=i: x[i], stacked) for i in range(self.processes)]
+
+    def highest_of_all_processes(self, values: dict[str, Any]) -> dict[str, Any]:
+        """The largest of each number or flag, or of each in a list. Every process must call it."""
+        if self.processes == 1:
+            return values
+        each = self.from_all_processes({name: np.int32(x) for name, x in values.items()})
+        return {name: np.max([own[name] for own in each], 0).tolist() for name in values}
 
     def _put(self, tree: Any, spec: Any) -> Any:
         if not self.mesh:

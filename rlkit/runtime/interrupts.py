@@ -28,7 +28,8 @@ _here = threading.local()
 @contextlib.contextmanager
 def interruptible(allowed: bool = True) -> Iterator[None]:
     """Inside this, a signal that does not wait raises `KeyboardInterrupt`."""
-    before, _here.allowed = getattr(_here, "allowed", False), allowed
+    before = getattr(_here, "allowed", False)
+    _here.allowed = allowed
     try:
         yield
     finally:
@@ -47,9 +48,13 @@ class StopRequest:
     """
 
     def __init__(self) -> None:
-        self.signal, self.urgent, self._requested, self._first_at = 0, False, False, 0.0
-        self._previous: dict[int, Any] = {}
-        self._left, self._stack = threading.Event(), contextlib.ExitStack()
+        self.signal = 0
+        self.urgent = False
+        self.previous_handlers: dict[int, Any] = {}
+        self._requested = False
+        self._first_at = 0.0
+        self._left = threading.Event()
+        self._stack = contextlib.ExitStack()
 
     def __bool__(self) -> bool:
         return bool(self.signal or self._requested or _relayed)
@@ -64,16 +69,16 @@ class StopRequest:
             _watch_forks()
             _entered.append(self)
             self._stack.callback(_entered.remove, self)
-            self._stack.callback(self._restore)
+            self._stack.callback(self.restore_handlers)
             for number in _SIGNALS:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                    self._previous[number] = signal.signal(number, self._note)
+                    self.previous_handlers[number] = signal.signal(number, self._note)
         return self
 
     def __exit__(self, kind: Any, *_: object) -> None:
         self._left.set()
         self._stack.close()
-        handler = self._previous.get(self.signal)
+        handler = self.previous_handlers.get(self.signal)
         if callable(handler) and handler is not signal.default_int_handler:
             handler(self.signal, None)
         # The signal also kills a worker that is still starting, before there is a run to return.
@@ -82,15 +87,17 @@ class StopRequest:
         if self.signal and kind is WorkerError:
             raise KeyboardInterrupt from None
 
-    def _restore(self) -> None:
-        for number, handler in self._previous.items():
+    def restore_handlers(self) -> None:
+        """Put back the handlers that were there before."""
+        for number, handler in self.previous_handlers.items():
             signal.signal(number, handler)
 
     def _note(self, number: int, frame: object) -> None:
-        if number == signal.SIGTERM != self.signal:
+        if number == signal.SIGTERM and self.signal != signal.SIGTERM:
             threading.Thread(target=self._insist, daemon=True).start()
-        again, self.signal = bool(self.signal), max(number, self.signal)
-        if not again:
+        is_first = not self.signal
+        self.signal = max(number, self.signal)
+        if is_first:
             self._first_at = time.monotonic()
         elif time.monotonic() - self._first_at > ECHO_SECONDS:
             self.urgent = True
@@ -107,7 +114,7 @@ def uninterrupted() -> Iterator[None]:
     """Hold Ctrl-C and SIGTERM back until the block has ended."""
     with StopRequest() as stop:
         yield
-    if stop.signal and stop._previous[stop.signal] is signal.default_int_handler:
+    if stop.signal and stop.previous_handlers[stop.signal] is signal.default_int_handler:
         raise KeyboardInterrupt
 
 
@@ -144,7 +151,7 @@ def _watch_forks() -> None:
 def _after_fork() -> None:
     """A simulator that an environment forks must still end when it is told to."""
     for request in reversed(_entered):
-        request._restore()
+        request.restore_handlers()
     for number in _SIGNALS:
         if signal.getsignal(number) is _ignore:
             signal.signal(number, signal.SIG_DFL)

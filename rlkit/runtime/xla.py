@@ -1,10 +1,8 @@
 """How the drivers' outermost programs are compiled and run."""
 
-import concurrent.futures
-import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -38,23 +36,10 @@ class outer_jit:
         self._elsewhere = jax.jit(function, **options)
         functools.update_wrapper(self, function)
 
-    def chosen(self) -> Any:
-        """The jitted function. It is not chosen at import, which would start the backend."""
-        return self._by_platform.get(current_platform(), self._elsewhere)
-
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        return self.chosen()(*arguments, **named)
-
-    @contextlib.contextmanager
-    def compiling(self, *arguments: Any) -> Iterator[Any]:
-        """Compile for these arguments on another thread, while the block traces something else.
-
-        It gives the shapes of the results.
-        """
-        lowered = self.chosen().lower(*arguments)
-        with concurrent.futures.ThreadPoolExecutor(1) as thread:
-            thread.submit(lowered.compile)  # the call raises any error again
-            yield self.chosen().eval_shape(*arguments)
+        # Asking for the platform at import would start the backend.
+        jitted = self._by_platform.get(current_platform(), self._elsewhere)
+        return jitted(*arguments, **named)
 
 
 def small_jit(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:

@@ -42,7 +42,8 @@ def write_text(path: Path, text: str) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     """The JSON object in a file, or a `CheckpointError` that names it."""
     try:
-        if (size := path.stat().st_size) > MAX_JSON_BYTES:
+        size = path.stat().st_size
+        if size > MAX_JSON_BYTES:
             raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_JSON_BYTES:,}")
         content = json.loads(path.read_bytes())
         if not isinstance(content, dict):
@@ -63,11 +64,6 @@ def free_name(path: Path) -> Path:
     return candidate
 
 
-def shown_path(path: Path) -> Path:
-    """`path` from the working directory, if it lies inside that."""
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-
-
 def as_text(text: str) -> str:
     """A CSV cell that a spreadsheet shows as text and never runs as a formula."""
     return f"'{text}" if text.lstrip(" ").startswith(tuple("=+-@\t\r")) else text
@@ -75,7 +71,8 @@ def as_text(text: str) -> str:
 
 def write_table(path: str | os.PathLike[str], rows: Sequence[Mapping[str, Any]]) -> Path:
     """Write rows with the same keys as CSV, whose text stays text, and return the path."""
-    writer = csv.writer(text := io.StringIO())
+    text = io.StringIO()
+    writer = csv.writer(text)
     for cells in (list(rows[0]), *(row.values() for row in rows)):
         writer.writerow(as_text(x) if isinstance(x, str) else x for x in cells)
     path = Path(path).expanduser()

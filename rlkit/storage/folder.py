@@ -1,6 +1,7 @@
 """A run's folder: its lock, its record, and its two newest checkpoints."""
 
 import contextlib
+import itertools
 import json
 import os
 import warnings
@@ -27,6 +28,7 @@ _OURS = (
     "trials",
     "best.toml",
 )
+_SUBFOLDERS = ("checkpoints", "tensorboard", "members", "members/*", "trials", "trials/*")
 _PACKED = ("run.json", "settings.toml", "checkpoints/*.npz", "metrics.csv", "tensorboard/*")
 
 
@@ -46,8 +48,8 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"out must be a folder, but {self.path} is a file")
         root = self.path.resolve()
-        for name in ("checkpoints", "tensorboard", "members", "members/*", "trials", "trials/*"):
-            for link in (x for x in self.path.glob(name) if not x.resolve().is_relative_to(root)):
+        for link in itertools.chain.from_iterable(map(self.path.glob, _SUBFOLDERS)):
+            if not link.resolve().is_relative_to(root):
                 raise InputError(
                     f"{link} is a link to {link.resolve()}, and rlkit writes nothing outside a "
                     "run's folder: move that inside, or link the whole folder instead"
@@ -67,7 +69,8 @@ class RunFolder:
         """Before a run starts again for want of a checkpoint: set its logged rows aside."""
         log = self.path / "metrics.csv"
         if log.is_file() and log.read_bytes().strip().count(b"\n"):
-            os.replace(log, kept := free_name(log))
+            kept = free_name(log)
+            os.replace(log, kept)
             warnings.warn(
                 f"{self.path} has no checkpoint, so the run starts again; the rows that it had "
                 f"logged are kept in {kept.name}",

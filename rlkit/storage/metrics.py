@@ -23,9 +23,12 @@ class MetricsLog:
     def __init__(
         self, folder: Path, history: Mapping[str, np.ndarray], tensorboard: Any = None
     ) -> None:
-        self._path, self._board = folder / "metrics.csv", None
+        self._path = folder / "metrics.csv"
+        self._board: Any = None
         self._names: list[str] | None = None  # None while the file is not known to be whole
-        self._rows, self._last_row_bytes, self._warned = len(history["step"]), 0, False
+        self._rows = len(history["step"])
+        self._last_row_bytes = 0
+        self._has_warned = False
         self._write(history, 0)
         if tensorboard:
             after = int(history["step"][-1]) + 1 if self._rows else 0
@@ -33,21 +36,22 @@ class MetricsLog:
             with self._optional():
                 self._board = writer(str(folder / "tensorboard"), purge_step=after)
                 self._add_settings(tensorboard)
-        self._timed: tuple[int, float] | None = None
+        # The step and the seconds at the last `append`. A resumed run has none to begin with.
+        self._timed: tuple[int, float] | None = None if self._rows else (0, 0.0)
 
     def append(self, history: Mapping[str, np.ndarray], seconds: float = 0.0) -> None:
         """Add the rows of `history` that are new. `seconds` is the run's wall time by now."""
-        start, self._rows = self._rows, len(history["step"])
+        start = self._rows
+        self._rows = len(history["step"])
         self._write(history, start)
         self._to_board(history, history, start)
         if self._board and self._rows > start:
             step = int(history["step"][-1])
             self._board.add_scalar("time/seconds", seconds, step)
-            before, since = self._timed or (int(history["step"][start - 1]) if start else 0, 0.0)
-            if (self._timed or not start) and seconds > since:
-                self._board.add_scalar(
-                    "time/steps_per_second", (step - before) / (seconds - since), step
-                )
+            last_step, last_seconds = self._timed or (step, seconds)
+            if seconds > last_seconds:
+                rate = (step - last_step) / (seconds - last_seconds)
+                self._board.add_scalar("time/steps_per_second", rate, step)
             self._timed = step, seconds
 
     def amend(self, history: Mapping[str, np.ndarray], names: Iterable[str]) -> None:
@@ -66,8 +70,9 @@ class MetricsLog:
         try:
             yield
         except OSError as error:
-            self._names, warned, self._warned = None, self._warned, True
-            if not warned:
+            self._names = None
+            if not self._has_warned:
+                self._has_warned = True
                 warnings.warn(
                     f"a log cannot be written, and will be once it can: {error}", stacklevel=2
                 )
@@ -79,9 +84,8 @@ class MetricsLog:
         values = {
             k: x if isinstance(x, bool | int | float | str) else str(x) for k, x in settings.items()
         }
-        board: Any = self._board
         for summary in hparams(values, {_tag("episode_return"): 0}):
-            board.file_writer.add_summary(summary)
+            self._board.file_writer.add_summary(summary)
 
     def _write(self, history: Mapping[str, np.ndarray], start: int, drop_bytes: int = 0) -> None:
         with self._optional():
@@ -125,6 +129,7 @@ def _tag(name: str) -> str:
     """A column's name under its group, unless it names one itself."""
     if "/" in name:
         return name
+    if name.startswith("evaluation"):
+        return f"evaluation/{name}"
     is_episodic = name.startswith(("episode", "final_", "signal_"))
-    group = "evaluation" if name.startswith("evaluation") else "episode" if is_episodic else "train"
-    return f"{group}/{name}"
+    return f"episode/{name}" if is_episodic else f"train/{name}"

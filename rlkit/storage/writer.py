@@ -22,8 +22,11 @@ class Writer:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._note_path, self._note = folder, folder / ".writer", ""
-        self._lock, self._previous = filelock.FileLock(folder / ".lock"), ""
+        self._folder = folder
+        self._lock = filelock.FileLock(folder / ".lock")
+        self._note_path = folder / ".writer"
+        self._note = ""  # this writer's, while it has the claim
+        self._previous = ""  # the note that it replaced, until it has written anything
 
     @contextlib.contextmanager
     def claim(self, hold: bool) -> Iterator[None]:
@@ -41,7 +44,8 @@ class Writer:
                 "process": os.getpid(),
                 "claim": uuid.uuid4().hex,
             }
-            self._previous, self._note = self._read(), json.dumps(holder)
+            self._previous = self._read()
+            self._note = json.dumps(holder)
             write_text(self._note_path, self._note)
             if not hold:
                 self._lock.release()

@@ -18,21 +18,17 @@ from rlkit.envs.boundary import Observations, as_numbers
 from rlkit.envs.host import Step, action_caster
 from rlkit.errors import CheckpointError, InputError, InputTypeError
 from rlkit.hyperparameters import check_count, describe_settings
+from rlkit.networks.description import describe_networks, described_settings
 from rlkit.runtime.interrupts import uninterrupted
 from rlkit.storage.algorithms import scaling_of
 from rlkit.storage.checkpoints import read_agent
-from rlkit.training.borrowing import described, preset_of
+from rlkit.training.borrowing import algorithm_for
 from rlkit.training.drivers.acting import Choice, actor
-from rlkit.training.drivers.rollout import Row, Runner, assemble, stack
-from rlkit.training.keys import check_seed, seed_key, start_keys, update_keys
+from rlkit.training.drivers.rollout import Runner, StepFields, assemble, stack
+from rlkit.training.fit import acting_space
+from rlkit.training.keys import seed_key, start_keys, update_keys
 from rlkit.training.metrics import info_fields, nonfinite_error
-from rlkit.training.naming import set_up
-from rlkit.training.options import (
-    acting_space,
-    check_algorithm,
-    check_fit,
-    make_env,
-)
+from rlkit.training.options import OPTIONS, check_seed
 from rlkit.training.run import PathLike
 
 _OUTCOME = ("finite", "nonfinite")  # alike for every update that counts
@@ -72,26 +68,21 @@ class Agent:
         window: int = 100,
         env: Any = None,
     ) -> None:
-        if isinstance(algo, str) and env is not None:
-            algo = set_up(algo, described(env), {}, preset=preset_of(algo, env)).algo
-        else:
-            _check_schedule(check_algorithm(algo))
-            if env is not None:
-                check_fit(algo, make_env(algo, described(env)))
-        algo = check_algorithm(algo)
-        self.algo, self.steps = algo, 0
-        self._length = (
-            None if rollout_length is None else check_count("rollout_length", rollout_length)
-        )
+        self.algo = algorithm_for(algo, env, {})
+        if not isinstance(algo, str):
+            _check_schedule(self.algo)
+        self.steps = 0
+        self._length = OPTIONS["rollout_length"].check("rollout_length", rollout_length)
         self._key = seed_key(check_seed(seed))
-        self.state = algo.init(start_keys(self._key)[0])
+        self.state = self.algo.init(start_keys(self._key)[0])
         self._infos: collections.deque = collections.deque(maxlen=check_count("window", window))
-        self._evaluating, self._deterministic = False, False
+        self._evaluating = False
+        self._deterministic = False
         self._episodes: dict[bool, _Episodes | None] = {False: None, True: None}
         self._calls = {False: 0, True: 0}  # a count for each mode, so that neither moves the other
-        self._rows: list[Row] = []
+        self._rows: list[StepFields] = []
         self._signals: set[str] = set()  # every name that `observe` has been given
-        self._observations = Observations(algo.model.observation_space)
+        self._observations = Observations(self.algo.model.observation_space)
         self._actor: tuple[Any, Any] = None, None
 
     @property
@@ -102,12 +93,14 @@ class Agent:
 
     @state.setter
     def state(self, state: LearnerState) -> None:
-        self._state, self._is_lent = state, True
+        self._state = state
+        self._is_lent = True  # its user may hold it, so no update may write over its buffer
 
     def act(self, observation: Any) -> Any:
         """The action to send. After an ending, pass the observation that the reset gave."""
         observation, single = self._batched(observation)
-        mode, width = self._evaluating, len(jax.tree.leaves(observation)[0])
+        mode = self._evaluating
+        width = len(jax.tree.leaves(observation)[0])
         now = self._episodes[mode]
         if now is None:
             runner = Runner.start(self.algo, observation, self.algo.required_signals)
@@ -116,15 +109,15 @@ class Agent:
             raise ValueError(f"the agent has {len(now.runner.first)} environments, got {width}")
         if now.chosen is not None and not mode:
             raise RuntimeError("act was called twice: call observe after each step")
-        call, self._calls[mode] = self._calls[mode] % 2**31, self._calls[mode] + 1
-        draw = call - (call if mode else len(self._rows)) % self.algo.noise_period
+        call = self._calls[mode] % 2**31
+        self._calls[mode] += 1
+        steps_into_noise = (call if mode else len(self._rows)) % self.algo.noise_period
+        draw = call - steps_into_noise
         runner = now.runner._replace(observation=observation)
         if now.chosen is not None:  # an evaluation need not call `observe`
             runner = runner._replace(first=np.zeros(width, bool), carry=now.chosen.carry)
-        now.runner, now.chosen = (
-            runner,
-            self._act()((runner.carry, observation, runner.first, draw)),
-        )
+        now.chosen = self._act()((runner.carry, observation, runner.first, draw))
+        now.runner = runner
         env_action = action_caster(self.algo.model.action_space, width)(now.chosen.env_action)
         return env_action[0] if single else env_action
 
@@ -161,7 +154,8 @@ class Agent:
         step = Step(
             successor, reward, terminated, truncated, terminated | truncated, successor, signals
         )
-        before, (now.runner, row) = now.runner, now.runner.take(now.chosen, step)
+        before = now.runner
+        now.runner, row = before.take(now.chosen, step)
         now.chosen = None
         if self._evaluating:
             return None
@@ -182,7 +176,9 @@ class Agent:
         """
         deterministic = self.algo.takes_mode(deterministic)
         before = self._evaluating, self._deterministic, self._episodes[True]
-        self._evaluating, self._deterministic, self._episodes[True] = True, deterministic, None
+        self._evaluating = True
+        self._deterministic = deterministic
+        self._episodes[True] = None
         try:
             yield self
         finally:
@@ -201,16 +197,27 @@ class Agent:
         path.parent.mkdir(parents=True, exist_ok=True)
         with uninterrupted():
             arrays = storage.flatten(self._saved(), "agent")
-            storage.write_archive(path, arrays, {"scaling": scaling_of(self.algo)})
+            header = {"scaling": scaling_of(self.algo), "activation": _activation(self.algo)}
+            storage.write_archive(path, arrays, header)
 
     def load(self, directory: PathLike) -> None:
         """Take the learner that `save` wrote. The next `act` begins new episodes."""
-        if not (path := Path(directory, "agent.npz").expanduser()).is_file():
+        path = Path(directory, "agent.npz").expanduser()
+        if not path.is_file():
             raise CheckpointError(f"{directory} holds no agent: it has no {path.name}")
+        with contextlib.closing(storage.Archive(path)) as archive:
+            activation = archive.header.get("activation")
+        own = _activation(self.algo)
+        if activation and own and activation != own:  # the weights' shapes would not show it
+            raise CheckpointError(
+                f"the agent was saved with another model: build it with activation={activation!r}"
+            )
         self.algo, saved = read_agent(path, self.algo, self._saved())
-        self.state, self._key = jax.device_put(saved["state"]), saved["key"]
+        self.state = jax.device_put(saved["state"])
+        self._key = saved["key"]
         self.steps, self._calls[False] = saved["counts"].tolist()
-        self._episodes, self._rows = {False: None, True: None}, []
+        self._episodes = {False: None, True: None}
+        self._rows = []
         self._infos.clear()
 
     def _saved(self) -> dict[str, Any]:
@@ -227,7 +234,8 @@ class Agent:
         return self._actor[1]
 
     def _update(self, now: _Episodes) -> Any:
-        rows, self._rows = self._rows, []
+        rows = self._rows
+        self._rows = []
         missing = sorted(set(self.algo.required_signals) - self._signals)
         if missing:
             raise InputError(
@@ -245,7 +253,8 @@ class Agent:
         )
         now.runner = runner._replace(episodes=finite)
         key = update_keys(self._key, np.uint32(self._calls[False] % 2**31), 1)[0]
-        if (buffer := self._state.buffer) is None:
+        buffer = self._state.buffer
+        if buffer is None:
             self._state, info = self.algo.update(self._state, trajectory, key)
         else:
             buffer = jax.tree.map(jnp.array, buffer) if self._is_lent else buffer
@@ -261,19 +270,22 @@ class Agent:
 
     def _batched(self, observation: Any, width: int | None = None) -> tuple[Any, bool]:
         """A copy of the observation with a batch axis, and whether it came without one."""
-        model, reader = self.algo.model, self._observations
-        if (
-            self._evaluating
-            and (space := acting_space(model, observation)) is not model.observation_space
-        ):
-            reader = Observations(space)
-        if (size := reader.size_of(observation)) is not None:
+        model = self.algo.model
+        space = acting_space(model, observation) if self._evaluating else model.observation_space
+        reader = self._observations if space is model.observation_space else Observations(space)
+        size = reader.size_of(observation)
+        if size is not None:
             return reader.copy(observation, width or size or 1), False
         if width not in (None, 1):
             raise InputError(f"the agent has {width} environments, and got one observation")
         reader.begin(1)
         reader.put(0, observation)
         return reader.finish(), True
+
+
+def _activation(algo: Algorithm) -> str | None:
+    """The name of the model's activation; None for code of the user's."""
+    return described_settings(describe_networks(algo.model)).get("activation")
 
 
 def _check_schedule(algo: Algorithm) -> None:

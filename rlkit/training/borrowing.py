@@ -1,10 +1,14 @@
-"""One `gymnasium.Env` of the user's, where only its spaces and its task are wanted."""
+"""An algorithm for a caller that never steps the environment, which may then be one instance."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 
 from rlkit import envs, presets
+from rlkit.algorithms import Algorithm
+from rlkit.training.fit import check_algorithm, check_fit
+from rlkit.training.resolving import resolve
 
 
 class _Borrowed(gymnasium.Wrapper):
@@ -14,13 +18,16 @@ class _Borrowed(gymnasium.Wrapper):
         pass
 
 
-def described(env: Any) -> Any:
-    """`env` in a form that `envs.make` takes, which may reset an instance to look for its mask."""
-    return envs.make(lambda: _Borrowed(env)) if isinstance(env, gymnasium.Env) else env
-
-
-def preset_of(algorithm: str, env: Any) -> dict[str, Any] | None:
-    """The preset for the id that an instance was made from; None for anything else."""
-    if not isinstance(env, gymnasium.Env) or env.spec is None:
-        return None
-    return presets.preset(algorithm, env.spec.id)
+def algorithm_for(algo: Algorithm | str, env: Any, settings: Mapping[str, Any]) -> Algorithm:
+    """The algorithm that a name stands for on `env`, or `algo` itself once it is seen to fit."""
+    if env is None:
+        return check_algorithm(algo)
+    arguments = dict(settings)
+    if isinstance(env, gymnasium.Env):
+        instance = env
+        if isinstance(algo, str) and instance.spec:
+            arguments["preset"] = presets.preset(algo, instance.spec.id)
+        env = envs.make(lambda: _Borrowed(instance))  # which may reset it, to look for a mask
+    spec = resolve(algo, env, arguments)
+    check_fit(spec.algo, spec.env)
+    return spec.algo

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -21,16 +21,16 @@ from rlkit.hyperparameters import check_count, check_number, describe_settings
 from rlkit.networks import Model
 from rlkit.networks.observations import MASK
 from rlkit.networks.unread import without_unread_weights
-from rlkit.training.borrowing import described, preset_of
+from rlkit.training.borrowing import algorithm_for
 from rlkit.training.demonstrations import read_demonstrations
-from rlkit.training.keys import check_seed, seed_key, start_keys
-from rlkit.training.naming import SHAPE, set_up
-from rlkit.training.options import check_algorithm, check_fit, make_env
+from rlkit.training.keys import seed_key, start_keys
+from rlkit.training.options import OPTIONS, check_seed
 from rlkit.training.warm import Beginning, Inheritance
 from rlkit.trajectory import Trajectory
 
 _GRADIENT_STEPS = 10_000  # that the default number of epochs comes to, within these:
-_FEWEST_EPOCHS, _MOST_EPOCHS = 5, 1_000
+_FEWEST_EPOCHS = 5
+_MOST_EPOCHS = 1_000
 _SEQUENCE_LENGTH = 32
 _READING_SETTINGS = {"model", "sequence_length", "block_size", "freeze"}  # all that a clone obeys
 _FEWEST_HELD_OUT = 20  # steps: the loss on fewer says nothing about which epoch is best
@@ -38,7 +38,7 @@ _DEVIATION = 0.6  # the least that a Gaussian keeps, unless its model has an `in
 _SMOOTHING = 0.05  # the share of any other policy that stays as undecided as a new one
 
 
-def clone(
+def clone(  # noqa: PLR0913, PLR0914 (the manual shows these arguments)
     algo: Algorithm | str,
     episodes: Iterable[Any],
     *,
@@ -82,62 +82,78 @@ def clone(
     share = check_number("held_out", held_out, at_least=0, below=1)
     if callback is not None and not callable(callback):
         raise InputTypeError(f"callback must be a function, got {callback!r:.200}")
-    model = learner.model
+    reader = _reader(learner)
+    model = reader.model
     trajectory, lack_masks = read_demonstrations(model, episodes)
     is_held_out = _held_out_steps(np.asarray(trajectory.valid), share, seed)
+    chunks = max(batch_size // reader.sequence_length, 1)
+    if epochs is None:
+        per_epoch = math.ceil(trajectory.reward.size / (chunks * reader.sequence_length))
+        epochs = int(np.clip(_GRADIENT_STEPS // per_epoch, _FEWEST_EPOCHS, _MOST_EPOCHS))
+    epochs = check_count("epochs", epochs, at_most=LIMITS["iterations"])
 
-    length = (learner.sequence_length or _SEQUENCE_LENGTH) if model.is_recurrent else 1
-    # Plain settings, since only the model and the chunks' length matter here.
-    reader = Algorithm(
+    weights_key, key = start_keys(seed_key(seed))
+    state = _start(reader, learner.init(weights_key).for_acting(), trajectory)
+    lesson = _Lesson(trajectory, is_held_out, lack_masks, state.params, _least_deviation(model))
+    rates = rate * (1 + np.cos(np.pi * np.arange(epochs) / epochs)) / 2
+    with report.Progress(epochs, mode=progress, unit="epoch") as bar:
+        best = _fit(_epochs(reader, state, lesson, key, rates, chunks), bar, callback)
+    params = _ignoring_mask(model, best) if lack_masks else best.params
+    taken = Inheritance(params, best.normalizer, extra={}, has_new_critic=True)
+    return Beginning.of(learner, taken, seed).state
+
+
+def _reader(learner: Algorithm) -> Any:
+    """An algorithm with plain settings, since only the model and the chunks' length matter here."""
+    model = learner.model
+    return Algorithm(
         model,
-        sequence_length=length,
+        sequence_length=(learner.sequence_length or _SEQUENCE_LENGTH) if model.is_recurrent else 1,
         block_size=learner.block_size,
         freeze=learner.freeze,
         scale_rewards=False,
     )
-    chunks = max(batch_size // length, 1)
-    per_epoch = -(-trajectory.reward.size // (chunks * length))
-    if epochs is None:
-        epochs = int(np.clip(_GRADIENT_STEPS // per_epoch, _FEWEST_EPOCHS, _MOST_EPOCHS))
-    epochs = check_count("epochs", epochs, at_most=LIMITS["iterations"])
-    weights_key, key = start_keys(seed_key(seed))
-    state = _start(reader, learner.init(weights_key).for_acting(), trajectory)
-    deviation = _least_deviation(model)
-    lesson = jax.device_put(_Lesson(trajectory, is_held_out, lack_masks, state.params, deviation))
-    best, lowest = state, np.inf
-    with report.Progress(epochs, mode=progress, unit="epoch") as bar:
-        for epoch in range(epochs):
-            decayed = float(rate * (1 + np.cos(np.pi * epoch / epochs)) / 2)
-            epoch_key = jax.random.fold_in(key, epoch)
-            state, *losses = _epoch(reader, state, lesson, epoch_key, decayed, chunks)
-            loss, held_out_loss = map(float, losses)
-            if not np.isfinite(loss):
-                raise NonFiniteError("loss", epoch * trajectory.reward.size)
-            if not held_out_loss > lowest:  # as when it is NaN, with nothing held out
-                best, lowest = state, held_out_loss
-            note = f", held out {held_out_loss:.3f}" if is_held_out.any() else ""
-            bar.update(epoch + 1, note=f"loss {loss:.3f}{note}")
-            if callback:
-                callback({"epoch": epoch + 1, "loss": loss, "held_out_loss": held_out_loss})
-    params = _ignoring_mask(model, best) if lack_masks else best.params
-    taken = Inheritance(params, best.normalizer, extra={}, has_new_critic=True)
-    return Beginning.of(learner, taken, seed).state
+
+
+def _epochs(
+    reader: Algorithm, state: LearnerState, lesson: "_Lesson", key: Array, rates: Any, chunks: int
+) -> Iterator[tuple[LearnerState, float, float]]:
+    """The state after each epoch, with its loss and its held-out loss."""
+    lesson = jax.device_put(lesson)
+    for epoch, rate in enumerate(rates.tolist()):
+        epoch_key = jax.random.fold_in(key, epoch)
+        state, loss, held_out_loss = _epoch(reader, state, lesson, epoch_key, rate, chunks)
+        if not np.isfinite(loss):
+            raise NonFiniteError("loss", epoch * lesson.trajectory.reward.size)
+        yield state, float(loss), float(held_out_loss)
+
+
+def _fit(
+    epochs: Iterable[tuple[LearnerState, float, float]], bar: report.Progress, callback: Any
+) -> LearnerState:
+    """Go through the epochs, and return the state that does best on the held-out steps."""
+    lowest = np.inf
+    for epoch, (state, loss, held_out_loss) in enumerate(epochs, start=1):
+        if not held_out_loss > lowest:  # as when it is NaN, with nothing held out
+            best, lowest = state, held_out_loss
+        note = "" if math.isnan(held_out_loss) else f", held out {held_out_loss:.3f}"
+        bar.update(epoch, note=f"loss {loss:.3f}{note}")
+        if callback:
+            callback({"epoch": epoch, "loss": loss, "held_out_loss": held_out_loss})
+    return best
 
 
 def _learner(algo: Algorithm | str, env: Any, settings: dict[str, Any]) -> Algorithm:
     if isinstance(algo, str):
         if env is None:
             raise InputTypeError("clone needs env with an algorithm's name, for the spaces")
-        of_training = {*SHAPE, *describe_settings(algorithm_named(algo))} - _READING_SETTINGS
+        of_training = {*OPTIONS, *describe_settings(algorithm_named(algo))} - _READING_SETTINGS
         unused = sorted(of_training & settings.keys())
         if unused:
             raise InputTypeError(f"{unused[0]} has no effect on a clone: give it to train")
-        return set_up(algo, described(env), settings, preset=preset_of(algo, env)).algo
-    if settings:
+    elif settings:
         raise InputTypeError(f"clone takes {min(settings)!r} only with an algorithm's name")
-    if env is not None:
-        check_fit(algo, make_env(algo, described(env)))
-    return check_algorithm(algo)
+    return algorithm_for(algo, env, settings)
 
 
 def _held_out_steps(valid: np.ndarray, share: float, seed: int) -> np.ndarray:

@@ -21,7 +21,7 @@ from rlkit.training.evaluation import Player, Rules, play_pool
 from rlkit.training.keys import host_seed, seed_key
 
 
-def record(
+def record(  # noqa: PLR0913 (the manual shows these arguments)
     algo: Algorithm,
     state: LearnerState,
     env: Any,
@@ -66,7 +66,8 @@ def _headless() -> Iterator[None]:
     has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
     ours = not has_screen and "MUJOCO_GL" not in os.environ and "mujoco" in sys.modules
     try:
-        os.environ.update({"MUJOCO_GL": "egl"} if ours else {})
+        if ours:
+            os.environ["MUJOCO_GL"] = "egl"
         yield
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
@@ -110,7 +111,8 @@ class _CompiledPool(envs.Pool):
                 "this environment cannot be recorded: it has no rgb_array mode. Give it "
                 "render(state) -> uint8 [H, W, 3]"
             )
-        self._env, self._key = env, seed_key(seed)
+        self._env = env
+        self._key = seed_key(seed)
 
     def reset(self) -> Any:
         self._state, observation, _ = _reset(self._env, self._keys())
@@ -133,4 +135,5 @@ class _CompiledPool(envs.Pool):
         return key[None]
 
 
-_reset, _step = jax.jit(reset_envs), jax.jit(step_envs)
+_reset = jax.jit(reset_envs)
+_step = jax.jit(step_envs)

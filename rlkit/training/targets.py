@@ -3,11 +3,11 @@
 import numpy as np
 
 from rlkit.report.series import RECENT_EPISODES, limit_of, limited, recent_excess, recent_mean
-from rlkit.training.metrics import EVALUATION, Rows
+from rlkit.training.metrics import EVALUATION, Columns
 from rlkit.training.options import Options
 
 
-def evaluated_excess(history: Rows) -> np.ndarray:
+def evaluated_excess(history: Columns) -> np.ndarray:
     """By how much each row's evaluation broke the worst kept of its limits, or 0; NaN for none."""
     excess = np.zeros(len(history["step"]))
     for column in limited(history):
@@ -16,7 +16,7 @@ def evaluated_excess(history: Rows) -> np.ndarray:
     return excess
 
 
-def is_best_evaluation(history: Rows) -> bool:
+def is_best_evaluation(history: Columns) -> bool:
     """Whether the last evaluation has the best return within the limits, or else comes nearest.
 
     Evaluations from before a callback changed a limit do not compete.
@@ -30,7 +30,7 @@ def is_best_evaluation(history: Rows) -> bool:
     return not (competes & is_better).any()
 
 
-def has_reached_target(history: Rows, options: Options) -> bool:
+def has_reached_target(history: Columns, options: Options) -> bool:
     """Whether the last evaluation, or else episodes, reached `stop_at` within the limits."""
     if options.stop_at is None or not len(history["step"]):
         return False

@@ -2,8 +2,6 @@
 
 import functools
 import hashlib
-import json
-import os
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +9,7 @@ import numpy as np
 
 from rlkit import storage
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.errors import CheckpointError, InputError, InputTypeError
+from rlkit.errors import CheckpointError, InputError
 from rlkit.hyperparameters import describe_settings
 from rlkit.networks import Model
 from rlkit.networks.builder import MODEL_SETTINGS
@@ -19,11 +17,10 @@ from rlkit.networks.description import PARTS, describe_model, inherited_settings
 from rlkit.networks.unread import without_unread_weights
 from rlkit.runtime.ram import state_shapes
 from rlkit.storage import record as records
-from rlkit.storage.checkpoints import Arrays, require_checkpoint
+from rlkit.storage.checkpoints import Arrays
+from rlkit.training.fit import outline_of_space
 from rlkit.training.keys import seed_key, start_keys
 from rlkit.training.metrics import History
-from rlkit.training.options import outline_of_space
-from rlkit.training.run import Run
 
 _IDENTIFYING = ("state/params", "state/normalizer", "state/return_normalizer")
 _TAKEN = (*_IDENTIFYING, "state/updates", "state/extra")
@@ -54,6 +51,13 @@ class Source(NamedTuple):
     record: dict[str, Any]
     directory: str | None
 
+    @classmethod
+    def of(cls, arrays: Arrays, record: dict[str, Any], directory: Any) -> "Source":
+        """From all of a checkpoint's arrays, and a run's record or a state's description."""
+        taken = {name: x for name, x in arrays.items() if name.startswith(_TAKEN)}
+        parts = {name: record[name] for name in (*PARTS, "hyperparameters") if name in record}
+        return cls(taken, parts, str(directory) if directory else None)
+
     @property
     def model_settings(self) -> dict[str, Any]:
         """The arguments of `actor_critic` that it was built with, as far as they are data."""
@@ -78,30 +82,6 @@ class Source(NamedTuple):
         return {"directory": self.directory, "weights": digest.hexdigest()[:16]}
 
 
-def read_source(start_from: Any) -> Source | None:
-    """A `Run`, a run's folder or a `LearnerState`, which is only read."""
-    if start_from is None or isinstance(start_from, Source):
-        return start_from
-    directory = None
-    if isinstance(start_from, str | os.PathLike):
-        folder = storage.RunFolder(start_from)
-        directory, record = folder.path, records.read_record(folder)
-        arrays = require_checkpoint(folder, record).arrays
-    elif isinstance(start_from, Run):
-        directory, record = start_from.directory, start_from.settings
-        arrays = storage.flatten(start_from.state_without_buffer.for_acting(), "state")
-    elif isinstance(start_from, LearnerState):
-        record = json.loads(start_from.description)
-        arrays = storage.flatten(start_from.for_acting(), "state")
-    else:
-        raise InputTypeError(
-            f"start_from must be a Run, its folder or a LearnerState, got {start_from!r:.200}"
-        )
-    arrays = {name: x for name, x in arrays.items() if name.startswith(_TAKEN)}
-    record = {name: record[name] for name in (*PARTS, "hyperparameters") if name in record}
-    return Source(arrays, record, str(directory) if directory else None)
-
-
 class Inheritance(NamedTuple):
     """What a new run takes from its source: what the weights depend on.
 
@@ -124,7 +104,8 @@ def inherit(source: Source, algo: Algorithm) -> Inheritance:
     """What `algo` takes from `source`. The policy must fit."""
     model = algo.model
     shapes = state_shapes(algo)
-    source.check_traits(description := describe_model(model))
+    description = describe_model(model)
+    source.check_traits(description)
     critics = set(model.critic_networks)
     unfit = set() if _critic_fits(source, algo, description) else critics
     found = {

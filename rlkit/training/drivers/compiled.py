@@ -14,12 +14,13 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.runtime.devices import Placement, constrain
 from rlkit.runtime.interrupts import interruptible
 from rlkit.runtime.xla import outer_jit
-from rlkit.training.drivers.base import Saved, Task, is_donated, with_empty_buffer
+from rlkit.training.drivers.base import Saved, is_donated, with_empty_buffer
 from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import Envs, rollout, start_envs
 from rlkit.training.keys import seed_key, start_keys, update_keys
-from rlkit.training.metrics import Rows, history_row, round_info
-from rlkit.training.options import Plan
+from rlkit.training.metrics import Columns, history_row, round_info
+from rlkit.training.options import Rollouts
+from rlkit.training.spec import RunSpec
 
 MAX_CHUNK = 256  # updates between two looks from the host
 
@@ -31,36 +32,44 @@ class Actors(NamedTuple):
     workers: LearnerState | None
 
 
-def _worker_weights(state: LearnerState, plan: Plan) -> LearnerState | None:
-    weights = state.for_acting() if plan.asynchronous else None
-    return jax.tree.map(lambda x: jnp.stack([x] * plan.workers), weights)
+def _worker_weights(state: LearnerState, rollouts: Rollouts) -> LearnerState | None:
+    weights = state.for_acting() if rollouts.asynchronous else None
+    return jax.tree.map(lambda x: jnp.stack([x] * rollouts.workers), weights)
 
 
-def _start_actors(algo: Algorithm, env: Any, state: LearnerState, key: Array, plan: Plan) -> Actors:
-    return Actors(start_envs(algo, env, key, plan), _worker_weights(state, plan))
+def _start_actors(
+    algo: Algorithm, env: Any, state: LearnerState, key: Array, rollouts: Rollouts
+) -> Actors:
+    return Actors(start_envs(algo, env, key, rollouts), _worker_weights(state, rollouts))
 
 
-def start(algo: Algorithm, env: Any, key: Array, plan: Plan) -> tuple[LearnerState, Actors]:
+def start(algo: Algorithm, env: Any, key: Array, rollouts: Rollouts) -> tuple[LearnerState, Actors]:
     """A run before its first update."""
     weights_key, episodes_key = start_keys(key)
     state = algo.init(weights_key)
-    return state, _start_actors(algo, env, state, episodes_key, plan)
+    return state, _start_actors(algo, env, state, episodes_key, rollouts)
 
 
-@functools.partial(jax.jit, static_argnames="plan")
+@functools.partial(jax.jit, static_argnames="rollouts")
 def iterate(
-    algo: Any, env: Any, key: Array, state: LearnerState, actors: Actors, index: Array, plan: Plan
+    algo: Any,
+    env: Any,
+    key: Array,
+    state: LearnerState,
+    actors: Actors,
+    index: Array,
+    rollouts: Rollouts,
 ) -> tuple[LearnerState, Actors, dict[str, Array]]:
     """One rollout and one update, or one round of asynchronous gradients."""
-    update_key, rollout_keys = update_keys(key, index, plan.workers)
+    update_key, rollout_keys = update_keys(key, index, rollouts.workers)
     rate = algo.learning_rate_at(state.updates)
-    if not plan.asynchronous:
-        envs, trajectory, totals = rollout(algo, env, state, actors.envs, rollout_keys[0], plan)
+    if not rollouts.asynchronous:
+        envs, trajectory, totals = rollout(algo, env, state, actors.envs, rollout_keys[0], rollouts)
         state, info = algo.update(state, trajectory, update_key)
         return state, Actors(envs, None), history_row(algo, totals, info, rate)
 
     def work(weights: Any, envs: Envs, key: Array) -> tuple[Any, ...]:
-        envs, trajectory, totals = rollout(algo, env, weights, envs, key, plan)
+        envs, trajectory, totals = rollout(algo, env, weights, envs, key, rollouts)
         return envs, algo.gradient(weights, trajectory), totals
 
     def arrive(state: LearnerState, gradient: Any) -> tuple[LearnerState, Any]:
@@ -69,35 +78,45 @@ def iterate(
 
     # Each worker continues from the weights that its own gradient produced, so by the time its
     # next one arrives the other workers have each applied theirs.
-    shares = jax.tree.map(lambda x: x.reshape(plan.workers, -1, *x.shape[1:]), actors.envs)
+    shares = jax.tree.map(lambda x: x.reshape(rollouts.workers, -1, *x.shape[1:]), actors.envs)
     shares, gradients, totals = jax.vmap(work)(actors.workers, shares, rollout_keys)
     state, (workers, infos) = jax.lax.scan(arrive, state, gradients)
-    envs = jax.tree.map(lambda x: x.reshape(plan.num_envs, *x.shape[2:]), shares)
+    envs = jax.tree.map(lambda x: x.reshape(rollouts.num_envs, *x.shape[2:]), shares)
     return state, Actors(envs, workers), history_row(algo, totals, round_info(infos, totals), rate)
 
 
-@functools.partial(outer_jit, static_argnames="plan")
-def _start_runs(algo: Algorithm, env: Any, key: Array, plan: Plan) -> Any:
-    return over_runs(functools.partial(start, plan=plan), key)(algo, env, key)
+@functools.partial(outer_jit, static_argnames="rollouts")
+def _start_runs(algo: Algorithm, env: Any, key: Array, rollouts: Rollouts) -> Any:
+    return over_runs(functools.partial(start, rollouts=rollouts), key)(algo, env, key)
 
 
-@functools.partial(jax.jit, static_argnames="plan")
+@functools.partial(jax.jit, static_argnames="rollouts")
 def _restart(
-    algo: Algorithm, env: Any, state: LearnerState, key: Array, index: Array, plan: Plan
+    algo: Algorithm, env: Any, state: LearnerState, key: Array, index: Array, rollouts: Rollouts
 ) -> Actors:
     """Fresh episodes at update `index`, from a key that no update draws."""
-    return _start_actors(algo, env, state, jax.random.fold_in(key, ~index), plan)
+    return _start_actors(algo, env, state, jax.random.fold_in(key, ~index), rollouts)
+
+
+class _Chunk(NamedTuple):
+    """The runs after `done` updates of one call, with those updates' rows."""
+
+    state: LearnerState
+    actors: Actors
+    rows: dict[str, Array]
+    done: Array
+    is_finite: Array
 
 
 # Nothing else is donated: a callback may keep the state, and an interrupted run saves the old one.
-@functools.partial(outer_jit, static_argnames="plan", donate_argnames="buffer")
+@functools.partial(outer_jit, static_argnames="rollouts", donate_argnames="buffer")
 def advance_runs(
     fixed: tuple[Algorithm, Any, Array],
     state: LearnerState,
     buffer: Any,
     actors: Actors,
     span: tuple[Array, Array, Array],
-    plan: Plan,
+    rollouts: Rollouts,
 ) -> tuple[LearnerState, Actors, dict[str, Array], Array]:
     """Advance every run, until an update of an active one is not finite.
 
@@ -109,69 +128,78 @@ def advance_runs(
     Returns:
         The state, the actors, rows `[MAX_CHUNK]`, and how many of them are filled.
     """
-    (index, active, count), state = span, state.replace(buffer=buffer)
-    each = functools.partial(over_runs(functools.partial(iterate, plan=plan), fixed[2]), *fixed)
+    index, active, count = span
+    algo, env, key = fixed
+    state = state.replace(buffer=buffer)
+    iterate_runs = over_runs(functools.partial(iterate, rollouts=rollouts), key)
 
-    def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        state, actors, rows, done, _ = loop
-        state, actors, row = each(state, actors, index + done)
-        rows = jax.tree.map(lambda column, x: column.at[done].set(x), rows, row)
-        return state, actors, rows, done + 1, jnp.all(~active | row.get("finite", True))
+    def step(now: _Chunk) -> _Chunk:
+        state, actors, row = iterate_runs(algo, env, key, now.state, now.actors, index + now.done)
+        rows = jax.tree.map(lambda column, x: column.at[now.done].set(x), now.rows, row)
+        return _Chunk(state, actors, rows, now.done + 1, jnp.all(~active | row.get("finite", True)))
 
-    row = jax.eval_shape(each, state, actors, index)[2]
+    _, _, row = jax.eval_shape(iterate_runs, algo, env, key, state, actors, index)
     rows = jax.tree.map(lambda x: jnp.zeros((MAX_CHUNK, *x.shape), x.dtype), row)
-    loop = state, actors, rows, jnp.uint32(0), jnp.bool_(True)
-    state, actors, rows, done, _ = jax.lax.while_loop(lambda x: (x[3] < count) & x[4], step, loop)
-    state, workers, rows, done = constrain((state, actors.workers, rows, done), split=False)
-    return state, Actors(constrain(actors.envs, split=True), workers), rows, done
+    start = _Chunk(state, actors, rows, jnp.uint32(0), jnp.bool_(True))
+    end = jax.lax.while_loop(lambda now: (now.done < count) & now.is_finite, step, start)
+    state, workers, rows, done = constrain(
+        (end.state, end.actors.workers, end.rows, end.done), split=False
+    )
+    return state, Actors(constrain(end.actors.envs, split=True), workers), rows, done
 
 
 class CompiledDriver:
     """Advances a batch of runs under one `vmap`."""
 
-    def __init__(self, tasks: Sequence[Task], plan: Plan, place: Placement) -> None:
-        self._tasks, self._size, self._plan, self._place = list(tasks), len(tasks), plan, place
-        self._key = seed_key(stack_runs([task.seed for task in tasks]))
-        self._fixed: Any = None
+    def __init__(self, specs: Sequence[RunSpec], placement: Placement) -> None:
+        self._specs = list(specs)
+        self._size = len(specs)
+        self._rollouts = specs[0].options.rollouts
+        self._placement = placement
+        self._key = seed_key(stack_runs([spec.options.seed for spec in specs]))
+        self._fixed: Any = None  # `_inputs` on the devices
         self._replaced: dict[int, LearnerState] = {}
         self.has_lost_buffers = False
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
+        runs = None
         if not all(saved):
-            runs = self._fresh_runs()
+            runs = _start_runs(*self._placement.here(self._inputs()), self._rollouts)
         if any(saved):
-            parts = [
-                self._resumed(task, one) if one else take_run(runs, slot, self._size)
-                for slot, (task, one) in enumerate(zip(self._tasks, saved, strict=True))
-            ]
-            runs = stack_runs(parts)
-        state, (envs, workers) = runs
-        self._state, workers = self._place.replicate((state, workers))
-        self._actors = Actors(self._place.split(envs), workers)
+            runs = stack_runs(
+                [
+                    self._resumed(self._specs[slot], one)
+                    if one
+                    else take_run(runs, slot, self._size)
+                    for slot, one in enumerate(saved)
+                ]
+            )
+        assert runs is not None
+        state, actors = runs
+        self._state, workers = self._placement.replicate((state, actors.workers))
+        self._actors = Actors(self._placement.split(actors.envs), workers)
         return [one is None or bool(one.snapshot()) for one in saved]
 
-    def advance(self, updates: Mapping[int, int], count: int) -> dict[int, Rows]:
-        place, slots = self._place, range(self._size)
-        self._fixed = self._fixed or place.replicate(self._inputs())
-        if self._replaced:
-            self._state = place.replicate(stack_runs([self.state(slot) for slot in slots]))
-            if self._plan.asynchronous:  # their workers start from the new weights too
-                workers = [self.snapshot(slot).workers for slot in slots]
-                self._actors = self._actors._replace(workers=place.replicate(stack_runs(workers)))
-            self._replaced = {}
-        spans = [(np.uint32(updates.get(slot, 0)), np.bool_(slot in updates)) for slot in slots]
-        span = place.replicate((*stack_runs(spans), np.uint32(min(count, MAX_CHUNK))))
-        state, buffer = self._state.replace(buffer=None), self._state.buffer
+    def advance(self, updates: Mapping[int, int], count: int) -> dict[int, Columns]:
+        placement = self._placement
+        self._fixed = self._fixed or placement.replicate(self._inputs())
+        self._take_replaced_states()
+        spans = [(np.uint32(updates.get(i, 0)), np.bool_(i in updates)) for i in range(self._size)]
+        span = placement.replicate((*stack_runs(spans), np.uint32(min(count, MAX_CHUNK))))
+        buffer = self._state.buffer
+        learner = self._state.replace(buffer=None)
         try:
-            with place.context(), interruptible(buffer is None):
-                result = advance_runs(self._fixed, state, buffer, self._actors, span, self._plan)
-                rows, done = jax.device_get(place.local(result[2:]))
+            with placement.context(), interruptible(buffer is None):
+                state, actors, rows, done = advance_runs(
+                    self._fixed, learner, buffer, self._actors, span, self._rollouts
+                )
+                rows, done = jax.device_get(placement.local((rows, done)))
         except BaseException:
             if is_donated(buffer):
                 self._state = with_empty_buffer(self._state)
                 self.has_lost_buffers = True
             raise
-        self._state, self._actors = result[:2]
+        self._state, self._actors = state, actors
         rows = {name: x[:done].reshape(done, self._size) for name, x in rows.items()}
         return {slot: {name: x[:, slot] for name, x in rows.items()} for slot in updates}
 
@@ -179,17 +207,18 @@ class CompiledDriver:
         if slot in self._replaced:
             return self._replaced[slot]
         state = self._state if buffer else self._state.replace(buffer=None)
-        return take_run(self._place.local(state), slot, self._size)
+        return take_run(self._placement.local(state), slot, self._size)
 
-    def replace(self, slot: int, task: Task, state: LearnerState | None) -> None:
-        self._tasks[slot], self._fixed = task, None
+    def replace(self, slot: int, spec: RunSpec, state: LearnerState | None) -> None:
+        self._specs[slot] = spec
+        self._fixed = None
         if state is not None:
             self._replaced[slot] = state
 
     def snapshot(self, slot: int) -> Actors:
-        actors = take_run(self._place.gather(self._actors), slot, self._size)
+        actors = take_run(self._placement.gather(self._actors), slot, self._size)
         if slot in self._replaced:
-            return actors._replace(workers=_worker_weights(self._replaced[slot], self._plan))
+            return actors._replace(workers=_worker_weights(self._replaced[slot], self._rollouts))
         return actors
 
     def outlives_episodes(self) -> bool:
@@ -202,20 +231,24 @@ class CompiledDriver:
         pass
 
     def _inputs(self) -> tuple[Algorithm, Any, Array]:
-        algo, env = jax.device_put(stack_runs([task[:2] for task in self._tasks]))
+        algo, env = jax.device_put(stack_runs([(spec.algo, spec.env) for spec in self._specs]))
         return algo, env, self._key
 
-    def _fresh_runs(self) -> tuple[LearnerState, Actors]:
-        inputs, plan = self._place.here(self._inputs()), self._plan
-        if not self._place.mesh:  # under which the update is traced anew
-            with _start_runs.compiling(*inputs, plan) as runs:
-                each = over_runs(functools.partial(iterate, plan=plan), self._key)
-                jax.eval_shape(each, *inputs, *runs, np.zeros(self._key.shape, np.uint32))
-        return _start_runs(*inputs, plan)
+    def _take_replaced_states(self) -> None:
+        """Stack the batch anew, once for all the states that callbacks have replaced."""
+        if not self._replaced:
+            return
+        slots = range(self._size)
+        self._state = self._placement.replicate(stack_runs([self.state(slot) for slot in slots]))
+        if self._rollouts.asynchronous:  # their workers start from the new weights too
+            workers = stack_runs([self.snapshot(slot).workers for slot in slots])
+            self._actors = self._actors._replace(workers=self._placement.replicate(workers))
+        self._replaced = {}
 
-    def _resumed(self, task: Task, saved: Saved) -> tuple[LearnerState, Actors]:
-        algo, env, index = jax.device_put((*task[:2], np.uint32(len(saved.history["step"]))))
-        arguments = algo, env, saved.state, seed_key(task.seed), index, self._plan
+    def _resumed(self, spec: RunSpec, saved: Saved) -> tuple[LearnerState, Actors]:
+        updates = np.uint32(len(saved.history["step"]))
+        algo, env, index = jax.device_put((spec.algo, spec.env, updates))
+        arguments = algo, env, saved.state, seed_key(spec.options.seed), index, self._rollouts
         if saved.snapshot():
             return saved.state, saved.fill(_restart.eval_shape(*arguments))
         return saved.state, _restart(*arguments)

@@ -13,7 +13,7 @@ from rlkit.training.episodes import EpisodeStatistics, Totals, count_episodes
 from rlkit.trajectory import Trajectory
 from rlkit.trajectory.packing import STEP_FIELDS, Episode, pack
 
-Row = dict[str, Any]  # one step of `B` environments; with a first axis of time, a rollout
+StepFields = dict[str, Any]  # one step of `B` environments; with a first axis of time, a rollout
 
 
 class Runner(NamedTuple):
@@ -34,12 +34,13 @@ class Runner(NamedTuple):
     ) -> "Runner":
         """At the first observation of an episode."""
         leaf = jax.tree.leaves(observation)[0]
-        arrays, width = _arrays_like(leaf), len(leaf)
+        arrays = _arrays_like(leaf)
+        width = len(leaf)
         episodes = EpisodeStatistics.create(width, signals, arrays.zeros)
         first = arrays.ones(width, bool)
         return cls(observation, first, algo.initial_carry(width), episodes, delay)
 
-    def take(self, chosen: Any, step: Step) -> tuple["Runner", Row]:
+    def take(self, chosen: Any, step: Step) -> tuple["Runner", StepFields]:
         """The runner after the `chosen` action led to `step`, and that step's row."""
         row = step._asdict()
         row.update(
@@ -48,9 +49,8 @@ class Runner(NamedTuple):
             action=chosen.action,
             log_prob=chosen.log_prob,
         )
-        return self._replace(
-            observation=step.observation, first=step.first, carry=chosen.carry
-        ), row
+        after = self._replace(observation=step.observation, first=step.first, carry=chosen.carry)
+        return after, row
 
 
 def stack(trees: Sequence[Any]) -> Any:
@@ -61,7 +61,7 @@ def stack(trees: Sequence[Any]) -> Any:
 
 
 def assemble(
-    rows: Row, start: Runner, end: Runner, gamma: Any
+    rows: StepFields, start: Runner, end: Runner, gamma: Any
 ) -> tuple[Runner, Trajectory, Totals]:
     """The rollout from `start` to `end`: the next runner, the trajectory and its totals.
 
@@ -99,7 +99,7 @@ def assemble(
     return end._replace(episodes=episodes, delay=delay), trajectory.replace(ended=finished), totals
 
 
-def _episodes(rows: Row) -> list[Episode]:
+def _episodes(rows: StepFields) -> list[Episode]:
     """One environment's real steps, `[T, ...]`, split where episodes end."""
     ends = np.flatnonzero((rows["terminated"] | rows["truncated"])[:-1]) + 1
     episodes = []

@@ -16,7 +16,7 @@ from rlkit.runtime.ram import host_ram
 from rlkit.runtime.relay import show_warnings
 from rlkit.runtime.settings import current_settings
 from rlkit.runtime.workers import as_worker_error
-from rlkit.training.sweeps.scheduler import POLL_SECONDS, Batch, Outcome, received
+from rlkit.training.sweeps.batches import POLL_SECONDS, JobBatch, Outcome
 from rlkit.training.sweeps.segments import (
     STOP_REQUESTS,
     Files,
@@ -34,7 +34,8 @@ _CONNECTING_SECONDS = 5
 def opened(executor: Any) -> Iterator[Any]:
     """An executor or None as it is, and one for a Dask client or a Dask scheduler's address."""
     with contextlib.ExitStack() as stack:
-        if isinstance(address := executor, str):
+        if isinstance(executor, str):
+            address = executor
             dask = import_extra("distributed", "dask")
             try:
                 client = dask.Client(address, timeout=_CONNECTING_SECONDS, set_as_default=False)
@@ -73,7 +74,7 @@ class _Remainder(NamedTuple):
         attempt: At its next segment.
     """
 
-    batch: Batch
+    batch: JobBatch
     callback: bytes
     files: dict[int, Files]
     attempt: int = 1
@@ -82,7 +83,7 @@ class _Remainder(NamedTuple):
 class _Dispatcher:
     """Sends batches out segment by segment, and writes the files that come back."""
 
-    def __init__(self, executor: concurrent.futures.Executor, batches: Sequence[Batch]) -> None:
+    def __init__(self, executor: concurrent.futures.Executor, batches: Sequence[JobBatch]) -> None:
         self.name = uuid.uuid4().hex
         self.waiting = collections.deque(map(_whole, batches))
         self.out: dict[concurrent.futures.Future, _Remainder] = {}
@@ -113,7 +114,7 @@ class _Dispatcher:
             del self._sizes[future]
             try:
                 answer = future.result()
-            except Exception as error:  # a run's own error is no exception, but an outcome
+            except Exception as error:  # noqa: BLE001 (an executor may raise anything)
                 yield from self._lost(remainder, error)
             else:
                 yield from self._returned(remainder.batch, cloudpickle.loads(answer))
@@ -126,29 +127,30 @@ class _Dispatcher:
         if remainder.attempt < _ATTEMPTS:
             self.waiting.append(remainder._replace(attempt=remainder.attempt + 1))
             return []
-        lost = as_worker_error(error, "the executor")
-        return [Outcome(place, None, lost) for place in remainder.batch.places if place]
+        return remainder.batch.failed(as_worker_error(error, "the executor"))
 
-    def _returned(self, batch: Batch, result: SegmentResult) -> list[Outcome]:
+    def _returned(self, batch: JobBatch, result: SegmentResult) -> list[Outcome]:
         folders = _folders(batch)
         for slot, folder in folders.items():
             folder.unpack(result.files[slot])
         if result.paused:
             places = [x if slot in result.paused else None for slot, x in enumerate(batch.places)]
             files = {} if folders else result.files
-            self.waiting.appendleft(_Remainder(Batch(batch.jobs, places), result.callback, files))
+            self.waiting.appendleft(
+                _Remainder(JobBatch(batch.jobs, places), result.callback, files)
+            )
         show_warnings(result.warnings)
         outcomes = []
         for outcome in result.outcomes:
             slot = batch.places.index(outcome.place)
             if outcome.run:
                 outcome.run.directory = folders[slot].path if folders else None
-            outcomes.append(received(batch.jobs[slot], outcome))
+            outcomes.append(outcome.received(batch.jobs[slot]))
         return outcomes
 
 
-def run_on_executor(
-    batches: Sequence[Batch], executor: concurrent.futures.Executor, stop: StopRequest
+def train_on_executor(
+    batches: Sequence[JobBatch], executor: concurrent.futures.Executor, stop: StopRequest
 ) -> Generator[Outcome]:
     """Train the batches in segments, so that an interruption or a lost worker costs at most one."""
     dispatcher = _Dispatcher(executor, batches)
@@ -168,9 +170,9 @@ def run_on_executor(
         del STOP_REQUESTS[dispatcher.name]
 
 
-def _whole(batch: Batch) -> _Remainder:
+def _whole(batch: JobBatch) -> _Remainder:
     jobs = [job._replace(callback=None) for job in batch.jobs]
-    return _Remainder(Batch(jobs, batch.places), cloudpickle.dumps(batch.jobs[0].callback), {})
+    return _Remainder(JobBatch(jobs, batch.places), cloudpickle.dumps(batch.jobs[0].callback), {})
 
 
 def _next_segment(remainder: _Remainder) -> Segment:
@@ -180,7 +182,7 @@ def _next_segment(remainder: _Remainder) -> Segment:
     return Segment(batch, files | remainder.files, remainder.callback, current_settings())
 
 
-def _folders(batch: Batch) -> dict[int, storage.RunFolder]:
+def _folders(batch: JobBatch) -> dict[int, storage.RunFolder]:
     """By slot, of the runs that have one."""
     pairs = enumerate(zip(batch.jobs, batch.places, strict=True))
     return {i: storage.RunFolder(job.out) for i, (job, place) in pairs if place and job.out}

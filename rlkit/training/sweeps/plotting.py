@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from rlkit import report, storage
 from rlkit.errors import InputError
 from rlkit.storage import record as records
-from rlkit.storage.sweep import read_sweep, search_folder, sweep_folder
+from rlkit.storage.search import search_folder
+from rlkit.training.identity import identity, read_run_record
 from rlkit.training.options import Options
 from rlkit.training.run import PathLike, load_history
 from rlkit.training.sweeps.result import Sweep
-from rlkit.training.sweeps.saved import is_sweep, load_sweep
+from rlkit.training.sweeps.saved import is_sweep, load_sweep, read_sweep_record
 
 
 class _Group(NamedTuple):
@@ -22,6 +23,11 @@ class _Group(NamedTuple):
     pair: tuple[str, str]
     settings: dict[str, Any]
     runs: dict[int, Any]
+
+    def can_take(self, other: "_Group") -> bool:
+        """Whether the other's runs are further seeds of these."""
+        is_alike = (self.pair, self.settings) == (other.pair, other.settings)
+        return is_alike and self.runs.keys().isdisjoint(other.runs)
 
 
 def plot_saved(
@@ -41,8 +47,7 @@ def plot_saved(
         return load_sweep(directories[0]).plot(metric, against=against, ax=ax, path=path)
     groups: list[_Group] = []
     for new in (group for directory in directories for group in _groups_in(directory)):
-        alike = (x for x in groups if x[1:3] == new[1:3] and x.runs.keys().isdisjoint(new.runs))
-        if known := next(alike, None):
+        if known := next((group for group in groups if group.can_take(new)), None):
             known.runs.update(new.runs)
         else:
             groups.append(new)
@@ -59,21 +64,22 @@ def _groups_in(directory: PathLike) -> Iterator[_Group]:
     if search_folder(directory).record_path.exists():
         raise InputError(f"{directory} holds a search: name its folder test, or those in trials")
     if not is_sweep(directory):
-        record = records.read_record(storage.RunFolder(directory))
+        record = read_run_record(storage.RunFolder(directory))
         run = SimpleNamespace(history=load_history(directory), stopped=None)
         if len(run.history["step"]) < Options(**record["training"]).updates:
             # A curve ends with its shortest run, so one that is cut short gets its own.
-            record["training"]["steps"] = int(run.history["step"].max(initial=0))
+            record["training"]["steps"] = int(run.history["step"].max(initial=1))
         yield _group(directory, record, {record["training"]["seed"]: run})
         return
     sweep = load_sweep(directory)
-    for index, record in enumerate(read_sweep(sweep_folder(directory)).runs):
+    for index, record in enumerate(read_sweep_record(directory).runs):
         yield _group(directory, record, dict(zip(sweep.seeds, sweep.row(index), strict=True)))
 
 
 def _group(directory: PathLike, record: records.Record, runs: dict[int, Any]) -> _Group:
-    flat, shape = records.flat_settings(record), records.identity(record)
-    ignored = {"seed", "algorithm", "env", *(record["training"].keys() - {*shape, "steps"})}
+    flat = records.flat_settings(record)
+    shaping = {*identity(record), "steps"}
+    ignored = {"seed", "algorithm", "env", *(record["training"].keys() - shaping)}
     settings = {name: x for name, x in flat.items() if name not in ignored}
     for table, prefix in (("env_options", "env."), ("network_options", "")):
         settings |= {prefix + name: x for name, x in settings.pop(table, {}).items()}
@@ -86,10 +92,10 @@ def _group(directory: PathLike, record: records.Record, runs: dict[int, Any]) ->
 def _label(group: _Group, groups: list[_Group]) -> str:
     """The algorithm, and what tells this group from its others on the same task."""
     rivals = [x for x in groups if x.pair == group.pair and x is not group]
-    differing = (
-        f"{name}={report.describe_value(value)}"
-        for name, value in group.settings.items()
-        if any(x.settings.get(name) != value for x in rivals)
-    )
-    has_twin = any(x.settings == group.settings for x in rivals)
-    return ", ".join([group.pair[0], *differing, *[group.folder] * has_twin])
+    parts = [group.pair[0]]
+    for name, value in group.settings.items():
+        if any(rival.settings.get(name) != value for rival in rivals):
+            parts.append(f"{name}={report.describe_value(value)}")
+    if any(rival.settings == group.settings for rival in rivals):
+        parts.append(group.folder)
+    return ", ".join(parts)

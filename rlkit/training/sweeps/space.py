@@ -14,8 +14,9 @@ from rlkit.descriptions.values import fingerprint, unboxed
 from rlkit.errors import InputError, InputTypeError, import_extra
 from rlkit.hyperparameters import Configurable, describe_settings
 from rlkit.networks.builder import MODEL_SETTINGS
-from rlkit.training.options import Options
-from rlkit.training.sweeps.grid import Variant, axis_values
+from rlkit.training.options import OPTIONS
+from rlkit.training.spec import RunSpec
+from rlkit.training.sweeps.grid import axis_values
 
 _REDRAWS = 10  # of a configuration that was tried, before one is drawn at random instead
 # TPE reads only the scores' order. Times this, any excess over a limit is below every return.
@@ -62,7 +63,7 @@ def _range(name: str, given: tuple[Any, ...]) -> Range:
     return Range(low, high, bool(given[2:]))
 
 
-def count_configurations(space: Space, example: Variant) -> float:
+def count_configurations(space: Space, example: RunSpec) -> float:
     """How many differ; infinity if a range is one of floats."""
 
     def count(name: str, values: Range | list[Any]) -> float:
@@ -89,19 +90,21 @@ class Proposer:
     """
 
     def __init__(
-        self, space: Space, example: Variant, trials: int, seed: int, repeats: bool = False
+        self, space: Space, example: RunSpec, trials: int, seed: int, repeats: bool = False
     ) -> None:
         with warnings.catch_warnings():  # its progress bar, which is not used, asks for widgets
             warnings.filterwarnings("ignore", "IProgress not found")
             self._optuna = optuna = import_extra("optuna", "tune")
-        self._space, self._distributions = space, {}
-        for name, x in space.items():
-            kinds = optuna.distributions
-            if isinstance(x, Range):
-                kind = kinds.IntDistribution if _is_whole(name, x, example) else None
-                self._distributions[name] = (kind or kinds.FloatDistribution)(*x[:2], log=x.log)
+        self._space = space
+        self._distributions = {}
+        kinds = optuna.distributions
+        for name, values in space.items():
+            if isinstance(values, Range):
+                is_whole = _is_whole(name, values, example)
+                kind = kinds.IntDistribution if is_whole else kinds.FloatDistribution
+                self._distributions[name] = kind(values.low, values.high, log=values.log)
             else:  # by place, since a choice may be any object
-                self._distributions[name] = kinds.CategoricalDistribution(range(len(x)))
+                self._distributions[name] = kinds.CategoricalDistribution(range(len(values)))
         self._random = np.random.default_rng(seed)
         self._repeats = repeats
         self._tried: set[Hashable] = set()
@@ -172,11 +175,11 @@ def told_score(score: float, excess: float) -> float:
     return _EXCESS_WEIGHT * excess if excess else score
 
 
-def _is_whole(name: str, ends: Range, example: Variant) -> bool:
+def _is_whole(name: str, ends: Range, example: RunSpec) -> bool:
     """By the setting's declared kind, so that (0, 1) suits a float; else by the range's ends."""
     kinds = {f"model.{key}": type(x).__name__ for key, x in MODEL_SETTINGS.items()}
     owners = {"env.": example.env, "": example.algo}
-    kinds |= {key: x.kind for key, x in describe_settings(Options).items()}
+    kinds |= {key: x.kind for key, x in OPTIONS.items()}
     for prefix, owner in owners.items():
         if isinstance(owner, Configurable):
             kinds |= {prefix + key: x.kind for key, x in describe_settings(type(owner)).items()}

@@ -1,0 +1,82 @@
+"""An algorithm or an environment from its record, without running any code that a file names."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from rlkit import envs
+from rlkit.algorithms import ALGORITHMS, Algorithm
+from rlkit.descriptions.spaces import build_space
+from rlkit.envs.descriptions import without_clear_secrets
+from rlkit.errors import CheckpointError, InputError
+from rlkit.hyperparameters import CUSTOM, LIMITS
+from rlkit.networks.description import described_settings
+from rlkit.runtime.ram import state_shapes
+from rlkit.storage.record import Record, leaves_by_path
+
+# Tracing a model takes time for each layer and part, and building a space takes RAM.
+_LIMITS = {"layers": 2 * LIMITS["layers"], "parts": 1_000, "numbers": 2**24}
+
+
+def build_env(description: Mapping[str, Any], env: Any = None, options: Any = None) -> Any:
+    """`envs.from_description`, for a description that a file held."""
+    try:
+        return envs.from_description(description, env, options)
+    except (ImportError, InputError):
+        raise
+    except Exception as error:  # a suite's constructor, given whatever options the file holds
+        shown = without_clear_secrets(description)
+        raise CheckpointError(
+            f"cannot build the saved environment {shown} ({error!r})", "env"
+        ) from error
+
+
+def build_algorithm(record: Record, path: Path) -> Algorithm:
+    """The algorithm in the record that `path` held, unless part of it was the user's own code."""
+    parts = {name: record[name] for name in ("algorithm", "model", "hyperparameters")}
+    custom = [name for name, value in leaves_by_path(parts).items() if value == CUSTOM]
+    if custom:
+        raise InputError(
+            f"this run's {custom[0]} came from your own code, which is never saved", "algo"
+        )
+    try:
+        return _built(record)
+    except Exception as error:  # the file may hold anything
+        raise CheckpointError(
+            f"cannot build the algorithm in {path} ({type(error).__name__}: {error}). If it "
+            "names a network of yours, register that first",
+            "algo",
+        ) from error
+
+
+def _built(record: Record) -> Algorithm:
+    check_model_size(record)
+    kind = ALGORITHMS[record["algorithm"]]
+    spaces = [build_space(record[name]) for name in ("observation_space", "action_space")]
+    model = kind.build_model(*spaces, **described_settings(record))
+    algo = kind(model, **record["hyperparameters"])
+    if any(np.ndim(leaf) for leaf in jax.tree.leaves(algo)):
+        raise ValueError("each of its settings must be one number")
+    state_shapes(algo)  # raises if its state cannot be made
+    return algo
+
+
+def check_model_size(record: Record) -> None:
+    """Refuse what would take long to build. Widths cost nothing: only their shapes are made."""
+    recipe = described_settings(record)
+    layers = sum(np.size(recipe.get(name) or ()) for name in ("hidden", "channels"))
+    sizes = {"layers": layers + int(recipe.get("depth", 0)), "parts": 0, "numbers": 0.0}
+    waiting = [record["observation_space"], record["action_space"]]
+    while waiting:
+        space = waiting.pop()
+        inner = space.get("spaces", ())
+        waiting += inner.values() if isinstance(inner, Mapping) else inner
+        sizes["parts"] += np.size(space.get("n"))
+        sizes["numbers"] += abs(math.prod(map(float, space.get("shape", ()))))
+    for name, size in sizes.items():
+        if not size <= _LIMITS[name]:
+            raise InputError(f"it claims {size:,.0f} {name}, and the limit is {_LIMITS[name]:,}")
