@@ -3,9 +3,10 @@
 import inspect
 from typing import Any
 
-from rlkit import actor_critic, train, tune
+from rlkit import train, tune
 from rlkit.algorithms import ALGORITHMS
 from rlkit.hyperparameters import LIMITS, Setting, describe_settings
+from rlkit.networks import ModelSettings
 from rlkit.training import Machines, Options
 
 
@@ -60,7 +61,7 @@ FINAL = {
     )
 }
 MODEL = _arguments(
-    actor_critic,
+    ModelSettings,
     network=("name", "torso of the policy: mlp, lstm, gru, cnn or cnn_lstm"),
     value_network=("name", "torso of the critic: copy, shared or a network's name"),
     hidden=("ints", "layer widths"),

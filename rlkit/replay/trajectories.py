@@ -104,7 +104,7 @@ class Replay:
         """`count` windows of `length` steps, whose first steps are uniform over those stored.
 
         A window stops at its episode's end and at the newest step. Padding steps fill the rest and
-        repeat its last observation, which after a termination is the one before it. `first[0]` and
+        repeat its last row. After a termination, that is the observation before it. `first[0]` and
         `log_prob` are not stored, and are zeros. The buffer must hold a step.
         """
         rows = [self._starts(buffer, key, count)]
@@ -113,9 +113,7 @@ class Replay:
         for _ in range(length):
             row = buffer.read(rows[-1])
             is_taken = row.has_step & ~first[-1]
-            steps.append(
-                (row.action, jnp.where(is_taken, row.reward, 0), row.terminated & is_taken)
-            )
+            steps.append((row.action, row.reward, row.terminated & is_taken))
             first.append(~is_taken | row.terminated)
             rows.append((rows[-1] + jnp.maximum(row.ahead, 0)) % buffer.capacity)
         action, reward, terminated = _stack(steps)
