@@ -112,12 +112,14 @@ def test_the_manuals_ddpg_is_short_and_public_and_it_learns_sweeps_and_resumes()
 
     train = functools.partial(rlkit.train, run.algo, run.env, progress=False)
     whole = train(steps=1_280)
-    train(steps=1_152, directory="ddpg")
-    resumed = train(steps=1_280, directory="ddpg", resume=True)
+    train(steps=1_152, out="ddpg")
+    resumed = train(steps=1_280, out="ddpg", resume=True)
     jax.tree.map(np.testing.assert_array_equal, resumed.state, whole.state)
 
     grid = {"noise": [0.1, 0.5]}
-    usual, noisier = rlkit.sweep(run.algo, run.env, grid, seeds=1, steps=1_280, progress=False).runs
+    sweep = rlkit.sweep(run.algo, run.env, grid, seeds=1, steps=1_280, progress=False)
+    usual = sweep.run(0, 0)
+    noisier = sweep.run(1, 0)
     np.testing.assert_allclose(usual.history["value_loss"], whole.history["value_loss"], rtol=0.05)
     assert noisier.history["value_loss"][-1] != usual.history["value_loss"][-1]
 
