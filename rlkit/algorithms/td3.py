@@ -81,9 +81,8 @@ class TD3(TwinCritics):
     ) -> tuple[Array, Parts]:
         """-Q(s, pi(s)), by the first critic."""
         action = sample.policy(params, sample.observation).mode()
-        value = sample.model.q(
-            self.model.ensemble[0], state.params, sample.observation, action
-        ).mean()
+        first_critic = self.model.ensemble[0]
+        value = sample.model.q(first_critic, state.params, sample.observation, action).mean()
         # Near a bound tanh passes almost no gradient, so an action that got there could not return.
         before_tanh = jnp.arctanh(jnp.abs(action).clip(0, _BELOW_ONE))
         saturation = jnp.square(jnp.maximum(before_tanh - _SATURATED, 0)).sum(-1).mean()

@@ -16,7 +16,7 @@ _FADE = 0.05  # what is left of the pull towards a warm start's source after `wa
 
 
 class TwinCritics(OffPolicyAlgorithm):
-    """A policy over a bounded `Box` of actions, and two critics.
+    """A policy over a bounded `Box` of actions, and critics that take the action.
 
     Attributes:
         distribution: The class of what any head must return.
