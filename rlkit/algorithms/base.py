@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -9,20 +10,21 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import optax
+from gymnasium.spaces import Space
 from jax import Array
 
 from rlkit import envs
-from rlkit.algorithms.state import LearnerState, WarmStart, reward_unit
-from rlkit.centering import Centering
+from rlkit.algorithms.centering import Centering
+from rlkit.algorithms.state import LearnerState, WarmStart
 from rlkit.descriptions.spaces import space_leaves
 from rlkit.distributions import Distribution
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import Configurable, describe_settings, setting
-from rlkit.networks import Model, Prediction, actor_critic
-from rlkit.networks.builder import MODEL_SETTINGS
+from rlkit.networks import Critics, Model, Prediction
+from rlkit.networks.builder import build_model, check_all_read, check_names
 from rlkit.networks.description import describe_networks
 from rlkit.networks.observations import is_picture
-from rlkit.networks.torsos import options_of
+from rlkit.networks.pytrees import Carry, Observation, Params
 from rlkit.normalization import Normalizer
 from rlkit.trajectory import Trajectory
 
@@ -50,7 +52,7 @@ class Action(NamedTuple):
     env_action: Array
     log_prob: Array
     value: Array
-    carry: Any
+    carry: Carry
 
 
 class Algorithm(Configurable):
@@ -59,6 +61,8 @@ class Algorithm(Configurable):
     A subclass adds fields and `update`. That is all that `train` and `sweep` need.
 
     Attributes:
+        critics: The critics that `for_env` builds beside the policy, and what they read.
+        model_defaults: The `ModelSettings` that `for_env` uses unless it is given others.
         required_signals: The signals that `update` reads. Every driver then collects them.
         copied_networks: Pairs of names. A model that lacks the first gets one like the second.
         default_steps: Of a run, unless it is given `steps`.
@@ -67,6 +71,8 @@ class Algorithm(Configurable):
             the name of a setting that overrides it, or None.
     """
 
+    critics: ClassVar[Critics] = Critics()
+    model_defaults: ClassVar[Mapping[str, Any]] = {}
     required_signals: ClassVar[tuple[str, ...]] = ()
     copied_networks: ClassVar[tuple[tuple[str, str], ...]] = ()
     default_steps: ClassVar[int] = 200_000
@@ -123,33 +129,40 @@ class Algorithm(Configurable):
     def for_env(cls, env: Any, **settings: Any) -> Self:
         """This algorithm with a model for the spaces of `env`, and its own defaults.
 
-        A picture gets a CNN with ReLU, unless the settings name another network.
+        A picture gets a CNN with ReLU, unless the settings name another network. A setting that
+        no network reads is refused.
 
         Args:
             env: Anything that `rlkit.envs.make` takes, or one `gymnasium.Env`.
             **settings: Fields of the algorithm, and arguments of `rlkit.actor_critic`.
         """
-        env = env if isinstance(env, gymnasium.Env) else envs.make(env)
-        own = {name: settings.pop(name) for name in describe_settings(cls) if name in settings}
-        if any(is_picture(part) for _, part in space_leaves(env.observation_space)):
-            settings = _FOR_PICTURES | settings
-        known = {
-            *MODEL_SETTINGS,
-            *options_of(settings.get("network", "mlp")),
-            *options_of(settings.get("value_network")),
-        }
-        for name in settings.keys() - known if "**" not in known else ():
-            hint = suggest(name, [*known, *describe_settings(cls)])
-            raise InputTypeError(f"{cls.__name__} has no setting {name!r}{hint}")
-        model = own.pop("model", None) or cls.build_model(
-            env.observation_space, env.action_space, **settings
-        )
-        return cls(model, **own)
+        algo = cls.from_settings(env, settings)
+        check_all_read(algo.model, settings)
+        return algo
 
     @classmethod
-    def build_model(cls, observation_space: Any, action_space: Any, **settings: Any) -> Model:
-        """This algorithm's kind of model, for `for_env`."""
-        return actor_critic(observation_space, action_space, **settings)
+    def from_settings(cls, env: Any, settings: Mapping[str, Any]) -> Self:
+        """Like `for_env`, but a setting that no network reads passes, as a preset's must."""
+        if not isinstance(env, gymnasium.Env):
+            env = envs.make(env)
+        fields = describe_settings(cls)
+        own = {name: value for name, value in settings.items() if name in fields}
+        others = {name: value for name, value in settings.items() if name not in fields}
+        if any(is_picture(part) for _, part in space_leaves(env.observation_space)):
+            others = _FOR_PICTURES | others
+        check_names(cls.__name__, others, fields)
+        if own.get("model") is None:
+            own["model"] = cls.build_model(env.observation_space, env.action_space, **others)
+        return cls(**own)
+
+    @classmethod
+    def build_model(cls, observation_space: Space, action_space: Space, **settings: Any) -> Model:
+        """A policy and this algorithm's `critics`, from the settings and its `model_defaults`."""
+        cls.critics.check_actions(action_space, cls.__name__)
+        for name, default in cls.model_defaults.items():
+            if settings.get(name) is None:
+                settings[name] = default
+        return build_model(observation_space, action_space, cls.critics, settings)
 
     def __post_init__(self) -> None:
         if isinstance(self.optimizer, optax.GradientTransformation):
@@ -161,16 +174,17 @@ class Algorithm(Configurable):
     def check(self) -> None:
         if not isinstance(self.model, Model):
             raise InputTypeError(f"model must come from rlkit.actor_critic, got {self.model!r}")
-        names = sorted(
-            {self.freeze} if isinstance(self.freeze, str) else set(self.freeze or ()), key=str
-        )
+        given = [self.freeze] if isinstance(self.freeze, str) else self.freeze
+        names = sorted(set(given or ()), key=str)
         model = self.model.with_copies(dict(self.copied_networks))
         known = ["torso", "normalizer", *model.networks]
-        for name in (name for name in names if name not in known):
-            raise InputError(f"freeze names {name!r}, which the model lacks{suggest(name, known)}")
-        vars(self).update(freeze=tuple(names), model=model.freezing(names))
+        for name in names:
+            if name not in known:
+                hint = suggest(name, known)
+                raise InputError(f"freeze names {name!r}, which the model lacks{hint}")
+        self.assign(freeze=tuple(names), model=model.freezing(names))
         if isinstance(self.optimizer, str):
-            vars(self)["optimizer"] = OPTIMIZERS[self.optimizer]
+            self.assign(optimizer=OPTIMIZERS[self.optimizer])
 
     @property
     def signal_limits(self) -> dict[str, Any]:
@@ -189,23 +203,29 @@ class Algorithm(Configurable):
 
     def default_rollout_length(self, num_envs: int) -> int:
         """The default: 2,048 steps an update, and at least 8 from each environment."""
-        return max(-(-2048 // num_envs), 8)
+        return max(math.ceil(2048 / num_envs), 8)
 
     @jax.jit
     def init(self, key: Array) -> LearnerState:
         """A fresh learner state."""
-        params, encoder = self.model.init(key), self.model.encoder
+        encoder = self.model.encoder
         is_centered = self.scale_rewards and self.normalize_values
-        return LearnerState(
-            params=params,
-            opt_state=self.init_optimizer(params),
+        state = LearnerState(
+            params=self.model.init(key),
+            opt_state=None,
             normalizer=encoder.initial_normalizer(),
             return_normalizer=Normalizer.create() if self.scale_rewards else None,
             updates=jnp.zeros((), jnp.int32),
-            extra=self.init_extra(params),
+            buffer=self.init_buffer(),
             centering=Centering.create(encoder.example(1, 1)) if is_centered else None,
             description=json.dumps(describe_networks(self.model), sort_keys=True),
         )
+        return self._ready_to_learn(state)
+
+    def _ready_to_learn(self, state: LearnerState) -> LearnerState:
+        """The state with everything that follows from its first weights."""
+        params = state.params
+        return state.replace(opt_state=self.init_optimizer(params), extra=self.init_extra(params))
 
     def warm_start(
         self, state: LearnerState, has_new_critic: bool, kept: Mapping[str, Any]
@@ -217,10 +237,9 @@ class Algorithm(Configurable):
             has_new_critic: The critic has not been trained, so the policy must wait for it.
             kept: The source's entries of `kept_extra`, as far as it has them.
         """
-        extra = self.init_extra(state.params)
-        state = state.replace(
-            opt_state=self.init_optimizer(state.params), extra=extra | kept if kept else extra
-        )
+        state = self._ready_to_learn(state)
+        if kept:
+            state = state.replace(extra=state.extra | kept)
         if self.warmup_steps is None:
             return state
         policy = {name: state.params[name] for name in self.model.policy_networks}
@@ -230,6 +249,10 @@ class Algorithm(Configurable):
     def critic_steps(self, has_new_critic: bool) -> Any:
         """The transitions after a warm start in which only the critic learns."""
         return self.warmup_steps / 2 if has_new_critic and self.warmup_steps is not None else 0
+
+    def idle_steps(self, is_warm: bool) -> int:
+        """The transitions before an update can change the policy, in a fresh or a warm start."""
+        return int(self.critic_steps(has_new_critic=True)) if is_warm else 0
 
     def warmup_progress(self, state: LearnerState) -> Any:
         """From 0 to 1 over the `warmup_steps` of a warm start; 1 for any other learner."""
@@ -244,6 +267,13 @@ class Algorithm(Configurable):
         growing = _FIRST_PACE + (1 - _FIRST_PACE) * self.warmup_progress(state)
         return jnp.where(state.start.steps < 0, jnp.float32(0), growing)
 
+    def paces(self, state: LearnerState) -> dict[str, Array] | None:
+        """By network, the share of its step that `commit` keeps; None for all of every step."""
+        pace = self.pace(state)
+        if pace is None or self.model.is_own_critic:
+            return None
+        return dict.fromkeys(self.model.policy_networks, pace)
+
     def for_run(self, steps: int, updates: int) -> Self:
         """This algorithm for a run of that length, in which a schedule must not end early."""
         span = self.schedule_updates
@@ -252,13 +282,21 @@ class Algorithm(Configurable):
             return self.replace(schedule_updates=updates)
         return self
 
-    def init_extra(self, params: Any) -> Any:
+    def init_buffer(self) -> Any:
+        """The first `LearnerState.buffer`: an empty `ReplayBuffer`, or None."""
+        return None
+
+    def init_extra(self, params: Params) -> Any:
         """The first `LearnerState.extra`: any pytree of arrays."""
         return None
 
-    def init_optimizer(self, params: Any) -> Any:
-        """The optimiser's state; by default for the critic alone, as `fit_critic` needs."""
-        return self.optimizer_at(jnp.int32(0)).init(params["value"])
+    def init_optimizer(self, params: Params) -> Any:
+        """The optimiser's state; by default for the `critic_params` alone."""
+        return self.optimizer_at(jnp.int32(0)).init(self.critic_params(params))
+
+    def critic_params(self, params: Params) -> Params:
+        """The weights that `fit_critic` moves."""
+        return params["value"]
 
     def learning_rate_at(self, updates: Array, rate: Any = None) -> Any:
         """`rate`, or else `learning_rate`, times the schedule after `updates` updates.
@@ -286,7 +324,7 @@ class Algorithm(Configurable):
 
     @jax.jit
     def predict(
-        self, state: LearnerState, carry: Any, observation: Any, first: Array
+        self, state: LearnerState, carry: Carry, observation: Observation, first: Array
     ) -> Prediction:
         """Run the model on observations `[T, B, ...]`; `first` is `[T, B]`.
 
@@ -301,8 +339,9 @@ class Algorithm(Configurable):
         out = self.model.apply(state.params, carry, encoded, first)
         if state.centering is None:
             return out
-        scale = reward_unit(state.return_normalizer, state.centering).scale
-        steady = state.centering.steady_value(state.centering.clock.time(observation), self.gamma)
+        scale = state.reward_unit.scale
+        time = state.centering.clock.time(observation)
+        steady = state.centering.steady_value(time, self.gamma)
         q = None if out.q is None else out.q / scale + steady[..., None]
         return out._replace(value=out.value / scale + steady, q=q)
 
@@ -310,8 +349,8 @@ class Algorithm(Configurable):
     def act(
         self,
         state: LearnerState,
-        carry: Any,
-        observation: Any,
+        carry: Carry,
+        observation: Observation,
         first: Array,
         key: Array,
         deterministic: bool = False,
@@ -326,7 +365,8 @@ class Algorithm(Configurable):
             raise ValueError(f"first must have shape [B], got {first.shape}")
         observation, is_whole = self.model.completed(observation, first.shape)
         self.model.encoder.check(observation, first.shape, "observation")
-        out = self.predict(state, carry, *jax.tree.map(lambda x: x[None], (observation, first)))
+        one_step = jax.tree.map(lambda x: x[None], observation)
+        out = self.predict(state, carry, one_step, first[None])
         policy = out.distribution.unsquashed[0]
         if deterministic:
             action, log_prob = _with_log_prob(policy, policy.mode())
@@ -345,7 +385,7 @@ class Algorithm(Configurable):
     def update(
         self, state: LearnerState, trajectory: Trajectory, key: Array
     ) -> tuple[LearnerState, Any]:
-        """Learn from one trajectory. Returns the new state and a named tuple of scalars."""
+        """Learn from one trajectory. Returns the new state and an `Info`, or any named tuple."""
         raise NotImplementedError(
             f"{type(self).__name__} must define update(state, trajectory, key)"
         )

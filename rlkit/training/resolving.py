@@ -116,7 +116,7 @@ def _named_algorithm(
             preset = presets.preset(name, envs.describe(env)["id"] or "", env)
         implied = {**NAMED_OPTIONS.get(name, {}), **preset, **inherited}
     options, implied_settings = _split(implied)
-    algo = ALGORITHMS[name].for_env(env, **implied_settings | settings)
+    algo = ALGORITHMS[name].from_settings(env, implied_settings | settings)
     if not saved:
         check_all_read(algo.model, settings)
     return algo, options

@@ -9,10 +9,9 @@ from jax import Array
 from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import NonFinite
-from rlkit.distributions import SquashedGaussian
 from rlkit.errors import InputError
-from rlkit.networks import QModel
 from rlkit.networks.actions import is_scalable
+from rlkit.networks.pytrees import Params
 from rlkit.trajectory import Trajectory
 
 _ROUNDING = 1e-4  # of a bound, as a share of the space's width
@@ -24,7 +23,7 @@ def with_raw_actions(algo: Algorithm, recorded: Trajectory) -> Trajectory:
     """Map a recorded trajectory's actions to raw samples; to NaN where they are outside a `Box`."""
     model = algo.model
     space: Any = model.action_space
-    if not isinstance(model, QModel):
+    if not model.has_action_values:
         raise InputError(
             f"{type(algo).__name__} learns from the actions of its own policy, and these episodes "
             "were recorded: use rlkit.clone, or SAC, TD3, DQN or PQN"
@@ -42,19 +41,18 @@ def with_raw_actions(algo: Algorithm, recorded: Trajectory) -> Trajectory:
     return recorded.replace(action=raw.reshape(*leading, *raw.shape[1:]), is_recorded=False)
 
 
-def rejecting_foreign_actions(batch: Batch, params: Any) -> Batch:
+def rejecting_foreign_actions(batch: Batch, params: Params) -> Batch:
     """The batch, with the code `ACTION` if a step's action cannot be a raw sample of the policy.
 
     A deterministic policy's lie in [-1, 1]. A density has no bounds, so there the action must
     also be one that the policy would never draw.
     """
     model = batch.model
-    is_squashed = issubclass(model.distribution_type, SquashedGaussian)
     has_density = model.distribution_type.has_density
-    is_mapped = is_squashed or model.scale_actions
+    is_mapped = model.is_squashed or model.scale_actions
     if not is_mapped or (has_density and not is_scalable(model.action_space)):
         return batch
-    reach = _SATURATED if is_squashed else 1 + 3 * _ROUNDING
+    reach = _SATURATED if model.is_squashed else 1 + 3 * _ROUNDING
 
     def share_of_foreign(steps: Steps) -> Array:
         is_foreign = (jnp.abs(steps.action) > reach).any(-1)

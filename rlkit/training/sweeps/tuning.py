@@ -237,10 +237,9 @@ def _describe(space: Space, examples: list[RunSpec], saved: Record | None) -> Re
 
 def _idle_steps(spec: RunSpec) -> int:
     """The steps that a run takes before an update can have changed its policy."""
-    algo = spec.algo
-    waiting = algo.critic_steps(True) if spec.source else getattr(algo, "learning_starts", 0)
+    waiting = spec.algo.idle_steps(is_warm=spec.source is not None)
     per_update = spec.options.steps_per_update
-    return (int(waiting) // per_update + 1) * per_update
+    return (waiting // per_update + 1) * per_update
 
 
 def _open(folder: storage.RunFolder, given: Record, saved: Record | None) -> Record:
