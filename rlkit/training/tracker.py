@@ -182,8 +182,8 @@ class Tracker:
         finally:
             run.logger = None
             self._take_changes(None if run.state_source is shown_state else run.state)
-        is_flag = isinstance(answer, bool | np.bool_ | np.ndarray | jax.Array)
-        self.asked_to_stop = is_flag and np.result_type(answer) == np.bool_ and bool(answer)
+        is_flag = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.dtype(bool)
+        self.asked_to_stop = is_flag and bool(answer)
 
     def ends_segment(self) -> bool:
         """Whether to pause at a checkpoint that is due. That waits if it would change the run."""

@@ -77,10 +77,10 @@ def test_a_slow_save_puts_off_the_next_one(tmp_path, monkeypatch):
     def tick(run):
         now[0] += 100
 
-    def slowly(folder, run, *rest):
+    def slowly(folder, run, *rest, **more):
         now[0] += 7
         saves.append(len(run.history["step"]))
-        save(folder, run, *rest)
+        save(folder, run, *rest, **more)
 
     monkeypatch.setattr(run_files, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
     monkeypatch.setattr(run_files, "save_checkpoint", slowly)

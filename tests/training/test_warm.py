@@ -72,7 +72,7 @@ def test_a_warm_run_resumes_without_its_source(source, tmp_path):
     train(1, start_from=source, out=tmp_path)
     resumed = rlkit.resume(tmp_path, steps=3 * UPDATE, progress=False)
     assert_same_run(resumed, train(start_from=source))
-    with pytest.raises(InputError, match="started_from"):
+    with pytest.raises(InputError, match="its start_from is"):
         train(4, start_from=resumed, out=tmp_path, resume=True)
 
 
