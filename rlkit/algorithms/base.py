@@ -28,12 +28,17 @@ from rlkit.networks.pytrees import Carry, Observation, Params
 from rlkit.normalization import Normalizer
 from rlkit.trajectory import Trajectory
 
+
+def rmsprop_tf(learning_rate: Any) -> optax.GradientTransformation:
+    """As in OpenAI Baselines. Optax's accumulator starts at 0, so its first steps are far larger."""
+    return optax.rmsprop(learning_rate, decay=0.99, eps=1e-5, initial_scale=1.0)
+
+
 OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
     "adam": optax.adam,
     "adamw": optax.adamw,
     "rmsprop": optax.rmsprop,
-    # As in OpenAI Baselines. Optax's accumulator starts at 0, so its first steps are far larger.
-    "rmsprop_tf": functools.partial(optax.rmsprop, decay=0.99, eps=1e-5, initial_scale=1.0),
+    "rmsprop_tf": rmsprop_tf,
     "sgd": optax.sgd,
 }
 SCHEDULES: dict[str, Callable[[Array], Any]] = {

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from rlkit import envs
+from rlkit import envs, presets
 from rlkit.cli.axes import configs_of
 from rlkit.cli.settings import Settings
 from rlkit.cli.values import shown
@@ -49,6 +49,9 @@ def build(settings: Settings) -> tuple[Any, dict[str, Any]]:
         )
     if settings.is_whole:  # a key that a saved run's settings lack is newer, and takes its default
         arguments["preset"] = {}
+    elif arguments.get("rollout_length", 0) is None:  # the algorithm's, and not the preset's
+        preset = presets.preset(settings.algorithm, settings.env, env)
+        arguments["preset"] = {name: x for name, x in preset.items() if name != "rollout_length"}
     return env, library_arguments(arguments) | network_options
 
 

@@ -77,7 +77,7 @@ def train(
     known = inspect.signature(train).parameters
     spec = resolve(algo, env, arguments, saved, devices=placement.count, known=known)
     spec = spec.fitted().for_length(saved)
-    job = Job(spec, out, resume, callback)
+    job = Job(spec, spec.describe(), out, resume, callback)
     job.check()
     # The history is not counted, since a huge `steps` may mean "until I stop it".
     check_ram(least_ram(spec), ram_per_copy(chosen), "this run")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rlkit.errors import InputError, InputTypeError, import_extra
+from rlkit.storage.record import Record
 from rlkit.training.run import PathLike, Run
 from rlkit.training.spec import RunSpec
 
@@ -13,6 +14,8 @@ class Job(NamedTuple):
 
     Attributes:
         spec: The run, `fitted`.
+        record: What `spec.describe()` gave in the caller's process. A worker's copies of the user's
+            functions might be described otherwise.
         out: Its folder, if it is saved.
         resume: Start from the newest checkpoint there, if there is one.
         callback: Called with the run after every update.
@@ -20,6 +23,7 @@ class Job(NamedTuple):
     """
 
     spec: RunSpec
+    record: Record
     out: PathLike | None = None
     resume: bool = False
     callback: Callable[[Run], Any] | None = None

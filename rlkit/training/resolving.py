@@ -1,7 +1,8 @@
 """From a call's arguments to a `RunSpec`.
 
 Each setting comes from the last of these that has it: the defaults, the task's preset, the model
-of a warm start's source, the saved run that is resumed, and the arguments.
+of a warm start's source, the saved run that is resumed, and the arguments. The first four are
+called implied here, and the last given.
 """
 
 import json
@@ -14,7 +15,7 @@ from rlkit.algorithms import ALGORITHMS, Algorithm, LearnerState, registered_nam
 from rlkit.algorithms.registry import NAMED_OPTIONS
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import CUSTOM, check_count
-from rlkit.networks.builder import check_all_read
+from rlkit.networks.builder import MODEL_SETTINGS, check_all_read
 from rlkit.networks.description import describe_spaces, described_settings
 from rlkit.storage.checkpoints import require_checkpoint
 from rlkit.storage.rebuilding import build_env, check_model_size
@@ -28,8 +29,8 @@ from rlkit.training.warm import Source
 
 Settings = dict[str, Any]
 
-# For these None is no value, and stands for an argument that was left out.
-_NEVER_NONE = ("steps", "num_envs", "workers", "asynchronous", "stagger")
+# For these None stands for an argument that was left out.
+_NONE_IS_ABSENT = ("steps", "num_envs", "workers", "asynchronous", "stagger", "rollout_length")
 
 
 def resolve(
@@ -52,7 +53,7 @@ def resolve(
         devices: How many share the environments, whose default number then grows to go round.
         known: The caller's own arguments, to suggest in place of an unknown one.
     """
-    given = {name: x for name, x in arguments.items() if x is not None or name not in _NEVER_NONE}
+    given = without_absent(arguments)
     source = read_source(given.pop("start_from", None))
     evaluate_env = given.pop("evaluate_env", None)
     given_options, settings = _split(given)
@@ -62,7 +63,9 @@ def resolve(
     else:
         _refuse_settings(check_algorithm(algo), settings, known)
         implied_options = saved["training"] if saved else {}
-    options = _options(algo, made, implied_options, given_options, None if saved else devices)
+    if saved:  # whose number of environments must not grow
+        devices = None
+    options = _options(algo, made, implied_options, given_options, devices)
     if options.evaluate_every and saved:
         evaluate_env = _saved_evaluate_env(saved, evaluate_env)
     if evaluate_env is env and not callable(env):
@@ -70,6 +73,13 @@ def resolve(
     elif evaluate_env is not None:
         evaluate_env = envs.make(evaluate_env)
     return RunSpec(algo, made, options, evaluate_env, source)
+
+
+def without_absent(arguments: Mapping[str, Any]) -> Settings:
+    """`arguments`, less those whose None says that they are not given."""
+    return {
+        name: x for name, x in arguments.items() if x is not None or name not in _NONE_IS_ABSENT
+    }
 
 
 def read_source(start_from: Any) -> Source | None:
@@ -108,13 +118,18 @@ def _named_algorithm(
         source.check_traits(describe_spaces(env))  # its settings may not suit other spaces
         inherited = source.model_settings
     if saved:
-        # A preset that is passed must agree with the saved run, and so is put over it.
-        passed = {key: x for key, x in _split(preset or {})[1].items() if key not in inherited}
-        implied = _saved_settings(name, saved, given={*settings, *passed}) | passed
+        # The saved run replaces the task's preset. The settings of one that is given stay, so that
+        # resuming is refused if they disagree.
+        _, preset_settings = _split(preset or {})
+        kept = {key: x for key, x in preset_settings.items() if key not in inherited}
+        implied = _saved_settings(name, saved, given={*settings, *kept}) | kept
     else:
         if preset is None:
             preset = presets.preset(name, envs.describe(env)["id"] or "", env)
         implied = {**NAMED_OPTIONS.get(name, {}), **preset, **inherited}
+    beside_model = sorted(settings.keys() & MODEL_SETTINGS.keys())
+    if settings.get("model") is not None and beside_model:
+        raise InputError(f"{beside_model[0]} would have no effect: the whole model is given")
     options, implied_settings = _split(implied)
     algo = ALGORITHMS[name].from_settings(env, implied_settings | settings)
     if not saved:

@@ -41,18 +41,18 @@ class RunFiles:
         """Be the folder's only writer."""
         return self._writable.lock(hold) if self._writable else contextlib.nullcontext()
 
-    def read(self) -> tuple[Record, Checkpoint | None]:
-        """The run's record from now on, and the checkpoint to resume from, if there is one."""
+    def open(self) -> tuple[Record, Checkpoint | None]:
+        """Make the folder ready. Returns the run's record, and any checkpoint to resume from."""
         folder, spec = self.folder, self._job.spec
         if not (folder and self._job.resume and folder.record_path.exists()):
             if folder:
                 folder.check_unused()
-            return new_record(spec.describe()), None
+            return new_record(self._job.record), None
         before = read_run_record(folder)
         # Reading the state comes first, since it can say which weights another model lacks.
         saved = read_checkpoint(folder, before, spec.algo, resuming=True)
         changed = saved.identity if saved else None
-        record = resumed_record(before, spec.describe(), spec.algo, str(folder.path), changed)
+        record = resumed_record(before, self._job.record, spec.algo, str(folder.path), changed)
         if saved is None:
             self._start_again(folder, before)
             return record, None

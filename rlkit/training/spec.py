@@ -22,7 +22,10 @@ from rlkit.training.warm import Source, inherit
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class RunSpec:
-    """Everything that decides a run's result. `resolve` makes one from a call's arguments.
+    """Everything that decides a run's result.
+
+    `resolve(...).fitted().for_length()` makes one that is ready to train. A sweep changes floats
+    between the last two, which is why they are apart.
 
     Attributes:
         algo: The algorithm, with its model.

@@ -43,40 +43,45 @@ class Tracker:
     """
 
     run: Run
+    _driver: Driver  # from `begin` on
 
     def __init__(self, job: Job, slot: int, writes: bool) -> None:
         self._job = job
         self.spec = job.spec
         self.slot = slot
         self.files = RunFiles(job, writes)
+        self.history = History()
         self.running = False
         self.is_pending = False
         self.asked_to_stop = False
         self.error: BaseException | None = None
         self._is_behind = False  # the environments have moved on from the last good update
+        self._is_warm = False  # it begins with another run's weights
+        self._is_exact = True  # it has the episodes that it was saved with
+        self._own_columns = {"step", *evaluation_columns(job.spec.algo).values()}
         self._may_pause = job.is_segment
         self._began = time.monotonic()
 
     def open(self) -> Saved | None:
         """What the driver begins with: the checkpoint to resume from, a warm start, or nothing."""
         spec = self.spec
-        record, saved = self.files.read()
+        record, checkpoint = self.files.open()
         directory = self.files.folder.path if self.files.folder else None
-        self._is_warm = saved is None and spec.source is not None
-        if saved:
-            self.run = saved_run(saved, spec.env, record, directory)
+        if checkpoint:
+            self.run = saved_run(checkpoint, spec.env, record, directory)
             self.run.stopped = self.run.failure = None
+            self.history = History(checkpoint.history)
             self.spec = spec.replace(algo=self.run.algo, env=self.run.env)
-            self.is_pending = saved.is_pending
-            self._began -= saved.seconds
-        else:
-            on_demand: Any = self._state
-            self.run = Run(spec.algo, spec.env, on_demand, History().columns, record, directory)
-        self.history = History(self.run.history)
-        if saved is None and spec.source:
-            taken = inherit(spec.source, spec.algo)
-            return Beginning.of(spec.algo, taken, spec.options.seed, spec.options.steps)
-        return saved
+            self.is_pending = checkpoint.is_pending
+            self._began -= checkpoint.seconds
+            return checkpoint
+        on_demand: Any = self._state
+        self.run = Run(spec.algo, spec.env, on_demand, self.history.columns, record, directory)
+        if spec.source is None:
+            return None
+        self._is_warm = True
+        taken = inherit(spec.source, spec.algo)
+        return Beginning.of(spec.algo, taken, spec.options.seed, spec.options.steps)
 
     def begin(self, driver: Driver, is_exact: bool, stack: contextlib.ExitStack) -> None:
         """Start to follow `driver`, which `is_exact` if it has the episodes that were saved."""
@@ -92,7 +97,6 @@ class Tracker:
             )
         self.files.begin(self.run, self.is_pending, stack)
         self.running = True
-        self._own_columns = {"step", *evaluation_columns(self.spec.algo).values()}
         self._refresh_run()
         if self._is_warm:  # so that resuming never needs the source
             self._save()

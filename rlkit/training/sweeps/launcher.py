@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from rlkit import envs, report
 from rlkit.runtime.interrupts import StopRequest
 from rlkit.runtime.ram import check_ram, host_ram, ram_per_copy
+from rlkit.training.fit import check_workers
 from rlkit.training.job import Job
 from rlkit.training.needs import HISTORY_BYTES_PER_UPDATE, least_ram
 from rlkit.training.spec import RunSpec, error_text
@@ -54,6 +56,7 @@ class Launcher:
         for index, spec in enumerate(specs):
             groups[spec.program_key].append(index)
         self._check_results_fit(list(groups.values()))
+        self._record_of = functools.cache(lambda config: specs[config].describe())
         self._batches = [places for group in groups.values() for places in self._split(group)]
 
     def train(
@@ -95,7 +98,9 @@ class Launcher:
         config, seed = place
         spec = self._specs[config].with_options(seed=self._seeds[seed])
         out = self._folder_of(config, seed) if self._folder_of else None
-        return Job(spec, out, resume=out is not None, callback=self._callback)
+        shared = self._record_of(config)
+        record = shared | {"training": shared["training"] | {"seed": spec.options.seed}}
+        return Job(spec, record, out, resume=out is not None, callback=self._callback)
 
     def _split(self, group: list[int]) -> list[list[Place]]:
         """A group's runs in batches of one size. A short last one repeats its last run.
@@ -110,6 +115,7 @@ class Launcher:
             size, room = self._machines.batch_size(first.spec, len(places), self._thread_devices)
             self._thread_devices = self._thread_devices[:room]
         elif self._machines.processes > 1:
+            check_workers(first.spec.env, has_workers=True)
             self._machines.process_devices()  # raises if there can be none
         places += [places[-1]] * (-len(places) % size)
         return [places[start : start + size] for start in range(0, len(places), size)]

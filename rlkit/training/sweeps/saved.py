@@ -112,7 +112,7 @@ def ended_run(job: Job) -> RunOnDisk | None:
     if job.out is None or not storage.RunFolder(job.out).checkpoints():
         return None
     spec = job.spec
-    saved = _read_member(job.out, spec.describe(), spec.algo)
+    saved = _read_member(job.out, job.record, spec.algo)
     if saved is None or not _has_ended(saved, spec.options):
         return None
     # Making the run checks that its weights fit the model, which no record can show of a user's.

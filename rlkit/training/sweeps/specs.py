@@ -12,7 +12,8 @@ from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import Configurable, describe_settings, traced_settings
 from rlkit.networks.builder import MODEL_SETTINGS, check_all_read
 from rlkit.storage.record import Record
-from rlkit.training.fit import check_algorithm, check_workers
+from rlkit.training.fit import check_algorithm
+from rlkit.training.options import OPTIONS
 from rlkit.training.resolving import read_source, resolve
 from rlkit.training.spec import RunSpec
 from rlkit.training.sweeps.grid import Config, settings_under
@@ -59,7 +60,8 @@ class SpecMaker:
             except (ValueError, TypeError) as error:
                 if not config:
                     raise
-                raise InputError(f"{_where(config)}: {error}") from error
+                kind = InputTypeError if isinstance(error, TypeError) else InputError
+                raise kind(f"{_where(config)}: {error}") from error
         return specs
 
     def _spec(self, config: Config, saved: Record | None) -> RunSpec:
@@ -100,15 +102,22 @@ class SpecMaker:
         fields = {key: x for key, x in config.items() if "." not in key}
         fields = {key: x for key, x in fields.items() if key not in (*PAIR, *OPTION_KEYS)}
         model_settings = settings_under("model.", config)
+        has_own_task = "env" in config or _spaces(env) != _spaces(base_env)
         if isinstance(algo, str):
-            arguments |= fields | model_settings
+            arguments |= fields
+            if arguments.get("model") is None:
+                arguments |= model_settings
+            else:
+                kind = algorithm_named(algo)
+                model = arguments["model"]
+                arguments["model"] = _rebuilt(kind, model, env, model_settings, has_own_task)
         else:
-            has_own_task = "env" in config or _spaces(env) != _spaces(base_env)
-            algo = _configured(algo, env, fields, model_settings, has_own_task)
+            model = fields.get("model", algo.model)
+            fields["model"] = _rebuilt(type(algo), model, env, model_settings, has_own_task)
+            algo = algo.replace(**fields)
 
         spec = resolve(algo, env, arguments, saved, known=self._known)
         if not spec.options.asynchronous:
-            check_workers(spec.env, spec.options.workers > 1)
             self.processes = max(self.processes, spec.options.workers)
             spec = spec.with_options(workers=1)
         return spec.fitted()
@@ -123,6 +132,8 @@ def refuse_seed(arguments: Mapping[str, Any]) -> None:
 def _check_keys(config: Config, kind: type[Algorithm], env: Any) -> None:
     known = [*describe_settings(kind), *OPTION_KEYS, *PAIR]
     unknown = [key for key in config if key not in known and not _is_of_a_part(key)]
+    not_the_models = {*known, *OPTIONS, "start_from", "evaluate_env", "preset"}
+    unknown += [f"model.{name}" for name in not_the_models if f"model.{name}" in config]
     if unknown:
         known += [f"model.{name}" for name in MODEL_SETTINGS]
         if isinstance(env, Configurable):
@@ -134,11 +145,10 @@ def _is_of_a_part(key: Any) -> bool:
     return str(key).startswith(("model.", "env."))
 
 
-def _configured(
-    algo: Algorithm, env: Any, fields: Config, model_settings: Config, has_own_task: bool
-) -> Algorithm:
-    """An algorithm that the user built, with a configuration's settings and its task's spaces."""
-    model = fields.get("model", algo.model)
+def _rebuilt(
+    kind: type[Algorithm], model: Any, env: Any, model_settings: Config, has_own_task: bool
+) -> Any:
+    """A model that the user built, with a configuration's settings and its task's spaces."""
     recipe = getattr(model, "recipe", None)
     if model_settings and recipe is None:
         raise InputError(
@@ -146,9 +156,9 @@ def _configured(
             'networks; sweep over whole models with the key "model"'
         )
     if recipe and (model_settings or (has_own_task and _spaces(env) != _spaces(model))):
-        model = algo.build_model(*_spaces(env), **recipe | model_settings)
+        model = kind.build_model(*_spaces(env), **recipe | model_settings)
         check_all_read(model, model_settings)
-    return algo.replace(**fields | {"model": model})
+    return model
 
 
 def _spaces(owner: Any) -> tuple[Any, Any]:

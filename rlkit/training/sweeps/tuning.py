@@ -24,6 +24,7 @@ from rlkit.storage.record import Record
 from rlkit.storage.search import read_search, search_folder, write_search
 from rlkit.training.identity import check_same, identity
 from rlkit.training.options import Rollouts, check_seed
+from rlkit.training.resolving import without_absent
 from rlkit.training.run import PathLike, Run
 from rlkit.training.spec import RunSpec
 from rlkit.training.sweeps.api import check_resumable, run_sweep
@@ -264,17 +265,17 @@ def _open(folder: storage.RunFolder, given: Record, saved: Record | None) -> Rec
 def _with_saved_settings(arguments: dict[str, Any], saved: Record, by_name: bool) -> dict[str, Any]:
     """A call's arguments, over the settings that all the saved search's trials share."""
     first, *others = saved["runs"].values()
-    shared = dict(saved.get("options", {}))
+    arguments = saved.get("options", {}) | without_absent(arguments)
+    pairs = {(run["algorithm"], run["env"]["id"]) for run in saved["runs"].values()}
+    if len(pairs) > 1:  # each has its own length and its own preset
+        return arguments
+    shared = {"steps": saved["steps"]}
     for name in describe_settings(Rollouts):
         if all(run[name] == first[name] for run in others):
             shared[name] = first[name]
-    pairs = {(run["algorithm"], run["env"]["id"]) for run in saved["runs"].values()}
-    if len(pairs) > 1:  # each has its own length and its own preset
+    if not by_name:
         return shared | arguments
-    steps = arguments.get("steps")
-    arguments = arguments | {"steps": saved["steps"] if steps is None else steps}
-    if by_name:
-        settings = {name: x for name, x in first["hyperparameters"].items() if x != CUSTOM}
-        settings |= described_settings(first) | {"schedule_updates": None}
-        arguments["preset"] = settings | (arguments.get("preset") or {})
-    return shared | arguments
+    # As a preset, so that the workers still give way to a trial's environments.
+    shared |= {name: x for name, x in first["hyperparameters"].items() if x != CUSTOM}
+    shared |= described_settings(first) | {"schedule_updates": None}
+    return arguments | {"preset": shared | (arguments.get("preset") or {})}
