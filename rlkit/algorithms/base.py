@@ -30,7 +30,7 @@ from rlkit.trajectory import Trajectory
 
 
 def rmsprop_tf(learning_rate: Any) -> optax.GradientTransformation:
-    """OpenAI Baselines' RMSProp. Optax's accumulator starts at 0, so it begins with larger steps."""
+    """OpenAI Baselines' RMSProp. Optax's accumulator starts at 0, so its first steps are larger."""
     return optax.rmsprop(learning_rate, decay=0.99, eps=1e-5, initial_scale=1.0)
 
 
