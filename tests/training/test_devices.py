@@ -32,6 +32,7 @@ PATIENCE = 600  # seconds, so that a deadlock fails
 
 def prepare_process():
     warnings.simplefilter("error")
+    warnings.simplefilter("ignore", rlkit.LimitWarning)  # as most short runs give
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = 2**60  # compiled programs are no leak
 
 
