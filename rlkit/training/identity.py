@@ -10,7 +10,7 @@ from rlkit import storage
 from rlkit.algorithms import ALGORITHMS, Algorithm
 from rlkit.envs.descriptions import aligned, without_clear_secrets
 from rlkit.errors import InputError
-from rlkit.hyperparameters import describe_settings, settings_of
+from rlkit.hyperparameters import check_count, describe_settings, settings_of
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.storage import record as records
 from rlkit.storage.record import ENVIRONMENTS, Record, leaves_by_path, plain_settings
@@ -28,8 +28,16 @@ def read_run_record(folder: storage.RunFolder) -> Record:
     """A folder's `run.json` in today's format, whose options are checked too."""
     record = records.read_record(folder)
     with records.damage_named(folder.record_path):
-        Options(**record["training"])
+        check_saved_options(record["training"])
     return record
+
+
+def check_saved_options(saved: Record) -> None:
+    """Raise if they are unsound. Only an option that is newer than the record may be missing."""
+    Options(**saved)
+    check_count("seed", saved["seed"], at_least=0)
+    for name in ("num_envs", "rollout_length", "workers"):
+        check_count(name, saved[name])
 
 
 def saved_record(out: Any) -> Record | None:

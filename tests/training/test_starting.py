@@ -212,7 +212,7 @@ def test_a_changed_task_does_not_upset_a_policy_that_still_fits_it(change):
 
 
 def test_a_warm_start_keeps_the_multiplier_that_held_the_limit():
-    options = {"cost_limit": 5.0, "hidden": (8,), **QUIET}
+    options = {"cost_limit": 25.0, "hidden": (8,), **QUIET}
     source = rlkit.train("lagrangian-ppo", "rlkit:Thrust", steps=20_000, **options)
     options |= {"steps": 1, "rollout_length": 8}  # no episode ends, so the controller rests
     run = rlkit.train("lagrangian-ppo", "rlkit:Thrust", start_from=source, **options)

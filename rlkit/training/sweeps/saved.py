@@ -9,7 +9,6 @@ import numpy as np
 from rlkit import storage
 from rlkit.algorithms import Algorithm
 from rlkit.errors import CheckpointError, InputError
-from rlkit.hyperparameters import check_count
 from rlkit.storage import record as records
 from rlkit.storage.checkpoints import Checkpoint, read_checkpoint, require_checkpoint
 from rlkit.storage.migrations import migrate_arrays, migrate_description
@@ -68,7 +67,7 @@ def read_sweep_record(directory: PathLike) -> SweepRecord:
     saved = read_sweep(folder)
     with records.damage_named(folder.record_path):
         for run in saved.runs:
-            check_count("rollout_length", Options(**run["training"]).rollout_length)
+            identity.check_saved_options(run["training"])
         return saved._replace(seeds=list(map(check_seed, saved.seeds)))
 
 
