@@ -9,7 +9,7 @@ python_of = $$(PYENV_VERSION=$(1) python$(1) -c 'import sys; print(sys.executabl
 fresh = $(BIN)/uv venv -q --clear -p $(call python_of,$(2)) $(1) && $(BIN)/uv pip install -q --compile-bytecode -p $(1)
 PYTEST = -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test slow lint docs notebooks suites deploy lowest package speed scores learning tables accelerator
+.PHONY: demo test slow learns lint docs notebooks suites deploy lowest package speed scores learning tables accelerator
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -23,10 +23,14 @@ demo: $(VENV)/.has-plot
 	$(BIN)/rlkit train trpo CartPole-v1
 
 test: $(VENV)/.has-test
-	$(BIN)/python $(PYTEST) -m "not suite and not slow"
+	$(BIN)/python $(PYTEST) -m "not suite and not slow and not learning"
 
 slow: $(VENV)/.has-test
-	$(BIN)/python $(PYTEST) -m "slow and not suite"
+	$(BIN)/python $(PYTEST) -m "slow and not suite and not learning"
+
+# These train for long, so their programs are optimised as a user's are.
+learns: $(VENV)/.has-test
+	XLA_FLAGS= $(BIN)/python $(PYTEST) -m "learning and not suite"
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -59,7 +63,7 @@ deploy: | $(BIN)/uv
 # The fast tests on the oldest Python and the lowest versions that pyproject.toml allows.
 lowest: | $(BIN)/uv
 	$(call fresh,.venv-lowest,3.11) --resolution lowest-direct -e ".[test]"
-	.venv-lowest/bin/python $(PYTEST) -m "not suite and not slow" $(TESTS)
+	.venv-lowest/bin/python $(PYTEST) -m "not suite and not slow and not learning" $(TESTS)
 
 package: | $(BIN)/uv
 	UV=$(abspath $(BIN)/uv) bash scripts/check_package.sh $(foreach version,3.11 3.12 3.13 3.14,$(call python_of,$(version)))

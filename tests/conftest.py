@@ -11,9 +11,9 @@ import pytest
 # Compiling is most of the suite's time, and many tests and their workers compile the same programs.
 CACHE = Path(__file__).parents[1] / ".jax_cache"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(CACHE))
-os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
-# The tests' programs are tiny, so optimising them takes longer than it saves. The drivers set
-# their own level.
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# The tests' programs are tiny, so optimising them takes longer than it saves. `make learns`
+# clears the flag, since its tests train for long.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.setdefault("MPLBACKEND", "agg")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
@@ -29,6 +29,7 @@ def room_for_kernels():
     """Each compiled kernel is mapped into memory, and Linux allows a process 65,530 mappings."""
     import jax
 
+    gc.set_threshold(50_000, 20, 100)  # tracing makes many objects, and few cycles
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
         jax.clear_caches()

@@ -1,6 +1,7 @@
 """How the drivers' outermost programs are compiled and run."""
 
 import functools
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -29,8 +30,10 @@ class outer_jit:
     """Like `jax.jit`, but it cannot be called inside another `jit`."""
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        flags = os.environ.get("XLA_FLAGS", "")  # the user's own choices hold
+        on_cpu = {name: value for name, value in _CPU_OPTIONS.items() if name not in flags}
         self._by_platform = {
-            "cpu": jax.jit(function, compiler_options=_CPU_OPTIONS, **options),
+            "cpu": jax.jit(function, compiler_options=on_cpu, **options),
             "gpu": jax.jit(function, compiler_options=_GPU_OPTIONS, **options),
         }
         self._elsewhere = jax.jit(function, **options)
