@@ -9,7 +9,7 @@ python_of = $$(PYENV_VERSION=$(1) python$(1) -c 'import sys; print(sys.executabl
 fresh = $(BIN)/uv venv -q --clear -p $(call python_of,$(2)) $(1) && $(BIN)/uv pip install -q --compile-bytecode -p $(1)
 PYTEST = -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test slow learns lint docs notebooks suites deploy lowest package speed scores learning tables accelerator
+.PHONY: demo test slow learns lint docs notebooks suites deploy lowest wheel package speed scores learning tables accelerator
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -60,13 +60,24 @@ deploy: | $(BIN)/uv
 	$(call fresh,.venv-deploy,3.12) -e ".[onnx,plot]" pytest "minari[create,hdf5]" mlflow-skinny sqlalchemy alembic
 	RLKIT_RUNTIME_PYTHON=$(abspath .venv-runtime/bin/python) .venv-deploy/bin/python -m pytest -q -m suite tests/deploy
 
-# The fast tests on the oldest Python and the lowest versions that pyproject.toml allows.
+# On the oldest Python and the lowest versions that pyproject.toml allows: the mathematics, and
+# what leans on the details of other libraries. `TESTS=tests` runs all the quick tests.
+TESTS ?= $(addprefix tests/,test_returns.py test_normalization.py test_hyperparameters.py test_saved_runs.py \
+	optim storage report deploy/test_noise.py envs/test_vector_pool.py envs/test_masks.py \
+	networks/test_fingerprint.py networks/test_nnx_adapter.py \
+	$(addprefix training/test_,loop.py tuning.py executors.py accelerators.py))
 lowest: | $(BIN)/uv
 	$(call fresh,.venv-lowest,3.11) --resolution lowest-direct -e ".[test]"
 	.venv-lowest/bin/python $(PYTEST) -m "not suite and not slow and not learning" $(TESTS)
 
+wheel: | $(BIN)/uv
+	UV=$(abspath $(BIN)/uv) bash scripts/check_package.sh wheel $(call python_of,3.12)
+
+# uv fetches an interpreter that is missing, where it can reach its downloads; conda-forge has one too.
+package: export PATH := $(PATH):$(abspath .venv-python3.14/bin)
 package: | $(BIN)/uv
-	UV=$(abspath $(BIN)/uv) bash scripts/check_package.sh $(foreach version,3.11 3.12 3.13 3.14,$(call python_of,$(version)))
+	python3.14 -V || ! command -v micromamba || micromamba create -qy -p $(abspath .venv-python3.14) -c conda-forge python=3.14
+	UV=$(abspath $(BIN)/uv) bash scripts/check_package.sh all $(foreach version,3.11 3.12 3.13 3.14,$(call python_of,$(version)))
 
 speed: $(addprefix $(VENV)/.has-,plot mujoco atari envpool)
 	$(BIN)/python -m benchmarks.speed

@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
-# Install the wheel outside the checkout with each interpreter given as an argument, and train from
-# another folder. With the first, do the same for the source distribution and the git repository.
+# Usage: check_package.sh wheel|all PYTHON...
+# Install the wheel outside the checkout with each interpreter, and train from another folder. `all`
+# does the same for the source distribution and the git repository, and resolves other platforms.
 set -euo pipefail
+extent=$1
+shift
 uv=${UV:-uv}
 repository=$PWD
 work=$(mktemp -d)
@@ -13,7 +16,9 @@ cd "$work"
 for python in "$@"; do
   "$uv" venv -q --clear -p "$python" env
   sources=(dist/*.whl)
-  [ "$python" != "$1" ] || sources+=(dist/*.tar.gz "git+file://$repository")
+  if [ "$extent" = all ] && [ "$python" = "$1" ]; then
+    sources+=(dist/*.tar.gz "git+file://$repository")
+  fi
   for source in "${sources[@]}"; do
     echo "$(env/bin/python -V): $source"
     "$uv" pip install -q -p env --reinstall-package rlkit-jax "$source"
@@ -29,6 +34,7 @@ assert not found, f"the base install brought {found}"
 PYTHON
 done
 
+[ "$extent" = all ] || exit 0
 for platform in aarch64-apple-darwin x86_64-pc-windows-msvc; do
   for version in 3.11 3.14; do
     echo "resolving wheels for $platform on Python $version"

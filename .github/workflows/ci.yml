@@ -12,7 +12,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint docs, package, notebooks, suites, deploy, lowest, test, slow]
+        target: [lint docs, package, notebooks, suites, deploy, lowest, test, slow, learns]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Steps
 from rlkit.algorithms.common.commit import Experience, commit
+from rlkit.algorithms.common.policy_gradient import PolicyGradient
 from rlkit.algorithms.common.sgd import GradientAlgorithm, apply_gradient
-from rlkit.algorithms.common.validation import require_actor_critic
 from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
@@ -39,9 +38,7 @@ class Gradient(NamedTuple):
 @jax.jit
 def a3c_gradient(a3c: "A3C", state: LearnerState, trajectory: Trajectory) -> Gradient:
     """The gradient on a trajectory, at the weights that collected it. It needs no `opt_state`."""
-    batch = prepare_batch(
-        a3c, state, trajectory, lam=a3c.lam, standardize_advantages=a3c.standardize_advantages
-    )
+    batch = a3c.prepare(state, trajectory)
     differentiate = jax.grad(a3c.loss, has_aux=True)
     gradient, losses = batch.mean(lambda steps: differentiate(state.params, steps))
     return Gradient(gradient, losses, batch.experience, state.updates)
@@ -76,32 +73,21 @@ def a3c_update(
     return a3c_apply(a3c, state, a3c_gradient(a3c, state, trajectory))
 
 
-class A3C(GradientAlgorithm):
+class A3C(PolicyGradient, GradientAlgorithm):
     """The advantage actor-critic. `train(..., asynchronous=True)` makes it A3C; else it is A2C."""
 
     default_steps = 500_000
 
-    schedule: Any = setting(default="linear")
-    lam: float = setting(
-        default=1.0,
-        at_least=0,
-        at_most=1,
-        help="lambda of generalised advantage estimation; 1 for n-step returns",
-    )
+    schedule: Any = "linear"
+    lam: float = 1.0
     value_coef: float = setting(
         default=0.5, at_least=0, help="weight of the critic's squared error"
     )
-    standardize_advantages: bool = setting(
-        default=False, help="standardise the advantages of each batch"
-    )
+    standardize_advantages: bool = False
 
     update = a3c_update
     gradient = a3c_gradient
     apply = a3c_apply
-
-    def check(self) -> None:
-        super().check()
-        require_actor_critic(self)
 
     def loss(self, params: Params, steps: Steps) -> tuple[Array, Parts]:
         """-log p(a) A + value_coef (V - target)^2 - entropy_coef H, and its parts.

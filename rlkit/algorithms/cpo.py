@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Steps
 from rlkit.algorithms.common.commit import commit
 from rlkit.algorithms.common.costs import Constrained
@@ -30,9 +29,7 @@ def cpo_update(
     cpo: "CPO", state: LearnerState, trajectory: Trajectory, key: Array
 ) -> tuple[LearnerState, Info]:
     """TRPO's step, subject to cost + length * mean(ratio * cost advantage) <= cost_limit."""
-    batch = prepare_batch(
-        cpo, state, trajectory, lam=cpo.lam, standardize_advantages=cpo.standardize_advantages
-    )
+    batch = cpo.prepare(state, trajectory)
     batch, estimate = cpo.prepare_costs(state, batch)
     excess = jnp.where(estimate.is_fresh, cpo.excess(estimate), 0)  # or it was corrected already
     actor, step, solve = constrained_step(
@@ -78,7 +75,7 @@ class CPO(TRPO, Constrained):
     schedule: Any = setting(
         default="linear", help="schedule of max_kl and of the critics' learning rate"
     )
-    entropy_coef: float = setting(default=0.0)
+    entropy_coef: float = 0.0
     excess_gain: float = setting(
         default=1.0, above=0, help="factor on the gap between the cost and its aim, on either side"
     )

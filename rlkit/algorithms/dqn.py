@@ -30,12 +30,12 @@ class DQN(EpsilonGreedy, OffPolicyAlgorithm):
     default_num_envs = 4
     model_defaults: ClassVar = {"hidden": (64, 64), "activation": "relu"}
 
-    schedule: Any = setting(default="linear")
-    warmup_steps: float | None = setting(default=20_000.0)
-    batch_size: int = setting(default=128)
-    replay_ratio: float = setting(default=0.25)
-    n_step: int = setting(default=3)
-    tau: float = setting(default=1.0)
+    schedule: Any = "linear"
+    warmup_steps: float | None = 20_000.0
+    batch_size: int = 128
+    replay_ratio: float = 0.25
+    n_step: int = 3
+    tau: float = 1.0
     target_period: int = setting(
         default=100,
         at_least=1,

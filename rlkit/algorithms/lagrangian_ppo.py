@@ -32,7 +32,8 @@ def lagrangian_ppo_update(
     algo: "LagrangianPPO", state: LearnerState, trajectory: Trajectory, key: Array
 ) -> tuple[LearnerState, Info]:
     """Set the multiplier m, and take PPO's steps on (A - m A_cost) / (1 + m)."""
-    batch, estimate = algo.prepare_costs(state, algo.prepare(state, trajectory))
+    batch = algo.prepare(state, trajectory, algo.minibatches)
+    batch, estimate = algo.prepare_costs(state, batch)
     # Integrating one old estimate again and again would wind the multiplier up.
     controller = select(estimate.is_fresh, algo.control(state, estimate), state.extra["controller"])
     multiplier = controller.multiplier
@@ -69,7 +70,7 @@ class LagrangianPPO(PPO, Constrained):
 
     kept_extra: ClassVar = {"controller": None}
 
-    entropy_coef: float = setting(default=0.0)
+    entropy_coef: float = 0.0
     proportional_gain: float = setting(
         default=5.0, at_least=0, help="multiplier for a cost of twice the limit"
     )

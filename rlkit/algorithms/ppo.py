@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import commit
+from rlkit.algorithms.common.policy_gradient import PolicyGradient
 from rlkit.algorithms.common.sgd import GradientAlgorithm, minimize
-from rlkit.algorithms.common.validation import require_actor_critic
 from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
@@ -25,20 +24,17 @@ def ppo_update(
     ppo: "PPO", state: LearnerState, trajectory: Trajectory, key: Array
 ) -> tuple[LearnerState, Info]:
     """Descend the clipped objective for some epochs of shuffled minibatches."""
-    batch = ppo.prepare(state, trajectory)
+    batch = ppo.prepare(state, trajectory, ppo.minibatches)
     params, opt_state, parts = ppo.descend(state, batch, key)
     state, outcome = commit(state, batch.experience, loss=parts, params=params, opt_state=opt_state)
     return state, Info.of(parts, outcome)
 
 
-class PPO(GradientAlgorithm):
+class PPO(PolicyGradient, GradientAlgorithm):
     """PPO with the clipped objective and GAE."""
 
-    learning_rate: float = setting(default=2e-3)
-    schedule: Any = setting(default="linear")
-    lam: float = setting(
-        default=0.95, at_least=0, at_most=1, help="lambda of generalised advantage estimation"
-    )
+    learning_rate: float = 2e-3
+    schedule: Any = "linear"
     clip: float = setting(default=0.2, above=0, help="clip range of the probability ratio")
     value_clip: float | None = setting(
         default=None, above=0, help="clip range of the critic's change"
@@ -55,26 +51,8 @@ class PPO(GradientAlgorithm):
     target_kl: float | None = setting(
         default=None, above=0, help="KL divergence, 1.5 times which ends an update's epochs early"
     )
-    standardize_advantages: bool = setting(
-        default=True, help="standardise the advantages of each batch"
-    )
 
     update = ppo_update
-
-    def check(self) -> None:
-        super().check()
-        require_actor_critic(self)
-
-    def prepare(self, state: LearnerState, trajectory: Trajectory) -> Batch:
-        """The trajectory with its advantages, by GAE."""
-        return prepare_batch(
-            self,
-            state,
-            trajectory,
-            lam=self.lam,
-            standardize_advantages=self.standardize_advantages,
-            minibatches=self.minibatches,
-        )
 
     def descend(self, state: LearnerState, batch: Batch, key: Array) -> tuple[Any, Any, Any]:
         """The weights and the optimiser's state after the epochs, and the parts of the loss."""

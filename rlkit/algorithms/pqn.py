@@ -68,10 +68,10 @@ class PQN(EpsilonGreedy):
     default_steps = 500_000
     model_defaults: ClassVar = {"hidden": (128, 128), "activation": "relu"}
 
-    learning_rate: float = setting(default=5e-4)
-    schedule: Any = setting(default="linear")
-    warmup_steps: float | None = setting(default=20_000.0)
-    exploration_steps: float = setting(default=100_000)
+    learning_rate: float = 5e-4
+    schedule: Any = "linear"
+    warmup_steps: float | None = 20_000.0
+    exploration_steps: float = 100_000
     lam: float = setting(default=0.65, at_least=0, at_most=1, help="lambda of the Q(lambda) target")
     epochs: int = setting(
         default=4, at_least=1, at_most=LIMITS["iterations"], help="passes over each batch"

@@ -157,9 +157,9 @@ class ReplayA3C(GradientAlgorithm):
 
     default_steps = 500_000
 
-    learning_rate: float = setting(default=3e-4)
-    value_learning_rate: float | None = setting(default=2e-3)
-    schedule: Any = setting(default="linear")
+    learning_rate: float = 3e-4
+    value_learning_rate: float | None = 2e-3
+    schedule: Any = "linear"
     capacity: int = setting(default=4096, at_least=1, help="steps that the replay buffer holds")
     batch_size: int = setting(
         default=128, at_least=1, at_most=LIMITS["batch"], help="steps in a replayed minibatch"

@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.base import Algorithm
-from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import commit
+from rlkit.algorithms.common.policy_gradient import PolicyGradient
 from rlkit.algorithms.common.sgd import fit_critic
-from rlkit.algorithms.common.validation import refuse_idle, require_actor_critic
+from rlkit.algorithms.common.validation import refuse_idle
 from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
@@ -29,9 +28,7 @@ def trpo_update(
     trpo: "TRPO", state: LearnerState, trajectory: Trajectory, key: Array
 ) -> tuple[LearnerState, Info]:
     """Maximise mean(ratio * advantage + entropy_coef * entropy) within `max_kl`; fit the critic."""
-    batch = prepare_batch(
-        trpo, state, trajectory, lam=trpo.lam, standardize_advantages=trpo.standardize_advantages
-    )
+    batch = trpo.prepare(state, trajectory)
     actor, step = trust_region_step(
         batch.on_chunks(trpo.surrogate),
         batch.policy,
@@ -53,7 +50,7 @@ def trpo_update(
     return state, Info.of(diagnostics, {"value_loss": value_loss}, outcome)
 
 
-class TRPO(Algorithm):
+class TRPO(PolicyGradient):
     """TRPO with GAE. `learning_rate` and `optimizer` are the critic's.
 
     Example:
@@ -65,9 +62,6 @@ class TRPO(Algorithm):
     """
 
     learning_rate: float = setting(default=1e-3, help="learning rate of the critic")
-    lam: float = setting(
-        default=0.95, at_least=0, at_most=1, help="lambda of generalised advantage estimation"
-    )
     max_kl: float = setting(
         default=0.01, above=0, help="largest mean KL divergence of a policy step"
     )
@@ -104,9 +98,6 @@ class TRPO(Algorithm):
     value_minibatch_size: int = setting(
         default=64, at_least=1, help="steps in a minibatch of the critic"
     )
-    standardize_advantages: bool = setting(
-        default=True, help="standardise the advantages of each batch"
-    )
     precision: str = setting(
         default="highest",
         choices=("default", "high", "highest"),
@@ -117,7 +108,6 @@ class TRPO(Algorithm):
 
     def check(self) -> None:
         super().check()
-        require_actor_critic(self)
         if self.schedule == "constant":
             refuse_idle(self, "final_max_kl", 'with schedule="constant"')
         if self.model.is_shared:
