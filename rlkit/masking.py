@@ -18,13 +18,18 @@ def as_floats(*values: ArrayLike) -> tuple[Array, ...]:
     return tuple(jnp.asarray(array, dtype) for array in arrays)
 
 
+def check_shape(name: str, array: Any, shape: tuple[int, ...]) -> None:
+    """Raise unless `array` has exactly this shape, since [N] and [N, 1] broadcast in silence."""
+    if np.shape(array) != shape:
+        raise ValueError(f"{name} must have shape {shape}, got {np.shape(array)}")
+
+
 def as_mask(mask: ArrayLike | None, shape: tuple[int, ...], name: str = "mask") -> Array:
     """The mask as a boolean array, which must have this shape; true everywhere for `None`."""
     if mask is None:
         return jnp.ones(shape, bool)
     mask = jnp.asarray(mask).astype(bool)
-    if mask.shape != shape:  # [N] against [N, 1] would broadcast in silence
-        raise ValueError(f"{name} has shape {mask.shape}, expected shape {shape}")
+    check_shape(name, mask, shape)
     return mask
 
 
@@ -104,12 +109,8 @@ def select(condition: ArrayLike, a: Any, b: Any) -> Any:
         if other.shape not in (chosen.shape, chosen.shape[condition.ndim :], ()):
             raise ValueError(f"a leaf of b has shape {other.shape}, expected shape {chosen.shape}")
         if other.dtype != chosen.dtype:
-            if jnp.issubdtype(chosen.dtype, jax.dtypes.prng_key):
-                raise TypeError(f"a leaf of a holds random keys, but b gives it {other.dtype}")
             other = other.astype(chosen.dtype)
         where = lax.broadcast_in_dim(condition, chosen.shape, tuple(range(condition.ndim)))
         return lax.select(where, chosen, jnp.broadcast_to(other, chosen.shape))
 
-    if isinstance(b, int | float | np.generic | np.ndarray | Array) and np.ndim(b) == 0:
-        return jax.tree.map(lambda leaf: select_leaf(leaf, b), a)
-    return jax.tree.map(select_leaf, a, b)
+    return jax.tree.map(select_leaf, a, jax.tree.broadcast(b, a))

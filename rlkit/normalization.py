@@ -8,7 +8,8 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
-from rlkit.masking import as_floats, as_mask, select
+from rlkit.hyperparameters import check_number
+from rlkit.masking import as_floats, as_mask, check_shape, select
 
 __all__ = ["Normalizer"]
 
@@ -95,10 +96,7 @@ class Normalizer(struct.PyTreeNode):
             mean = mean_a + w d
             var = var_a + w (var_b - var_a) + w (1 - w) d^2
         """
-        if other.mean.shape != self.mean.shape:
-            raise ValueError(
-                f"cannot merge statistics of shape {other.mean.shape} into shape {self.mean.shape}"
-            )
+        check_shape("the statistics to merge", other.mean, self.mean.shape)
         # Correcting the larger set keeps w <= 1/2, so nothing cancels, and an empty set has w = 0.
         swap = other.count > self.count
         a = select(~swap, self, other)
@@ -148,8 +146,6 @@ class Normalizer(struct.PyTreeNode):
         Returns:
             Floats, `[..., *shape]`.
         """
-        if isinstance(eps, int | float) and not eps >= 0:
-            raise ValueError(f"eps must be at least 0, got {eps}")
         if isinstance(clip, int | float) and not clip > 0:
             raise ValueError(f"clip must be above 0, or None, got {clip}")
         x, mean, var = as_floats(x, self.mean, self.var)
@@ -157,7 +153,7 @@ class Normalizer(struct.PyTreeNode):
         if eps is None:
             var = jnp.where(self.is_measured, var, jnp.inf)
         else:
-            var = var + jnp.asarray(eps, x.dtype)
+            var = var + jnp.asarray(check_number("eps", eps, at_least=0), x.dtype)
         scores = (x - jnp.broadcast_to(mean, x.shape)) / jnp.broadcast_to(jnp.sqrt(var), x.shape)
         if clip is not None:
             bound = jnp.asarray(clip, x.dtype)
@@ -168,7 +164,7 @@ class Normalizer(struct.PyTreeNode):
     def _leading_shape(self, name: str, x: Array) -> tuple[int, ...]:
         """The axes of `x` that come before one sample's. It raises for samples of another shape."""
         leading = x.ndim - self.mean.ndim
-        if leading < 0 or x.shape[leading:] != self.mean.shape:
+        if x.shape[leading:] != self.mean.shape:
             raise ValueError(f"{name} has shape {x.shape}, which must end in {self.mean.shape}")
         return x.shape[:leading]
 

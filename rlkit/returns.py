@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
-from rlkit.masking import as_floats, as_mask, masked_mean, scaled_deviations
+from rlkit.hyperparameters import check_number
+from rlkit.masking import as_floats, as_mask, check_shape, masked_mean, scaled_deviations
 
 __all__ = ["explained_variance", "gae", "running_returns"]
 
@@ -48,15 +47,15 @@ def gae(
         [2.5, 3.0]
     """
     rewards, values, next_values = as_floats(rewards, values, next_values)
-    _check_time_axis(rewards)
-    _check_shapes(rewards=rewards, values=values, next_values=next_values)
+    check_shape("values", values, rewards.shape)
+    check_shape("next_values", next_values, rewards.shape)
     terminated = as_mask(terminated, rewards.shape, "terminated")
     truncated = as_mask(truncated, rewards.shape, "truncated")
     gamma = _fraction("gamma", gamma, rewards.dtype)
     lam = _fraction("lam", lam, rewards.dtype)
 
     errors = rewards + gamma * jnp.where(terminated, 0, next_values) - values
-    beyond = jnp.zeros(errors.shape[1:], errors.dtype)
+    beyond = jnp.zeros((), errors.dtype)
     return _discounted_sums(errors, terminated | truncated, beyond, gamma * lam, reverse=True)
 
 
@@ -81,16 +80,11 @@ def running_returns(
         [3.0, 2.5, 1.0]
     """
     rewards, initial = as_floats(rewards, initial)
-    _check_time_axis(rewards)
-    if initial.shape not in (rewards.shape[1:], ()):
-        raise ValueError(f"initial has shape {initial.shape}, expected shape {rewards.shape[1:]}")
-    return _discounted_sums(
-        rewards,
-        as_mask(first, rewards.shape, "first"),
-        jnp.broadcast_to(initial, rewards.shape[1:]),
-        _fraction("gamma", gamma, rewards.dtype),
-        reverse=False,
-    )
+    if initial.ndim:
+        check_shape("initial", initial, rewards.shape[1:])
+    first = as_mask(first, rewards.shape, "first")
+    gamma = _fraction("gamma", gamma, rewards.dtype)
+    return _discounted_sums(rewards, first, initial, gamma, reverse=False)
 
 
 def explained_variance(
@@ -111,7 +105,7 @@ def explained_variance(
         0.75
     """
     predictions, targets = as_floats(predictions, targets)
-    _check_shapes(targets=targets, predictions=predictions)
+    check_shape("predictions", predictions, targets.shape)
     mask = as_mask(mask, targets.shape)
     errors, error_spread = scaled_deviations(targets - predictions, mask)
     deviations, spread = scaled_deviations(targets, mask)
@@ -125,12 +119,15 @@ def _discounted_sums(
     terms: Array, restart: Array, initial: Array, discount: Array, *, reverse: bool
 ) -> Array:
     """Accumulate `terms` along time with a discount, beginning anew wherever `restart` is true."""
+    if terms.ndim == 0:
+        raise ValueError("rewards must have shape [T, ...], got a scalar")
 
     def step(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         term, restarts = row
         total = term + discount * jnp.where(restarts, 0, total)  # 0 * NaN would cross episodes
         return total, total
 
+    initial = jnp.broadcast_to(initial, terms.shape[1:])
     # Under shard_map the carry must vary over devices from the start, as the terms do.
     if len(terms):
         first_row = -1 if reverse else 0
@@ -141,23 +138,5 @@ def _discounted_sums(
 
 def _fraction(name: str, value: Any, dtype: DTypeLike) -> Array:
     """`value` as a scalar array. Unless it is traced, it must lie in [0, 1]."""
-    if np.ndim(value) != 0:
-        raise ValueError(f"{name} must be a scalar, got shape {np.shape(value)}; vmap sweeps it")
-    if not isinstance(value, jax.core.Tracer) and not 0 <= float(value) <= 1:
-        raise ValueError(f"{name} must be in [0, 1], got {value}")
-    return jnp.asarray(value, dtype)
-
-
-def _check_time_axis(rewards: Array) -> None:
-    if rewards.ndim == 0:
-        raise ValueError("rewards must have shape [T, ...], got a scalar")
-
-
-def _check_shapes(**arrays: Array) -> None:
-    """Raise unless all arrays have the shape of the first."""
-    (reference, expected), *others = arrays.items()
-    for name, array in others:
-        if array.shape != expected.shape:
-            raise ValueError(
-                f"{name} has shape {array.shape}, but {reference} has shape {expected.shape}"
-            )
+    check_shape(name, value, ())
+    return jnp.asarray(check_number(name, value, at_least=0, at_most=1), dtype)

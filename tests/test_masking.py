@@ -81,5 +81,5 @@ def test_select_names_what_does_not_fit():
         select([True, False], jnp.ones((3, 2)), 0)
     with pytest.raises(ValueError, match="leaf of b"):
         select([True, False], jnp.ones((2, 2)), jnp.ones((2, 1)))
-    with pytest.raises(TypeError, match="random keys"):
+    with pytest.raises(ValueError, match="int32 to key"):
         select(True, jax.random.key(0), 0)

@@ -112,9 +112,9 @@ def test_bad_input_is_named():
         normalizer.update(np.ones((4, 1)))
     with pytest.raises(ValueError, match="must end in"):
         normalizer.normalize(1.0)
-    with pytest.raises(ValueError, match="mask has shape"):
+    with pytest.raises(ValueError, match="mask must have shape"):
         normalizer.update(np.ones((4, 2)), np.ones((4, 2)))
-    with pytest.raises(ValueError, match="cannot merge"):
+    with pytest.raises(ValueError, match="to merge must have shape"):
         normalizer.merge(Normalizer.create())
     with pytest.raises(ValueError, match="clip"):
         normalizer.normalize([0, 0], clip=-1)

@@ -107,13 +107,15 @@ def test_precision_is_kept_in_strict_mode(dtype):
 
 def test_bad_input_is_named():
     row, column = np.zeros(3), np.zeros((3, 1))
-    with pytest.raises(ValueError, match="next_values has shape"):
+    with pytest.raises(ValueError, match="next_values must have shape"):
         gae(row, row, column, row, row, gamma=0.9, lam=0.9)
-    with pytest.raises(ValueError, match="truncated has shape"):
+    with pytest.raises(ValueError, match="truncated must have shape"):
         gae(row, row, row, row, column, gamma=0.9, lam=0.9)
-    with pytest.raises(ValueError, match=r"gamma must be in \[0, 1\]"):
+    with pytest.raises(ValueError, match="gamma must be at least 0 and at most 1"):
         gae(row, row, row, row, row, gamma=99, lam=0.9)
-    with pytest.raises(ValueError, match="initial has shape"):
+    with pytest.raises(ValueError, match="rewards must have shape"):
+        gae(0, 0, 0, 0, 0, gamma=0.9, lam=0.9)
+    with pytest.raises(ValueError, match="initial must have shape"):
         running_returns(column, column, row, gamma=0.9)
-    with pytest.raises(ValueError, match="predictions has shape"):
+    with pytest.raises(ValueError, match="predictions must have shape"):
         explained_variance(column, row)
