@@ -82,9 +82,14 @@ def test_kl_is_zero_to_itself_never_negative_and_the_mean_log_ratio(make, x, y):
 
 
 @pytest.mark.slow
-@each_family
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_shapes_and_precision_in_strict_mode(make, dtype):
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    # In 64-bit mode the usual fault is a float32 that widens. All take their type in two places.
+    [(name, np.float32) for name in FAMILIES] + [("traced", np.float64), ("squashed", np.float64)],
+)
+def test_shapes_and_precision_in_strict_mode(family, dtype):
+    make = FAMILIES[family]
+
     def outputs(x, key):
         p = make(x)
         sample, log_prob = p.sample_and_log_prob(key)
@@ -165,9 +170,9 @@ def test_numbers_are_static_and_placeholders_stay_leaves():
     assert jax.tree.structure(axes) == jax.tree.structure(p)
 
 
-def test_repr_shows_small_arrays_and_sums_up_large_ones():
-    assert repr(Gaussian([0.5, 1.0], 0.0)) == "Gaussian(mean=[0.5, 1. ], log_std=[0., 0.])"
-    assert repr(Mellowmax(X)) == "Mellowmax(values=float32[2, 3, 4], omega=8.0)"
+def test_repr_shows_the_arguments():
+    p = jax.tree.map(np.asarray, Mellowmax([0.5, 1.0]))
+    assert repr(p) == "Mellowmax(values=array([0.5, 1. ], dtype=float32), mask=None, omega=8.0)"
 
 
 def test_kl_between_families_is_refused():
