@@ -68,8 +68,7 @@ def line_search(
         may_fall: A lower objective passes too.
     """
     check_number("max_kl", max_kl, at_least=0)
-    if not isinstance(max_backtracks, jax.core.Tracer):
-        check_count("max_backtracks", max_backtracks, at_least=0)
+    check_count("max_backtracks", max_backtracks, at_least=0)
     params, full_step = jax.tree.map(jnp.asarray, (params, full_step))
     old_objective = evaluate(params)[0] if gain is None else gain
     is_zero = jnp.array([jnp.all(leaf == 0) for leaf in jax.tree.leaves(full_step)]).all()
@@ -88,9 +87,7 @@ def line_search(
             Refusal.GAIN_FELL: (improvement < 0) & jnp.logical_not(may_fall),
             Refusal.COST_TOO_HIGH: ~jnp.all(jnp.array(costs) <= 0),
         }
-        refusal = jnp.int32(Refusal.ACCEPTED)
-        for code, fault in reversed(faults.items()):
-            refusal = jnp.where(fault, jnp.int32(code), refusal)
+        refusal = jnp.select(list(faults.values()), list(map(jnp.int32, faults)))  # or ACCEPTED
         kl = jnp.asarray(kl, fraction.dtype)
         improvement = jnp.asarray(improvement, fraction.dtype)
         tried = LineSearchInfo(fraction, kl, improvement, last.backtracks + 1, refusal)

@@ -37,11 +37,11 @@ class Blocks:
         """`f` of one argument: it takes the block as its second only if there is a batch."""
         return f if self.batch is None else lambda x: f(x, block)
 
-    def take(self, rows: Array) -> dict[str, Any]:
+    def take(self, rows: Array) -> tuple[Any, Array | None]:
         """The `batch` and the `mask` at some indices along the axis."""
         if self.batch is None:
             raise ValueError("fisher_rows needs the data as batch=")
-        data = {"batch": self.batch, "mask": self.mask}
+        data = self.batch, self.mask
         return jax.tree.map(lambda x: jnp.take(x, rows, self.axis, mode="clip"), data)
 
     def mean(self, f: Callable[[Any, Array | None], Any]) -> Any:

@@ -1,7 +1,6 @@
 """One step inside a KL trust region that also keeps a constraint (Achiam et al., 2017)."""
 
 import enum
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +11,10 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from rlkit.hyperparameters import check_number
+from rlkit.masking import check_shape
 from rlkit.optim.backtracking import line_search
-from rlkit.optim.fisher import LocalPolicy
+from rlkit.optim.fisher import LocalPolicy, Objective, PolicyFunction
+from rlkit.optim.solver import Product
 from rlkit.optim.trust_region import TrustRegionInfo, natural_step
 
 _PARALLEL = 1e-10  # the squared sine of an angle that float32 cannot tell from 0
@@ -44,7 +45,7 @@ class ConstrainedInfo(NamedTuple):
 
 
 def solve_constrained(
-    matvec: Callable[[Any], Any],
+    matvec: Product,
     g: Any,
     b: Any,
     c: ArrayLike,
@@ -73,13 +74,10 @@ def solve_constrained(
         >>> [round(v, 3) for v in x.tolist()], ConstraintCase(int(info.case)).name
         ([3.0, 4.0], 'SATISFIED')
     """
-    g_shapes = jax.tree.map(jnp.shape, g)
-    b_shapes = jax.tree.map(jnp.shape, b)
-    if g_shapes != b_shapes or jnp.ndim(c):
-        raise ValueError(
-            f"b must have the shapes of g, {g_shapes}, and c must be a scalar; "
-            f"got {b_shapes} and {jnp.shape(c)}"
-        )
+    g_shapes, b_shapes = jax.tree.map(jnp.shape, (g, b))
+    if g_shapes != b_shapes:
+        raise ValueError(f"b must have the shapes of g, {g_shapes}, got {b_shapes}")
+    check_shape("c", c, ())
     max_kl = check_number("max_kl", max_kl, at_least=0)
     g, unravel = ravel_pytree(g)
     b = _flat(b)
@@ -95,7 +93,7 @@ def solve_constrained(
 
 
 def _solve_flat(
-    product: Callable[[Array], Array], g: Array, b: Array, c: Any, max_kl: Any, cg_iterations: int
+    product: Product, g: Array, b: Array, c: Any, max_kl: Any, cg_iterations: int
 ) -> tuple[Array, ConstrainedInfo]:
     """`solve_constrained` for vectors whose largest entries are about 1."""
     best, first = natural_step(product, g, max_kl=max_kl, cg_iterations=cg_iterations)
@@ -133,9 +131,9 @@ def _distance_to_edge(square: Array, cross: Array, room: Array, slope: Array) ->
 
 
 def constrained_step(  # noqa: PLR0913 (a documented signature)
-    objective: Callable[..., Array],
-    cost: Callable[..., Array],
-    policy: Callable[..., Any],
+    objective: Objective,
+    cost: Objective,
+    policy: PolicyFunction,
     params: Any,
     *,
     excess: ArrayLike,
@@ -144,7 +142,6 @@ def constrained_step(  # noqa: PLR0913 (a documented signature)
     relative_damping: ArrayLike = 0.0,
     cg_iterations: int = 10,
     max_backtracks: int = 10,
-    precision: str = "highest",
     **data: Any,
 ) -> tuple[Any, TrustRegionInfo, ConstrainedInfo]:
     """`trust_region_step`, subject to excess + cost(new) - cost(old) <= 0.
@@ -164,38 +161,36 @@ def constrained_step(  # noqa: PLR0913 (a documented signature)
             objective's gradient.
         cg_iterations: Likewise, for each of the two gradients.
         max_backtracks: Likewise.
-        precision: Likewise.
-        **data: Its `mask`, `batch`, `block_size`, `axis` and `fisher_rows`.
+        **data: Likewise.
     """
-    local = LocalPolicy(policy, params, damping=damping, precision=precision, **data)
-    with jax.default_matmul_precision(precision):
-        surrogate, g = local.value_and_grad(objective)
-        old_cost, b = local.value_and_grad(cost)
-        added = relative_damping * _curvature_along(g, local.fisher_product)
+    local = LocalPolicy(policy, params, damping=damping, **data)
+    surrogate, g = local.value_and_grad(objective)
+    old_cost, b = local.value_and_grad(cost)
+    added = relative_damping * _curvature_along(g, local.fisher_product)
 
-        def product(v: Any) -> Any:
-            return optax.tree.add_scale(local.fisher_product(v), added, v)
+    def product(v: Any) -> Any:
+        return optax.tree.add_scale(local.fisher_product(v), added, v)
 
-        full_step, solve = solve_constrained(
-            product, g, b, excess, max_kl=max_kl, cg_iterations=cg_iterations
-        )
+    full_step, solve = solve_constrained(
+        product, g, b, excess, max_kl=max_kl, cg_iterations=cg_iterations
+    )
 
-        def both(*arguments: Any) -> tuple[Array, Array]:
-            return objective(*arguments), cost(*arguments)
+    def both(*arguments: Any) -> tuple[Array, Array]:
+        return objective(*arguments), cost(*arguments)
 
-        def evaluate(candidate: Any) -> tuple[Array, Array, Array]:
-            (new, new_cost), kl = local.value_and_kl(both, candidate)
-            return new, kl, new_cost - old_cost + jnp.minimum(excess, 0)
+    def evaluate(candidate: Any) -> tuple[Array, Array, Array]:
+        (new, new_cost), kl = local.value_and_kl(both, candidate)
+        return new, kl, new_cost - old_cost + jnp.minimum(excess, 0)
 
-        new_params, search = line_search(
-            evaluate,
-            params,
-            full_step,
-            max_kl=max_kl,
-            max_backtracks=max_backtracks,
-            gain=surrogate,
-            may_fall=jnp.greater(excess, 0) & solve.binding,
-        )
+    new_params, search = line_search(
+        evaluate,
+        params,
+        full_step,
+        max_kl=max_kl,
+        max_backtracks=max_backtracks,
+        gain=surrogate,
+        may_fall=jnp.greater(excess, 0) & solve.binding,
+    )
     info = TrustRegionInfo(
         **search._asdict(),
         gain=surrogate,
@@ -205,7 +200,7 @@ def constrained_step(  # noqa: PLR0913 (a documented signature)
     return new_params, info, solve
 
 
-def _curvature_along(direction: Any, matvec: Callable[[Any], Any]) -> Array:
+def _curvature_along(direction: Any, matvec: Product) -> Array:
     """v'Hv / v'v, or 0 for a `direction` of zeros."""
     v, unravel = ravel_pytree(direction)
     v = _ratio(v, _largest(v))

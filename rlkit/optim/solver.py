@@ -11,6 +11,8 @@ from jax.typing import ArrayLike
 
 from rlkit.hyperparameters import check_count, check_number
 
+Product = Callable[[Any], Any]  # v -> A v on pytrees, for a matrix A that is never formed
+
 
 class SolverInfo(NamedTuple):
     """How a solve ended.
@@ -40,7 +42,7 @@ class _Search(NamedTuple):
 
 
 def conjugate_gradient(
-    matvec: Callable[[Any], Any], b: Any, *, max_iterations: int = 10, tolerance: ArrayLike = 1e-6
+    matvec: Product, b: Any, *, max_iterations: int = 10, tolerance: ArrayLike = 1e-6
 ) -> tuple[Any, SolverInfo]:
     """Solve A x = b from x = 0, for a symmetric positive definite A (Hestenes and Stiefel, 1952).
 

@@ -1,10 +1,8 @@
 """One natural-gradient step inside a KL trust region."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -12,8 +10,8 @@ from jax.typing import ArrayLike
 
 from rlkit.hyperparameters import check_count
 from rlkit.optim.backtracking import line_search
-from rlkit.optim.fisher import LocalPolicy
-from rlkit.optim.solver import SolverInfo, conjugate_gradient
+from rlkit.optim.fisher import LocalPolicy, Objective, PolicyFunction
+from rlkit.optim.solver import Product, SolverInfo, conjugate_gradient
 
 
 class TrustRegionInfo(NamedTuple):
@@ -35,21 +33,16 @@ class TrustRegionInfo(NamedTuple):
     residual: Array
 
 
-def trust_region_step(  # noqa: PLR0913 (a documented signature)
-    objective: Callable[..., Array],
-    policy: Callable[..., Any],
+def trust_region_step(
+    objective: Objective,
+    policy: PolicyFunction,
     params: Any,
     *,
     max_kl: ArrayLike,
     damping: ArrayLike = 0.01,
     cg_iterations: int = 10,
     max_backtracks: int = 10,
-    mask: Array | None = None,
-    batch: Any = None,
-    block_size: int | None = None,
-    axis: int = 0,
-    precision: str = "highest",
-    fisher_rows: Array | None = None,
+    **data: Any,
 ) -> tuple[Any, TrustRegionInfo]:
     """Raise `objective(policy(params))` while mean KL(old || new) <= max_kl (Schulman, 2015).
 
@@ -64,35 +57,25 @@ def trust_region_step(  # noqa: PLR0913 (a documented signature)
         damping: Added to the diagonal of the Fisher matrix.
         cg_iterations: The most Fisher products to take.
         max_backtracks: The most halvings of the step.
-        mask: Which rows count, of the distribution's batch shape.
-        batch: The data. If given, `policy` and `objective` take a block of it as a second argument.
-        block_size: Work through this much of `batch` at a time; None for all of it.
-        axis: The axis of `batch` and `mask` to split.
-        precision: Of the matrix products in the gradient, the Fisher product and the KL test.
-        fisher_rows: Indices along `axis`. The Fisher products then read only that part of `batch`,
-            while the gradient and the line search read all of it.
+        **data: The `mask`, `batch`, `block_size`, `axis`, `precision` and `fisher_rows` of
+            `LocalPolicy`.
 
     Returns:
         The new parameters (the old ones, bit for bit, if the step was rejected) and the info.
     """
-    check_count("cg_iterations", cg_iterations, at_least=0)
-    data: Any = {"mask": mask, "batch": batch, "block_size": block_size, "axis": axis}
-    local = LocalPolicy(
-        policy, params, damping=damping, precision=precision, fisher_rows=fisher_rows, **data
+    local = LocalPolicy(policy, params, damping=damping, **data)
+    surrogate, gradient = local.value_and_grad(objective)
+    full_step, solve = natural_step(
+        local.fisher_product, gradient, max_kl=max_kl, cg_iterations=cg_iterations
     )
-    with jax.default_matmul_precision(precision):
-        surrogate, gradient = local.value_and_grad(objective)
-        full_step, solve = natural_step(
-            local.fisher_product, gradient, max_kl=max_kl, cg_iterations=cg_iterations
-        )
-        new_params, search = line_search(
-            functools.partial(local.value_and_kl, objective),
-            params,
-            full_step,
-            max_kl=max_kl,
-            max_backtracks=max_backtracks,
-            gain=surrogate,
-        )
+    new_params, search = line_search(
+        functools.partial(local.value_and_kl, objective),
+        params,
+        full_step,
+        max_kl=max_kl,
+        max_backtracks=max_backtracks,
+        gain=surrogate,
+    )
     info = TrustRegionInfo(
         **search._asdict(),
         gain=surrogate,
@@ -103,9 +86,10 @@ def trust_region_step(  # noqa: PLR0913 (a documented signature)
 
 
 def natural_step(
-    matvec: Callable[[Any], Any], gradient: Any, *, max_kl: ArrayLike, cg_iterations: int = 10
+    matvec: Product, gradient: Any, *, max_kl: ArrayLike, cg_iterations: int = 10
 ) -> tuple[Any, SolverInfo]:
     """The x that maximises g'x subject to x'Hx / 2 <= max_kl, with `matvec` as H; 0 for g = 0."""
+    check_count("cg_iterations", cg_iterations, at_least=0)
     direction, solve = conjugate_gradient(matvec, gradient, max_iterations=cg_iterations)
     curved = solve.curvature > 0
     scale = jnp.where(curved, jnp.sqrt(2 * max_kl / jnp.where(curved, solve.curvature, 1)), 0)

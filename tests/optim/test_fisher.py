@@ -124,7 +124,7 @@ def norm(x):
         ({"batch": BATCH, "block_size": 0}, "block_size"),
         ({"batch": BATCH, "block_size": 2, "mask": MASK[:5]}, "one length along axis 0"),
         ({"batch": {**BATCH, "scale": 2.0}, "block_size": 2}, "one length along axis 0"),
-        ({"batch": BATCH, "mask": MASK[:, None]}, "mask has shape"),
+        ({"batch": BATCH, "mask": MASK[:, None]}, "mask must have shape"),
     ],
 )
 def test_bad_arguments_are_named(options, message):

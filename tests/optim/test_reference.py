@@ -11,7 +11,8 @@ from rlkit import optim
 from rlkit.distributions import Categorical, Gaussian
 from tests.references import load, relative_error
 
-STEPS = load("trpo")
+# Each case compiles anew. These four pair every head, body and set of settings with every other.
+STEPS = [load("trpo")[index] for index in (0, 3, 5, 6)]
 
 
 @pytest.mark.parametrize("case", load("conjugate_gradient"), ids=lambda c: str(c["iterations"]))

@@ -143,10 +143,10 @@ def test_bad_settings_are_named(bad):
 def test_fisher_rows_thin_the_curvature_and_nothing_else(block_size):
     x = np.random.default_rng(0).normal(size=(12, 3)).astype(np.float32)
     mask, rows = np.arange(12) != 4, np.array([9, 4, 1, 6, 7])
-    params, info = trust_region_step(
+    thinned = functools.partial(
+        trust_region_step,
         lambda policy, block: masked_mean(policy.mean[:, 0], block[1]),
         lambda params, block: Gaussian((block[0] @ params)[:, None], 0.0),
-        jnp.zeros(3),
         max_kl=0.01,
         damping=0.1,
         batch=(x, mask),
@@ -154,6 +154,7 @@ def test_fisher_rows_thin_the_curvature_and_nothing_else(block_size):
         block_size=block_size,
         fisher_rows=rows,
     )
+    params, info = jax.device_get(jax.jit(thinned)(np.zeros(3)))
     read, kept = x[rows[mask[rows]]], x[mask]
     fisher = read.T @ read / len(read) + 0.1 * np.eye(3)
     direction = np.linalg.solve(fisher, kept.mean(0))
