@@ -60,9 +60,12 @@ def test_from_episodes_gives_each_a_column():
     assert trajectory.observation[:3, 1, 0].tolist() == [4, 5, 6]
 
 
-def test_a_recorded_episode_brings_the_masks_of_its_infos():
+@pytest.mark.parametrize(
+    "infos", [{"action_mask": [[0, 1], [1, 0]]}, [{"action_mask": [0, 1]}, {"action_mask": [1, 0]}]]
+)
+def test_a_recorded_episode_brings_the_masks_of_its_infos(infos):
     episode = {"observations": [4, 5], "actions": [1], "rewards": [3], "terminations": [False]}
-    trajectory = Trajectory.from_episodes([episode | {"infos": {"action_mask": [[0, 1], [1, 0]]}}])
+    trajectory = Trajectory.from_episodes([episode | {"infos": infos}])
     assert trajectory.is_recorded and trajectory.truncated[0, 0]
     assert trajectory.observation["observation"][:2, 0].tolist() == [4, 5]
     assert trajectory.observation["action_mask"][:2, 0].tolist() == [[0, 1], [1, 0]]

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -94,10 +94,12 @@ def clone(  # noqa: PLR0913, PLR0914 (the manual shows these arguments)
 
     weights_key, key = start_keys(seed_key(seed))
     state = _start(reader, learner.init(weights_key).for_acting(), trajectory)
-    lesson = _Lesson(trajectory, is_held_out, lack_masks, state.params, _least_deviation(model))
+    lesson = _Lesson(
+        trajectory, is_held_out, lack_masks, state.params, _least_deviation(model), key
+    )
     rates = rate * (1 + np.cos(np.pi * np.arange(epochs) / epochs)) / 2
     with report.Progress(epochs, mode=progress, unit="epoch") as bar:
-        best = _fit(_epochs(reader, state, lesson, key, rates, chunks), bar, callback)
+        best = _fit(reader, state, jax.device_put(lesson), rates, chunks, bar, callback)
     params = _ignoring_mask(model, best) if lack_masks else best.params
     taken = Inheritance(params, best.normalizer, extra={}, has_new_critic=True)
     return Beginning.of(learner, taken, seed).state
@@ -115,31 +117,28 @@ def _reader(learner: Algorithm) -> Any:
     )
 
 
-def _epochs(
-    reader: Algorithm, state: LearnerState, lesson: "_Lesson", key: Array, rates: Any, chunks: int
-) -> Iterator[tuple[LearnerState, float, float]]:
-    """The state after each epoch, with its loss and its held-out loss."""
-    lesson = jax.device_put(lesson)
-    for epoch, rate in enumerate(rates.tolist()):
-        epoch_key = jax.random.fold_in(key, epoch)
-        state, loss, held_out_loss = _epoch(reader, state, lesson, epoch_key, rate, chunks)
-        if not np.isfinite(loss):
-            raise NonFiniteError("loss", epoch * lesson.trajectory.reward.size)
-        yield state, float(loss), float(held_out_loss)
-
-
 def _fit(
-    epochs: Iterable[tuple[LearnerState, float, float]], bar: report.Progress, callback: Any
+    reader: Algorithm,
+    state: LearnerState,
+    lesson: "_Lesson",
+    rates: np.ndarray,
+    chunks: int,
+    bar: report.Progress,
+    callback: Any,
 ) -> LearnerState:
-    """Go through the epochs, and return the state that does best on the held-out steps."""
+    """Make an epoch at each rate, and return the state that does best on the held-out steps."""
     lowest = np.inf
-    for epoch, (state, loss, held_out_loss) in enumerate(epochs, start=1):
+    for epoch, rate in enumerate(rates.tolist()):
+        state, *losses = _epoch(reader, state, lesson, epoch, rate, chunks)
+        loss, held_out_loss = map(float, losses)
+        if not math.isfinite(loss):
+            raise NonFiniteError("loss", epoch * lesson.trajectory.reward.size)
         if not held_out_loss > lowest:  # as when it is NaN, with nothing held out
             best, lowest = state, held_out_loss
         note = "" if math.isnan(held_out_loss) else f", held out {held_out_loss:.3f}"
-        bar.update(epoch, note=f"loss {loss:.3f}{note}")
+        bar.update(epoch + 1, note=f"loss {loss:.3f}{note}")
         if callback:
-            callback({"epoch": epoch, "loss": loss, "held_out_loss": held_out_loss})
+            callback({"epoch": epoch + 1, "loss": loss, "held_out_loss": held_out_loss})
     return best
 
 
@@ -174,6 +173,7 @@ class _Lesson(NamedTuple):
     lack_masks: Any
     first_params: Any
     least_deviation: Any
+    key: Array
 
 
 def _losses(params: Any, steps: Steps, lesson: _Lesson) -> tuple[Array, Array]:
@@ -213,7 +213,7 @@ def _start(algo: Algorithm, state: LearnerState, data: Trajectory) -> LearnerSta
 
 @functools.partial(jax.jit, static_argnames="chunks")
 def _epoch(
-    algo: Algorithm, state: LearnerState, lesson: _Lesson, key: Array, rate: float, chunks: int
+    algo: Algorithm, state: LearnerState, lesson: _Lesson, epoch: int, rate: float, chunks: int
 ) -> tuple[LearnerState, Array, Array]:
     """The state after one pass, its mean loss on the way, and the held-out loss after it."""
     data = check_trajectory(algo, state, lesson.trajectory)
@@ -230,23 +230,19 @@ def _epoch(
         _optimizer(rate),
         state.opt_state,
         batch,
-        key,
+        jax.random.fold_in(lesson.key, epoch),
         epochs=1,
         minibatch_size=chunks,
     )
 
     def held_out_part(steps: Steps) -> Array:
         is_held_out = steps.extra["held_out"]
-        return _losses(params, steps._replace(valid=is_held_out), lesson)[1] * steps.mean(
-            is_held_out
-        )
+        _, loss = _losses(params, steps._replace(valid=is_held_out), lesson)
+        return loss * steps.mean(is_held_out)
 
     share = lesson.is_held_out.sum(dtype=jnp.float32) / data.valid.sum(dtype=jnp.float32)
-    return (
-        state.replace(params=params, opt_state=opt_state),
-        loss,
-        batch.mean(held_out_part) / share,
-    )
+    held_out_loss = batch.mean(held_out_part) / share
+    return state.replace(params=params, opt_state=opt_state), loss, held_out_loss
 
 
 def _ignoring_mask(model: Model, state: LearnerState) -> Any:

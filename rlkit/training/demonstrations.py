@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.distributions import Deterministic, SquashedGaussian
+from rlkit.distributions import Deterministic
 from rlkit.envs.boundary import Observations, whole_range
 from rlkit.envs.masks import flat_mask
 from rlkit.errors import InputError, InputTypeError
@@ -16,7 +16,7 @@ from rlkit.networks import Model
 from rlkit.networks.actions import is_bounded
 from rlkit.networks.observations import MASK
 from rlkit.trajectory.packing import Episode, pack, padded_length
-from rlkit.trajectory.trajectory import Trajectory, episode_field
+from rlkit.trajectory.trajectory import Trajectory, recorded_fields, recorded_masks
 
 _MOST_SIDE_BY_SIDE = 16
 # Tanh reaches a bound only at infinity, so an action on the bound would outweigh all the others.
@@ -44,19 +44,17 @@ def read_demonstrations(model: Model, episodes: Iterable[Any]) -> Demonstrations
         )
     read, lack_masks = [], False
     for index, given in enumerate(episodes):
-        observations = episode_field(given, "observations")
-        actions = episode_field(given, "actions")
-        if observations is None or actions is None:
-            raise InputTypeError(f"episode {index} needs observations and actions")
         try:
+            observations, actions = recorded_fields(given, "observations", "actions")
             raw = _raw_actions(model, np.asarray(actions))
             if _keeps_mask_apart(model, observations):
-                masks = _masks_in(episode_field(given, "infos"))
-                lack_masks |= masks is None
-                observation = _with_masks(model, observations, masks, len(raw))
+                masks = list(map(flat_mask, recorded_masks(given)))
+                lack_masks |= not masks
+                observation = _with_masks(model.observation_space, observations, masks, len(raw))
             else:
                 observation = _observations(model.observation_space, observations, len(raw))
-            _check_allowed(model, observation, raw)
+            if model.encoder.has_mask:
+                _check_allowed(model.action_space, observation[MASK][:-1], raw)
         except ValueError as error:
             raise InputError(f"in episode {index}: {error}") from error
         unused = np.zeros(len(raw))
@@ -90,38 +88,21 @@ def _keeps_mask_apart(model: Model, observations: Any) -> bool:
     return not (isinstance(first, Mapping) and MASK in first)
 
 
-def _masks_in(infos: Any) -> list[np.ndarray] | None:
-    """Each step's mask, from a dict of sequences or a sequence of dicts; None without any."""
-    if isinstance(infos, Mapping):
-        masks = list(infos.get(MASK, ()))
-    else:
-        masks = [info[MASK] for info in (() if infos is None else infos) if MASK in info]
-    return list(map(flat_mask, masks)) or None
-
-
-def _with_masks(model: Model, given: Any, masks: list[np.ndarray] | None, steps: int) -> Any:
-    space: Any = model.observation_space
-    if masks is None:
-        masks = [np.ones(space[MASK].shape, space[MASK].dtype)] * steps
-    if len(masks) not in (steps, steps + 1):
-        raise InputError(
-            f"it has {steps} actions, so its infos need {steps} or {steps + 1} masks, beginning "
-            f"with that of the reset, got {len(masks)}"
-        )
+def _with_masks(space: Any, given: Any, masks: list[np.ndarray], steps: int) -> Any:
+    """The observations with their masks, or else with masks that allow everything."""
+    masks = masks or [np.ones(space[MASK].shape)] * steps
     return {
         "observation": _observations(space["observation"], given, steps),
-        MASK: _observations(space[MASK], masks, steps),
+        MASK: _observations(space[MASK], masks, steps, "masks, beginning with that of the reset"),
     }
 
 
-def _check_allowed(model: Model, observation: Any, raw: np.ndarray) -> None:
-    if not model.encoder.has_mask:
-        return
-    counts = np.ravel(getattr(model.action_space, "nvec", 0))
+def _check_allowed(space: spaces.Space, masks: np.ndarray, raw: np.ndarray) -> None:
+    counts = np.ravel(getattr(space, "nvec", 0))
     places = raw.reshape(len(raw), -1) + np.cumsum(counts) - counts
-    allowed = np.take_along_axis(observation[MASK][:-1].reshape(len(raw), -1), places, -1)
-    if len(banned := np.flatnonzero(~allowed.all(-1))):
-        raise InputError(f"the action of step {banned[0]} is one that its mask bans")
+    allowed = np.take_along_axis(masks.reshape(len(raw), -1), places, -1).all(-1)
+    if not allowed.all():
+        raise InputError(f"the action of step {allowed.argmin()} is one that its mask bans")
 
 
 def _raw_actions(model: Model, actions: np.ndarray) -> np.ndarray:
@@ -135,11 +116,9 @@ def _raw_actions(model: Model, actions: np.ndarray) -> np.ndarray:
         )
     low, high = (space.low, space.high) if isinstance(space, spaces.Box) else whole_range(space)
     if space.dtype.kind == "f":  # they may have been stored in float32
-        inside = ((actions >= low) | np.isclose(actions, low, 1e-6, 0)) & (
-            (actions <= high) | np.isclose(actions, high, 1e-6, 0)
-        )
+        inside = np.isclose(actions, actions.clip(low, high), 1e-6, 0)
     else:
-        inside = (actions >= low) & (actions <= high) & (actions == np.floor(actions))
+        inside = actions == np.floor(actions, dtype=float).clip(low, high)
     if len(outside := np.argwhere(~(inside & np.isfinite(actions)))):
         step = outside[0, 0]
         raise InputError(f"the action {actions[step]} of step {step} is outside {space}")
@@ -147,17 +126,17 @@ def _raw_actions(model: Model, actions: np.ndarray) -> np.ndarray:
         actions = actions.astype(np.int32)
     padded = np.resize(actions, (padded_length(len(actions)), *space.shape))
     raw = np.asarray(_to_raw(model, padded))[: len(actions)]
-    if issubclass(model.distribution_type, SquashedGaussian):
-        return raw.clip(-math.atanh(_NEAREST_TO_BOUND), math.atanh(_NEAREST_TO_BOUND))
-    if issubclass(model.distribution_type, Deterministic) and is_bounded(space):
-        return raw.clip(-_NEAREST_TO_BOUND, _NEAREST_TO_BOUND) if model.scale_actions else raw
+    limit = math.atanh(_NEAREST_TO_BOUND) if model.is_squashed else _NEAREST_TO_BOUND
+    is_scaled = model.scale_actions and is_bounded(space)
+    if model.is_squashed or (is_scaled and issubclass(model.distribution_type, Deterministic)):
+        return raw.clip(-limit, limit)
     return raw
 
 
 _to_raw = jax.jit(Model.raw_action, static_argnums=0)
 
 
-def _observations(space: spaces.Space, given: Any, steps: int) -> Any:
+def _observations(space: spaces.Space, given: Any, steps: int, name: str = "observations") -> Any:
     """`steps + 1` of them. One that follows the last action is never read, so it may be absent."""
     reader = Observations(space)
     # A tuple holds the steps too, unless it stands for the parts of a `Tuple`.
@@ -166,14 +145,10 @@ def _observations(space: spaces.Space, given: Any, steps: int) -> Any:
     if is_objects or (isinstance(given, tuple) and not is_parts):
         given = list(given)
     count = len(given) if isinstance(given, list) else reader.size_of(given)
-    if count is None:
-        raise InputError(
-            f"its observations must have the shape of {space} after an axis of steps, "
-            f"got {jax.tree.map(np.shape, given)!r:.200}"
-        )
     if count not in (steps, steps + 1):
         raise InputError(
-            f"it has {steps} actions, so it needs {steps} or {steps + 1} observations, got {count}"
+            f"it has {steps} actions, so it needs {steps} or {steps + 1} {name}, each of the shape "
+            f"of {space}, got {count or 'no axis of steps'}"
         )
     reader.begin(count)
     if isinstance(given, list):

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-__all__ = ["Episode", "pack", "padded_length"]
-
 
 class Episode(NamedTuple):
     """One episode of `n` steps, or a part of one.
@@ -48,77 +46,61 @@ def pack(envs: Sequence[Sequence[Episode | Mapping[str, Any]]]) -> dict[str, Any
     if not envs or not all(envs):
         raise ValueError("episodes must hold at least one episode for each environment")
     checked = [[_checked(episode) for episode in episodes] for episodes in envs]
-    every_episode = [episode for episodes in checked for episode in episodes]
-    expected = _step_shapes(every_episode[0])
-    for episode in every_episode:
-        shapes = _step_shapes(episode)
-        if shapes != expected:
-            raise ValueError(
-                f"all observations, and all actions, must have one shape: {shapes} and {expected}"
-            )
-    signals = {name for episode in every_episode for name in episode.signals}
-    columns = [_lay_out(episodes, signals) for episodes in checked]
-    longest = max(len(column["first"]) for column in columns)
-    rows = padded_length(longest - 1) + 1  # there is one observation more than there are steps
-
-    def stack(name: str, fill: int = 0) -> Any:
-        """One field of all environments, `[rows, B, ...]`."""
-
-        def stack_leaves(*leaves: np.ndarray) -> np.ndarray:
-            return np.stack([_padded(leaf, rows, fill) for leaf in leaves], axis=1)
-
-        return jax.tree.map(stack_leaves, *(column[name] for column in columns))
-
-    steps = _without_last_row({name: stack(name) for name in STEP_FIELDS})
-    return {"observation": stack("observation"), "first": stack("first", fill=True), **steps}
+    signals = {name for episodes in checked for episode in episodes for name in episode.signals}
+    try:
+        columns = [_lay_out(episodes, signals) for episodes in checked]
+        rows = jax.tree.map(_side_by_side, *columns)
+    except ValueError as error:
+        raise ValueError(f"all observations, and all actions, need one shape: {error}") from error
+    steps = _without_last_row({name: rows[name] for name in STEP_FIELDS})
+    return {"observation": rows["observation"], "first": ~rows["continues"], **steps}
 
 
-def _padded(x: np.ndarray, rows: int, fill: int = 0) -> np.ndarray:
-    return np.concatenate([x, np.full((rows - len(x), *x.shape[1:]), fill, x.dtype)])
+def _side_by_side(*columns: np.ndarray) -> np.ndarray:
+    """Arrays with a row for each observation as one, `[T + 1, B, ...]`."""
+    steps = padded_length(max(map(len, columns)) - 1)
+    return np.stack([_padded(column, steps + 1) for column in columns], axis=1)
+
+
+def _padded(x: np.ndarray, rows: int) -> np.ndarray:
+    return np.concatenate([x, np.zeros((rows - len(x), *x.shape[1:]), x.dtype)])
 
 
 def _without_last_row(tree: Any) -> Any:
     return jax.tree.map(lambda x: x[:-1], tree)
 
 
-def _as_arrays(tree: Any) -> Any:
-    """`tree` with each list as an array; a list of dicts or tuples as a dict or tuple of arrays."""
-
-    def is_list(x: Any) -> bool:
-        return isinstance(x, list)
-
-    def convert(x: Any) -> Any:
-        if is_list(x) and x and isinstance(x[0], dict | tuple):
-            return jax.tree.map(lambda *steps: np.stack(steps), *x, is_leaf=is_list)
-        return np.asarray(x)
-
-    return jax.tree.map(convert, tree, is_leaf=is_list)
+def _is_list(x: Any) -> bool:
+    return isinstance(x, list)
 
 
-def _step_shapes(episode: Episode) -> Any:
-    return jax.tree.map(lambda x: list(x.shape[1:]), (episode.observation, episode.action))
+def _as_arrays(x: Any) -> Any:
+    """`x` as an array; a list of dicts or tuples as a dict or tuple of arrays."""
+    if _is_list(x) and x and isinstance(x[0], dict | tuple):
+        return jax.tree.map(lambda *steps: np.stack(steps), *x, is_leaf=_is_list)
+    return np.asarray(x)
 
 
 def _checked(given: Episode | Mapping[str, Any]) -> Episode:
     """The episode with arrays in its fields, and with a flag of `terminated` for each step."""
     episode = Episode(**given) if isinstance(given, Mapping) else Episode(*given)
-    ended = np.atleast_1d(np.asarray(episode.terminated, bool))
-    episode = episode._replace(
-        observation=_as_arrays(episode.observation),
-        action=np.asarray(episode.action),
-        log_prob=np.asarray(episode.log_prob, np.float32),
-        reward=np.asarray(episode.reward, np.float32),
-        signals={name: np.asarray(x, np.float32) for name, x in episode.signals.items()},
-    )
-    if episode.reward.ndim != 1 or not episode.reward.size:
-        raise ValueError(f"an episode's reward must be [n] with n > 0, got {episode.reward.shape}")
-    steps = len(episode.reward)
-    if ended.shape not in ((1,), (steps,)) or ended[:-1].any():
+    reward = np.asarray(episode.reward, np.float32)
+    if reward.ndim != 1 or not reward.size:
+        raise ValueError(f"an episode's reward must be [n] with n > 0, got {reward.shape}")
+    steps = len(reward)
+    ended = np.ravel(episode.terminated).astype(bool)
+    if len(ended) not in (1, steps) or ended[:-1].any():
         raise ValueError(
             "an episode's terminated must be one flag, or one a step and true only at its last step"
         )
-    is_last = np.arange(steps) == steps - 1
-    episode = episode._replace(terminated=is_last & ended[-1])
+    episode = episode._replace(
+        observation=jax.tree.map(_as_arrays, episode.observation, is_leaf=_is_list),
+        action=np.asarray(episode.action),
+        log_prob=np.asarray(episode.log_prob, np.float32),
+        reward=reward,
+        terminated=(np.arange(steps) == steps - 1) & ended[-1],
+        signals={name: np.asarray(x, np.float32) for name, x in episode.signals.items()},
+    )
     for name in ("observation", *STEP_FIELDS):
         rows = steps + 1 if name == "observation" else steps
         for leaf in jax.tree.leaves(getattr(episode, name)):
@@ -138,7 +120,7 @@ def _lay_out(episodes: list[Episode], signals: set[str]) -> dict[str, Any]:
         part = jax.tree.map(lambda x: _padded(x, len(x) + 1), part)
         part["observation"] = episode.observation
         begins = bool(episode.first) or index > 0
-        part["first"] = np.append(begins, episode.terminated)
+        part["continues"] = ~np.append(begins, episode.terminated)  # padding is `first`
         # A terminal observation is never read, so the next episode's first takes its row.
         if episode.terminated[-1] and index + 1 < len(episodes):
             part = _without_last_row(part)

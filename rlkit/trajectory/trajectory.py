@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from rlkit.errors import InputTypeError
+from rlkit.masking import check_shape
 from rlkit.trajectory.packing import Episode, pack
 
-_RECORDED = ("observations", "actions", "rewards", "terminations")
 _MASK = "action_mask"
 
 
@@ -102,7 +103,7 @@ class Trajectory(struct.PyTreeNode):
             [1, 3]
         """
         episodes = list(episodes)
-        is_recorded = any(episode_field(x, "actions") is not None for x in episodes)
+        is_recorded = any(_field(x, "actions") is not None for x in episodes)
         if is_recorded:
             episodes = [_from_recording(episode) for episode in episodes]
         columns = [[episode] for episode in episodes]
@@ -115,17 +116,13 @@ class Trajectory(struct.PyTreeNode):
             raise ValueError(f"trajectory.first must have shape [T + 1, B], got {first}")
         steps = first[0] - 1
         width = first[1]
-        per_step = {name: getattr(self, name) for name in ("reward", "log_prob", "terminated")}
-        per_step |= {f"signals[{name!r}]": x for name, x in self.signals.items()}
-        before = {"running_return": self.running_return, "elapsed": self.elapsed}
-        before = {name: x for name, x in before.items() if x is not None}
-        for name, x in (per_step | before).items():
-            shape = (width,) if name in before else (steps, width)
-            if np.shape(x) != shape:
-                raise ValueError(
-                    f"trajectory.{name} must have shape {shape}, as trajectory.first is "
-                    f"[T + 1, B] = {first}, got {np.shape(x)}"
-                )
+        for name in ("reward", "log_prob", "terminated"):
+            check_shape(f"trajectory.{name}", getattr(self, name), (steps, width))
+        for name, signal in self.signals.items():
+            check_shape(f"trajectory.signals[{name!r}]", signal, (steps, width))
+        for name in ("running_return", "elapsed"):
+            if getattr(self, name) is not None:
+                check_shape(f"trajectory.{name}", getattr(self, name), (width,))
         for name in ("first", "terminated"):
             flags = getattr(self, name)
             dtype = getattr(flags, "dtype", type(flags))
@@ -134,25 +131,33 @@ class Trajectory(struct.PyTreeNode):
         return steps, width
 
 
-def episode_field(episode: Any, name: str) -> Any:
+def _field(episode: Any, name: str) -> Any:
     """A mapping's entry or an object's attribute; None if it has none of that name."""
     return episode.get(name) if isinstance(episode, Mapping) else getattr(episode, name, None)
 
 
-def _from_recording(recording: Any) -> Episode:
-    fields = {name: episode_field(recording, name) for name in _RECORDED}
+def recorded_fields(recording: Any, *names: str) -> list[Any]:
+    """The fields of a recorded episode, which must have them all."""
+    fields = {name: _field(recording, name) for name in names}
     missing = [name for name, value in fields.items() if value is None]
     if missing:
-        raise ValueError(f"a recorded episode needs {', '.join(_RECORDED)}; one lacks {missing[0]}")
-    observation = fields["observations"]
-    infos = episode_field(recording, "infos")
-    has_own_mask = isinstance(observation, Mapping) and _MASK in observation
-    if isinstance(infos, Mapping) and _MASK in infos and not has_own_mask:
-        observation = {"observation": observation, _MASK: infos[_MASK]}  # as `envs.make` gives it
-    return Episode(
-        observation,
-        fields["actions"],
-        log_prob=np.zeros(np.shape(fields["rewards"])),
-        reward=fields["rewards"],
-        terminated=fields["terminations"],
+        raise InputTypeError(f"a recorded episode needs {', '.join(names)}; one lacks {missing[0]}")
+    return list(fields.values())
+
+
+def recorded_masks(recording: Any) -> list[Any]:
+    """Each step's action mask, if the episode has `infos`: a dict of sequences, or the reverse."""
+    infos = _field(recording, "infos")
+    if isinstance(infos, Mapping):
+        return list(infos.get(_MASK, ()))
+    return [info[_MASK] for info in (() if infos is None else infos) if _MASK in info]
+
+
+def _from_recording(recording: Any) -> Episode:
+    observation, action, reward, terminated = recorded_fields(
+        recording, "observations", "actions", "rewards", "terminations"
     )
+    masks = recorded_masks(recording)
+    if masks and not (isinstance(observation, Mapping) and _MASK in observation):
+        observation = {"observation": observation, _MASK: masks}  # as `envs.make` gives it
+    return Episode(observation, action, np.zeros(np.shape(reward)), reward, terminated)

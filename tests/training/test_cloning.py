@@ -8,14 +8,18 @@ from gymnasium import spaces
 import rlkit
 from rlkit.deploy import Policy
 from rlkit.errors import InputError
+from rlkit.training.borrowing import algorithm_for
+from rlkit.training.demonstrations import read_demonstrations
 from tests.training.miniature import assert_same
 
 SEEN = spaces.Box(-np.inf, np.inf, (2,))
 WIDE = spaces.Box(-3000, 7000, (2,))
 EXPERTS = {  # of an observation's offset from 1,800
-    "discrete": (spaces.Discrete(2, start=5), {}, lambda x: 5 + (x[:, 0] > 0)),
-    "several": (spaces.MultiDiscrete([2, 3]), {}, lambda x: (x > 0) * [1, 2]),
-    "binary": (spaces.MultiBinary(2), {}, lambda x: (x > 0).astype(int)),
+    "choices": (
+        spaces.MultiDiscrete([2, 3], start=[5, 0]),
+        {},
+        lambda x: np.where(x > 0, [6, 2], [5, 0]),
+    ),
     "scaled": (WIDE, {"scale_actions": True}, lambda x: 2000 + 2000 * x),
     "on the bounds": (WIDE, {"head": "squashed"}, lambda x: np.where(x > 0, 7000, -3000)),
 }
@@ -30,12 +34,16 @@ def offsets(count, seed=0):
     return rng.choice([-1, 1], (count, 2)) * rng.uniform(0.3, 1, (count, 2))
 
 
+def demonstrations(expert):
+    shown = [offsets(41, seed) for seed in range(1, 21)]
+    return [{"observations": 1800 + x, "actions": expert(x[:-1])} for x in shown]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", EXPERTS)
 def test_the_clone_gives_the_experts_actions(kind):
     (space, options, expert), rows = EXPERTS[kind], []
-    shown = [offsets(41, seed) for seed in range(1, 21)]
-    episodes = [{"observations": 1800 + x, "actions": expert(x[:-1])} for x in shown]
+    episodes = demonstrations(expert)
     algo = learner(space, **options)
     policy = Policy(algo, rlkit.clone(algo, episodes, callback=rows.append, progress=False))
     new = offsets(50)
@@ -67,7 +75,7 @@ def test_a_recurrent_clone_remembers_a_cue():
         (np.zeros((3, 2)), np.full((3, 2), np.nan), "outside"),
         (np.zeros((3, 2)), np.zeros((3, 3)), "shape"),
         (np.zeros((3, 5)), np.zeros((3, 2)), "shape"),
-        (np.zeros(3), np.zeros((3, 2)), r"axis of steps, got \(3,\)"),
+        (np.zeros(3), np.zeros((3, 2)), "got no axis of steps"),
         (np.zeros((1, 2)), [], "no actions"),
         (np.zeros((5, 2)), np.zeros((3, 2)), "3 or 4 observations"),
         (np.full((3, 2), np.inf), np.zeros((3, 2)), "infinity"),
@@ -82,23 +90,47 @@ def test_a_bad_demonstration_is_named(observations, actions, cause):
         )
 
 
-@pytest.mark.slow
-def test_a_schedule_needs_no_span_and_choices_may_be_flags():
-    episodes = [{"observations": np.zeros((3, 4)), "actions": np.ones(3, bool)}]
-    state = rlkit.clone("ppo", episodes, env="CartPole-v1", epochs=20, progress=False)
-    run = rlkit.train("ppo", "CartPole-v1", start_from=state, steps=1, progress=False)
-    assert run.algo.schedule != "constant" and run.algo.schedule_updates == 1
-    assert Policy(run.algo, state)(np.zeros(4)) == 1
+@pytest.mark.parametrize(
+    ("space", "actions", "raw", "outside"),
+    [
+        (spaces.Discrete(2, start=5), [6, 5], [1, 0], [5, 5.5]),
+        (spaces.Discrete(2), [True, False], [1, 0], [0, 2]),
+        (spaces.MultiBinary(2), [[1, 0], [0, 0]], [[1, 0], [0, 0]], [[0, 0], [0, -1]]),
+    ],
+)
+def test_choices_are_read_as_raw_actions(space, actions, raw, outside):
+    model = learner(space).model
+    episode = {"observations": np.zeros((2, 2)), "actions": actions}
+    assert read_demonstrations(model, [episode]).trajectory.action[:2, 0].tolist() == raw
+    with pytest.raises(InputError, match="of step 1 is outside"):
+        read_demonstrations(model, [episode | {"actions": outside}])
 
 
-@pytest.mark.slow
+def test_masks_come_from_the_infos_and_must_allow_each_action():
+    seen = spaces.Dict(observation=SEEN, action_mask=spaces.MultiBinary(2))
+    model = rlkit.actor_critic(seen, spaces.Discrete(2), hidden=(16,))
+
+    def read(*masks):
+        infos = [{"action_mask": mask} for mask in masks]
+        episode = {"observations": np.zeros((2, 2)), "actions": [0, 1], "infos": infos}
+        trajectory, lack_masks = read_demonstrations(model, [episode])
+        return trajectory.observation["action_mask"][:2, 0].tolist(), lack_masks
+
+    assert read([1, 0], [1, 1]) == ([[1, 0], [1, 1]], False)
+    assert read() == ([[1, 1], [1, 1]], True)
+    with pytest.raises(InputError, match="step 1 is one that its mask bans"):
+        read([1, 0], [1, 0])
+    with pytest.raises(InputError, match="2 or 3 masks"):
+        read([1, 0])
+
+
 @pytest.mark.parametrize("container", [tuple, np.array])
 def test_dict_observations_may_come_in_any_sequence(container):
     algo = rlkit.A3C(rlkit.actor_critic(spaces.Dict(a=SEEN), spaces.Discrete(2), hidden=(4,)))
     observations = container([{"a": np.full(2, x)} for x in (1.0, 2.0, 6.0)])
     episodes = [{"observations": observations, "actions": [0, 1, 0]}]
-    state = rlkit.clone(algo, episodes, epochs=1, progress=False)
-    np.testing.assert_allclose(state.normalizer["a"].mean, 3)
+    observation = read_demonstrations(algo.model, episodes).trajectory.observation
+    assert observation["a"][:3, 0].tolist() == [[1, 1], [2, 2], [6, 6]]
 
 
 @pytest.mark.parametrize(
@@ -119,15 +151,26 @@ class Owned(gymnasium.Wrapper):
         raise AssertionError("it is the user's to close")
 
 
-def test_one_instance_gives_the_spaces_and_the_preset_and_stays_open():
+@pytest.mark.slow
+def test_a_name_and_one_instance_give_the_same_clone_and_a_schedule_needs_no_span():
+    env = Owned(gymnasium.make("CartPole-v1"))
+    env.observation_space, env.action_space = SEEN, WIDE
+    env.reset = lambda **_: (np.zeros(2, np.float32), {})
+    episodes = demonstrations(EXPERTS["scaled"][2])
+    options = {"epochs": 1, "progress": False}
+    algo = learner(WIDE).replace(schedule="linear", schedule_updates=None)
+    expected = rlkit.clone(algo, episodes, **options)
+    state = rlkit.clone("a2c", episodes, env=env, hidden=16, **options)
+    assert_same((state.params, state.normalizer), (expected.params, expected.normalizer))
+    np.testing.assert_allclose(state.normalizer.mean, 1800, atol=0.1)
+
+
+def test_one_instance_gives_the_preset_and_must_fit_the_model():
     env = Owned(gymnasium.make("Pendulum-v1"))
-    episodes = [{"observations": np.eye(3), "actions": np.ones((3, 1))}]
-    options = {"epochs": 1, "hidden": 4, "progress": False}
-    by_id = rlkit.clone("trpo", episodes, env="gymnasium:Pendulum-v1", **options)
-    assert_same(rlkit.clone("trpo", episodes, env=env, **options), by_id)
-    assert rlkit.Agent("trpo", env=env).algo.gamma == 0.977
+    algo = algorithm_for("trpo", env, {})
+    assert algo == algorithm_for("trpo", "gymnasium:Pendulum-v1", {}) and algo.gamma == 0.977
     with pytest.raises(InputError, match="the environment's is"):
-        rlkit.clone(learner(WIDE), episodes, env=env)
+        rlkit.clone(learner(WIDE), [], env=env)
     with pytest.raises(InputError, match="the environment's is"):
         rlkit.Agent(learner(WIDE), env=env)
 
