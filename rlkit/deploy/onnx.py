@@ -1,7 +1,7 @@
 """The policy as an ONNX graph, which is checked before it is written."""
 
+import collections
 import contextlib
-import copy
 import functools
 import logging
 import operator
@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 from jax import Array
 from jax.extend import core
 
@@ -23,7 +23,7 @@ from rlkit.deploy.policy import policy_space, policy_step, zero_carry
 from rlkit.descriptions.spaces import map_space, space_leaves
 from rlkit.distributions import Distribution
 from rlkit.envs.boundary import stored_dtype
-from rlkit.errors import InputError, import_extra
+from rlkit.errors import InputError, MissingExtraError, import_extra
 from rlkit.hyperparameters import check_count, check_flag
 from rlkit.networks import Model
 from rlkit.networks.actions import is_bounded
@@ -34,6 +34,7 @@ OPSET = 20  # the latest that onnxruntime 1.17 loads
 
 _OLDEST_OPSET = 13
 _TOLERANCE = 1e-4  # of an output's range
+_ROUNDING = 2**-21  # of its size: four roundings in float32
 _CHECKED_STEPS = 4
 
 
@@ -69,31 +70,29 @@ def export_onnx(
     deterministic = check_flag("deterministic", deterministic)
     newest = import_extra("onnx", "onnx").defs.onnx_opset_version()
     opset = check_count("opset", opset, _OLDEST_OPSET, at_most=newest)
+    runtime = import_extra("onnxruntime", "onnx")
     state = jax.device_get(state.for_acting())
     inputs = _example_inputs(algo.model)
-    outputs = {"action": stored_dtype(algo.model.action_space)}
-    outputs |= {f"next_{name}": x.dtype for name, x in inputs.items() if name.startswith("carry.")}
-    outputs["valid"] = np.dtype(bool)
-    metadata = {} if deterministic else {"noise_period": str(algo.noise_period)}
     # onnxruntime multiplies in float32, where an accelerator's default is TF32 or bfloat16.
     with jax.default_matmul_precision("highest"):
         if not deterministic:
             counter = Noise()
-            _trace(functools.partial(_step, algo, state, noise=counter), inputs)
+            _trace(algo, state, inputs, counter)
             inputs["noise"] = np.zeros(max(counter.used, 1), np.float32)
-        program = _trace(functools.partial(_step, algo, state), inputs)
+        program = _trace(algo, state, inputs)
         batched = jax.vmap(core.jaxpr_as_fun(program))
         try:
-            content = _converted(batched, inputs, outputs, opset, metadata)
-            session = _session(content)
-        except InputError:
+            content = _converted(batched, algo, inputs, opset)
+            session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        except MissingExtraError:
             raise
         except Exception as error:  # the converter and the runtime each fail in many ways
+            culprit = next(_named_operations(program.jaxpr, str(error)), "the policy")
             raise InputError(
-                f"{_culprit(program.jaxpr, error)} cannot be converted to ONNX at opset={opset}; "
-                f"a later one has more operators: {error}"
+                f"{culprit} cannot be converted to ONNX at opset={opset}; a later one has more "
+                f"operators: {error}"
             ) from error
-        _check(session, jax.jit(batched), algo, state, inputs)
+        _check(session, jax.jit(batched), algo.model, state, inputs)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(content)
@@ -108,51 +107,40 @@ def _example_inputs(model: Model) -> dict[str, np.ndarray]:
         raise InputError(f"two parts of the observation would share an input's name: {names}")
     zeros = [np.zeros(space.shape, stored_dtype(space)) for _, space in parts]
     carry = {f"carry.{index}": x for index, x in enumerate(zero_carry(model))}
-    return dict(zip(names, zeros, strict=True)) | carry
+    return collections.OrderedDict(zip(names, zeros, strict=True)) | carry  # JAX sorts a dict
 
 
-def _step(
-    algo: Algorithm, state: LearnerState, inputs: dict[str, Array], noise: Noise | None = None
-) -> list[Array]:
-    """The graph's outputs for its inputs, all with no batch axis."""
-    if "noise" in inputs:
-        noise = Noise(inputs["noise"])
-
-    def choose(policy: Distribution) -> Array:
-        if noise is None:
-            return policy.mode()
-        return noise.sample(lambda key: algo.explore(state, policy, key)[0])
-
-    parts = (x[None] for name, x in inputs.items() if name.startswith("observation"))
-    observation = map_space(lambda _: next(parts), policy_space(algo.model))
-    carry = [x[None] for name, x in inputs.items() if name.startswith("carry.")]
-    decision = policy_step(algo, state, observation, carry, choose)
-    return [x[0] for x in jax.tree.leaves(decision)]
-
-
-def _trace(step: Callable[[dict[str, Array]], Any], inputs: dict[str, np.ndarray]) -> Any:
-    """The program of one example, whose arguments are in the order of `inputs`.
+def _trace(
+    algo: Algorithm, state: LearnerState, inputs: dict[str, Any], counter: Noise | None = None
+) -> core.ClosedJaxpr:
+    """The program of one example, from the graph's inputs to its outputs, with no batch axis.
 
     It is batched afterwards, so no layer meets a symbolic size, nor the converter's own versions
     of jax.numpy. Without jit, the scan over one step is unrolled.
     """
 
-    def positional(*arrays: Array) -> Any:
-        return step(dict(zip(inputs, arrays, strict=True)))
+    def step(inputs: dict[str, Array]) -> Any:
+        noise = Noise(inputs["noise"]) if "noise" in inputs else counter
+
+        def choose(policy: Distribution) -> Array:
+            if noise is None:
+                return policy.mode()
+            return noise.sample(lambda key: algo.explore(state, policy, key)[0])
+
+        parts = (x[None] for x in inputs.values())  # those of the observation come first
+        observation = map_space(lambda _: next(parts), policy_space(algo.model))
+        carry = [x[None] for name, x in inputs.items() if name.startswith("carry.")]
+        return jax.tree.map(lambda x: x[0], policy_step(algo, state, observation, carry, choose))
 
     with jax.disable_jit():
-        return jax.make_jaxpr(positional)(*inputs.values())
+        return jax.make_jaxpr(step)(inputs)
 
 
 def _converted(
-    batched: Callable[..., Any],
-    inputs: dict[str, np.ndarray],
-    outputs: dict[str, Any],
-    opset: int,
-    metadata: dict[str, str],
+    batched: Callable[..., Any], algo: Algorithm, inputs: dict[str, Any], opset: int
 ) -> bytes:
     """Convert the batched program to ONNX, and return the content of the file."""
-    onnx = import_extra("onnx", "onnx")
+    helper = import_extra("onnx.helper", "onnx")
     converter = import_extra("jax2onnx", "onnx")
     shapes = [
         jax.ShapeDtypeStruct(("batch", *x.shape), jax.dtypes.canonicalize_dtype(x.dtype))
@@ -160,10 +148,13 @@ def _converted(
     ]
     with _quiet("onnx_ir"):
         model = _pruned(converter.to_onnx(batched, shapes, model_name="policy", opset=opset))
-    _name_ends(onnx, model.graph, {name: x.dtype for name, x in inputs.items()}, outputs)
+    carry = {f"next_{name}": x for name, x in inputs.items() if name.startswith("carry.")}
+    action = np.zeros((), stored_dtype(algo.model.action_space))
+    _name_ends(helper, model.graph, inputs, {"action": action, **carry, "valid": np.True_})
     # The converter writes a recent version of the format, which alone makes old runtimes refuse.
-    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
-    onnx.helper.set_model_props(model, metadata)
+    model.ir_version = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    if "noise" in inputs:
+        helper.set_model_props(model, {"noise_period": str(algo.noise_period)})
     return model.SerializeToString()
 
 
@@ -177,11 +168,6 @@ def _pruned(model: Any) -> Any:
         passes.RemoveUnusedNodesPass()(editable)
         model = ir.to_proto(editable)
     return model
-
-
-def _session(content: bytes) -> Any:
-    runtime = import_extra("onnxruntime", "onnx")
-    return runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
 
 
 @contextlib.contextmanager
@@ -200,43 +186,37 @@ def _quiet(name: str) -> Iterator[None]:
         logging.root.removeHandler(stand_in)
 
 
-def _name_ends(onnx: Any, graph: Any, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
-    """Give the inputs and outputs their names, and their spaces' dtypes, which JAX may narrow."""
+def _name_ends(helper: Any, graph: Any, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
+    """Give the graph's ends the names and dtypes of these examples, which JAX may have narrowed."""
     for ends, wanted in ((graph.input, inputs), (graph.output, outputs)):
-        for end, (name, dtype) in zip(ends, wanted.items(), strict=True):
+        for end, (name, example) in zip(ends, wanted.items(), strict=True):
             tensor = end.type.tensor_type
-            kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+            kind = helper.np_dtype_to_tensor_dtype(example.dtype)
             if wanted is inputs:
-                cast = onnx.helper.make_node("Cast", [name], [end.name], to=tensor.elem_type)
+                cast = helper.make_node("Cast", [name], [end.name], to=tensor.elem_type)
                 graph.node.insert(0, cast)
             else:
-                graph.node.append(onnx.helper.make_node("Cast", [end.name], [name], to=kind))
+                graph.node.append(helper.make_node("Cast", [end.name], [name], to=kind))
             end.name = name
             tensor.elem_type = kind
             tensor.shape.dim[0].dim_param = "batch"
 
 
-def _culprit(jaxpr: core.Jaxpr, error: Exception) -> str:
-    """The operation that an error names, with its layer, as words for a message."""
-    for equation, scope in _equations(jaxpr, ""):
-        if re.search(rf"['\"`]{re.escape(equation.primitive.name)}['\"`]", str(error)):
-            return f"the operation {equation.primitive.name} in the layer {scope.strip('/') or '?'}"
-    return "the policy"
-
-
-def _equations(jaxpr: core.Jaxpr, scope: str) -> Iterator[tuple[core.JaxprEqn, str]]:
-    """Every equation of a program at any depth, with the path of the layer that it is in."""
+def _named_operations(jaxpr: core.Jaxpr, message: str, scope: str = "") -> Iterator[str]:
+    """Each operation of a program, at any depth, that an error's message quotes, with its layer."""
     for equation in jaxpr.eqns:
-        own = f"{scope}/{equation.source_info.name_stack}".rstrip("/")
-        yield equation, own
+        name = equation.primitive.name
+        layer = f"{scope}/{equation.source_info.name_stack}".strip("/")
+        if re.search(rf"['\"`]{re.escape(name)}['\"`]", message):
+            yield f"the operation {name} in the layer {layer or '?'}"
         for inner in core.jaxprs_in_params(equation.params):
-            yield from _equations(inner, own)
+            yield from _named_operations(inner, message, layer)
 
 
 def _check(
     session: Any,
     reference: Callable[..., Any],
-    algo: Algorithm,
+    model: Model,
     state: LearnerState,
     inputs: dict[str, np.ndarray],
 ) -> None:
@@ -246,14 +226,14 @@ def _check(
     for size in (1, 7):
         given = {name: np.zeros((size, *x.shape), x.dtype) for name, x in inputs.items()}
         for _ in range(_CHECKED_STEPS):
-            observation = _typical_observation(algo, state, size, rng)
+            observation = _typical_observation(model, state, size, rng)
             given.update(zip(inputs, observation, strict=False))  # its parts come first
             if "noise" in given:
                 given["noise"] = rng.standard_normal(given["noise"].shape, np.float32)
             results = session.run(None, given)
             expected = jax.device_get(reference(*given.values()))
             for name, got, wanted in zip(names, results, expected, strict=True):
-                space = algo.model.action_space if name == "action" else None
+                space = model.action_space if name == "action" else None
                 if not _agree(got, wanted, space):
                     raise InputError(
                         f"nothing was exported: onnxruntime gives the {name} {got!r:.200}, "
@@ -265,24 +245,16 @@ def _check(
 
 def _agree(got: np.ndarray, expected: np.ndarray, space: Any) -> bool:
     """Whether choices are equal, and numbers close for their bounds or else for their size."""
-    is_float = expected.dtype.kind == "f"
+    scale = np.abs(expected).max(initial=1) if expected.dtype.kind == "f" else 0
     if is_bounded(space):
         scale = space.high.astype(float) - space.low
-    elif is_float:
-        scale = max(np.abs(expected).max(initial=0), 1)
-    else:
-        scale = 0
-    rounding = 4 * np.finfo(np.float32).eps if is_float else 0
-    return got.shape == expected.shape and np.allclose(
-        got, expected, rtol=rounding, atol=_TOLERANCE * scale
-    )
+    return got.shape == expected.shape and np.allclose(got, expected, _ROUNDING, _TOLERANCE * scale)
 
 
 def _typical_observation(
-    algo: Algorithm, state: LearnerState, size: int, rng: np.random.Generator
+    model: Model, state: LearnerState, size: int, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
     """Each part of a random batch of observations that lie near those of training."""
-    model = algo.model
     for path, space in space_leaves(policy_space(model)):
         shape = (size, *space.shape)
         seen = None
@@ -296,7 +268,7 @@ def _typical_observation(
             x = seen.mean + np.sqrt(seen.var) * rng.normal(size=shape)
             x = x.clip(space.low, space.high)
         else:
-            batch_space = spaces.Tuple([copy.deepcopy(space)] * size)
-            batch_space.seed(int(rng.integers(2**31)))
-            x = np.array(batch_space.sample())
+            batch = batch_space(space, size)
+            batch.seed(int(rng.integers(2**31)))
+            x = batch.sample()
         yield x.astype(stored_dtype(space))

@@ -17,6 +17,7 @@ from rlkit.envs.boundary import Observations, whole_range
 from rlkit.envs.host import action_caster
 from rlkit.errors import InputError
 from rlkit.networks import Model
+from rlkit.runtime.calls import quick
 
 _KEPT_SIZES = 8  # batch sizes whose compiled step, with its copy of the weights, a policy keeps
 
@@ -74,8 +75,8 @@ def policy_step(
     after = [x - start for x, start in zip(jax.tree.leaves(own), initial, strict=True)]
     policy = distribution.unsquashed[0]
     action = choose(policy)
-    checks = [*jax.tree.leaves(in_range), model.encoder.is_finite(observation)[0]]
-    checks.append(policy.has_action())
+    is_finite = model.encoder.is_finite(observation)[0]
+    checks = [*jax.tree.leaves(in_range), is_finite, policy.has_action()]
     if model.is_continuous:
         checks.append(jnp.isfinite(action).all(-1))
     return Decision(model.env_action(action), after, functools.reduce(jnp.logical_and, checks))
@@ -90,26 +91,22 @@ def _is_in_range(space: Any, x: Array) -> Array | None:
     return ((x >= low) & (x <= high)).all(-1)
 
 
-def _own(carry: Any) -> dict[str, Any]:
-    return {name: part for name, part in dict(carry).items() if name in ("shared", "policy")}
+def _own(networks: Any) -> dict[str, Any]:
+    """The policy's part of the weights or the carries of all networks."""
+    return {name: part for name, part in dict(networks).items() if name in ("shared", "policy")}
 
 
-def _step(fixed: tuple[Algorithm, LearnerState], inputs: Any) -> Decision:
-    """One step of `Policy`. Its counter holds the seed and the number of the draw, or is None."""
-    algo, state = fixed
-    observation, carry, counter = inputs
+def _step(fixed: tuple[Algorithm, LearnerState, Any], inputs: Any) -> Decision:
+    """One step of `Policy`. Without a seed it takes the mode."""
+    algo, state, seed = fixed
+    observation, carry, draw = inputs
 
     def choose(policy: Distribution) -> Array:
-        if counter is None:
+        if seed is None:
             return policy.mode()
-        key = jax.random.fold_in(jax.random.key(counter[0]), counter[1])
-        return algo.explore(state, policy, key)[0]
+        return algo.explore(state, policy, jax.random.fold_in(jax.random.key(seed), draw))[0]
 
     return policy_step(algo, state, observation, carry, choose)
-
-
-def _jitted(function: Callable[[Any, Any], Any], fixed: Any) -> Callable[[Any], Any]:
-    return functools.partial(jax.jit(function), jax.device_put(fixed))
 
 
 class Policy:
@@ -123,8 +120,6 @@ class Policy:
         state: Its learner state, which is copied.
         deterministic: Take each distribution's mode, or else explore as in training.
         seed: Decides that exploration.
-        bind: Compiles `function(fixed, inputs)` into a function of its inputs. `run.policy()`
-            passes the training loop's own, which is quicker than the default, `jax.jit`.
     """
 
     def __init__(
@@ -133,23 +128,21 @@ class Policy:
         state: LearnerState,
         deterministic: bool = True,
         seed: int = 0,
-        bind: Callable[[Any, Any], Callable[[Any], Any]] = _jitted,
     ) -> None:
         model = algo.model
-        params = {name: x for name, x in state.params.items() if name in ("shared", "policy")}
-        fixed = jax.device_get((algo, state.for_acting().replace(params=params)))
+        state = state.for_acting().replace(params=_own(state.params))
+        fixed = jax.device_get((algo, state, None if deterministic else np.array(seed, np.uint32)))
 
         @functools.lru_cache(_KEPT_SIZES)
-        def functions_for(size: int) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
-            return bind(_step, fixed), action_caster(model.action_space, size)
+        def functions_for(size: int) -> tuple[Callable[[Any], Decision], Callable[[Any], Any]]:
+            return quick(_step, fixed), action_caster(model.action_space, size)
 
         self._functions_for = functions_for
         self._reader = Observations(policy_space(model))
         self._start = zero_carry(model)
-        self._counter = None if deterministic else np.array([seed, 0], np.uint32)
         self._noise_period = algo.noise_period
-        self._carry: list[Any] = []
-        self._steps = 0
+        self._draw = 0  # steps with the same number use the same random numbers
+        self.reset()
 
     def reset(self, where: Any = None) -> None:
         """Begin a new episode. Only a carry, or noise that persists, needs this call.
@@ -159,7 +152,7 @@ class Policy:
                 all, and the next batch may then have another size.
         """
         if where is None:
-            self._carry = []
+            self._carry: list[Any] = []
             self._steps = 0
             return
         carry = [np.array(x) for x in self._carry]
@@ -181,20 +174,17 @@ class Policy:
             raise InputError("the batch holds no observation")
         if not self._reader.is_finite():
             raise InputError(f"the observation holds NaN or infinity: {batch!r:.200}")
-        counter = self._counter
-        if counter is not None and self._steps % self._noise_period == 0:
-            counter = counter + np.array([0, 1], np.uint32)
+        draw = self._draw if self._steps % self._noise_period else self._draw + 1
         step, cast = self._functions_for(size)
-        decision = step((batch, self._carry_for(size), counter))
+        decision = step((batch, self._carry_for(size), np.uint32(draw % 2**32)))
         if not decision.is_valid.all():
-            row = int(np.argmin(decision.is_valid))
-            observation = jax.tree.map(lambda x: x[row], batch)
+            observation = jax.tree.map(lambda x: x[decision.is_valid.argmin()], batch)
             raise InputError(
                 "the policy has no action, since the mask bans every one or the features or the "
                 f"network give NaN, for the observation {observation!r:.200}"
             )
         self._carry = decision.carry
-        self._counter = counter
+        self._draw = draw
         self._steps += 1
         return cast(decision.action)
 

@@ -23,7 +23,7 @@ from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import reset_envs, step_envs
 from rlkit.training.fit import check_compiled, check_fit, check_signals
 from rlkit.training.keys import host_seed, seed_key
-from rlkit.training.options import check_seed, signal_names
+from rlkit.training.options import check_seed
 
 _MAX_POOL = 20
 
@@ -37,7 +37,7 @@ class Rules(Configurable):
         plays_on: After an episode is cut at `max_steps`, the others are still played.
     """
 
-    episodes: int = setting(at_least=1, at_most=LIMITS["episodes"])
+    episodes: int = setting(default=20, at_least=1, at_most=LIMITS["episodes"])
     max_steps: int = setting(default=100_000, at_least=1)
     deterministic: bool = True
     signals: tuple[str, ...] = ()
@@ -68,7 +68,7 @@ class Player(NamedTuple):
 
 def play(player: Player, rules: Rules) -> Results:
     """Each episode's "return" and "length", and each signal's sum and last value."""
-    (results,) = play_batch([player], rules.replace(signals=signal_names(rules.signals)))
+    (results,) = play_batch([player], rules)
     if isinstance(results, Exception):
         raise results
     if error := first_nonfinite(results):
@@ -104,12 +104,12 @@ def play_batch(players: Sequence[Player], rules: Rules) -> list[Results | Except
     inputs = stacked, np.int32(min(rules.max_steps, 2**31 - 1))
     key = seed_key(stack_runs([player.seed for player in players]))
     shaping = rules.replace(max_steps=1, num_envs=None, plays_on=False)
-    batch, misfits = jax.device_get(_play_compiled(*jax.device_put(inputs), key, shaping))
+    batch = jax.block_until_ready(_play_compiled(*jax.device_put(inputs), key, shaping))
 
     def share(index: int) -> Results:
-        results, found = take_run((batch, misfits), index, len(players))
-        check_misfits(players[0].env.observation_space, found)
-        return _widened(jax.device_get(results), rules)
+        results, misfits = jax.device_get(take_run(batch, index, len(players)))
+        check_misfits(players[0].env.observation_space, misfits)
+        return {name: results[name].astype(x.dtype) for name, x in _no_results(rules).items()}
 
     return [_outcome(share, index) for index in range(len(players))]
 
@@ -121,23 +121,11 @@ def _outcome(play: Callable[..., Results], *arguments: Any) -> Results | Excepti
         return error
 
 
-def _no_results(rules: Rules) -> Results:
-    names = [
-        "return",
-        *(f"{kind}_{name}" for name in rules.signals for kind in ("episode", "final")),
-    ]
-    kinds = {
-        "return": np.float64,
-        "length": np.int64,
-        **dict.fromkeys(names, np.float64),
-        "ended": bool,
-        "nonfinite": np.int64,
-    }
+def _no_results(rules: Rules, number: type = np.float64, count: type = np.int64) -> Results:
+    kinds = {"return": number, "length": count, "ended": bool, "nonfinite": count}
+    for name in rules.signals:
+        kinds[f"episode_{name}"] = kinds[f"final_{name}"] = number
     return {name: np.zeros(rules.episodes, kind) for name, kind in kinds.items()}
-
-
-def _widened(results: Results, rules: Rules) -> Results:
-    return {name: results[name].astype(x.dtype) for name, x in _no_results(rules).items()}
 
 
 def _counted(results: Any, observation: Any, step: envs.Step) -> Any:
@@ -155,11 +143,7 @@ def _counted(results: Any, observation: Any, step: envs.Step) -> Any:
         if part.dtype.kind == "f":
             is_finite = arrays.isfinite(part).all(tuple(range(1, part.ndim)))
             code = arrays.where(is_finite, code, int(NonFinite.OBSERVATION))
-    return {
-        **new,
-        "ended": step.terminated | step.truncated | (code > 0),
-        "nonfinite": code.astype(results["nonfinite"].dtype),
-    }
+    return new | {"ended": step.terminated | step.truncated | (code > 0), "nonfinite": code}
 
 
 class _Episodes(NamedTuple):
@@ -183,15 +167,14 @@ def _play_compiled(players: Any, max_steps: Array, key: Array, rules: Rules) -> 
             return jax.random.split(jax.random.fold_in(key, step), 1 + rules.episodes)
 
         def advance(now: _Episodes) -> _Episodes:
-            draw = now.steps // algo.noise_period
-            keys = keys_at(now.steps)
-            noise = keys_at(draw)
+            env_keys = keys_at(now.steps)[1:]
+            noise_key = keys_at(now.steps // algo.noise_period)[0]
             first = jnp.full(rules.episodes, now.steps == 0)
             chosen = algo.act(
-                state, now.carry, now.observation, first, noise[0], rules.deterministic
+                state, now.carry, now.observation, first, noise_key, rules.deterministic
             )
             env_state, step, misfits, _ = step_envs(
-                env, now.env_state, chosen.env_action, keys[1:], rules.signals
+                env, now.env_state, chosen.env_action, env_keys, rules.signals
             )
             counted = _counted(now.results, now.observation, step)
             results = select(now.results["ended"], now.results, counted)
@@ -204,8 +187,7 @@ def _play_compiled(players: Any, max_steps: Array, key: Array, rules: Rules) -> 
         def goes_on(now: _Episodes) -> Array:
             return ~now.results["ended"].all() & (now.steps < max_steps)
 
-        kinds: Any = {"f": jnp.float32, "i": jnp.int32, "b": bool}
-        results = {name: x.astype(kinds[x.dtype.kind]) for name, x in _no_results(rules).items()}
+        results = _no_results(rules, np.float32, np.int32)
         starts = reset_envs(env, jax.random.split(start_key, rules.episodes))
         start = _Episodes(jnp.int32(0), results, algo.initial_carry(rules.episodes), *starts)
         end = jax.lax.while_loop(goes_on, advance, start)

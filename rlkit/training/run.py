@@ -15,7 +15,6 @@ from rlkit.algorithms.registry import algorithm_named
 from rlkit.deploy.onnx import OPSET
 from rlkit.errors import InputError
 from rlkit.report.series import broken_limits, describe_broken
-from rlkit.runtime.calls import quick
 from rlkit.runtime.interrupts import uninterrupted
 from rlkit.storage import record as records
 from rlkit.storage.algorithms import as_saved
@@ -23,7 +22,7 @@ from rlkit.storage.buffers import trimmed
 from rlkit.storage.changes import with_changes
 from rlkit.storage.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
 from rlkit.storage.rebuilding import build_algorithm, build_env
-from rlkit.training import evaluation
+from rlkit.training.evaluation import Player, Results, Rules, play
 from rlkit.training.fit import check_algorithm, check_fit
 from rlkit.training.identity import identity, read_run_record
 from rlkit.training.options import Options, check_seed, signal_names
@@ -92,59 +91,31 @@ class Run:
             )
         self.logger(values)
 
-    def evaluate(
-        self,
-        env: Any = None,
-        *,
-        episodes: int = 20,
-        deterministic: bool | None = None,
-        seed: int = 0,
-        best: bool = False,
-        max_steps: int = 100_000,
-        num_envs: int | None = None,
-    ) -> np.ndarray:
-        """The returns `[episodes]` of the final policy, or the `best` one; see `rlkit.evaluate`."""
-        rules = evaluation.Rules(
-            episodes=episodes,
-            max_steps=max_steps,
-            deterministic=self.algo.takes_mode(deterministic),
-            num_envs=num_envs,
-        )
-        return evaluation.play(self._player(env, seed, best), rules)["return"]
+    def evaluate(self, env: Any = None, **options: Any) -> np.ndarray:
+        """The returns `[episodes]` of the final policy, or with `best=True` of the best one.
 
-    def play(  # noqa: PLR0913 (the manual shows these arguments)
-        self,
-        env: Any = None,
-        episodes: int = 20,
-        signals: Sequence[str] = (),
-        *,
-        deterministic: bool | None = None,
-        seed: int = 0,
-        best: bool = False,
-        max_steps: int = 100_000,
-        num_envs: int | None = None,
+        The other options are those of `rlkit.evaluate`: `episodes` (20), `deterministic`, `seed`,
+        `max_steps` and `num_envs`.
+        """
+        return self._play(env, **options)["return"]
+
+    def play(
+        self, env: Any = None, episodes: int = 20, signals: Sequence[str] = (), **options: Any
     ) -> dict[str, np.ndarray]:
-        """Like `evaluate`, but name -> `[episodes]`.
+        """Like `evaluate`, with its options, but name -> `[episodes]`.
 
         The names are "return", "length", and "episode_NAME" and "final_NAME" for each of the
         `signals` and of those that the algorithm requires.
         """
         signals = signal_names([*signal_names(signals), *self.algo.required_signals])
-        rules = evaluation.Rules(
-            episodes=episodes,
-            max_steps=max_steps,
-            deterministic=self.algo.takes_mode(deterministic),
-            num_envs=num_envs,
-            signals=signals,
-        )
-        return evaluation.play(self._player(env, seed, best), rules)
+        return self._play(env, episodes=episodes, signals=signals, **options)
 
     def policy(
         self, best: bool = False, deterministic: bool | None = None, seed: int = 0
     ) -> deploy.Policy:
         """The final policy, or the `best` one, as a function of one raw observation."""
         deterministic = self.algo.takes_mode(deterministic)
-        return deploy.Policy(self.algo, self._state(best), deterministic, check_seed(seed), quick)
+        return deploy.Policy(self.algo, self._state(best), deterministic, check_seed(seed))
 
     def export(
         self,
@@ -213,8 +184,16 @@ class Run:
         }
         return {name: value for name, value in facts.items() if value is not None}
 
-    def _player(self, env: Any, seed: int, best: bool) -> evaluation.Player:
-        return evaluation.Player.checked(self.algo, self._state(best), self._env(env), seed)
+    def _play(
+        self,
+        env: Any,
+        best: bool = False,
+        deterministic: bool | None = None,
+        seed: int = 0,
+        **rules: Any,
+    ) -> Results:
+        player = Player.checked(self.algo, self._state(best), self._env(env), seed)
+        return play(player, Rules(deterministic=self.algo.takes_mode(deterministic), **rules))
 
     def _env(self, env: Any) -> Any:
         if env is None and self.env is None:

@@ -9,24 +9,41 @@ import rlkit
 from rlkit.deploy import Policy
 from rlkit.errors import InputError
 from tests.networks.weights import random_weights, unit_statistics
-from tests.training.miniature import algorithm, train
+from tests.training.miniature import train
 
 OBSERVATIONS = np.random.default_rng(0).normal(size=(30, 4)).astype(np.float32)
 
 
-@pytest.mark.parametrize("network", ["mlp", pytest.param("gru", marks=pytest.mark.slow)])
-def test_it_acts_as_the_algorithm_does_in_each_episode(network):
-    run = train(algo=algorithm(network=network))
-    expected, carry = [], run.algo.initial_carry(1)
+def untrained(seen, actions, **options):
+    algo = rlkit.A3C(rlkit.actor_critic(seen, actions, hidden=(3,), **options))
+    state = random_weights(algo.init)
+    return algo, state.replace(normalizer=unit_statistics(algo.model))
+
+
+def recurrent():
+    return untrained(spaces.Box(-9, 9, (4,)), spaces.Box(-9, 9, (1,)), network="gru")
+
+
+def actions_of_an_episode(algo, state):
+    actions, carry = [], algo.initial_carry(1)
     for index, x in enumerate(OBSERVATIONS):
-        step = run.algo.act(
-            run.state, carry, x[None], np.array([index == 0]), jax.random.key(0), True
-        )
+        step = algo.act(state, carry, x[None], np.array([index == 0]), jax.random.key(0), True)
         carry = step.carry
-        expected.append(int(step.env_action[0]))
-    policy = run.policy()
+        actions.append(np.asarray(step.env_action)[0])
+    return actions
+
+
+def test_it_acts_as_the_algorithm_does():
+    run = train()
+    expected = actions_of_an_episode(run.algo, run.state)
+    assert list(map(run.policy(), OBSERVATIONS)) == expected and set(expected) == {0, 1}
+
+
+def test_with_a_memory_it_does_so_in_each_episode():
+    expected = actions_of_an_episode(*recurrent())
+    policy = Policy(*recurrent())
     for _ in range(2):
-        assert [policy(x) for x in OBSERVATIONS] == expected and set(expected) == {0, 1}
+        np.testing.assert_allclose(list(map(policy, OBSERVATIONS)), expected, atol=1e-5)
         policy.reset()
 
 
@@ -52,14 +69,8 @@ def test_a_batch_of_any_size_gets_each_observations_action():
         policy(OBSERVATIONS[:0])
 
 
-def untrained(seen, actions, **options):
-    algo = rlkit.A3C(rlkit.actor_critic(seen, actions, hidden=(3,), **options))
-    state = random_weights(algo.init)
-    return Policy(algo, state.replace(normalizer=unit_statistics(algo.model)))
-
-
 def test_each_row_of_a_batch_has_its_own_memory_and_is_reset_alone():
-    policy = untrained(spaces.Box(-9, 9, (4,)), spaces.Box(-9, 9, (1,)), network="gru")
+    policy = Policy(*recurrent())
 
     def alone(observations):
         policy.reset()
@@ -79,7 +90,8 @@ def test_each_row_of_a_batch_has_its_own_memory_and_is_reset_alone():
 
 def test_a_mask_that_bans_everything_and_features_of_nan_are_refused():
     seen = spaces.Dict(x=spaces.Box(-9, 9, (1,)), action_mask=spaces.MultiBinary(4))
-    policy = untrained(seen, spaces.MultiDiscrete([2, 2]), features=lambda x: x["x"] ** 0.5)
+    learner = untrained(seen, spaces.MultiDiscrete([2, 2]), features=lambda x: x["x"] ** 0.5)
+    policy = Policy(*learner)
     assert policy({"x": [1.0], "action_mask": [0, 1, 1, 0]}).tolist() == [1, 0]
     for x, mask in ((1.0, [1, 1, 0, 0]), (-1.0, [1, 1, 1, 1])):
         with pytest.raises(InputError, match="has no action"):

@@ -81,7 +81,7 @@ def test_the_users_own_code_must_be_passed_to_load(tmp_path):
     with pytest.raises(ValueError, match="pass env="):
         rlkit.load(tmp_path / "env").evaluate()
     assert len(rlkit.load(tmp_path / "env", env=Scripted).evaluate(episodes=4)) == 4
-    own = run.algo.replace(optimizer=lambda rate: optax.adam(rate, eps=1e-5))
+    own = run.algo.replace(optimizer=lambda rate: optax.adam(rate))  # which compiles nothing new
     run = train(1, own, out=tmp_path / "algo")
     with pytest.raises(ValueError, match=r"optimizer came from your own code.*pass algo="):
         rlkit.load(tmp_path / "algo")
