@@ -102,8 +102,7 @@ class Setting(NamedTuple):
         if self.kind == "bool":
             return check_flag(name, value)
         if self.kind == "int":
-            value = _as_int(name, value)
-            _check_bounds(name, value, self.bounds)
+            value = _within(name, _as_int(name, value), self.bounds)
         is_code = callable(value) and self.kind != "str"
         if self.choices and not is_code and value not in self.choices:
             raise InputError(f"unknown {name} {value!r}{suggest(value, self.choices)}")
@@ -112,18 +111,20 @@ class Setting(NamedTuple):
 
 def check_count(name: str, value: Any, at_least: int = 1, **bounds: float) -> int:
     """Return `value` as an int within the bounds. A whole float such as 1e6 passes."""
-    count = _as_int(name, value)
-    _check_bounds(name, count, {"at_least": at_least, **bounds})
-    return count
+    return _within(name, _as_int(name, value), {"at_least": at_least, **bounds})
 
 
 def check_number(name: str, value: Any, **bounds: float) -> Any:
     """Return `value` as a finite float, or an array of them, within `bounds`. A tracer passes."""
     if isinstance(value, jax.core.Tracer):
         return value
-    number = _as_float(name, value)
-    _check_bounds(name, number, bounds)
-    return number
+    array = np.asarray(value)
+    if array.dtype.kind not in "iuf":
+        raise InputTypeError(f"{name} must be a number, got {value!r}")
+    if not np.all(np.abs(array) <= np.finfo(np.float32).max):
+        raise InputError(f"{name} must be finite in float32, got {value!r}")
+    # One type for every scalar, since 0, 0.0 and float32(0) would each compile anew.
+    return _within(name, array.astype(np.float32) if array.ndim else float(array), bounds)
 
 
 def check_flag(name: str, value: Any) -> bool:
@@ -143,22 +144,14 @@ def _as_int(name: str, value: Any) -> int:
     return int(value)  # type: ignore[call-overload]
 
 
-def _as_float(name: str, value: Any) -> float | np.ndarray:
-    array = np.asarray(value)
-    if array.dtype.kind not in "iuf":
-        raise InputTypeError(f"{name} must be a number, got {value!r}")
-    if not np.all(np.abs(array) <= np.finfo(np.float32).max):
-        raise InputError(f"{name} must be finite in float32, got {value!r}")
-    # One type for every scalar, since 0, 0.0 and float32(0) would each compile anew.
-    return float(array) if array.ndim == 0 else array.astype(np.float32)
-
-
-def _check_bounds(name: str, value: Any, bounds: Mapping[str, float]) -> None:
+def _within(name: str, value: Any, bounds: Mapping[str, float]) -> Any:
+    """Return `value`, or raise if it is outside the bounds."""
     if not all(np.all(_BOUNDS[side](value, limit)) for side, limit in bounds.items()):
         wanted = " and ".join(
             f"{side.replace('_', ' ')} {limit:,}" for side, limit in bounds.items()
         )
         raise InputError(f"{name} must be {wanted}, got {value}")
+    return value
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(setting,))
@@ -185,8 +178,7 @@ class Configurable:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        _make_dataclass(cls)
-        cls._settings = _describe_fields(cls)
+        cls._settings = _make_dataclass(cls)
         cls._traced = traced_settings(cls)
         cls._static = tuple(name for name in cls._settings if name not in cls._traced)
         set_fields = cls.__init__
@@ -249,63 +241,46 @@ def settings_of(configurable: Any) -> dict[str, Any]:
     return {field.name: getattr(configurable, field.name) for field in fields}
 
 
-def _inherited_settings(kind: type) -> dict[str, Setting]:
-    """The settings of a class's bases. Where several have one, the nearest base's holds."""
+def _make_dataclass(kind: Any) -> dict[str, Setting]:
+    """Make a class a frozen dataclass, and return a `Setting` for each of its fields.
+
+    An inherited field can get a bare new default. If it is declared again without help, choices
+    or bounds, it keeps those that it had.
+    """
     inherited: dict[str, Setting] = {}
-    for base in reversed(kind.__mro__[1:]):
+    for base in reversed(kind.__mro__[1:]):  # so that the nearest base's setting holds
         inherited |= vars(base).get("_settings", {})
-    return inherited
-
-
-def _make_dataclass(kind: Any) -> None:
-    """Make a class a frozen dataclass, in which an inherited field can get a bare new default."""
     declared = inspect.get_annotations(kind)
-    for name in _inherited_settings(kind):
+    for name in inherited:
         if name in vars(kind) and name not in declared:  # a dataclass would ignore this default
             declared[name] = kind.__dataclass_fields__[name].type
             kind.__annotations__ = declared
     dataclasses.dataclass(frozen=True, kw_only=True)(kind)
-
-
-def _describe_fields(kind: Any) -> dict[str, Setting]:
-    """A `Setting` for each field of a dataclass.
-
-    A field that is declared again without help, choices or bounds keeps those that it had.
-    """
-    inherited = _inherited_settings(kind)
-    declared = inspect.get_annotations(kind)
     settings = {}
     for field in dataclasses.fields(kind):
         rule = inherited.get(field.name, Setting("other"))
         if field.name in declared or field.name not in inherited:
-            allowed = _allowed_types(field, kind.__module__)
-            given = {
-                name: value
-                for name, value in field.metadata.items()
-                if value and name in Setting._fields
-            }
-            rule = rule._replace(
-                kind=_kind_of(allowed - {types.NoneType}),
-                default=field.default,
-                optional=types.NoneType in allowed,
-                **given,
-            )
+            rule = _redeclared(rule, field, _evaluated_type(field, kind.__module__))
         settings[field.name] = rule
     return settings
 
 
-def _allowed_types(field: dataclasses.Field, module: str) -> set[Any]:
-    """The members of a field's union type, or its one type, as evaluated in `module`."""
+def _redeclared(rule: Setting, field: dataclasses.Field, hint: Any) -> Setting:
+    """`rule` with what a field of the type `hint` says."""
+    given = {name: x for name, x in field.metadata.items() if x and name in Setting._fields}
+    kinds = (name for known, name in _KINDS.items() if hint in (known, known | None))
+    optional = types.NoneType in typing.get_args(hint)
+    return rule._replace(
+        kind=next(kinds, "other"), default=field.default, optional=optional, **given
+    )
+
+
+def _evaluated_type(field: dataclasses.Field, module: str) -> Any:
+    """A field's annotation, with any text in it evaluated in `module`."""
     # One field at a time, so that a name that only a type checker knows spoils no other.
     holder = types.SimpleNamespace(__annotations__={"hint": field.type})
     names = getattr(sys.modules.get(module), "__dict__", {})
     try:
-        hint = typing.get_type_hints(holder, names)["hint"]
+        return typing.get_type_hints(holder, names)["hint"]
     except (AttributeError, NameError, SyntaxError, TypeError):
-        return {Any}
-    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-    return set(typing.get_args(hint)) if is_union else {hint}
-
-
-def _kind_of(allowed: set[Any]) -> str:
-    return _KINDS.get(allowed.pop(), "other") if len(allowed) == 1 else "other"
+        return Any

@@ -1,14 +1,14 @@
 """Checks that an algorithm, an environment and a run's options suit each other."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import jax
 import numpy as np
 from gymnasium import spaces
 
 from rlkit import envs
-from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.algorithms import Algorithm
 from rlkit.descriptions.spaces import describe_space
 from rlkit.envs.check_compiled import logged_names
 from rlkit.envs.masks import check_mask_is_read
@@ -16,16 +16,6 @@ from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import settings_of
 from rlkit.networks import Model
 from rlkit.training.options import Rollouts
-from rlkit.trajectory import Trajectory
-
-
-@runtime_checkable
-class Asynchronous(Protocol):
-    """An algorithm whose update is one gradient, which can be applied to newer weights."""
-
-    def gradient(self, state: LearnerState, trajectory: Trajectory) -> Any: ...
-
-    def apply(self, state: LearnerState, gradient: Any) -> tuple[LearnerState, Any]: ...
 
 
 def check_algorithm(algo: Any) -> Algorithm:
@@ -81,7 +71,7 @@ def outline_of_space(description: dict[str, Any], is_read: bool) -> Any:
 
 def check_rollouts(algo: Algorithm, env: Any, rollouts: Rollouts) -> None:
     """Raise unless the algorithm and the environment can collect experience in this way."""
-    if rollouts.asynchronous and not isinstance(algo, Asynchronous):
+    if rollouts.asynchronous and not (hasattr(algo, "gradient") and hasattr(algo, "apply")):
         raise InputError(
             f"{type(algo).__name__} cannot run asynchronously: its update is not one gradient "
             "that can be applied to newer weights. Use A3C, or workers without asynchronous"

@@ -35,9 +35,13 @@ def history_row(algo: Algorithm, totals: Totals, info: Any, learning_rate: Any) 
     def mean(total: Array) -> Array:
         return jnp.where(episodes > 0, total.sum() / jnp.maximum(episodes, 1), jnp.nan)
 
-    row = {"transitions": totals.transitions.sum(dtype=jnp.int32), "episodes": episodes}
-    row |= {name: mean(getattr(totals, name)) for name in ("episode_return", "episode_length")}
-    row["learning_rate"] = jnp.asarray(learning_rate, jnp.float32)
+    row = {
+        "transitions": totals.transitions.sum(dtype=jnp.int32),
+        "episodes": episodes,
+        "episode_return": mean(totals.episode_return),
+        "episode_length": mean(totals.episode_length),
+        "learning_rate": jnp.asarray(learning_rate, jnp.float32),
+    }
     signals = {f"episode_{name}": mean(total) for name, total in totals.signals.items()}
     signals |= {f"final_{name}": mean(total) for name, total in totals.finals.items()}
     signals |= {f"limit_episode_{name}": jnp.float32(x) for name, x in algo.signal_limits.items()}
@@ -105,28 +109,24 @@ class History:
         rows["step"] = self.step + np.cumsum(rows.pop("transitions"), dtype=np.int64)
         last = {name: column[-1] for name, column in rows.items()}
         failure = nonfinite_error(last, last["step"])
-        start = self.length
-        self.length += len(rows["step"]) - 1 if failure else len(rows["step"])
+        count = len(rows["step"]) - 1 if failure else len(rows["step"])
+        self.length += count
         for name in dict.fromkeys([*_LEADING, *self._columns, *sorted(rows)]):
-            new = rows.get(name, np.full(self.length - start, np.nan, np.float32))
-            self._grown(name, new.dtype, start)[start : self.length] = new[: self.length - start]
+            self._set_newest(name, rows.get(name, np.full(count, np.nan, np.float32))[:count])
         return failure
 
     def set_last(self, name: str, value: np.floating) -> None:
         """Set one entry of the newest row. A new column is NaN before it."""
-        self._grown(name, value.dtype, self.length)[self.length - 1] = value
+        self._set_newest(name, np.array([value]))
 
-    def _grown(self, name: str, dtype: np.dtype, filled: int) -> np.ndarray:
-        if name not in self._columns:
-            holds_nan = np.result_type(dtype, np.float32)
-            self._columns[name] = (
-                np.full(filled, np.nan, holds_nan) if filled else np.zeros(0, dtype)
-            )
-        column = self._columns[name]
-        if dtype.kind == "f" and column.dtype.kind != "f":  # to hold NaN
-            column = column.astype(np.float64)
+    def _set_newest(self, name: str, values: np.ndarray) -> None:
+        """Write the last rows of a column, which is added, widened or lengthened if need be."""
+        start = self.length - len(values)
+        column = self._columns.get(name)
+        if column is None:
+            column = np.full(start, np.nan, np.float32) if start else values.copy()
+        column = column.astype(np.result_type(column, values), copy=False)
         if len(column) < self.length:
-            spare = np.zeros(max(self.length - len(column), len(column)), column.dtype)
-            column = np.concatenate([column, spare])
+            column = np.resize(column, 2 * self.length)
+        column[start : self.length] = values
         self._columns[name] = column
-        return column
