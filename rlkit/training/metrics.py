@@ -112,7 +112,8 @@ class History:
         count = len(rows["step"]) - 1 if failure else len(rows["step"])
         self.length += count
         for name in dict.fromkeys([*_LEADING, *self._columns, *sorted(rows)]):
-            self._set_newest(name, rows.get(name, np.full(count, np.nan, np.float32))[:count])
+            values = rows[name][:count] if name in rows else np.full(count, np.nan, np.float32)
+            self._set_newest(name, values)
         return failure
 
     def set_last(self, name: str, value: np.floating) -> None:
