@@ -1,25 +1,35 @@
 """Conversion and checks of what distributions are given."""
 
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
 from rlkit.distributions.base import Distribution
-from rlkit.hyperparameters import check_number
 from rlkit.masking import as_floats
 
 Shape = tuple[int, ...]
 
 
-def broadcast(name: str, array: Array, shape: Shape) -> Array:
-    """`array` repeated to `shape`, which never grows: [N] does not make [N, 1] a square."""
+def common_shape(**shapes: Shape) -> Shape:
+    """The shape that all broadcast to. It must be one of them, so [N, 1] and [N] are refused."""
     try:
-        return jnp.broadcast_to(array, shape)
+        shape = np.broadcast_shapes(*shapes.values())
     except ValueError:
-        raise ValueError(f"{name} has shape {array.shape}, expected shape {shape}") from None
+        shape = None
+    if shape is None or shape not in shapes.values():
+        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise ValueError(f"these shapes do not broadcast to one of them: {listed}")
+    return shape
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is a tracer, whose value cannot be checked."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def as_parameter(name: str, value: ArrayLike) -> Array:
@@ -30,12 +40,45 @@ def as_parameter(name: str, value: ArrayLike) -> Array:
     return array
 
 
-def as_option(name: str, value: Any, scores: Array, **bounds: float) -> Any:
-    """A number as a float, which is static; anything else as an array `[*batch]`."""
-    number = check_number(name, value, **bounds)
-    if np.isscalar(value):
-        return number
-    return broadcast(name, jnp.asarray(value, scores.dtype), scores.shape[:-1])
+def as_option(name: str, value: Any, expected: str, accepts: Callable[[Any], Any]) -> Any:
+    """A number as a Python float, and anything else as an array.
+
+    Unless it is traced, it must be finite and pass `accepts`. `expected` says that in words.
+    """
+    if value is None or isinstance(value, str):
+        raise TypeError(f"{name} must be a number or an array, got {value!r}")
+    if not is_traced(value):
+        concrete = np.asarray(value, float)
+        if not np.all(np.isfinite(concrete) & accepts(concrete)):
+            raise ValueError(f"{name} must be {expected}, got {value}")
+    return float(value) if isinstance(value, int | float | np.generic) else jnp.asarray(value)
+
+
+def broadcast_scores(scores: Array, mask: Any, **options: Any) -> tuple[Any, ...]:
+    """Broadcast scores `[..., n]`, a mask `[..., n]` and options `[...]` to one batch shape.
+
+    They are returned in that order. A mask of `None` and an option that is a float stay so.
+    """
+    shapes = {name: np.shape(value) for name, value in options.items()}
+    if mask is not None:
+        mask = jnp.asarray(mask).astype(bool)
+        if mask.shape[-1:] != scores.shape[-1:]:
+            raise ValueError(
+                f"mask has shape {mask.shape}, expected one entry for each of "
+                f"{scores.shape[-1]} actions on its last axis"
+            )
+        shapes["the mask's batch"] = mask.shape[:-1]
+    batch_shape = common_shape(batch=scores.shape[:-1], **shapes)
+    shape = (*batch_shape, scores.shape[-1])
+
+    def spread(option: Any) -> Any:
+        if isinstance(option, float):
+            return option
+        return jnp.broadcast_to(option.astype(scores.dtype), batch_shape)
+
+    if mask is not None:
+        mask = jnp.broadcast_to(mask, shape)
+    return jnp.broadcast_to(scores, shape), mask, *map(spread, options.values())
 
 
 def per_action(option: Any, scores: Array) -> Array:
@@ -44,15 +87,12 @@ def per_action(option: Any, scores: Array) -> Array:
     return option[..., None] if option.ndim else option
 
 
-def as_action_mask(mask: Any, scores: Array, within: Array | None = None) -> Array | None:
-    """Which actions both `mask` and `within` allow, shaped like `scores`. None allows all."""
-    if mask is None:
-        return within
-    mask = jnp.asarray(mask).astype(bool)
-    if mask.shape[-1:] != scores.shape[-1:]:
-        raise ValueError(f"mask has shape {mask.shape}, expected shape {scores.shape}")
-    mask = broadcast("mask", mask, scores.shape)
-    return mask if within is None else mask & within
+def combine_masks(scores: Array, old: Array | None, new: Any) -> Array | None:
+    """The mask that allows what both allow."""
+    if new is None:
+        return old
+    _, new = broadcast_scores(scores, new)
+    return new if old is None else new & jnp.broadcast_to(old, new.shape)
 
 
 def as_actions(x: ArrayLike, batch_shape: Shape, event_shape: Shape) -> Array:
@@ -63,8 +103,8 @@ def as_actions(x: ArrayLike, batch_shape: Shape, event_shape: Shape) -> Array:
         return jnp.broadcast_to(x, shape)
     if not _ends_with(x.shape, shape):
         raise ValueError(
-            f"actions have shape {x.shape}, expected shape {shape} after any sample axes, "
-            f"or shape {event_shape} for one action"
+            f"actions have shape {x.shape}, expected shape {shape} after any sample axes: "
+            f"the batch has shape {batch_shape} and one action has shape {event_shape}"
         )
     return x
 
@@ -80,4 +120,4 @@ def kl_shape(this: Distribution, other: Any, family: Any) -> Shape:
 
 
 def _ends_with(shape: Shape, end: Shape) -> bool:
-    return shape[len(shape) - len(end) :] == end
+    return len(shape) >= len(end) and shape[len(shape) - len(end) :] == end

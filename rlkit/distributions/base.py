@@ -41,7 +41,7 @@ class Distribution(abc.ABC):
         ...     def mode(self):
         ...         return jnp.zeros_like(self.rate)
         >>> jax.jit(Exponential)(jnp.ones((4, 2)))[0]
-        Exponential(rate=Array([1., 1.], dtype=float32))
+        Exponential(rate=[1., 1.])
     """
 
     has_density: ClassVar[bool] = True
@@ -102,7 +102,7 @@ class Distribution(abc.ABC):
     @property
     def batch_shape(self) -> tuple[int, ...]:
         """The axes that hold separate distributions."""
-        return self.params[0].shape[:-1]
+        return tuple(self.params[0].shape[:-1])
 
     @property
     def unsquashed(self) -> "Distribution":
@@ -122,19 +122,25 @@ class Distribution(abc.ABC):
 
     def __getitem__(self, index: Any) -> Self:
         """Index the batch axes as NumPy would."""
-        parts = tuple(np.asarray(x) if isinstance(x, list) else x for x in np.index_exp[index])
+        parts = index if isinstance(index, tuple) else (index,)
+        parts = tuple(np.asarray(part) if isinstance(part, list) else part for part in parts)
+        batch_shape = self.batch_shape
         if not any(isinstance(part, Array) for part in parts):
             # JAX clamps an index that is out of range, and iteration would then never end.
-            np.broadcast_to(0, self.batch_shape)[parts]
+            np.broadcast_to(0, batch_shape)[parts]
 
         def take(leaf: Array) -> Array:
-            event_axes = (slice(None),) * (leaf.ndim - len(self.batch_shape))
+            event_axes = (slice(None),) * (leaf.ndim - len(batch_shape))
             return leaf[parts + event_axes]
 
         return jax.tree.map(take, self)
 
     def __repr__(self) -> str:
-        fields = (f"{name}={x!r}" for name, x in vars(self).items() if not name.startswith("_"))
+        fields = (
+            f"{name}={_describe(value)}"
+            for name, value in vars(self).items()
+            if value is not None and not name.startswith("_")
+        )
         return f"{type(self).__name__}({', '.join(fields)})"
 
     @classmethod
@@ -159,3 +165,11 @@ def _flatten(distribution: Distribution) -> tuple[list[tuple[Any, Any]], _Layout
 
 def _holds_arrays(value: Any) -> bool:
     return any(isinstance(leaf, Array | np.ndarray) for leaf in jax.tree.leaves(value))
+
+
+def _describe(value: Any) -> str:
+    if not isinstance(value, Array | np.ndarray):
+        return repr(value)
+    if isinstance(value, jax.core.Tracer) or value.size > 12:
+        return f"{value.dtype}{list(value.shape)}"
+    return " ".join(np.array2string(np.asarray(value), precision=4, separator=", ").split())

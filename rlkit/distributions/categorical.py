@@ -10,10 +10,11 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from rlkit.distributions.arguments import (
-    as_action_mask,
     as_actions,
     as_option,
     as_parameter,
+    broadcast_scores,
+    combine_masks,
     kl_shape,
     per_action,
 )
@@ -44,13 +45,13 @@ class Choice(Distribution):
     def log_prob(self, x: ArrayLike) -> Array:
         x = as_actions(x, self.batch_shape, ())
         log_probs = self.log_probs
-        count = log_probs.shape[-1]
-        shape = (*x.shape, count)
+        count = np.int32(log_probs.shape[-1])
+        shape = (*x.shape, int(count))
         # A gather would wrap or clamp a bad action, and its derivative is a slow scatter.
         chosen = x[..., None] == jax.lax.broadcasted_iota(jnp.int32, shape, x.ndim)
         total = jnp.where(chosen, jnp.broadcast_to(log_probs, shape), 0).sum(-1)
         if jnp.issubdtype(x.dtype, jnp.integer):
-            is_action = (x >= 0) & (x < np.int32(count))
+            is_action = (x >= 0) & (x < count)
         else:
             is_action = chosen.any(-1)
         return jnp.where(is_action, total, -jnp.inf)
@@ -112,11 +113,18 @@ class Categorical(Choice):
         min_prob: ArrayLike = 0.0,
         mask: ArrayLike | None = None,
     ) -> None:
-        self.logits = as_parameter("logits", logits)
-        self.mask = as_action_mask(mask, self.logits)
-        self.beta = as_option("beta", beta, self.logits, at_least=0)
-        highest = _ROUNDED_ONE / self.logits.shape[-1]
-        self.min_prob = as_option("min_prob", min_prob, self.logits, at_least=0, at_most=highest)
+        logits = as_parameter("logits", logits)
+        count = logits.shape[-1]
+        beta = as_option("beta", beta, "finite and at least 0", lambda x: x >= 0)
+        min_prob = as_option(
+            "min_prob",
+            min_prob,
+            f"from 0 to 1 / {count}, since the probabilities of {count} actions sum to 1",
+            lambda x: (x >= 0) & (x * count <= _ROUNDED_ONE),
+        )
+        self.logits, self.mask, self.beta, self.min_prob = broadcast_scores(
+            logits, mask, beta=beta, min_prob=min_prob
+        )
 
     @property
     def params(self) -> tuple[Array]:
@@ -136,7 +144,7 @@ class Categorical(Choice):
         return _with_floor(log_probs, per_action(self.min_prob, logits))
 
     def with_mask(self, mask: Any) -> Self:
-        mask = as_action_mask(mask, self.logits, within=self.mask)
+        mask = combine_masks(self.logits, self.mask, mask)
         return type(self)(self.logits, self.beta, self.min_prob, mask)
 
 

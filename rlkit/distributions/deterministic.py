@@ -2,13 +2,12 @@
 
 from typing import Any, NoReturn
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from rlkit.distributions.arguments import broadcast
+from rlkit.distributions.arguments import common_shape, is_traced
 from rlkit.distributions.base import Distribution
 
 
@@ -19,6 +18,7 @@ class Deterministic(Distribution):
         value: The action, `[*batch, A]`.
 
     Example:
+        >>> import jax
         >>> Deterministic([0.5, -1.0]).sample(jax.random.key(0)).tolist()
         [0.5, -1.0]
     """
@@ -59,12 +59,20 @@ def clip_actions(actions: ArrayLike, low: Any, high: Any) -> Array:
         [[-1.0, 0.5]]
     """
     actions = jnp.asarray(actions)
-    is_traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((low, high)))
-    if not is_traced and not np.less_equal(low, high).all():
+    lower = jnp.asarray(low)
+    upper = jnp.asarray(high)
+    if common_shape(actions=actions.shape, low=lower.shape, high=upper.shape) != actions.shape:
+        raise ValueError(
+            f"bounds of shapes {lower.shape} and {upper.shape} "
+            f"do not fit actions of shape {actions.shape}"
+        )
+    if not is_traced((low, high)) and not np.all(np.asarray(low) <= np.asarray(high)):
         raise ValueError(f"low must be at most high, got low {low} and high {high}")
-    dtype = actions.dtype if jnp.issubdtype(actions.dtype, jnp.floating) else None
-    lower = broadcast("low", jnp.asarray(low, dtype), actions.shape)
-    upper = broadcast("high", jnp.asarray(high, dtype), actions.shape)
+    if jnp.issubdtype(actions.dtype, jnp.floating):
+        lower = lower.astype(actions.dtype)
+        upper = upper.astype(actions.dtype)
+    lower = jnp.broadcast_to(lower, actions.shape)
+    upper = jnp.broadcast_to(upper, actions.shape)
     return jnp.clip(actions, lower, upper)
 
 

@@ -9,18 +9,21 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from rlkit.distributions.arguments import as_action_mask, as_actions, as_parameter, kl_shape
+from rlkit.distributions.arguments import (
+    as_actions,
+    as_parameter,
+    broadcast_scores,
+    combine_masks,
+    kl_shape,
+)
 from rlkit.distributions.base import Distribution
 from rlkit.distributions.categorical import Categorical
-from rlkit.hyperparameters import check_count
-from rlkit.masking import check_shape
 
 
 class Factored(Distribution):
     """K independent choices. Actions are int32, `[*batch, K]`; scores sum over the choices."""
 
     logits: Array
-    sizes: tuple[int, ...] = ()  # how many actions each choice has, unless they are bits
 
     @abc.abstractmethod
     def choices(self) -> Categorical:
@@ -41,12 +44,6 @@ class Factored(Distribution):
 
     def entropy(self) -> Array:
         return self.choices().entropy().sum(-1)
-
-    def kl(self, other: Self) -> Array:
-        kl_shape(self, other, Factored)
-        if self.sizes != other.sizes:
-            raise ValueError(f"there is no KL between sizes {self.sizes} and sizes {other.sizes}")
-        return self.choices().kl(other.choices()).sum(-1)
 
     def mode(self) -> Array:
         return self.choices().mode()
@@ -73,19 +70,27 @@ class MultiCategorical(Factored):
 
     def __init__(self, logits: Any, sizes: Any = None, mask: ArrayLike | None = None) -> None:
         if sizes is None:
-            if not isinstance(logits, Sequence):
-                raise TypeError("MultiCategorical needs sizes, or a list of each choice's logits")
-            parts = [as_parameter("without sizes, each entry of logits", x) for x in logits]
-            sizes = [part.shape[-1] for part in parts]
-            logits = jnp.concatenate(parts, axis=-1)
-        self.logits = as_parameter("logits", logits)
-        self.mask = as_action_mask(mask, self.logits)
-        self.sizes = tuple(check_count("each size", size) for size in np.ravel(sizes))
-        shape = (*self.batch_shape, sum(self.sizes))
-        check_shape(f"the logits of sizes {self.sizes}", self.logits, shape)
+            logits, sizes = _join(logits)
+        logits = as_parameter("logits", logits)
+        sizes = np.ravel(sizes)
+        if not np.issubdtype(sizes.dtype, np.integer) or np.any(sizes < 1):
+            raise ValueError(f"sizes must be whole numbers of at least 1, got {sizes.tolist()}")
+        if sizes.sum() != logits.shape[-1]:
+            raise ValueError(
+                f"logits has shape {logits.shape}, but sizes {sizes.tolist()} "
+                f"need a last axis of {sizes.sum()}"
+            )
+        self.logits, self.mask = broadcast_scores(logits, mask)
+        self.sizes: tuple[int, ...] = tuple(sizes.tolist())
+
+    def kl(self, other: "MultiCategorical") -> Array:
+        kl_shape(self, other, MultiCategorical)
+        if self.sizes != other.sizes:
+            raise ValueError(f"there is no KL between sizes {self.sizes} and sizes {other.sizes}")
+        return self.choices().kl(other.choices()).sum(-1)
 
     def with_mask(self, mask: Any) -> Self:
-        return type(self)(self.logits, self.sizes, as_action_mask(mask, self.logits, self.mask))
+        return type(self)(self.logits, self.sizes, combine_masks(self.logits, self.mask, mask))
 
     def choices(self) -> Categorical:
         logits = self.logits if self.mask is None else jnp.where(self.mask, self.logits, -jnp.inf)
@@ -120,8 +125,25 @@ class Bernoulli(Factored):
         """The probability that each bit is 1, `[*batch, K]`."""
         return self.choices().probs[..., 1]
 
+    def kl(self, other: "Bernoulli") -> Array:
+        kl_shape(self, other, Bernoulli)
+        return self.choices().kl(other.choices()).sum(-1)
+
     def choices(self) -> Categorical:
         # [0, logit], shifted so that the larger is 0: a softmax takes -inf but not +inf.
         likely = self.logits > 0
         pair = [jnp.where(likely, -self.logits, 0), jnp.where(likely, 0, self.logits)]
         return Categorical(jnp.stack(pair, axis=-1))
+
+
+def _join(parts: Any) -> tuple[Array, list[int]]:
+    """Lay the logits of several choices end to end, and return them with the choices' sizes."""
+    if not isinstance(parts, Sequence) or not parts:
+        raise TypeError(
+            "MultiCategorical needs sizes, or a list of logits with one for each choice"
+        )
+    arrays = [as_parameter("without sizes, each entry of logits", part) for part in parts]
+    if len({array.shape[:-1] for array in arrays}) > 1:
+        shapes = [array.shape for array in arrays]
+        raise ValueError(f"the logits of all choices must share a batch shape, got shapes {shapes}")
+    return jnp.concatenate(arrays, axis=-1), [array.shape[-1] for array in arrays]

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from rlkit.distributions.arguments import as_actions, as_parameter, broadcast, kl_shape
+from rlkit.distributions.arguments import as_actions, as_parameter, common_shape, kl_shape
 from rlkit.distributions.base import Distribution
 from rlkit.distributions.derivatives import with_derivatives_of
 from rlkit.masking import as_floats
@@ -34,7 +34,7 @@ class Gaussian(Distribution):
     """
 
     def __init__(self, mean: ArrayLike, log_std: ArrayLike) -> None:
-        self.mean, self.log_std = _as_parameters(mean, log_std)
+        self.mean, self.log_std = _broadcast(mean, log_std)
 
     @property
     def std(self) -> Array:
@@ -130,7 +130,7 @@ class SquashedGaussian(Distribution):
     """
 
     def __init__(self, mean: ArrayLike, log_std: ArrayLike) -> None:
-        self.mean, self.log_std = _as_parameters(mean, log_std)
+        self.mean, self.log_std = _broadcast(mean, log_std)
 
     @property
     def base(self) -> Gaussian:
@@ -166,9 +166,10 @@ class SquashedGaussian(Distribution):
         return jnp.tanh(self.mean)
 
 
-def _as_parameters(mean: ArrayLike, log_std: ArrayLike) -> tuple[Array, Array]:
+def _broadcast(mean: ArrayLike, log_std: ArrayLike) -> tuple[Array, Array]:
     mean, log_std = as_floats(mean, log_std)
-    return as_parameter("mean", mean), broadcast("log_std", log_std, mean.shape)
+    shape = common_shape(mean=mean.shape, log_std=log_std.shape)
+    return as_parameter("mean", jnp.broadcast_to(mean, shape)), jnp.broadcast_to(log_std, shape)
 
 
 def _log_tanh_slope(u: Array) -> Array:

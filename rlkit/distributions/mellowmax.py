@@ -10,7 +10,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from numpy.typing import ArrayLike
 
-from rlkit.distributions.arguments import as_action_mask, as_option, as_parameter, per_action
+from rlkit.distributions.arguments import (
+    as_option,
+    as_parameter,
+    broadcast_scores,
+    combine_masks,
+    per_action,
+)
 from rlkit.distributions.categorical import Choice
 
 # Values closer than this are a tie. The root then differs from 1/2 by less than this, and the
@@ -42,9 +48,9 @@ class Mellowmax(Choice):
     def __init__(
         self, values: ArrayLike, omega: ArrayLike = 8.0, mask: ArrayLike | None = None
     ) -> None:
-        self.values = as_parameter("values", values)
-        self.mask = as_action_mask(mask, self.values)
-        self.omega = as_option("omega", omega, self.values, above=0)
+        values = as_parameter("values", values)
+        omega = as_option("omega", omega, "finite and above 0", lambda x: x > 0)
+        self.values, self.mask, self.omega = broadcast_scores(values, mask, omega=omega)
 
     @property
     def params(self) -> tuple[Array]:
@@ -56,7 +62,7 @@ class Mellowmax(Choice):
         return _jitted_log_probs(self._masked(self.values), per_action(self.omega, self.values))
 
     def with_mask(self, mask: Any) -> Self:
-        return type(self)(self.values, self.omega, as_action_mask(mask, self.values, self.mask))
+        return type(self)(self.values, self.omega, combine_masks(self.values, self.mask, mask))
 
 
 @jax.custom_jvp

@@ -68,7 +68,8 @@ def line_search(
         may_fall: A lower objective passes too.
     """
     check_number("max_kl", max_kl, at_least=0)
-    check_count("max_backtracks", max_backtracks, at_least=0)
+    if not isinstance(max_backtracks, jax.core.Tracer):
+        check_count("max_backtracks", max_backtracks, at_least=0)
     params, full_step = jax.tree.map(jnp.asarray, (params, full_step))
     old_objective = evaluate(params)[0] if gain is None else gain
     is_zero = jnp.array([jnp.all(leaf == 0) for leaf in jax.tree.leaves(full_step)]).all()

@@ -170,9 +170,9 @@ def test_numbers_are_static_and_placeholders_stay_leaves():
     assert jax.tree.structure(axes) == jax.tree.structure(p)
 
 
-def test_repr_shows_the_arguments():
-    p = jax.tree.map(np.asarray, Mellowmax([0.5, 1.0]))
-    assert repr(p) == "Mellowmax(values=array([0.5, 1. ], dtype=float32), mask=None, omega=8.0)"
+def test_repr_shows_small_arrays_and_sums_up_large_ones():
+    assert repr(Gaussian([0.5, 1.0], 0.0)) == "Gaussian(mean=[0.5, 1. ], log_std=[0., 0.])"
+    assert repr(Mellowmax(X)) == "Mellowmax(values=float32[2, 3, 4], omega=8.0)"
 
 
 def test_kl_between_families_is_refused():

@@ -66,10 +66,7 @@ def test_many_equal_logits_with_every_second_one_masked():
 def test_masks_combine_and_bind_the_mode(family):
     p = family([9.0, 0.0, 1.0], mask=[0, 1, 1])
     assert p.mode() == 2
-    batch = family([[9.0, 0.0, 1.0]] * 2, mask=[0, 1, 1])
-    assert batch.with_mask(np.int8([[1, 1, 0], [1, 1, 1]])).mode().tolist() == [1, 2]
-    with pytest.raises(ValueError, match=r"mask has shape \(2, 3\), expected shape \(3,\)"):
-        p.with_mask(np.ones((2, 3)))
+    assert p.with_mask(np.int8([[1, 1, 0], [1, 1, 1]])).mode().tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("make", [Categorical, lambda x: Categorical(x, 2.0, 0.1), Mellowmax])
@@ -118,7 +115,7 @@ def test_a_traced_floor_that_is_too_high_gives_nan():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"min_prob": 0.4}, "min_prob must be at least 0 and at most 0.3333"),
+        ({"min_prob": 0.4}, "min_prob must be from 0 to 1 / 3"),
         ({"min_prob": np.array([0.1, -0.1])}, "min_prob"),
         ({"beta": np.nan}, "beta"),
         ({"beta": np.ones((2, 1))}, "beta"),

@@ -57,13 +57,13 @@ def test_an_action_beyond_its_own_choice_has_no_probability():
 
 def test_bad_input_is_named():
     logits = np.zeros(5)
-    with pytest.raises(ValueError, match=r"sizes \(2, 2\) must have shape \(4,\)"):
+    with pytest.raises(ValueError, match="need a last axis of 4"):
         MultiCategorical(logits, (2, 2))
     with pytest.raises(ValueError, match="at least 1"):
         MultiCategorical(logits, (5, 0))
     with pytest.raises(TypeError, match="needs sizes"):
         MultiCategorical(logits)
-    with pytest.raises(TypeError, match="Cannot concatenate"):
+    with pytest.raises(ValueError, match="share a batch shape"):
         MultiCategorical([logits, logits[None]])
     with pytest.raises(ValueError, match="between sizes"):
         MultiCategorical(logits, (2, 3)).kl(MultiCategorical(logits, (3, 2)))

@@ -11,8 +11,7 @@ from rlkit import optim
 from rlkit.distributions import Categorical, Gaussian
 from tests.references import load, relative_error
 
-# Each case compiles anew. These four pair every head, body and set of settings with every other.
-STEPS = [load("trpo")[index] for index in (0, 3, 5, 6)]
+STEPS = load("trpo")
 
 
 @pytest.mark.parametrize("case", load("conjugate_gradient"), ids=lambda c: str(c["iterations"]))
