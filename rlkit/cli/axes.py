@@ -1,91 +1,78 @@
-"""A sweep's grid and a search's space, from flags or from a config."""
+"""A sweep's grid and a search's space, from flags or from a config.
+
+Only the values' text is read here. The library checks the names and the bounds.
+"""
 
 import re
 from typing import Any
 
 from rlkit.algorithms import registered_name
 from rlkit.cli import options
-from rlkit.cli.values import convert, literal, restored, shown, split
-from rlkit.envs import names_module
-from rlkit.errors import InputError, suggest
+from rlkit.cli.values import (
+    Values,
+    by_name,
+    convert,
+    entries,
+    key_name,
+    literal,
+    restored,
+    shown,
+    split,
+)
+from rlkit.errors import InputError
 from rlkit.hyperparameters import Setting
 
 PAIR = ("algorithm", "env")
 
-
-def configs_of(grid: Any) -> list[dict[str, Any]]:
-    """A list of configurations as it is, and a grid as a list of one."""
-    return grid if isinstance(grid, list) else [grid]
+Grid = dict[str, Any]  # by a setting's name, a list of values, or in a space a range as a tuple
 
 
-def read_axes(given: Any, algorithm: str, word: str, text: bool = False) -> Any:
-    """What `rlkit.sweep` or `rlkit.tune` takes.
-
-    Args:
-        given: Lists by name, or a list of configurations. A space may hold "LOW:HIGH:log" too.
-        algorithm: Says what kind each setting is, unless an axis has other algorithms.
-        word: "grid" or "space".
-        text: The values are a flag's, each one text.
-    """
-    if isinstance(given, list):
-        singles = (read_axes({k: [v] for k, v in x.items()}, algorithm, word) for x in given)
-        return [{name: values[0] for name, values in single.items()} for single in singles]
-    lists = {name: split(x) if text else x for name, x in given.items()}
-    axes = {name: _names(name, lists[name], word, text) for name in PAIR if name in lists}
-    known = _axis_settings(axes.get("algorithm", [algorithm]))
-    others = {key: values for key, values in lists.items() if key not in PAIR}
-    for key, values in others.items():
-        name = f"model.{key}" if key in options.MODEL else key
-        if name in ("seed", "seeds"):
-            raise InputError(f"seeds are no axis of the {word}; give them as --seeds")
-        if name not in known and not name.startswith(("env.", "model.")):
-            raise InputError(f"unknown {word} key {shown(name)}{suggest(name, [*known, *PAIR])}")
-        if name in axes:
-            raise InputError(f"the {word} has {name} twice")
-        if word == "space" and (ends := _range(name, given[key])):
-            axes[name] = ends
-        elif name in known:
-            what = f"the {word}'s {name}"
-            axes[name] = [convert(what, x, known[name]) for x in _listed(name, values, word)]
-        else:
-            axes[name] = list(map(literal if text else restored, _listed(name, values, word)))
-    return axes
-
-
-def _axis_settings(algorithms: list[str]) -> dict[str, Setting]:
-    """What an axis may vary, besides an option of the environment or of a network."""
-    known = {f"model.{name}": setting for name, setting in options.MODEL.items()}
-    known |= {name: options.SHARED[name] for name in ("num_envs", "rollout_length", "stagger")}
-    for algorithm in algorithms:
-        known |= options.hyperparameters(algorithm)
-    return known
-
-
-def _listed(name: str, values: Any, word: str) -> list[Any]:
-    if not isinstance(values, list):
-        raise InputError(f"the {word}'s {name} must be a list of values, got {shown(values)}")
-    return values
-
-
-def _names(name: str, values: Any, word: str, is_typed: bool) -> Any:
-    names = [
-        convert(f"the {word}'s {name}", x, Setting("name")) for x in _listed(name, values, word)
+def read_grids(word: str, given: Any) -> list[Grid]:
+    """Read the "grid" or the "space". Each of a list of configurations is a grid of one cell."""
+    if isinstance(given, list) and word == "grid":
+        cells = [_flat("each entry of grid", entry) for entry in given]
+        tables = [{name: [value] for name, value in cell.items()} for cell in cells]
+    else:
+        tables = [_flat(word, given)]
+    kinds = options.axis_kinds()
+    grids = [
+        {name: _axis(word, name, kinds.get(name), x) for name, x in table.items()}
+        for table in tables
     ]
-    modules = list(filter(names_module, names)) if name == "env" else []
-    if modules and not is_typed:
-        raise InputError(
-            f"the environment {shown(modules[0])} names a module, and rlkit imports nothing that "
-            f"a file names; if you trust it, give it by --{word} env=..."
-        )
-    return list(map(registered_name, names)) if name == "algorithm" else names
+    return [with_axes({}, grid) for grid in grids]
 
 
-def _range(name: str, given: Any) -> tuple[Any, ...] | None:
-    if isinstance(given, str) and re.match(r"\s*[-+.\d][^,]*:", given):
-        return tuple(literal(part.strip()) for part in given.split(":"))
-    parts = split(given.strip().strip("()")) if isinstance(given, str) else given
-    if isinstance(parts, list) and parts[2:] == ["log"]:
-        raise InputError(
-            f"write the range of {name} as {parts[0]}:{parts[1]}:log; a list is a choice"
-        )
-    return None
+def with_axes(grid: Grid, new: Grid) -> Grid:
+    """A grid with more axes, which replace those of their names. A new `PAIR` varies slowest."""
+    return {name: new[name] for name in PAIR if name in new} | grid | new
+
+
+def _flat(what: str, table: Any) -> Values:
+    """A table by the library's names. TOML reads the key `model.hidden` as a table in a table."""
+    pairs = []
+    for key, value in entries(what, table):
+        if key in ("model", "env") and isinstance(value, dict):
+            pairs += [(f"{key}.{name}", x) for name, x in value.items()]
+        else:
+            pairs.append((f"model.{key}" if key_name(key) in options.MODEL else key, value))
+    return by_name(pairs)
+
+
+def _axis(word: str, name: str, kind: str | None, given: Any) -> Any:
+    """One axis, from a list, from text with commas, or in a space from "LOW:HIGH:log"."""
+    what = f"the {word}'s {name}"
+    if name in ("seed", "seeds"):
+        raise InputError(f"seeds are no axis of the {word}; give them as --seeds")
+    if isinstance(given, str):
+        if word == "space" and name not in PAIR and re.match(r"\s*[-+.\d][^,]*:", given):
+            return tuple(literal(part.strip()) for part in given.split(":"))
+        given = list(map(literal, split(given)))
+    if not isinstance(given, list):
+        raise InputError(f"{what} must be a list of values, got {shown(given)}")
+    if word == "space" and given[2:] == ["log"]:
+        raise InputError(f"write {what} as {given[0]}:{given[1]}:log; a list is a choice")
+    if kind is None:
+        return restored(given)
+    setting = Setting(kind, optional=name not in PAIR)
+    values = [convert(what, value, setting) for value in given]
+    return list(map(registered_name, values)) if name == "algorithm" else values

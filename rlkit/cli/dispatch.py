@@ -1,6 +1,5 @@
 """Choose a command, print its results, and turn its errors into messages and exit statuses."""
 
-import argparse
 import contextlib
 import errno
 import importlib
@@ -14,13 +13,7 @@ from typing import Any
 
 from rlkit import __version__
 from rlkit.cli.process import prepare_process
-from rlkit.errors import (
-    InputError,
-    MissingExtraError,
-    ResumeWarning,
-    TrainingError,
-    suggest,
-)
+from rlkit.errors import InputError, MissingExtraError, ResumeWarning, TrainingError, suggest
 
 # A command is a function of its arguments that yields the lines of its result.
 _COMMANDS = {
@@ -34,6 +27,16 @@ _COMMANDS = {
     "export": ("inspection", "write a saved policy as ONNX"),
     "envs": ("inspection", "list the environments"),
 }
+_LISTING = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in _COMMANDS.items())
+_HELP = f"""usage: rlkit COMMAND ... | --help | --version
+
+Reinforcement learning in JAX.
+
+commands:
+{_LISTING}
+
+Try `rlkit train trpo CartPole-v1`. Each command has its own --help."""
+_ANSWERS = {"-h": _HELP, "--help": _HELP, "--version": f"rlkit {__version__}"}
 _BAD_PATH = (
     *(errno.ENOENT, errno.EACCES, errno.EPERM, errno.EEXIST, errno.EISDIR, errno.ENOTDIR),
     *(errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP),
@@ -45,28 +48,35 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     That is 0 for success, 1 for a run that failed, 2 for a user's mistake and 130 after Ctrl-C.
     """
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if not arguments:
+        print(_HELP, file=sys.stderr)
+        return 2
     try:
-        _run(list(sys.argv[1:] if argv is None else argv))
-    except SystemExit as ending:  # from --help, --version or SIGTERM
+        _run(arguments[0], arguments[1:])
+    except SystemExit as ending:  # from a command's --help, or SIGTERM
         if not isinstance(ending.code, int | None):
             raise
         return ending.code or 0
     except KeyboardInterrupt as interruption:
         _say("; ".join(["interrupted", *getattr(interruption, "__notes__", ())]))
         return 130
-    except Exception as error:
-        status = _status(error)
-        if status is None or os.environ.get("RLKIT_TRACEBACK"):
+    # Any other error was not foreseen, and its traceback is the best message.
+    except (InputError, MissingExtraError, OSError, TrainingError, MemoryError) as error:
+        if os.environ.get("RLKIT_TRACEBACK"):
             raise
         _say(f"error: {_message(error)}")
-        return status
+        is_mistake = isinstance(error, InputError | MissingExtraError)
+        return 2 if is_mistake or getattr(error, "errno", None) in _BAD_PATH else 1
     return 0
 
 
-def _run(arguments: list[str]) -> None:
-    if not arguments or arguments[0] not in _COMMANDS:
-        _help_or_refuse(arguments)
-    name = arguments[0]
+def _run(name: str, arguments: list[str]) -> None:
+    if name in _ANSWERS:
+        print(_ANSWERS[name])
+        return
+    if name not in _COMMANDS:
+        raise InputError(f"unknown command {name!r}{suggest(name, _COMMANDS)}")
     results = sys.stdout
     prepare_process(renders=name == "record")
     module = importlib.import_module(f"rlkit.cli.{_COMMANDS[name][0]}")
@@ -77,24 +87,7 @@ def _run(arguments: list[str]) -> None:
         # Whatever an environment prints must not end up among the results.
         asks_help = not {"-h", "--help"}.isdisjoint(arguments)
         with contextlib.redirect_stdout(results if asks_help else sys.stderr):
-            _print(getattr(module, name)(arguments[1:]), results)
-
-
-def _help_or_refuse(arguments: list[str]) -> None:
-    listing = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in _COMMANDS.items())
-    parser = argparse.ArgumentParser(
-        prog="rlkit",
-        usage="rlkit COMMAND ...",
-        description=f"Reinforcement learning in JAX.\n\ncommands:\n{listing}",
-        epilog="Try `rlkit train trpo CartPole-v1`. Each command has its own --help.",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--version", action="version", version=f"rlkit {__version__}")
-    if not arguments:
-        parser.exit(2, parser.format_help())
-    if arguments[0] in ("-h", "--help", "--version"):
-        parser.parse_args(arguments[:1])
-    raise InputError(f"unknown command {arguments[0]!r}{suggest(arguments[0], _COMMANDS)}")
+            _print(getattr(module, name)(arguments), results)
 
 
 def _print(lines: Iterable[str], results: Any) -> None:
@@ -107,15 +100,6 @@ def _print(lines: Iterable[str], results: Any) -> None:
             # The reader, such as `head`, has enough. Python would complain of it again at exit.
             with contextlib.suppress(io.UnsupportedOperation), open(os.devnull, "w") as nowhere:
                 os.dup2(nowhere.fileno(), results.fileno())
-
-
-def _status(error: Exception) -> int | None:
-    """None for an error that was not foreseen, whose traceback is the best message."""
-    if isinstance(error, OSError):
-        return 2 if error.errno in _BAD_PATH else 1
-    if isinstance(error, TrainingError | MemoryError):
-        return 1
-    return 2 if isinstance(error, InputError | MissingExtraError) else None
 
 
 def _message(error: Exception) -> str:

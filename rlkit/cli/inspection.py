@@ -4,16 +4,18 @@ import functools
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rlkit.cli.building import building_env
+from rlkit.cli.building import blaming
+from rlkit.cli.options import SAVED_ENV
 from rlkit.cli.outputs import write_output
-from rlkit.cli.parsing import Parser, env_options
-from rlkit.cli.values import split
+from rlkit.cli.parsing import Parser, read_folder_command
+from rlkit.cli.trust import find_local_code
+from rlkit.cli.values import Values
 from rlkit.deploy import OPSET
 from rlkit.envs import BUILT_IN, available, from_description
 from rlkit.errors import InputError, suggest
@@ -21,13 +23,13 @@ from rlkit.hyperparameters import Setting
 from rlkit.report import is_broken
 from rlkit.training import Run, is_sweep, load, plot_saved
 
-_PLAYING = {
-    "seed": Setting("int", "seed of the episodes", 0),
+_POLICY = {
     "stochastic": Setting(
         "bool", "sample the actions in place of their mode; by default only under a cost limit"
     ),
     "best": Setting("bool", "use the best policy of a run that had --evaluate-every", False),
 }
+_PLAYING = {"seed": Setting("int", "seed of the episodes", 0)} | _POLICY | SAVED_ENV
 
 
 def evaluate(arguments: list[str]) -> Iterator[str]:
@@ -36,25 +38,18 @@ def evaluate(arguments: list[str]) -> Iterator[str]:
         "episodes": Setting("int", "number of episodes", 20),
         "max_steps": Setting("int", "most steps of an episode; a longer one is an error", 100_000),
         "num_envs": Setting("int", "most instances of a host environment to open; by default 20"),
-        "signals": Setting("names", "a key of the environment's info to report", ()),
+        "signals": Setting("names", "a key of the environment's info to report"),
         "json": Setting("bool", "print one JSON object", False),
     }
-    given = _player("evaluate", "Play episodes with a saved policy.", own, arguments)
-    run, env = _open(given)
-    results = played(
-        run, env, signals=given["signals"], num_envs=given["num_envs"], **_playing(given)
-    )
-    if not given["json"]:
+    summary = "Play episodes with a saved policy."
+    given = read_folder_command("evaluate", summary, own | _PLAYING, arguments)
+    as_json = given.pop("json")
+    run, rules = _opened(**given)
+    results = played(run, **rules)
+    if as_json:
+        yield _json_evaluation(results, rules["deterministic"])
+    else:
         yield from describe_evaluation(run, results)
-        return
-    returns = results.pop("return")
-    with np.errstate(invalid="ignore"):
-        figures = {
-            name: _number(getattr(returns, name)()) for name in ("mean", "std", "min", "max")
-        }
-    facts = {"episodes": len(returns), "deterministic": run.algo.takes_mode(_choice(given))}
-    signals = {name: _number(x.mean()) for name, x in results.items()}
-    yield json.dumps({**figures, **facts, **signals, "returns": list(map(_number, returns))})
 
 
 def record(arguments: list[str]) -> Iterator[str]:
@@ -65,60 +60,41 @@ def record(arguments: list[str]) -> Iterator[str]:
         "max_steps": Setting("int", "most steps of an episode to record", 10_000),
         "fps": Setting("float", "frames per second; by default the task's own speed"),
     }
-    given = _player(
-        "record", "Record a video of a saved policy, and print the file's path.", own, arguments
-    )
-    run, env = _open(given)
-    path = given["out"] or Path(given["directory"], "video.mp4")
-    yield str(run.record_video(path, env, fps=given["fps"], **_playing(given)))
+    summary = "Record a video of a saved policy, and print the file's path."
+    given = read_folder_command("record", summary, own | _PLAYING, arguments)
+    path = given.pop("out", Path(given["directory"], "video.mp4"))
+    run, rules = _opened(**given)
+    yield str(run.record_video(path, **rules))
 
 
 def export(arguments: list[str]) -> Iterator[str]:
     """`rlkit export`."""
-    summary = "Write a saved policy as ONNX, and print the file's path. It can take half a minute."
-    parser = Parser("export", "DIR", summary)
-    parser.add_argument("directory", metavar="DIR", help="a run's folder")
     own = {
         "out": Setting("path", "a .onnx file; by default DIR/policy.onnx"),
-        "best": _PLAYING["best"],
-        "stochastic": _PLAYING["stochastic"],
         "opset": Setting("int", "version of ONNX's operators", OPSET),
     }
-    parser.add_options("export", own)
-    given = parser.read(arguments, defaults=True)
-    run = _load_run(given["directory"])
-    write = functools.partial(
-        run.export, best=given["best"], deterministic=_choice(given), opset=given["opset"]
-    )
-    yield str(
-        write(given["out"])
-        if given["out"]
-        else write_output(Path(given["directory"], "policy.onnx").expanduser(), write)
-    )
+    summary = "Write a saved policy as ONNX, and print the file's path. It can take half a minute."
+    given = read_folder_command("export", summary, own | _POLICY, arguments)
+    out = given.pop("out", None)
+    run, rules = _opened(**given)
+    yield _written(functools.partial(run.export, **rules), out, given["directory"], "policy.onnx")
 
 
 def plot(arguments: list[str]) -> Iterator[str]:
     """`rlkit plot`."""
-    parser = Parser("plot", "DIR...", "Draw runs and sweeps together, and print the file's path.")
-    parser.add_argument("directories", nargs="+", metavar="DIR", help="a run's or a sweep's folder")
     own = {
-        "metric": Setting("name", "columns of metrics.csv, with commas between", "episode_return"),
+        "metric": Setting(
+            "names", "columns of metrics.csv, with commas between; by default the return"
+        ),
         "against": Setting("name", "a column to draw the final scores against"),
         "out": Setting("path", "a .png, .svg or .pdf; by default plot.png, in DIR if it is one"),
     }
-    parser.add_options("plot", own)
-    given = parser.read(arguments, defaults=True)
-    directories = given["directories"]
-    metrics = split(given["metric"])
-    metric = metrics[0] if len(metrics) == 1 else metrics
-    draw = functools.partial(plot_saved, directories, metric, against=given["against"])
-    if given["out"]:
-        path = Path(given["out"]).expanduser()
-        draw(path=path)
-    else:
-        folder = directories[0] if len(directories) == 1 else os.curdir
-        path = write_output(Path(folder, "plot.png").expanduser(), draw)
-    yield str(path)
+    summary = "Draw runs and sweeps together, and print the file's path."
+    given = read_folder_command("plot", summary, own, arguments, several=True)
+    directories = given.pop("directory")
+    out = given.pop("out", None)
+    folder = directories[0] if len(directories) == 1 else os.curdir
+    yield _written(functools.partial(plot_saved, directories, **given), out, folder, "plot.png")
 
 
 def envs(arguments: list[str]) -> Iterator[str]:
@@ -128,29 +104,16 @@ def envs(arguments: list[str]) -> Iterator[str]:
     text = parser.read(arguments)["text"]
     ids = {name: suite for suite, names in available().items() for name in names}
     ids |= dict.fromkeys(ids.keys() & BUILT_IN, "rlkit (compiled)")
-    found = {
-        name: suite for name, suite in ids.items() if text.lower() in f"{name} {suite}".lower()
-    }
+    found = [name for name, suite in ids.items() if text.lower() in f"{name} {suite}".lower()]
     if not found:
         raise InputError(f"no environment matches {text!r}{suggest(text, ids)}")
     width = max(map(len, found))
-    yield "\n".join(f"{name:<{width}}  {suite}" for name, suite in found.items())
+    yield "\n".join(f"{name:<{width}}  {ids[name]}" for name in found)
 
 
-def add_env_flags(parser: Parser) -> None:
-    """The flags that change a saved environment."""
-    parser.add_options(
-        "environment",
-        {"env": Setting("name", "the saved module:Name, to trust it, or another environment")},
-    )
-    parser.add_env_tables()
-
-
-def played(
-    run: Run, env: Any = None, signals: Sequence[str] = (), **rules: Any
-) -> dict[str, np.ndarray]:
+def played(run: Run, signals: Sequence[str] = (), **rules: Any) -> dict[str, np.ndarray]:
     """Each episode's "return", its sum of each signal that has a limit, and the `signals`."""
-    results = run.play(env, signals=signals, **rules)
+    results = run.play(signals=signals, **rules)
     names = [f"episode_{name}" for name in run.algo.signal_limits]
     names += [f"{kind}_{name}" for name in signals for kind in ("episode", "final")]
     return {name: results[name] for name in ("return", *names)}
@@ -171,39 +134,43 @@ def describe_evaluation(run: Run, results: Mapping[str, np.ndarray]) -> Iterator
         yield line
 
 
-def _player(command: str, text: str, own: Mapping[str, Setting], arguments: list[str]) -> Any:
-    parser = Parser(command, "DIR", text)
-    parser.add_argument("directory", metavar="DIR", help="a run's folder")
-    parser.add_options(command, {**own, **_PLAYING})
-    add_env_flags(parser)
-    return parser.read(arguments, defaults=True)
-
-
-def _playing(given: Mapping[str, Any]) -> dict[str, Any]:
-    same = {name: given[name] for name in ("episodes", "max_steps", "seed", "best")}
-    return {**same, "deterministic": _choice(given)}
-
-
-def _choice(given: Mapping[str, Any]) -> bool | None:
-    """Whether the flags ask for the deterministic policy; None if they do not say."""
-    return None if given["stochastic"] is None else not given["stochastic"]
-
-
-def _load_run(directory: str) -> Run:
-    if is_sweep(directory):
-        first = Path(directory, "members", "0-0")
-        raise InputError(f"{directory} holds a sweep; name one of its runs, such as {first}")
-    return load(directory)
-
-
-def _open(given: dict[str, Any]) -> tuple[Run, Any]:
-    run = _load_run(given["directory"])
-    changes = env_options(given)
-    if given["env"] is None and not changes:
-        return run, None
-    with building_env(given["env"], changes):
-        return run, from_description(run.settings["env"], given["env"], changes)
+def _json_evaluation(results: dict[str, np.ndarray], deterministic: bool) -> str:
+    returns = results.pop("return")
+    with np.errstate(invalid="ignore"):
+        figures = {name: getattr(returns, name)() for name in ("mean", "std", "min", "max")}
+    figures |= {name: values.mean() for name, values in results.items()}
+    content = {
+        **{name: _number(figure) for name, figure in figures.items()},
+        "episodes": len(returns),
+        "deterministic": deterministic,
+        "returns": list(map(_number, returns)),
+    }
+    return json.dumps(content)
 
 
 def _number(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None  # JSON has no NaN
+
+
+def _opened(directory: str, stochastic: bool | None = None, **rules: Any) -> tuple[Run, Values]:
+    """A saved run, and the other flags as its methods take them."""
+    if is_sweep(directory):
+        first = Path(directory, "members", "0-0")
+        raise InputError(f"{directory} holds a sweep; name one of its runs, such as {first}")
+    run = load(directory)
+    rules["deterministic"] = run.algo.takes_mode(None if stochastic is None else not stochastic)
+    find_local_code(rules)
+    changes = rules.pop("env_options", {})
+    if "env" in rules or changes:
+        with blaming(changes):
+            rules["env"] = from_description(run.settings["env"], rules.get("env"), changes)
+    return run, rules
+
+
+def _written(write: Callable[..., Any], out: str | None, folder: str, name: str) -> str:
+    """Write to `--out`, or else under a default name, and return the path."""
+    if out is None:
+        return str(write_output(folder, name, write))
+    path = Path(out).expanduser()
+    write(path=path)
+    return str(path)

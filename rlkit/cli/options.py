@@ -9,8 +9,10 @@ from rlkit.hyperparameters import LIMITS, Setting, describe_settings
 from rlkit.networks import ModelSettings
 from rlkit.training import Machines, Options
 
+Table = dict[str, Setting]
 
-def _arguments(function: Any, **described: tuple[str, str]) -> dict[str, Setting]:
+
+def _arguments(function: Any, **described: tuple[str, str]) -> Table:
     """Some of a function's arguments, each from its kind and its help."""
     parameters = inspect.signature(function).parameters
     defaults = {name: parameters[name].default for name in described}
@@ -32,14 +34,18 @@ SHARED = {name: setting for name, setting in _OPTIONS.items() if name != "seed"}
         resume=("bool", "resume what --out already holds"),
     ),
 }
-RUN = {"seed": _OPTIONS["seed"]}
+SEED = {"seed": _OPTIONS["seed"]}
 MACHINES = {name: _MACHINES[name] for name in ("members_per_batch", "memory_limit", "threads")} | {
     "scheduler": Setting(
         "name", "address of a Dask scheduler whose workers train the runs", optional=True
     )
 }
-SWEEP = {"seeds": Setting("seeds", "number of seeds, or a list such as 1,2,3", 4)} | MACHINES
-TUNE = SWEEP | _arguments(
+_GRID = Setting("axes", "an axis, such as max_kl=0.003,0.01")
+_SPACE = Setting(
+    "axes", "a range, such as max_kl=0.001:0.1:log or lam=0.8:1, or a choice, such as epochs=2,4"
+)
+_SEEDS = Setting("seeds", "number of seeds, or a list such as 1,2,3", 4)
+_SEARCH = _arguments(
     tune,
     trials=("int", "configurations to try"),
     seeds=("seeds", "number of seeds for each trial, or a list"),
@@ -59,6 +65,22 @@ FINAL = {
         20,
         bounds={"at_least": 0, "at_most": LIMITS["episodes"]},
     )
+}
+OWN = {
+    "train": SEED | FINAL,
+    "sweep": {"grid": _GRID, "seeds": _SEEDS} | MACHINES,
+    "tune": {"space": _SPACE} | _SEARCH | MACHINES,
+}
+AXES = {"sweep": "grid", "tune": "space"}  # the flag, and the config's table
+CONFIG = {"config": Setting("path", "settings in TOML, ALGORITHM and ENV too")}
+TABLES = {
+    "env_options": Setting("options", "an argument of the environment"),
+    "network_options": Setting("options", "an argument of the network, such as depth=2"),
+}
+WRAPPERS = {"wrappers": Setting("names", "a Gymnasium wrapper as module:Class, innermost first")}
+SAVED_ENV = WRAPPERS | {
+    "env": Setting("name", "the saved module:Name, to trust it, or another environment"),
+    "env_options": TABLES["env_options"],
 }
 MODEL = _arguments(
     ModelSettings,
@@ -88,7 +110,7 @@ MODEL = _arguments(
 )
 
 
-def hyperparameters(algorithm: str) -> dict[str, Setting]:
+def hyperparameters(algorithm: str) -> Table:
     """An algorithm's settings but its model. A default that is a function goes by its name."""
     settings = describe_settings(ALGORITHMS[algorithm])
     del settings["model"]
@@ -96,3 +118,17 @@ def hyperparameters(algorithm: str) -> dict[str, Setting]:
         name: setting._replace(default=getattr(setting.default, "__name__", setting.default))
         for name, setting in settings.items()
     }
+
+
+def axis_kinds() -> dict[str, str]:
+    """The kind of what an axis may vary, besides an option of the environment or of a network."""
+    known = {f"model.{name}": setting for name, setting in MODEL.items()} | SHARED
+    for algorithm in ALGORITHMS:
+        known |= hyperparameters(algorithm)
+    kinds = {name: setting.kind for name, setting in known.items()}
+    return kinds | {"algorithm": "name", "env": "name"}
+
+
+def defaults(table: Table) -> dict[str, Any]:
+    """The defaults of the settings that have one."""
+    return {name: setting.default for name, setting in table.items() if setting.default is not None}

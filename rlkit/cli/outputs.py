@@ -1,17 +1,40 @@
-"""Tables and figures that a command names itself. It replaces only those that it made."""
+"""Folders, tables and figures that a command names itself. It replaces only files that it made."""
 
+import contextlib
 import hashlib
 import itertools
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from rlkit.report import shown_path
 
 
-def write_output(wanted: Path, write: Callable[..., Any]) -> Path:
-    """Call `write(path=...)` with `wanted`, or the next name that holds no file of the user's."""
+@contextlib.contextmanager
+def new_folder(name: str) -> Iterator[Path]:
+    """A numbered folder under `runs/`, which a refused command does not leave behind."""
+    runs = Path("runs")
+    existed = runs.exists()
+    runs.mkdir(exist_ok=True)
+    for number in itertools.count(1):
+        folder = runs / re.sub(r"[^\w.-]+", "-", f"{name}-{number}")
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            break
+    try:
+        yield folder
+    finally:
+        with contextlib.suppress(OSError):  # it is not empty
+            folder.rmdir()
+            if not existed:
+                runs.rmdir()
+
+
+def write_output(folder: str | Path, name: str, write: Callable[..., Any]) -> Path:
+    """Call `write(path=...)` with that name, or the next one that holds no file of the user's."""
+    wanted = Path(folder, name).expanduser()
     for number in itertools.count():
         path = wanted.with_stem(f"{wanted.stem}-{number}") if number else wanted
         if not os.path.lexists(path):
@@ -20,14 +43,14 @@ def write_output(wanted: Path, write: Callable[..., Any]) -> Path:
             receipt.unlink()
             break
     write(path=path)
-    _receipt(path).unlink(missing_ok=True)
-    _receipt(path).touch(exist_ok=False)
+    receipt = _receipt(path)
+    receipt.unlink(missing_ok=True)  # it may be a link, whose target is not ours to create
+    receipt.touch(exist_ok=False)
     return shown_path(path)
 
 
 def _receipt(path: Path) -> Path:
     """An empty file, whose name says that rlkit wrote exactly these bytes."""
     with open(path, "rb") as file:
-        return path.with_name(
-            f".{path.name}.{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"
-        )
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return path.with_name(f".{path.name}.{digest[:16]}")

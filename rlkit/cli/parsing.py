@@ -2,31 +2,91 @@
 
 import argparse
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from rlkit.cli.values import convert, option_table, split
+from rlkit.cli.options import Table, defaults
+from rlkit.cli.values import Values, assignments, convert, option_table, split
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import Setting
 
-_PLACEHOLDERS = {
-    "float": "X",
-    "path": "PATH",
-    **dict.fromkeys(("int", "ints", "seeds", "devices"), "N"),
+_SINGULAR = ("signals", "wrappers", "env_options", "network_options")
+# By a setting's kind, what argparse is told of its flag.
+_FORMS: dict[str, Any] = {
+    "bool": {"action": argparse.BooleanOptionalAction},
+    "float": {"metavar": "X"},
+    "path": {"metavar": "PATH"},
+    "names": {"metavar": "NAME", "action": "append"},
+    "int": {"metavar": "N"},
+    "devices": {"metavar": "N"},
+    "ints": {"metavar": "N", "nargs": "+"},
+    "seeds": {"metavar": "N", "nargs": "+"},
+    "options": {"metavar": "NAME=VALUE", "action": "append"},
+    "axes": {"metavar": "NAME=VALUES", "action": "append"},
 }
 
 
 def flag(name: str) -> str:
-    """The flag of a setting."""
-    return "--signal" if name == "signals" else "--" + name.replace("_", "-")
+    """The flag of a setting. One that is repeated for each entry has the singular."""
+    if name in _SINGULAR:
+        name = name.removesuffix("s")
+    return "--" + name.replace("_", "-")
 
 
-def env_options(given: dict[str, Any]) -> dict[str, Any]:
-    """Take `--env-option` and `--wrapper` out of what a parser has read."""
-    wrappers = [name for text in given.pop("wrapper") for name in split(text)]
-    return option_table("--env-option", given.pop("env_option")) | (
-        {"wrappers": wrappers} if wrappers else {}
+class Parser(argparse.ArgumentParser):
+    """One command's parser. It raises InputError, and leaves out the flags that were not given."""
+
+    def __init__(self, command: str, usage: str, description: str) -> None:
+        super().__init__(
+            prog=f"rlkit {command}",
+            usage=f"rlkit {command} {usage} [options]",
+            description=description,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+        )
+        self.options: Table = {}
+
+    def add_options(self, title: str, options: Table) -> None:
+        """Add a flag for each option that has none yet."""
+        group = self.add_argument_group(title)
+        for name, option in options.items():
+            if name not in self.options:
+                self.options[name] = option
+                form = _FORMS.get(option.kind, {"metavar": "NAME"})
+                group.add_argument(flag(name), dest=name, help=_help(option), **form)
+
+    def read(self, arguments: Sequence[str]) -> Values:
+        """The arguments as a config holds them: by name, in tables, and yet to be converted."""
+        found, others = self.parse_known_intermixed_args(_respelled(arguments))
+        if others:
+            name = others[0].partition("=")[0]
+            near = suggest(flag(name.lstrip("-")), map(flag, self.options))
+            self.error(f"unknown argument {name}{near if near.endswith('?') else ''}")
+        given = vars(found)
+        for name, option in self.options.items():
+            if isinstance(given.get(name), list):
+                given[name] = _gathered(name, option.kind, given[name])
+        if "wrappers" in given:
+            given.setdefault("env_options", {})["wrappers"] = split(given.pop("wrappers"))
+        return given
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def read_folder_command(
+    command: str, description: str, options: Table, arguments: Sequence[str], several: bool = False
+) -> Values:
+    """Read a command on saved work: its "directory", and its converted flags over the defaults."""
+    parser = Parser(command, "DIR..." if several else "DIR", description)
+    parser.add_argument(
+        "directory", nargs="+" if several else None, metavar="DIR", help="a folder of saved work"
     )
+    parser.add_options(command, options)
+    given = parser.read(arguments)
+    for name in given.keys() & options.keys():
+        given[name] = convert(flag(name), given[name], options[name])
+    return defaults(options) | given
 
 
 def _help(option: Setting) -> str:
@@ -42,64 +102,21 @@ def _help(option: Setting) -> str:
     return text.replace("%", "%%")  # argparse formats it
 
 
-class Parser(argparse.ArgumentParser):
-    """One command's parser. It raises InputError, and leaves out the flags that were not given."""
+def _respelled(arguments: Sequence[str]) -> list[str]:
+    """The arguments as argparse needs them. It knows no `--max_kl`, and takes -1e-3 for a flag."""
+    words: list[str] = []
+    for word in arguments:
+        if words and re.fullmatch(r"--[\w-]+ -\.?\d.*", f"{words[-1]} {word}"):
+            words[-1] += f"={word}"
+        else:
+            words.append(re.sub(r"^--[^=]+", lambda name: name[0].replace("_", "-"), word))
+    return words
 
-    def __init__(self, command: str, usage: str, description: str) -> None:
-        super().__init__(
-            prog=f"rlkit {command}",
-            usage=f"rlkit {command} {usage} [options]",
-            description=description,
-            allow_abbrev=False,
-            argument_default=argparse.SUPPRESS,
-        )
-        self.options: dict[str, Setting] = {}
-        self._negative_number_matcher = re.compile(r"-\.?\d")  # or -1e-3 would pass for a flag
 
-    def add_options(self, title: str, options: Mapping[str, Setting]) -> None:
-        """Add a flag for each option that has none yet."""
-        group = self.add_argument_group(title)
-        for name, option in options.items():
-            if name in self.options:
-                continue
-            self.options[name] = option
-            form: dict[str, Any] = {"metavar": _PLACEHOLDERS.get(option.kind, "NAME")}
-            if option.kind == "bool":
-                form = {"action": argparse.BooleanOptionalAction}
-            elif option.kind in ("ints", "seeds"):
-                form["nargs"] = "+"
-            elif option.kind == "names":
-                form["action"] = "append"
-            group.add_argument(flag(name), dest=name, help=_help(option), **form)
-
-    def add_table(self, name: str, text: str, metavar: str = "NAME=VALUE") -> None:
-        """Add a flag that can be repeated."""
-        self.add_argument(flag(name), action="append", default=[], metavar=metavar, help=text)
-
-    def add_env_tables(self) -> None:
-        """Add the flags that `env_options` reads."""
-        self.add_table("env_option", "an argument of the environment")
-        self.add_table("wrapper", "a Gymnasium wrapper, the innermost first", "MODULE:CLASS")
-
-    def read(self, arguments: Sequence[str], defaults: bool = False) -> dict[str, Any]:
-        """The converted arguments by name, with the options' defaults if asked."""
-        arguments = [re.sub(r"^--[^=]+", lambda m: m[0].replace("_", "-"), a) for a in arguments]
-        known = self._option_string_actions
-        # First, since the value of an unknown flag would be taken for a positional argument.
-        for word in arguments[: arguments.index("--") if "--" in arguments else None]:
-            if re.match(r"--?[A-Za-z]", word) and (name := word.partition("=")[0]) not in known:
-                near = suggest(flag(name.lstrip("-")), known)
-                self.error(f"unknown flag {name}{near if near.endswith('?') else ''}")
-        given = vars(self.parse_intermixed_args(arguments))
-        for name, option in self.options.items():
-            if name in given:
-                gap = "," if option.kind == "names" else " "
-                text = gap.join(given[name]) if isinstance(given[name], list) else given[name]
-                called = f"{name} ({flag(name)})" if "_" in name else name
-                given[name] = convert(called, text, option)
-            elif defaults:
-                given[name] = option.default
-        return given
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message} (see {self.prog} --help)")
+def _gathered(name: str, kind: str, words: list[str]) -> Any:
+    """One value from the several words of a flag."""
+    if kind == "options":
+        return option_table(flag(name), words)
+    if kind == "axes":
+        return assignments(flag(name), words)
+    return ",".join(words) if kind == "names" else " ".join(words)

@@ -3,15 +3,20 @@
 import ast
 import contextlib
 import re
+from collections.abc import Iterable
 from typing import Any
 
-from rlkit.envs import redacted
+from rlkit.envs import decoded, redacted
 from rlkit.errors import InputError
 from rlkit.hyperparameters import Setting
 
+Values = dict[str, Any]  # by the names of their settings
+
 _WORDS = {"true": True, "false": False, "none": None}
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _WHOLE = Setting("int")
+# No number of a list begins with 0 and a digit, as the rest of 1,024 or of 0,01 does.
+_ONE_NUMBER = r"(?<![^\s,(\[x-])\d+,0\d"
+_ONE_WIDTH = r"^\s*[12],\d{3}\s*$"  # such as 1,500
 
 
 def convert(name: str, value: Any, setting: Setting) -> Any:
@@ -23,7 +28,7 @@ def convert(name: str, value: Any, setting: Setting) -> Any:
     """
     if setting.optional and (value is None or (isinstance(value, str) and literal(value) is None)):
         return None
-    return setting.check(name, _READERS.get(setting.kind, _name)(name, value))
+    return setting.check(name, _READERS.get(setting.kind, _text)(name, value))
 
 
 def shown(value: Any) -> str:
@@ -32,14 +37,10 @@ def shown(value: Any) -> str:
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
-def _number(name: str, value: Any) -> Any:
-    """A number, or else text for the check to refuse."""
-    number = literal(value) if isinstance(value, str) else value
-    return number if isinstance(number, int | float) else shown(value).strip("'")
-
-
-def _flag(name: str, value: Any) -> Any:
-    return _BOOLEANS.get(str(value).strip().lower(), value)
+def _scalar(name: str, value: Any) -> Any:
+    """A number or a boolean, or else text for a later check to judge."""
+    scalar = literal(value) if isinstance(value, str) else value
+    return scalar if isinstance(scalar, int | float) else shown(value).strip("'")
 
 
 def _text(name: str, value: Any) -> str:
@@ -48,61 +49,48 @@ def _text(name: str, value: Any) -> str:
     return value
 
 
-def _name(name: str, value: Any) -> str:
-    return _text(name, value).strip()
-
-
 def _names(name: str, value: Any) -> tuple[str, ...]:
     parts = split(value) if isinstance(value, str) else value
-    return tuple(_name(name, part) for part in (parts if isinstance(parts, list) else [parts]))
+    return tuple(_text(name, part) for part in (parts if isinstance(parts, list) else [parts]))
 
 
 def _ints(name: str, value: Any) -> tuple[int, ...]:
     if isinstance(value, str):
-        _check_commas(value)
+        _check_commas(value, _ONE_NUMBER)
         value = re.findall(r"[^\s,x]+", value.strip().strip("[]()"))
     parts = value if isinstance(value, list | tuple) else [value]
     return tuple(convert(f"each of {name}", part, _WHOLE) for part in parts)
 
 
 def _widths(name: str, value: Any) -> tuple[int, ...]:
-    if isinstance(value, str) and re.fullmatch(r"[12],\d{3}", value.strip()):  # such as 1,500
-        raise _ambiguous(value)
+    _check_commas(str(value), _ONE_WIDTH)
     return _ints(name, value)
 
 
-def _ambiguous(text: str) -> InputError:
-    return InputError(
-        f"{shown(text)} could be one number or several: write a number without commas, as in 1024 "
-        "or 0.01, and a list with spaces after them"
-    )
-
-
-def _check_commas(text: str) -> None:
-    """No number of a list begins with 0 and a digit, as the rest of 1,024 or of 0,01 does."""
-    if re.search(r"(?<![^\s,(\[x-])\d+,0\d", text):
-        raise _ambiguous(text)
+def _check_commas(text: str, ambiguous: str) -> None:
+    if re.search(ambiguous, text):
+        raise InputError(
+            f"{shown(text)} could be one number or several: write a number without commas, as in "
+            "1024 or 0.01, and a list with spaces after them"
+        )
 
 
 def _seeds(name: str, value: Any) -> int | list[int]:
     seeds = _ints(name, value)
-    is_list = isinstance(value, list) or len(seeds) != 1 or "," in str(value) or "[" in str(value)
+    is_list = len(seeds) != 1 or "," in str(value) or "[" in str(value)
     return list(seeds) if is_list else seeds[0]
 
 
-def _devices(name: str, value: Any) -> int | str:
-    return value if value == "all" else convert(f'{name}, unless it is "all",', value, _WHOLE)
-
-
 _READERS = {
-    "float": _number,
-    "int": _number,
-    "bool": _flag,
-    "path": _text,
+    "float": _scalar,
+    "int": _scalar,
+    "bool": _scalar,
     "names": _names,
     "ints": _widths,
     "seeds": _seeds,
-    "devices": _devices,
+    "devices": _scalar,
+    "options": lambda _, table: {name: decoded(value) for name, value in table.items()},
+    "axes": lambda _, grids: grids,  # they are converted before the algorithm is known
 }
 
 
@@ -132,7 +120,7 @@ def restored(value: Any) -> Any:
 
 def split(text: str) -> list[str]:
     """The parts between the commas that no bracket encloses."""
-    _check_commas(text)
+    _check_commas(text, _ONE_NUMBER)
     parts = []
     depth = start = 0
     for index, mark in enumerate(f"{text},"):
@@ -148,20 +136,36 @@ def key_name(key: str) -> str:
     return key.strip().replace("-", "_")
 
 
-def assignments(flag: str, texts: list[str]) -> dict[str, str]:
+def by_name(pairs: Iterable[tuple[str, Any]]) -> Values:
+    """A dict of the pairs, with their keys as Python spells them. None may come twice."""
+    values = {}
+    for key, value in pairs:
+        name = key_name(key)
+        if name in values:
+            raise InputError(f"{name} is set twice")
+        values[name] = value
+    return values
+
+
+def entries(name: str, table: Any) -> Iterable[tuple[str, Any]]:
+    """The keys and values of what has to be a table in a config."""
+    if not isinstance(table, dict):
+        raise InputError(f"{name} must be a table, got {shown(table)}")
+    return table.items()
+
+
+def assignments(flag: str, texts: list[str]) -> Values:
     """The text after each `NAME=` of a flag that can be repeated."""
-    found = {}
+    pairs = []
     for text in texts:
         key, equals, value = text.partition("=")
         if not equals or not key.strip():
             raise InputError(f"{flag} takes NAME=VALUE, got {shown(text)}")
-        if key_name(key) in found:
-            raise InputError(f"{flag} sets {key_name(key)} twice")
-        found[key_name(key)] = value
-    return found
+        pairs.append((key, value))
+    return by_name(pairs)
 
 
-def option_table(flag: str, texts: list[str]) -> dict[str, Any]:
+def option_table(flag: str, texts: list[str]) -> Values:
     """The options that a repeated flag such as `--env-option` gives."""
     return {name: _option(name, text) for name, text in assignments(flag, texts).items()}
 

@@ -8,13 +8,22 @@ from pathlib import Path
 import pytest
 
 import rlkit as library
-from tests.cli.test_commands import MINE, SWEEP, TINY, TRAIN, assert_same_weights, press_ctrl_c
+from tests.cli.test_commands import (
+    BOTH,
+    MINE,
+    POLE,
+    SWEEP,
+    TINY,
+    TRAIN,
+    assert_same_weights,
+    press_ctrl_c,
+)
 from tests.envs.test_descriptions import CAVE, SECRET
 
 pytestmark = pytest.mark.slow
 
 QUIET = "--no-plot --episodes 0"
-TUNE = f"{TINY} --trials 2 --rungs 1 --seeds 1 --test-seeds 1 --no-plot --space lam=0.5:1"
+TUNE = "--trials 2 --rungs 1 --seeds 1 --test-seeds 1 --no-plot --space lam=0.5:1"
 
 
 def advised(text):
@@ -27,21 +36,21 @@ def test_a_sweep_is_resumed_with_a_new_target_and_a_run_takes_no_flag_of_a_sweep
     assert "--resume" in rlkit(f"{SWEEP} --out a", status=2).err
     rlkit("resume a --stop-at 400 --no-plot")
     assert len(library.load("a/members/0-0").history["step"]) == 20
-    assert "is for a sweep" in rlkit("resume a/members/0-0 --threads 2", status=2).err
+    assert "no argument 'threads'" in rlkit("resume a/members/0-0 --threads 2", status=2).err
 
 
 def test_the_command_that_tune_prints_trains_the_winner_on_ones_own_task(rlkit, monkeypatch):
     Path("tuned_tasks.py").write_text(MINE.replace("Paid", "Tuned"))
     monkeypatch.setattr(sys, "path", list(sys.path))
     task = "tuned_tasks:Tuned-v0 --env-option wage=5 --env-option table=a.csv"
-    out = rlkit(f"tune a2c {task} {TUNE} --out a").out
+    out = rlkit(f"tune a2c {task} {TINY} {TUNE} --out a").out
     rlkit("", *advised(out), "--seed", 1, "--out", "b", *QUIET.split())
     assert_same_weights("b", "a/test/members/0-0")
 
 
 def test_a_config_starts_from_the_weights_that_its_run_did_or_is_refused(rlkit):
     rlkit(f"{TRAIN} --out source --seed 7")
-    rlkit(f"tune a2c CartPole-v1 {TUNE} --start-from source --freeze torso --out a")
+    rlkit(f"tune a2c {POLE} {TUNE} --start-from source --freeze torso --out a")
     rlkit(f"train --config a/best.toml --seed 1 --out b {QUIET}")
     assert_same_weights("b", "a/test/members/0-0")
     run = library.load("b")
@@ -60,8 +69,10 @@ def test_a_sweep_begins_at_its_configs_seed(rlkit):
     assert library.load_sweep("b").seeds == [3, 4]
 
 
-def test_evaluate_reports_a_signal(rlkit):
-    rlkit(f"train A2C FrozenLake-v1 --env-option is_slippery=false {TINY} {QUIET} --out a")
+def test_a_task_with_discrete_observations_trains_and_evaluate_reports_its_signal(rlkit):
+    task = "FrozenLake-v1 --env-option is_slippery=false"
+    assert "evaluation return" in rlkit(f"train A2C {task} {TINY} --no-plot --out a").out
+    assert library.load("a").history["episodes"].sum() > 0
     figures = json.loads(rlkit("evaluate a --signal prob --json").out)
     assert figures["final_prob"] == 1 and figures["episode_prob"] >= 1
     assert "evaluation final_prob: 1.00" in rlkit("evaluate a --signal prob").out
@@ -71,8 +82,8 @@ def test_evaluate_reports_a_signal(rlkit):
     "command",
     [
         f"sweep a2c {CAVE} {TINY} --seeds 1 --grid env.api_key={SECRET}",
-        f"sweep a2c,ppo {CAVE},{CAVE} {TINY} --seeds 1 --env-option api_key={SECRET}",
-        f"tune a2c {CAVE} {TUNE} --space env.api_key={SECRET}",
+        f"sweep {BOTH} {CAVE},{CAVE} {TINY} --seeds 1 --env-option api_key={SECRET}",
+        f"tune a2c {CAVE} {TINY} {TUNE} --space env.api_key={SECRET}",
     ],
     ids=["grid", "tasks", "search"],
 )

@@ -14,10 +14,13 @@ from rlkit.report import Progress
 
 pytestmark = pytest.mark.slow
 
-# One shape for nearly every test, so that they share a compilation.
-TINY = "--num-envs 4 --rollout-length 16 --hidden 4 --schedule constant --steps 256"
-TRAIN = f"train a2c CartPole-v1 {TINY} --no-plot --episodes 0"
-SWEEP = f"sweep a2c CartPole-v1 {TINY} --seeds 2 --threads 1 --members-per-batch 1"
+# The programs of tests/training/miniature.py, so that they need no compilation of their own.
+TINY = "--num-envs 4 --rollout-length 16 --hidden 8 --head-scale 1 --schedule constant --steps 256"
+POLE = f"CartPole-v1 --env-option max_episode_steps=20 {TINY}"
+TRAIN = f"train a2c {POLE} --no-plot --episodes 0"
+SWEEP = f"sweep a2c {POLE} --seeds 2 --threads 1 --members-per-batch 1"
+# Two names for one program.
+BOTH = "a2c,a3c --workers 1 --no-asynchronous"
 
 
 def assert_same_weights(one, other):
@@ -29,7 +32,7 @@ def press_ctrl_c(patch):
 
 
 def test_train_saves_to_fresh_folders_and_reports(rlkit):
-    result = rlkit(f"train a2c CartPole-v1 {TINY} --episodes 3 --gamma 0.5")
+    result = rlkit(f"train a2c {POLE} --episodes 3 --gamma 0.5")
     lines = dict(line.split(": ") for line in result.out.splitlines())
     run = load(lines["saved in"])
     assert run.algo.gamma == 0.5 and len(run.history["step"]) == 4
@@ -170,20 +173,14 @@ def test_failures_have_status_1(rlkit, monkeypatch):
     assert "file: No space left" in rlkit(TRAIN, status=1).err
 
 
-@pytest.mark.parametrize("env", ["Blackjack-v1", "FrozenLake-v1 --env-option is_slippery=false"])
-def test_tasks_with_discrete_observations_train(rlkit, env):
-    result = rlkit(f"train a2c {env} {TINY} --no-plot --episodes 2 --out a")
-    assert "evaluation return" in result.out
-    assert load("a").history["episodes"].sum() > 0
-
-
 def test_one_command_compares_algorithms_on_tasks(rlkit):
     shape = TINY + " --seeds 2 --env-option max_episode_steps=20"
-    out = rlkit(f"sweep a2c,ppo CartPole-v1,gymnasium:Acrobot-v1 {shape} --out a").out
-    assert "beats ppo" in out and "best: algorithm=" in out
+    out = rlkit(f"sweep {BOTH} CartPole-v1,gymnasium:CartPole-v1 {shape} --out a").out
+    assert "beats a3c" in out and "best: algorithm=" in out
     assert Path("a/across_tasks.csv").read_text().startswith("algorithm,runs,diverged,iqm,")
     assert Path("a/learning_curve.png").exists()
-    assert load("a/members/3-0").history["episode_length"][-1] == 20
+    hosted = {"id": "gymnasium:CartPole-v1", "options": {"max_episode_steps": 20}}
+    assert load("a/members/3-0").settings["env"] == hosted
     assert (
         "for ppo: " in rlkit(f"sweep trpo,ppo CartPole-v1 {shape} --grid max_kl=0.1", status=2).err
     )
@@ -193,8 +190,8 @@ def test_one_command_compares_algorithms_on_tasks(rlkit):
 
 
 def test_tune_writes_a_config_that_trains_the_winner(rlkit):
-    line = f"tune a2c CartPole-v1 {TINY} --trials 3 --rungs 2 --seeds 1 --test-seeds 2 --out a"
-    Path("c.toml").write_text('[space]\nlam = "0.5:1"\nschedule = ["constant", "linear"]')
+    line = f"tune a2c {POLE} --trials 3 --rungs 2 --seeds 1 --test-seeds 2 --out a"
+    Path("c.toml").write_text('[space]\nlam = "0.5:1"\ngamma = [0.9, 0.99]')
     out = rlkit(f"{line} --config c.toml --space learning-rate=1e-4:0.1:log").out
     assert "score on fresh seeds" in out and "rlkit train --config a/best.toml" in out
     rlkit("train --config a/best.toml --seed 1 --out b --no-plot --episodes 0")

@@ -17,7 +17,7 @@ from rlkit.cli import inspection, process
         ("train tpro CartPole-v1", "did you mean 'trpo'"),
         ("train trpo CartPol-v1", "CartPole-v1"),
         ("train trpo CartPole-v1 --gama 1", "did you mean '--gamma'"),
-        ("train trpo CartPole-v1 --gam 1", "unknown flag --gam"),
+        ("train trpo CartPole-v1 --gam 1", "unknown argument --gam"),
         ("train trpo CartPole-v1 --gamma 99", "gamma must be at least 0 and at most 1"),
         ("train trpo CartPole-v1 --clip 0.1", "--clip is a setting of ppo"),
         ("train trpo CartPole-v1 --steps many", "steps must be a whole number"),
@@ -31,6 +31,13 @@ from rlkit.cli import inspection, process
         ("sweep trpo CartPole-v1 --grid maxkl=1", "did you mean 'max_kl'"),
         ("sweep trpo CartPole-v1 --grid max_kl=", "max_kl is empty"),
         ("sweep trpo CartPole-v1 --grid gamma=0.9,2", "gamma must be"),
+        ("sweep trpo CartPole-v1 --grid seed=1,2", "give them as --seeds"),
+        ("sweep trpo CartPole-v1 --grid model=mlp", "model"),
+        ("sweep trpo CartPole-v1 --grid lam=1 --grid lam=0", "lam is set twice"),
+        ("tune trpo CartPole-v1", "nothing to tune"),
+        ("train trpo CartPole-v1 --devices some", "devices must be a count"),
+        ("train trpo CartPole-v1 --network-option gamma=1", "a setting of its own"),
+        ("train trpo CartPole-v1 more", "unknown argument more"),
         ("train trpo CartPole-v1 --lr 1", "did you mean '--learning-rate'"),
         ("train trpo CartPole-v1 --hidden 1,024", "one number or several"),
         ("train trpo CartPole-v1 --hidden 1,500", "one number or several"),
@@ -65,6 +72,8 @@ def test_help_has_the_algorithms_own_flags(rlkit):
     text = rlkit("train ppo --help").out
     assert "--clip X" in text and "--no-normalize-observations" in text and "--max-kl" not in text
     assert "--max-kl" in rlkit("sweep --help").out
+    assert "--metric NAME" in rlkit("plot --help").out
+    assert rlkit("", status=2).err == rlkit("--help").out
 
 
 def test_envs_lists_ids_with_their_suites(rlkit):

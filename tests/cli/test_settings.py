@@ -8,7 +8,6 @@ from rlkit import presets
 from rlkit.cli import options
 from rlkit.cli.building import build
 from rlkit.cli.settings import read_settings
-from rlkit.training import expand_grid
 from rlkit.training.job import Job
 from rlkit.training.resolving import resolve
 
@@ -84,13 +83,13 @@ def test_a_config_reads_like_a_clean_one(config, content):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("gama = 1", "c.toml: 'gama' is an unknown setting; did you mean 'gamma'"),
+        ("gama = 1", "'gama' in c.toml is an unknown setting; did you mean 'gamma'"),
         ("max-kl = 1", "max_kl is set twice"),
-        ("clip = 1", "setting of ppo and lagrangian-ppo, not of trpo"),
-        ("seed = 1.5", "seed must be a whole number"),
-        ("seed = true", "seed must be a whole number"),
-        ("gamma = nan", "gamma must be finite"),
-        ("gamma = 0,9", "line 1.*'gamma = 0,9'"),
+        ("clip = 1", "setting of ppo and lagrangian-ppo, not of `train trpo`"),
+        ("seed = 1.5", "'seed' in c.toml must be a whole number"),
+        ("seed = true", "'seed' in c.toml must be a whole number"),
+        ("gamma = nan", "'gamma' in c.toml must be finite"),
+        ("gamma = 0,9", "c.toml is not valid TOML.*line 1, column 10"),
         ("grid = {gamma = [1]}", "rlkit sweep"),
         ("network_options = 3", "must be a table"),
         ('network = "<custom>"', "your own code"),
@@ -113,15 +112,55 @@ def test_only_the_command_line_may_name_a_module(config):
     assert read("trpo my_tasks:Maze-v1 --config c.toml").env == "my_tasks:Maze-v1"
 
 
+@pytest.mark.parametrize(
+    ("command", "text", "flags"),
+    [
+        ("train", 'wrappers = ["mine:Code"]', "--wrapper mine:Code"),
+        ("sweep", '[grid]\nenv = ["X", "mine:Code"]', "--grid env=X,mine:Code"),
+        ("sweep", '[grid]\nenv = "X,mine:Code"', "trpo X,mine:Code"),
+        ("sweep", '[grid]\nenv.wrappers = ["mine:Code"]', "--grid env.wrappers=mine:Code"),
+        ("sweep", '[[grid]]\nlam = 1\n[[grid]]\nenv = "mine:Code"', "trpo mine:Code"),
+        ("tune", '[space]\nenv.wrappers = ["mine:Code"]', "--space env.wrappers=mine:Code"),
+    ],
+)
+def test_no_table_of_a_config_may_name_a_module_by_itself(config, command, text, flags):
+    config.write_text(CLEAN + text)
+    for others in ("", "--wrapper other:Code" * (command != "train")):
+        with pytest.raises(ValueError, match=r"mine:Code.* in c\.toml names a module"):
+            read(f"--config c.toml {others}", command)
+    assert "mine:Code" in str(read(f"{flags} --config c.toml", command))
+
+
 def test_grids_from_the_file_and_from_flags(config):
     config.write_text(f"seed = 0\n{CLEAN}[grid]\nmodel.hidden = [[8], [4, 4]]\nmax-kl = [1]")
     found = read("--config c.toml --grid max_kl=.1,.2 --grid env.gravity=1,2.5 --seeds 7,", "sweep")
     axes = {"model.hidden": [(8,), (4, 4)], "max_kl": [0.1, 0.2], "env.gravity": [1, 2.5]}
-    assert found.grid == axes and found.values["seeds"] == [7]
+    assert found.values["grid"] == [axes] and found.values["seeds"] == [7]
     found = read("trpo X --grid hidden=8x4,[2,2],3 --seeds 7", "sweep")
-    assert found.grid == {"model.hidden": [(8, 4), (2, 2), (3,)]} and found.values["seeds"] == 7
+    assert found.values["grid"] == [{"model.hidden": [(8, 4), (2, 2), (3,)]}]
+    assert found.values["seeds"] == 7
     config.write_text(f"{CLEAN}[[grid]]\ngamma = 1\n[[grid]]\nnum-envs = 1e1")
-    assert read("--config c.toml", "sweep").grid == [{"gamma": 1}, {"num_envs": 10}]
+    assert build(read("--config c.toml", "sweep"))[1]["grid"] == [{"gamma": 1}, {"num_envs": 10}]
+    _, arguments = build(read("--config c.toml --grid lam=0.5", "sweep"))
+    assert arguments["grid"] == [{"gamma": 1, "lam": 0.5}, {"num_envs": 10, "lam": 0.5}]
+
+
+def test_algorithms_and_tasks_vary_slowest_and_each_task_gets_the_options():
+    line = "trpo,PPO CartPole-v1,Acrobot-v1 --grid lam=0,1 --env-option max_episode_steps=9"
+    assert build(read(line, "sweep"))[1]["grid"] == [
+        {"algorithm": algorithm, "env": env, "lam": lam, "env.max_episode_steps": 9}
+        for algorithm in ("trpo", "ppo")
+        for env in ("CartPole-v1", "Acrobot-v1")
+        for lam in (0, 1)
+    ]
+
+
+def test_none_gives_the_algorithms_rollout_length_in_place_of_the_presets(monkeypatch):
+    monkeypatch.setattr(presets, "preset", lambda *_: {"rollout_length": 7, "gamma": 0.5})
+    (spec,) = specs_of("trpo CartPole-v1 --rollout-length none")
+    (plain,) = specs_of("trpo CartPole-v1")
+    assert spec.options.rollout_length != plain.options.rollout_length == 7
+    assert spec.algo.gamma == 0.5
 
 
 def specs_of(line, command="train"):
@@ -131,13 +170,13 @@ def specs_of(line, command="train"):
 
     def collect(job):
         specs.append(job.spec)
-        if len(specs) == len(expand_grid(settings.grid, 1)[0]):
+        if len(specs) == len(arguments.get("grid", [{}])):
             raise InterruptedError
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError):
         patch.setattr(Job, "check", collect)
-        own = {"grid": settings.grid, "seeds": 1} if command == "sweep" else {}
-        getattr(rlkit, command)(settings.algorithm, env, **own | arguments)
+        own = {"seeds": 1} if command == "sweep" else {}
+        getattr(rlkit, command)(settings.algorithm, env, **arguments | own)
     return specs
 
 
@@ -178,9 +217,8 @@ NAMES = st.sampled_from(
     [
         *options.SHARED,
         *options.MODEL,
-        *options.SWEEP,
+        *options.OWN["sweep"],
         "gamma",
-        "grid",
         "env_options",
         "env",
         "model",
@@ -208,7 +246,7 @@ def test_any_config_gives_settings_or_a_message(config):
         except ValueError as error:
             assert any(word in str(error) for word in ("c.toml", "algorithm", "env", "missing"))
         else:
-            assert type(values["steps"]) in (int, type(None))  # None leaves it to the preset
-            assert type(values["gamma"]) is float
+            assert type(values.get("steps", 1)) is int
+            assert type(values.get("gamma", 1.0)) is float
 
     check()
