@@ -5,8 +5,8 @@ Matplotlib, pandas, SciPy and FFmpeg load on first use.
 """
 
 from rlkit.report.comparison import Comparison
+from rlkit.report.curves import plot_histories
 from rlkit.report.labels import Labels
-from rlkit.report.plots import plot_histories
 from rlkit.report.progress import Progress, check_progress
 from rlkit.report.series import final_score, is_broken
 from rlkit.report.statistics import interquartile_mean, iqm_interval, mean_interval, stratified_iqm

@@ -1,16 +1,26 @@
-"""The scores of several configurations over several seeds, and their ranking."""
+"""The scores of several configurations over several seeds, with their ranking and tables."""
+
+from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlkit.errors import InputError, LimitWarning, suggest
+from rlkit.errors import InputError, LimitWarning, import_extra, suggest
+from rlkit.report import statistics
 from rlkit.report.labels import Labels
-from rlkit.report.series import History, check_metric, final_score, limit_of, limited
-from rlkit.report.tasks import normalized
+from rlkit.report.series import History, check_metrics, final_score, limit_of, limited
+from rlkit.report.summaries import Row, table_html, table_text
+from rlkit.report.tasks import References, known_scores, normalized, task_rows
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_SHOWN = 10  # rows of a table that is printed unasked
+_STATISTICS = ("mean", "low", "high", "iqm", "iqm_low", "iqm_high")
 
 
 class Comparison:
@@ -40,6 +50,7 @@ class Comparison:
         self.configs = list(configs)
         self.seeds = list(seeds)
         self.histories = histories
+        self.endings = endings
         self.finished = endings == "finished"
         self.diverged = endings == "diverged"
         self.failed = endings == "failed"
@@ -66,10 +77,6 @@ class Comparison:
             stacked[name] = _stack_padded(columns, updates).reshape(*self.finished.shape, updates)
         return stacked
 
-    def check_metric(self, metric: str) -> None:
-        """Raise unless `metric` is the episode return or a column of some history."""
-        check_metric(metric, {"episode_return", *self.metrics})
-
     def scores(self, metric: str = "episode_return") -> np.ndarray:
         """Each run's mean over the last tenth of its updates, `[configs, seeds]`.
 
@@ -77,7 +84,7 @@ class Comparison:
         before it counts. A diverged run scores what it had reached. One that failed, was
         interrupted or has no value scores NaN.
         """
-        self.check_metric(metric)
+        check_metrics([metric], self.metrics)
         scores = [[final_score(history, metric) for history in row] for row in self.histories]
         return np.where(self.finished | self.diverged, scores, np.nan)
 
@@ -140,6 +147,112 @@ class Comparison:
             warnings.warn(message, LimitWarning, stacklevel=2)
         return {name: value for name, value in self.configs[winners[0]].items() if name not in over}
 
+    def table(self, metric: str = "episode_return") -> DataFrame:
+        """A pandas frame whose row i sums up the scores of `configs[i]`.
+
+        After the settings come `mean` with its 95% t interval (`low`, `high`), the interquartile
+        mean `iqm` with its own, how many `seeds` have a score, and how many `diverged`. A cost
+        with a limit adds its mean, and `within_limit`.
+        """
+        return import_extra("pandas", "plot").DataFrame(self.rows(metric))
+
+    def rows(self, metric: str = "episode_return", order: Iterable[int] | None = None) -> list[Row]:
+        """The rows of `table` as dicts, which need no pandas; with `order`, only those."""
+        scores = self.scores(metric)
+        if order is None:
+            order = range(len(scores))
+        rows = []
+        for index in order:
+            known = known_scores(scores[index])
+            results: Row = _statistics(known)
+            results["seeds"] = len(known)
+            results["diverged"] = int(self.diverged[index].sum())
+            row = _renamed(self.labels.cells(index), results, "config.") | results
+            for name, costs in self.costs.items():
+                row[name] = float(costs[index])
+            if self.costs:
+                row["within_limit"] = len(known) > 0 and not self.excess[index]
+            rows.append(row)
+        return rows
+
+    def across_tasks(
+        self, metric: str = "episode_return", references: References | None = None
+    ) -> DataFrame:
+        """A pandas frame that sums up each algorithm, or other configuration, over all tasks.
+
+        `iqm` is the interquartile mean of the normalised scores, between the ends of its 95%
+        stratified bootstrap interval. `beats X` is the probability that a run beats one of X on
+        a random task. On each task 0 and 1 are the sweep's lowest and highest scores, unless
+        `references` maps the task's label to two others. A row that lacks a task is NaN.
+        """
+        return import_extra("pandas", "plot").DataFrame(self._task_rows(metric, references))
+
+    def frame(self) -> DataFrame:
+        """A pandas frame with a row for each run and update: the settings, `seed`, the history.
+
+        A column of the history that has a setting's name, as `learning_rate` may, becomes
+        `history.learning_rate`.
+        """
+        pandas = import_extra("pandas", "plot")
+        parts = []
+        for index, histories in enumerate(self.histories):
+            for seed, history in zip(self.seeds, histories, strict=True):
+                updates = len(history.get("step", ()))
+                if updates:
+                    cells = self.labels.cells(index) | {"seed": seed}
+                    columns = {name: [value] * updates for name, value in cells.items()}
+                    parts.append(pandas.DataFrame(columns | _renamed(history, cells, "history.")))
+        if not parts:
+            return pandas.DataFrame(columns=[*self.labels.columns, "seed", *self.metrics])
+        return pandas.concat(parts, ignore_index=True)
+
+    def summary(self, metric: str = "episode_return", limit: int | None = None) -> str:
+        """The table as text, best first, with at most `limit` rows. It needs no pandas.
+
+        With several environments the rows go by task, and the ten best of `across_tasks` follow.
+        """
+        text = table_text(self._leaders(metric, limit))
+        if "env" not in self.labels.axes:
+            return text
+        rows = self._task_rows(metric, limit=min(limit or _SHOWN, _SHOWN))
+        for row in rows:
+            row |= {name: round(row[name], 2) for name in row if name.startswith(("iqm", "beats "))}
+        return f"{text}\n\nnormalised scores across tasks:\n{table_text(rows)}"
+
+    def __repr__(self) -> str:
+        return f"{self._title()}\n{self.summary(limit=_SHOWN)}"
+
+    def _repr_html_(self) -> str:
+        return table_html(self._title(), self._leaders("episode_return", _SHOWN))
+
+    def _title(self) -> str:
+        configs, seeds = self.endings.shape
+        text = f"Sweep of {configs} x {seeds} runs (configurations x seeds)"
+        for ending in ("failed", "unfinished"):
+            if count := np.sum(self.endings == ending):
+                text += f", {count} {ending}"
+        order = "by task" if "env" in self.labels.axes else "best first"
+        return f"{text}: final episode return, {order}"
+
+    def _leaders(self, metric: str, limit: int | None) -> list[Row]:
+        """At most `limit` rounded `rows` with their indices, by environment and then best first."""
+        order = self.ranking(metric)
+        if "env" in self.labels.axes:
+            places = self.labels.places("env")
+            order.sort(key=lambda index: places[index])
+        rows = []
+        for index, row in zip(order, self.rows(metric, order[:limit]), strict=False):
+            row |= {name: float(f"{row[name]:.4g}") for name in (*_STATISTICS, *self.costs)}
+            del row["iqm_low"], row["iqm_high"]
+            rows.append({"#": index, **row})
+        return rows
+
+    def _task_rows(
+        self, metric: str, references: References | None = None, limit: int | None = None
+    ) -> list[Row]:
+        scores = normalized(self.scores(metric), self.labels, references)
+        return task_rows(scores, self.diverged, self.labels, limit)
+
     def _ranked_groups(self, scores: np.ndarray, over: list[str]) -> list[list[int]]:
         """The groups of configurations that differ only in the axes `over`, best first."""
         if over:
@@ -160,6 +273,23 @@ class Comparison:
             )
 
         return sorted(groups, key=badness)
+
+
+def _statistics(scores: np.ndarray) -> dict[str, float]:
+    if not len(scores):
+        return dict.fromkeys(_STATISTICS, np.nan)
+    numbers = (
+        scores.mean(),
+        *statistics.mean_interval(scores),
+        statistics.interquartile_mean(scores),
+        *statistics.iqm_interval(scores),
+    )
+    return dict(zip(_STATISTICS, map(float, numbers), strict=True))
+
+
+def _renamed(columns: Mapping[str, Any], taken: Container[str], prefix: str) -> Row:
+    """The columns, with `prefix` before each name that is taken."""
+    return {prefix + name if name in taken else name: value for name, value in columns.items()}
 
 
 def _stack_padded(columns: list[np.ndarray], length: int) -> np.ndarray:

@@ -27,7 +27,7 @@ def new_figure(panels: int, show: bool) -> matplotlib.figure.Figure:
     """A figure with a grid of axes. With `show`, pyplot manages it, as `pyplot.show` needs."""
     columns = 2 if panels == 4 else min(panels, 3)
     rows = math.ceil(panels / columns)
-    width = {1: 7, 2: 12, 3: 14}[columns]
+    width = 5 + 4 * columns  # with room for the legend
     height = 4 if rows == 1 else 3 * rows
     if show:
         from matplotlib import pyplot

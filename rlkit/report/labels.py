@@ -38,9 +38,9 @@ class Labels:
         return [name for name in self.axes if name == "env" or name.startswith("env.")]
 
     def text(self, index: int, names: Collection[str] | None = None) -> str:
-        """Describe a configuration by the named settings; by default by those that vary, if any."""
+        """Describe a configuration by the named settings; by default by all."""
         if names is None:
-            names = self.axes or self.columns
+            names = self.columns
         parts = []
         for name, column in self.columns.items():
             if name in names and name in self._configs[index]:
@@ -62,6 +62,10 @@ class Labels:
             value = self._configs[index].get(name, column[index])
             cells[name] = value if _is_data(value) else column[index]
         return cells
+
+    def places(self, axis: str) -> np.ndarray:
+        """Each configuration's position among the values of an axis."""
+        return np.array([self.axes[axis].index(label) for label in self.columns[axis]])
 
     def numbers(self, name: str) -> np.ndarray | None:
         """A setting's value in each configuration, or None unless all are numbers."""

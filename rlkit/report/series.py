@@ -1,6 +1,6 @@
 """Summaries of one column of a history, which may be long and may hold NaN."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,17 +15,22 @@ _PER_EPISODE = ("episode_return", "episode_length")
 
 
 class Bins(NamedTuple):
-    """Groups of consecutive updates, each with its last step, its mean and its total weight."""
+    """Groups of consecutive updates, each as the mean of its steps and the mean of its values."""
 
     steps: np.ndarray
     means: np.ndarray
-    weights: np.ndarray
 
 
-def check_metric(metric: str, known: Collection[str]) -> None:
-    """Raise unless `metric` is one of the `known` columns, and suggest near names."""
-    if not isinstance(metric, str) or metric not in known:
-        raise InputError(f"unknown metric {metric!r}{suggest(metric, known)}")
+def check_metrics(metric: str | Sequence[str], known: Collection[str]) -> list[str]:
+    """One name or several as a list. Each must be a `known` column, or the episode return."""
+    metrics = [metric] if isinstance(metric, str) else list(metric)
+    if not metrics:
+        raise InputError("there is nothing to plot: give at least one metric")
+    known = ["episode_return", *known]
+    for name in metrics:
+        if name not in known:
+            raise InputError(f"unknown metric {name!r}{suggest(name, known)}")
+    return metrics
 
 
 def _weighted(
@@ -33,19 +38,18 @@ def _weighted(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Some rows' values and weights. A row without a finite value has value 0 and weight 0.
 
-    A mean over episodes weighs as many episodes as it holds; any other row weighs 1.
+    A mean over episodes weighs as many episodes as it holds; any other row weighs 1. A column
+    that the history lacks has no rows.
     """
+    if metric not in history:
+        return np.zeros(0), np.zeros(0)
     values = np.asarray(history[metric][rows], np.float64)
     weights = np.ones(len(values))
-    if _is_per_episode(history, metric) and "episodes" in history:
+    is_per_episode = metric in _PER_EPISODE or _is_signal(history, metric)
+    if is_per_episode and "episodes" in history:
         weights = np.asarray(history["episodes"][rows], np.float64)
     known = np.isfinite(values) & (weights > 0)
     return np.where(known, values, 0), np.where(known, weights, 0)
-
-
-def _is_per_episode(history: History, metric: str) -> bool:
-    """Whether a column holds means over the episodes that ended in each update."""
-    return metric in _PER_EPISODE or _is_signal(history, metric)
 
 
 def _is_signal(history: History, metric: str) -> bool:
@@ -113,8 +117,6 @@ def final_score(history: History, metric: str = "episode_return") -> float:
         >>> final_score({"episode_return": np.array([1.0, 5.0, np.nan])})
         5.0
     """
-    if metric not in history:
-        return np.nan
     values, weights = _weighted(history, metric)
     known = np.flatnonzero(weights)
     if not len(known):
@@ -125,13 +127,11 @@ def final_score(history: History, metric: str = "episode_return") -> float:
 
 def recent_mean(history: History, metric: str = "episode_return", least: int = 1) -> float:
     """The mean over the fewest last updates that hold 20 episodes; NaN below `least` of them."""
-    if metric not in history:
-        return np.nan
     reach = RECENT_EPISODES
     while True:  # look back only as far as needed, since the history may be long
         latest_first = slice(None, -reach - 1, -1)
         values, weights = _weighted(history, metric, latest_first)
-        if weights.sum() >= RECENT_EPISODES or reach >= len(history[metric]):
+        if weights.sum() >= RECENT_EPISODES or len(values) < reach:
             break
         reach *= 8
     if weights.sum() < least:
@@ -144,25 +144,10 @@ def binned(history: History, metric: str, bins: int) -> Bins:
     """Average a column over at most `bins` groups of updates. One without a value is left out."""
     values, weights = _weighted(history, metric)
     if not len(values):
-        return Bins(values, values, weights)
-    count = min(bins, len(values))
-    edges = np.arange(count + 1) * len(values) // count
-    sums = np.add.reduceat(values * weights, edges[:-1])
-    totals = np.add.reduceat(weights, edges[:-1])
-    steps = np.asarray(history["step"])[edges[1:] - 1]
+        return Bins(values, values)
+    groups = np.arange(len(values)) * bins // len(values)
+    totals = np.bincount(groups, weights)
     known = totals > 0
-    return Bins(steps[known], sums[known] / totals[known], totals[known])
-
-
-def smoothed(bins: Bins) -> np.ndarray:
-    """For each bin, the weighted mean of about a twentieth of the bins, centred on it.
-
-    The window narrows at the ends, so that a rising curve neither starts high nor ends low.
-    """
-    count = len(bins.means)
-    means = np.zeros(count)
-    for index in range(count):
-        reach = min(count // 40, index, count - 1 - index)
-        window = slice(index - reach, index + reach + 1)
-        means[index] = bins.means[window] @ bins.weights[window] / bins.weights[window].sum()
-    return means
+    steps = np.bincount(groups, weights * history["step"])
+    sums = np.bincount(groups, weights * values)
+    return Bins(steps[known] / totals[known], sums[known] / totals[known])

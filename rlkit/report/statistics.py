@@ -30,34 +30,30 @@ def mean_interval(scores: ArrayLike) -> tuple[Any, Any]:
         >>> [round(float(end), 2) for end in mean_interval([1, 2, 3])]
         [-0.48, 4.48]
     """
-    from scipy import special
-
-    scores = _checked(scores)
-    mean = scores.mean(-1)
-    count = scores.shape[-1]
-    error = scores.std(-1, ddof=1) / np.sqrt(count) if count > 1 else np.nan
-    reach = special.stdtrit(count - 1, 0.975) * error
-    return mean - reach, mean + reach
+    return _trimmed_interval(_checked(scores), share=0)
 
 
-def iqm_interval(scores: ArrayLike) -> tuple[float, float]:
-    """The 95% interval of the interquartile mean of `scores`, `[seeds]`; NaN for one seed.
+def iqm_interval(scores: ArrayLike) -> tuple[Any, Any]:
+    """The 95% interval of the interquartile mean of `scores`, `[..., seeds]`; NaN for one seed.
 
     It is Tukey and McLaughlin's (1963), which unlike the bootstrap holds for a few seeds too.
     """
+    return _trimmed_interval(_checked(scores), share=0.25)
+
+
+def _trimmed_interval(scores: np.ndarray, share: float) -> tuple[Any, Any]:
+    """The 95% interval of the mean without that share of the scores at either end."""
     from scipy import special
 
-    ordered = np.sort(_checked(scores))
-    count = len(ordered)
-    if count == 1:
-        return np.nan, np.nan
-    cut = count // 4
-    kept = count - 2 * cut
-    winsorized = np.clip(ordered, ordered[cut], ordered[-cut - 1])
-    error = np.sqrt(count * winsorized.var() / (kept * (kept - 1)))
-    reach = special.stdtrit(kept - 1, 0.975) * error
-    centre = interquartile_mean(ordered)
-    return float(centre - reach), float(centre + reach)
+    ordered = np.sort(scores)
+    count = ordered.shape[-1]
+    cut = int(share * count)
+    kept = ordered[..., cut : count - cut]
+    freedom = kept.shape[-1] - 1
+    winsorized = np.clip(ordered, kept[..., :1], kept[..., -1:])
+    error = np.sqrt(count * winsorized.var(-1) / ((freedom + 1) * (freedom or np.nan)))
+    reach = special.stdtrit(freedom, 0.975) * error
+    return kept.mean(-1) - reach, kept.mean(-1) + reach
 
 
 def stratified_iqm(tasks: Sequence[ArrayLike], resamples: int = 9999) -> tuple[float, float, float]:

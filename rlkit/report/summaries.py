@@ -13,7 +13,6 @@ _LONGEST_LABEL = 60
 # Of the small learning curve, in pixels.
 _WIDTH = 300
 _HEIGHT = 90
-_MARGIN = 70
 
 Row = dict[str, Any]  # a table's cells by the names of their columns
 
@@ -43,40 +42,24 @@ def shown_path(path: Path) -> Path:
 
 def run_html(title: str, facts: Mapping[str, Any], history: History) -> str:
     """A run as HTML: a title, a table of facts and a small learning curve."""
-    rows = "".join(
-        f'<tr><th style="text-align:left">{html.escape(str(name))}</th>'
-        f'<td style="text-align:left">{html.escape(str(value))}</td></tr>'
-        for name, value in facts.items()
-    )
-    return (
-        f"<div><strong>{html.escape(title)}</strong>"
-        '<div style="display:flex;flex-wrap:wrap;gap:2em;align-items:center">'
-        f"<table>{rows}</table>{_curve_svg(history)}</div></div>"
-    )
+    row = {name: str(value) for name, value in facts.items()}
+    return f"<div>{table_html(title, [row])}{_curve_svg(history)}</div>"
 
 
 def _curve_svg(history: History) -> str:
-    if "episode_return" not in history:
-        return ""
-    curve = binned(history, "episode_return", 100)
-    steps = curve.steps
-    values = curve.means
+    steps, returns = binned(history, "episode_return", 100)
     if len(steps) < 2:
         return ""
-    xs = _MARGIN + _WIDTH * steps / max(steps[-1], 1)
-    ys = 10 + _HEIGHT * (values.max() - values) / (np.ptp(values) or 1)
+    low = returns.min()
+    high = returns.max()
+    xs = np.interp(steps, (0, steps[-1]), (0, _WIDTH))
+    ys = np.interp(returns, (low, high), (_HEIGHT, 0))
     points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
-    labels = (
-        (_MARGIN - 6, 14, f"{values.max():.4g}"),
-        (_MARGIN - 6, _HEIGHT + 14, f"{values.min():.4g}" if np.ptp(values) else ""),
-        (_MARGIN + _WIDTH, _HEIGHT + 28, f"episode return over {steps[-1]:,.0f} steps"),
-    )
-    texts = "".join(f'<text x="{x}" y="{y}">{text}</text>' for x, y, text in labels)
     return (
-        f'<svg width="{_MARGIN + _WIDTH + 4}" height="{_HEIGHT + 34}" role="img" font-size="11" '
-        'text-anchor="end" fill="currentColor" aria-label="learning curve">'
-        f'<polyline points="{points}" fill="none" stroke="#1f77b4" stroke-width="1.5"/>'
-        f"{texts}</svg>"
+        f'<div><svg width="{_WIDTH}" height="{_HEIGHT}" overflow="visible" role="img" '
+        f'aria-label="learning curve"><polyline points="{points}" fill="none" stroke="#1f77b4" '
+        f'stroke-width="1.5"/></svg><br/><small>episode return, between {low:.4g} and {high:.4g}'
+        "</small></div>"
     )
 
 

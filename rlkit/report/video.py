@@ -1,8 +1,6 @@
 """Frames to a video file, one at a time."""
 
-import contextlib
 import itertools
-import numbers
 import os
 import subprocess
 import tempfile
@@ -32,13 +30,14 @@ def write_video(frames: Iterable[np.ndarray], path: str | os.PathLike[str], fps:
             `name-2.gif` and so on is written.
         fps: Frames per second.
     """
-    from rlkit.storage.files import free_name  # here, so that plotting a history needs no JAX
+    # Imported here, so that plotting a history needs no JAX.
+    from rlkit.hyperparameters import check_number
+    from rlkit.storage.files import free_name
 
     path = Path(path).expanduser()
     if path.suffix.lower() not in _ENCODINGS:
         raise InputError(f"a video's name must end in {' or '.join(_ENCODINGS)}, got {path}")
-    if isinstance(fps, bool) or not isinstance(fps, numbers.Real) or not 0.1 <= float(fps) <= 1000:
-        raise InputError(f"fps must be a number from 0.1 to 1000, got {fps!r}")
+    fps = check_number("fps", fps, at_least=0.1, at_most=1000)
     program = import_extra("imageio_ffmpeg", "video").get_ffmpeg_exe()
     checked = _checked(frames)
     first = next(checked, None)
@@ -48,7 +47,7 @@ def write_video(frames: Iterable[np.ndarray], path: str | os.PathLike[str], fps:
     path = free_name(path)
     command = [
         *(program, "-y", "-loglevel", "error", "-f", "rawvideo", "-pix_fmt", "rgb24"),
-        *("-s", f"{width}x{height}", "-r", str(float(fps)), "-i", "pipe:0"),
+        *("-s", f"{width}x{height}", "-r", str(fps), "-i", "pipe:0"),
         *_ENCODINGS[path.suffix.lower()].split(),
         f"file:{path}",  # or FFmpeg would read a colon in the name as a protocol
     ]
@@ -85,9 +84,7 @@ def _encode(command: list[str], frames: Iterator[np.ndarray], path: Path) -> Non
                 except OSError:  # it has ended, and its log says why
                     break
         finally:
-            with contextlib.suppress(OSError):
-                process.stdin.close()
-            process.wait()
+            process.communicate()  # closes its input, and waits
         if process.returncode:
             log.seek(0)
             reason = log.read(500).decode(errors="replace").strip()

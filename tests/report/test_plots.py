@@ -26,14 +26,15 @@ def test_smoothing_keeps_a_straight_line_and_evaluations_are_marked():
     ax = (figure := Figure()).add_subplot()
     assert plot_histories({"a": history}, ax=ax) is figure
     curve, _, marks = ax.lines
-    np.testing.assert_allclose(curve.get_ydata(), 2 * history["step"])
+    np.testing.assert_allclose(curve.get_ydata(), 2 * curve.get_xdata())
+    assert len(curve.get_xdata()) == 50
     assert marks.get_xydata().tolist() == [[100, 1], [1000, 2]]
 
 
 def test_smoothing_removes_noise():
     history = {**line(400), "episode_return": np.tile([0.0, 10.0], 200)}
     curve, raw = plot_histories({"a": history}, ax=Figure().add_subplot()).axes[0].lines
-    assert np.abs(curve.get_ydata()[10:-10] - 5).max() < 0.25
+    assert np.abs(curve.get_ydata() - 5).max() < 0.25
     assert set(raw.get_ydata()) == {0, 10}
 
 
@@ -44,7 +45,7 @@ def test_panels_long_and_empty_histories_and_labels_that_look_like_mathematics(t
     assert (tmp_path / "a" / "b").read_bytes().startswith(b"\x89PNG")
     assert [ax.get_ylabel() for ax in figure.axes] == ["episode return", "kl", "$^$"]
     assert [text.get_text() for text in figure.legends[0].texts] == list(histories)
-    assert len(figure.axes[0].lines[0].get_xdata()) == 1000
+    assert [len(x.get_xdata()) for x in figure.axes[0].lines[:2]] == [50, 1000]
 
 
 def test_an_unknown_metric_suggests_the_near_one():

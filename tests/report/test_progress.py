@@ -26,14 +26,17 @@ def test_a_pipe_gets_few_plain_lines_and_a_speed_without_compilation(clock, caps
     out, err = capsys.readouterr()
     assert out == "" and "\r" not in err
     assert len(err.splitlines()) == len(calls) == 4
-    assert "100% 102,000/102,000 steps, return 15.0, 8,000 steps/s" in err.splitlines()[-1]
+    assert "100% 102,000/102,000 steps, return 15.0, 8.00k steps/s" in err.splitlines()[-1]
 
 
 def test_a_resumed_run_counts_only_its_own_steps_for_speed(clock, capsys):
     with Progress(1000, initial=800) as bar:
-        clock.now = 2
-        bar.update(1000)
-    assert capsys.readouterr().err == "100% 1,000/1,000 steps, 100 steps/s, 0:02 elapsed\n"
+        for clock.now, done in ((60, 850), (65, 900)):
+            bar.update(done)
+    assert capsys.readouterr().err.splitlines() == [
+        " 85% 850/1,000 steps, 01:00 elapsed",
+        " 90% 900/1,000 steps, 10.0 steps/s, 00:10 left, 01:05 elapsed",
+    ]
 
 
 def test_false_is_silent(capsys):
@@ -57,7 +60,7 @@ def test_a_terminal_gets_a_bar(monkeypatch):
         patch.setattr(sys, "stderr", terminal)
         with Progress(200) as bar:
             bar.update(100, lambda: HISTORY)
-            bar.update(200)
+            bar.update(200, lambda: HISTORY)
         print("end", file=terminal, flush=True)
         shown = b""
         while b"end" not in shown:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from rlkit import report
 from rlkit.report import final_score, interquartile_mean, mean_interval
@@ -37,10 +38,18 @@ def test_the_final_score_weighs_episodes_and_reaches_back():
     assert np.isnan(final_score({"episode_return": np.zeros(0)}))
 
 
+def test_the_interval_of_the_interquartile_mean_is_tukey_and_mclaughlins():
+    winsorized = np.array([305, 305, 305, 412, 466, 478.25, 478.25, 478.25])
+    error = np.sqrt(np.sum((winsorized - winsorized.mean()) ** 2) / (4 * 3))
+    expected = stats.t(3, (305 + 412 + 466 + 478.25) / 4, error).interval(0.95)
+    assert report.iqm_interval(SCORES) == pytest.approx(expected)
+    assert np.isnan(report.iqm_interval([5.0])).all()
+
+
 @pytest.mark.parametrize("seeds", [2, 3, 4, 5, 8, 20])
 def test_the_interval_of_the_interquartile_mean_covers_with_few_seeds(seeds):
     draws = np.random.default_rng(0).normal(size=(1000, seeds))
-    low, high = np.array([report.iqm_interval(x) for x in draws]).T
+    low, high = report.iqm_interval(draws)
     assert 0.92 < np.mean((low < 0) & (high > 0)) < 0.98
 
 

@@ -5,6 +5,7 @@ import pytest
 import rlkit
 from rlkit.errors import InputError
 from rlkit.training import plot_saved
+from rlkit.training.job import Job
 from tests.training.miniature import (
     ENV,
     SHAPE,
@@ -15,7 +16,7 @@ from tests.training.miniature import (
     sweep,
     train,
 )
-from tests.training.test_sweep_result import legend_of
+from tests.training.test_sweep_result import labelled, legend_of
 
 
 def test_each_pair_is_the_run_that_train_makes_and_resumes_from_the_folder(tmp_path):
@@ -33,12 +34,19 @@ def test_each_pair_is_the_run_that_train_makes_and_resumes_from_the_folder(tmp_p
         sweep(grid, env=None, updates=2, out=tmp_path, resume=True)
 
 
-@pytest.mark.slow
-def test_a_name_takes_each_tasks_preset_and_a_model_is_rebuilt_for_its_spaces():
-    tasks = {"env": ["CartPole-v1", "Pendulum-v1"]}
-    options = {"seeds": 1, "steps": UPDATE, "progress": False, **SHAPE}
-    result = rlkit.sweep("ppo", None, {"algorithm": ["a2c", algorithm()], **tasks}, **options)
-    algos = [result.run(index).algo for index in range(4)]
+def test_a_name_takes_each_tasks_preset_and_a_model_is_rebuilt_for_its_spaces(monkeypatch):
+    algos = []
+
+    def collect(job):
+        """Each kind of run is checked before any compiles."""
+        algos.append(job.spec.algo)
+        if len(algos) == 4:
+            raise InterruptedError
+
+    monkeypatch.setattr(Job, "check", collect)
+    grid = {"algorithm": ["a2c", algorithm()], "env": ["CartPole-v1", "Pendulum-v1"]}
+    with pytest.raises(InterruptedError):
+        rlkit.sweep("ppo", None, grid, seeds=1, steps=UPDATE, **SHAPE)
     assert [x.gamma for x in algos] == [0.99, 0.95, 0.99, 0.99]
     assert [x.model.is_continuous for x in algos] == [False, True] * 2
     assert algos[3].model.recipe["hidden"] == (8,)
@@ -59,10 +67,11 @@ def test_folders_are_drawn_together_and_seeds_make_one_curve(tmp_path, monkeypat
     for name, seed in (("a", 5), ("b", 6), ("again", 6)):
         train(seed=seed, out=name)
     figure = plot_saved(["first", "second", "a", "b"], path="all.png")
-    assert legend_of(figure.axes[0]) == [f"a2c, gamma={x}" for x in (0.9, 0.99, 0.5)]
+    assert legend_of(figure) == [f"a2c, gamma={x}" for x in (0.9, 0.99, 0.5)]
     together = sweep({}, seeds=[0, 1, 5, 6]).plot(path="together.png").axes[0].lines[0]
-    assert figure.axes[0].lines[1].get_ydata() == pytest.approx(together.get_ydata())
+    assert labelled(figure.axes[0])[1].get_ydata() == pytest.approx(together.get_ydata())
     assert len(plot_saved(["a", "b"], ["episode_return", "entropy"], path="b.png").axes) == 2
-    assert legend_of(plot_saved(["b", "again"], path="c.png").axes[0]) == ["b", "again"]
+    assert legend_of(plot_saved(["b", "again"], path="c.png")) == ["a2c, b", "a2c, again"]
     train(1, seed=7, out="short")
-    assert legend_of(plot_saved(["b", "short"], path="c.png").axes[0]) == ["b", "short"]
+    figure = plot_saved(["b", "short"], path="c.png")
+    assert legend_of(figure) == ["a2c, steps=192", "a2c, steps=64"]

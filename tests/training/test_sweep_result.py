@@ -77,6 +77,11 @@ def legend_of(owner):
     ]
 
 
+def labelled(panel):
+    """Its curves, without the raw values behind that of a single run."""
+    return [line for line in panel.lines if not line.get_label().startswith("_")]
+
+
 def assert_legends_cover_no_panel(figure):
     figure.draw_without_rendering()
     legends = [*figure.legends, *(x.get_legend() for x in figure.axes if x.get_legend())]
@@ -94,9 +99,9 @@ def two_axes():
 def test_two_axes_give_a_panel_for_each_value_of_the_second_and_a_heat_map(tmp_path):
     figure = two_axes().plot(path=tmp_path / "a.png")
     first, second, heat, _ = figure.axes
-    assert [first.get_title(), second.get_title()] == ["$b^$=x", "$b^$=$_$"]
+    assert [first.get_title("left"), second.get_title("left")] == ["$b^$=x", "$b^$=$_$"]
     assert legend_of(figure) == ["a=1", "a=2 (3 diverged)"]
-    assert [line.get_ydata()[-1] for line in (*first.lines, second.lines[0])] == [2, 7, 5]
+    assert [line.get_ydata()[-1] for line in (*labelled(first), second.lines[0])] == [2, 7, 5]
     band = second.collections[0].get_paths()[0].vertices[:, 1]
     assert band.max() == pytest.approx(5 + 12.706, abs=1e-3)
     assert first.get_ylim() == second.get_ylim() and 7 < first.get_ylim()[1] < 8
@@ -110,18 +115,13 @@ def test_one_ax_gets_every_curve_and_keeps_the_labels_that_it_had():
     sweep_of([{"c": "p"}], [[1]]).plot(ax=ax)
     assert two_axes().plot(ax=ax) is ax.figure
     assert legend_of(ax)[:4] == ["solved", "c=p", "a=1, $b^$=x", "a=1, $b^$=$_$"]
-    assert len({(to_rgb(x.get_color()), x.get_linestyle()) for x in ax.lines}) == 6
+    assert len({to_rgb(x.get_color()) for x in labelled(ax)}) == 6
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("steps", "episode return")
-    curves, heat = Figure().subplots(1, 2)
-    two_axes().plot(ax=[curves, heat])
-    assert (len(curves.lines), len(heat.images)) == (4, 1)
-
-
-def test_an_axis_of_numbers_gets_colours_in_its_order(tmp_path):
-    figure = sweep_of([{"a": a} for a in (3, 1, 30, 10)], [[1]] * 4).plot(path=tmp_path / "a")
-    lightness = [sum(to_rgb(line.get_color())[:2]) for line in figure.axes[0].lines]
-    assert np.argsort(lightness).tolist() == [1, 0, 3, 2]
-    assert_legends_cover_no_panel(figure)
+    *curves, heat = Figure().subplots(1, 3)
+    two_axes().plot(ax=[*curves, heat])
+    assert [len(labelled(x)) for x in curves] == [2, 2] and len(heat.images) == 1
+    with pytest.raises(ValueError, match="must hold 3 axes"):
+        two_axes().plot(ax=curves)
 
 
 def test_a_large_random_search_names_its_best_and_draws_each_setting(tmp_path):
@@ -132,6 +132,11 @@ def test_a_large_random_search_names_its_best_and_draws_each_setting(tmp_path):
     assert legend_of(figure) == [f"#{i}" for i in range(12, 2, -1)] + ["3 more"]
     assert [x.get_xydata().tolist() for x in c.lines] == [[[-i, i]] for i in range(13)]
     assert (a.get_xscale(), c.get_xscale(), b.get_xlabel()) == ("log", "linear", "b")
+
+
+def test_a_search_of_one_number_and_two_choices_is_not_taken_for_a_grid(tmp_path):
+    sweep = sweep_of([{"a": i / 7, "b": "xy"[i % 2]} for i in range(4)], [[1]] * 4)
+    assert [x.get_xlabel() for x in sweep.plot(path=tmp_path / "a").axes] == ["steps", "a", "b"]
 
 
 def test_a_search_colours_the_first_ten_of_the_ranking_that_it_is_given(tmp_path):
@@ -147,7 +152,7 @@ def comparison(*last):
 
 def test_each_task_gets_a_panel_and_an_algorithm_one_colour(tmp_path):
     small, large = (figure := comparison().plot(path=tmp_path / "a.png")).axes
-    assert (small.get_title(), large.get_title(), legend_of(figure)) == (
+    assert (small.get_title("left"), large.get_title("left"), legend_of(figure)) == (
         "small",
         "large",
         ["p", "q"],

@@ -2,27 +2,34 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from types import SimpleNamespace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rlkit import report, storage
 from rlkit.errors import InputError
+from rlkit.report.comparison_plots import plot_comparison
+from rlkit.report.series import History
 from rlkit.storage import record as records
 from rlkit.storage.search import search_folder
 from rlkit.training.identity import identity, read_run_record
 from rlkit.training.options import Options
 from rlkit.training.run import PathLike, load_history
-from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.saved import is_sweep, load_sweep, read_sweep_record
 
 
 class _Group(NamedTuple):
-    """Runs that differ only by seed. `pair` is their algorithm and their environment."""
+    """Runs that differ only by seed.
+
+    Attributes:
+        pair: Their algorithm and their environment.
+        runs: By its seed, each one's history and its ending in the words of `Comparison`.
+    """
 
     folder: str
     pair: tuple[str, str]
     settings: dict[str, Any]
-    runs: dict[int, Any]
+    runs: dict[int, tuple[History, str]]
 
     def can_take(self, other: "_Group") -> bool:
         """Whether the other's runs are further seeds of these."""
@@ -51,13 +58,16 @@ def plot_saved(
             known.runs.update(new.runs)
         else:
             groups.append(new)
-    if len(groups) == len(directories) and not any(map(is_sweep, directories)) and not against:
-        histories = {x.folder: run.history for x in groups for run in x.runs.values()}
-        return report.plot_histories(histories, metric, ax=ax, path=path)
     width = max(len(group.runs) for group in groups)
-    runs = [[*x.runs.values(), *[None] * (width - len(x.runs))] for x in groups]
-    configs = [{"algorithm": _label(x, groups), "env": x.pair[1]} for x in groups]
-    return Sweep(configs, range(width), runs).plot(metric, against=against, ax=ax, path=path)
+    absent: tuple[History, str] = ({}, "unfinished")
+    rows = [[*x.runs.values(), *[absent] * (width - len(x.runs))] for x in groups]
+    comparison = report.Comparison(
+        configs=[{"algorithm": _label(x, groups), "env": x.pair[1]} for x in groups],
+        seeds=range(width),
+        histories=[[history for history, _ in row] for row in rows],
+        endings=np.array([[ending for _, ending in row] for row in rows]),
+    )
+    return plot_comparison(comparison, metric, against, ax, path)
 
 
 def _groups_in(directory: PathLike) -> Iterator[_Group]:
@@ -65,15 +75,16 @@ def _groups_in(directory: PathLike) -> Iterator[_Group]:
         raise InputError(f"{directory} holds a search: name its folder test, or those in trials")
     if not is_sweep(directory):
         record = read_run_record(storage.RunFolder(directory))
-        run = SimpleNamespace(history=load_history(directory), stopped=None)
-        if len(run.history["step"]) < Options(**record["training"]).updates:
+        history = load_history(directory)
+        if len(history["step"]) < Options(**record["training"]).updates:
             # A curve ends with its shortest run, so one that is cut short gets its own.
-            record["training"]["steps"] = int(run.history["step"].max(initial=1))
-        yield _group(directory, record, {record["training"]["seed"]: run})
+            record["training"]["steps"] = int(history["step"].max(initial=1))
+        yield _group(directory, record, {record["training"]["seed"]: (history, "finished")})
         return
     sweep = load_sweep(directory)
     for index, record in enumerate(read_sweep_record(directory).runs):
-        yield _group(directory, record, dict(zip(sweep.seeds, sweep.row(index), strict=True)))
+        runs = zip(sweep.histories[index], sweep.endings[index], strict=True)
+        yield _group(directory, record, dict(zip(sweep.seeds, runs, strict=True)))
 
 
 def _group(directory: PathLike, record: records.Record, runs: dict[int, Any]) -> _Group:

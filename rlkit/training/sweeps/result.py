@@ -4,22 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from rlkit import storage
 from rlkit.errors import InputError
-from rlkit.report import Comparison, comparison_plots, tables
+from rlkit.report import Comparison, comparison_plots
 from rlkit.report.axes import FigurePath
-from rlkit.report.summaries import Row, table_html
-from rlkit.report.tasks import References
 from rlkit.training.run import PathLike, Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-    from pandas import DataFrame
 
 
 class Unloaded(Protocol):
@@ -35,8 +31,8 @@ class Unloaded(Protocol):
 class Sweep(Comparison):
     """The runs of every configuration with every seed.
 
-    It is a `rlkit.report.Comparison`, from which it has `best`, `scores`, `history`, `diverged`
-    and the like.
+    It is a `rlkit.report.Comparison`, from which it has `table`, `summary`, `frame`,
+    `across_tasks`, `best`, `scores`, `history`, `diverged` and the like.
 
     Attributes:
         configs: A dict per configuration.
@@ -55,11 +51,6 @@ class Sweep(Comparison):
         updates: Sequence[int | None] | None = None,
         errors: Mapping[tuple[int, int], str] | None = None,
     ) -> None:
-        if not configs or not seeds or [len(row) for row in runs] != [len(seeds)] * len(configs):
-            raise InputError(
-                f"runs must have a row for each of {len(configs)} configurations and a column for "
-                f"each of {len(seeds)} seeds, and at least one of both"
-            )
         self.directory = directory
         self.errors = dict(errors or {})
         self._runs = runs
@@ -89,72 +80,20 @@ class Sweep(Comparison):
 
     def run(self, config_index: int, seed_index: int = 0) -> Run:
         """One run, by its indices in `configs` and `seeds`."""
-        _check_index("config_index", config_index, len(self.configs))
-        _check_index("seed_index", seed_index, len(self.seeds))
+        if config_index >= len(self.configs) or seed_index >= len(self.seeds):
+            raise IndexError(f"config_index and seed_index must be below {self.endings.shape}")
         run = self._runs[config_index][seed_index]
         if run is None:
             reason = self.errors.get((config_index, seed_index), "the sweep was interrupted")
             raise InputError(f"run ({config_index}, {seed_index}) has no result: {reason}")
         return run.load() if hasattr(run, "load") else run
 
-    def row(self, index: int) -> list[Any]:
-        """One configuration's runs, each as its `history` and `stopped` alone, or None."""
-        row: list[Any] = [None] * len(self.seeds)
-        for seed_index, run in enumerate(self._runs[index]):
-            if run is not None:
-                history = self.histories[index][seed_index]
-                stopped = None if self.finished[index, seed_index] else run.stopped
-                row[seed_index] = SimpleNamespace(history=history, stopped=stopped)
-        return row
-
-    def table(self, metric: str = "episode_return") -> DataFrame:
-        """A pandas frame whose row i sums up the scores of `configs[i]`.
-
-        After the settings come `mean` with its 95% t interval (`low`, `high`), the interquartile
-        mean `iqm` with its own, how many `seeds` have a score, and how many `diverged`. A cost
-        with a limit adds its mean, and `within_limit`.
-        """
-        return tables.data_frame(self.rows(metric))
-
-    def rows(self, metric: str = "episode_return", order: Sequence[int] | None = None) -> list[Row]:
-        """The rows of `table` as dicts, which need no pandas; with `order`, only those."""
-        if order is None:
-            order = range(len(self.configs))
-        return tables.config_rows(self, metric, order)
-
-    def across_tasks(
-        self, metric: str = "episode_return", references: References | None = None
-    ) -> DataFrame:
-        """A pandas frame that sums up each algorithm, or other configuration, over all tasks.
-
-        `iqm` is the interquartile mean of the normalised scores, between the ends of its 95%
-        stratified bootstrap interval. `beats X` is the probability that a run beats one of X on
-        a random task. On each task 0 and 1 are the sweep's lowest and highest scores, unless
-        `references` maps the task's label to two others. A row that lacks a task is NaN.
-        """
-        return tables.data_frame(tables.across_tasks(self, metric, references))
-
-    def frame(self) -> DataFrame:
-        """A pandas frame with a row for each run and update: the settings, `seed`, the history.
-
-        A column of the history that has a setting's name, as `learning_rate` may, becomes
-        `history.learning_rate`.
-        """
-        return tables.history_frame(self)
-
     def to_csv(
         self, path: PathLike, metric: str = "episode_return", *, across_tasks: bool = False
     ) -> Path:
         """Write either table, with no cell that a spreadsheet would run, and return the path."""
-        rows = tables.across_tasks(self, metric) if across_tasks else self.rows(metric)
+        rows = self._task_rows(metric) if across_tasks else self.rows(metric)
         return storage.write_table(path, rows)
-
-    def summary(self, metric: str = "episode_return", limit: int | None = None) -> str:
-        """The table as text, best first, with at most `limit` rows. It needs no pandas.
-
-        With several environments the rows go by task, and the ten best of `across_tasks` follow.
-        """
-        return tables.summary(self, metric, limit)
 
     def plot(
         self,
@@ -172,8 +111,7 @@ class Sweep(Comparison):
 
         With `against`, such as "episode_cost", it draws each run's score against that one.
         """
-        metrics = [metric] if isinstance(metric, str) else list(metric)
-        return comparison_plots.plot_comparison(self, metrics, against, ax, path)
+        return comparison_plots.plot_comparison(self, metric, against, ax, path)
 
     def plot_search(
         self, ranking: Sequence[int], *, ax: Any = None, path: FigurePath = None
@@ -183,12 +121,6 @@ class Sweep(Comparison):
         `ranking` holds indices in `configs`, best first. The first ten of them get a colour.
         """
         return comparison_plots.plot_search(self, "episode_return", ranking, ax, path)
-
-    def __repr__(self) -> str:
-        return f"{tables.title(self)}\n{self.summary(limit=tables.SHOWN)}"
-
-    def _repr_html_(self) -> str:
-        return table_html(tables.title(self), tables.leaders(self, "episode_return", tables.SHOWN))
 
 
 def _history_up_to(run: Run | Unloaded | None, updates: int | None) -> dict[str, np.ndarray]:
@@ -206,8 +138,3 @@ def _ending(run: Run | Unloaded | None, updates: int | None) -> str:
     if is_whole or not run.stopped or run.stopped in ("callback", "stop_at"):
         return "finished"
     return run.stopped if run.stopped in ("diverged", "failed") else "unfinished"
-
-
-def _check_index(name: str, index: int, count: int) -> None:
-    if not -count <= index < count:
-        raise IndexError(f"{name} must be below {count}, got {index}")
