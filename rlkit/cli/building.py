@@ -36,6 +36,9 @@ def build(settings: Settings) -> tuple[Any, Values]:
     with blaming(env_options):
         env = envs.make(settings.env, **env_options)
     if arguments.get("rollout_length", 0) is None:  # the algorithm's, and not the preset's
+        axes = [*arguments.get("grid", ()), *arguments.get("space", ())]
+        if any("algorithm" in names or "env" in names for names in axes):
+            raise InputError("with several algorithms or tasks, rollout_length must be a number")
         preset = presets.preset(settings.algorithm, settings.env, env)
         arguments.setdefault("preset", preset).pop("rollout_length", None)
     if "grid" in arguments:

@@ -13,6 +13,7 @@ from rlkit.hyperparameters import Setting
 Values = dict[str, Any]  # by the names of their settings
 
 _WORDS = {"true": True, "false": False, "none": None}
+_FLAG_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 _WHOLE = Setting("int")
 # No number of a list begins with 0 and a digit, as the rest of 1,024 or of 0,01 does.
 _ONE_NUMBER = r"(?<![^\s,(\[x-])\d+,0\d"
@@ -41,6 +42,10 @@ def _scalar(name: str, value: Any) -> Any:
     """A number or a boolean, or else text for a later check to judge."""
     scalar = literal(value) if isinstance(value, str) else value
     return scalar if isinstance(scalar, int | float) else shown(value).strip("'")
+
+
+def _flag(name: str, value: Any) -> Any:
+    return _FLAG_WORDS.get(str(value).strip().lower(), _scalar(name, value))
 
 
 def _text(name: str, value: Any) -> str:
@@ -84,7 +89,7 @@ def _seeds(name: str, value: Any) -> int | list[int]:
 _READERS = {
     "float": _scalar,
     "int": _scalar,
-    "bool": _scalar,
+    "bool": _flag,
     "names": _names,
     "ints": _widths,
     "seeds": _seeds,

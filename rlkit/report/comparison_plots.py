@@ -176,6 +176,9 @@ def _draw_heat_map(panel: Axes, comparison: Comparison, metric: str) -> None:
         side.set_ticks(range(0, len(values), stride), values[::stride], parse_math=False)
         side.set_label_text(axis, parse_math=False)
     panel.set_title(_final(metric), fontsize="medium", parse_math=False)
+    if max(grid.shape) <= _MOST_TICKS:
+        for row, column in np.argwhere(np.isfinite(grid)):
+            panel.text(column, row, f"{grid[row, column]:.4g}", ha="center", backgroundcolor="w")
 
 
 def _final(metric: str) -> str:

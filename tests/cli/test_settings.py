@@ -161,6 +161,14 @@ def test_none_gives_the_algorithms_rollout_length_in_place_of_the_presets(monkey
     (plain,) = specs_of("trpo CartPole-v1")
     assert spec.options.rollout_length != plain.options.rollout_length == 7
     assert spec.algo.gamma == 0.5
+    with pytest.raises(ValueError, match="several algorithms or tasks, rollout_length"):
+        build(read("trpo,ppo CartPole-v1 --rollout-length none", "sweep"))
+
+
+@pytest.mark.parametrize(("word", "value"), [("yes", True), ("On", True), ("off", False)])
+def test_a_config_may_spell_a_flag_as_a_word(config, word, value):
+    config.write_text(f'tensorboard = "{word}"\n{CLEAN}')
+    assert read("--config c.toml").values["tensorboard"] is value
 
 
 def specs_of(line, command="train"):

@@ -67,6 +67,8 @@ def plot_saved(
         histories=[[history for history, _ in row] for row in rows],
         endings=np.array([[ending for _, ending in row] for row in rows]),
     )
+    if metric == "episode_return" and against is None and ax is None:
+        metric = [metric, *comparison.costs]
     return plot_comparison(comparison, metric, against, ax, path)
 
 
