@@ -32,6 +32,13 @@ def space_leaves(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[tu
         yield from space_leaves(part, (*path, key))
 
 
+def part_at(tree: Any, path: tuple[Any, ...]) -> Any:
+    """The part of a value that a path of `space_leaves` leads to."""
+    for key in path:
+        tree = tree[key]
+    return tree
+
+
 def _parts(space: spaces.Dict | spaces.Tuple) -> Iterable[tuple[Any, spaces.Space]]:
     """Each part of a space, with its key or index."""
     return space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.descriptions.spaces import map_space, space_leaves
+from rlkit.descriptions.spaces import map_space, part_at, space_leaves
 from rlkit.errors import InputError
 
 SIX_VALUES = (
@@ -36,6 +36,11 @@ def stored_dtype(space: spaces.Space) -> np.dtype:
     return np.dtype(np.float32) if dtype.kind == "f" else dtype
 
 
+def compiled_dtype(space: spaces.Space) -> np.dtype:
+    """The dtype in which compiled code holds the values of a leaf space."""
+    return jax.dtypes.canonicalize_dtype(stored_dtype(space))
+
+
 def empty_observations(space: spaces.Space, size: int) -> Any:
     """Arrays for a batch of observations, `[size, ...]`."""
     return map_space(lambda leaf: np.empty((size, *leaf.shape), stored_dtype(leaf)), space)
@@ -51,7 +56,7 @@ def whole_range(space: Any) -> tuple[Any, Any]:
         return space.start, space.start + (count - 1)
     if isinstance(space, spaces.MultiBinary) or space.dtype == bool:
         return 0, 1
-    limits = np.iinfo(jax.dtypes.canonicalize_dtype(space.dtype))
+    limits = np.iinfo(compiled_dtype(space))
     return limits.min, limits.max
 
 
@@ -101,9 +106,7 @@ class _Leaf:
     def find(self, observation: Any) -> np.ndarray:
         """This leaf of `observation`, unchecked."""
         try:
-            for key in self.path:
-                observation = observation[key]
-            return np.asarray(observation)
+            return np.asarray(part_at(observation, self.path))
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(
                 f"{self.name} does not fit its space: it is missing, or no array ({error!r})"

@@ -1,13 +1,21 @@
-"""Tells the author of an environment what is wrong with it."""
+"""Plays an environment with random actions, to tell its author what is wrong with it."""
 
+import copy
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector.utils import batch_space
 
-from rlkit.envs import check_compiled, check_host
+from rlkit.envs.boundary import reset_env, step_env
+from rlkit.envs.check_compiled import AsGymnasium, trace
 from rlkit.envs.host import HostEnv
 from rlkit.envs.problems import Problems
 from rlkit.envs.registry import make
+from rlkit.envs.single_pool import SinglePool
 from rlkit.hyperparameters import check_count
 
 
@@ -30,13 +38,13 @@ def check(env: Any, *, steps: int = 1000, seed: int = 0) -> None:
     problems = Problems(strict=True)
     if isinstance(env, gymnasium.vector.VectorEnv) or not isinstance(env, gymnasium.Env):
         env = make(env)
-    if isinstance(env, gymnasium.Env):
-        if problems.check_spaces(env):
-            check_host.play_single(env, steps, seed, problems)
-    elif isinstance(env, HostEnv):
-        check_host.play(env, steps, seed, problems)
-    elif problems.check_spaces(env) and check_compiled.trace(env, problems):
-        check_compiled.play(env, steps, seed, problems)
+    if isinstance(env, HostEnv):
+        _play_pool(env, steps, seed, problems)
+    elif problems.check_spaces(env):
+        if isinstance(env, gymnasium.Env):
+            _play(env, steps, seed, problems)
+        elif trace(env, problems):
+            _play(AsGymnasium(env), steps, seed, problems)
     problems.report()
 
 
@@ -51,5 +59,54 @@ def check_structure(env: Any) -> None:
     env = make(env)
     problems = Problems(strict=False)
     if not isinstance(env, HostEnv) and problems.check_spaces(env):
-        check_compiled.trace(env, problems)
+        trace(env, problems)
     problems.report()
+
+
+def _play_pool(env: HostEnv, steps: int, seed: int, problems: Problems) -> None:
+    """Check the environment itself where the pool shows it, since a pool casts what it returns."""
+    size = env.num_envs or 1
+    space = env.observation_space
+    with env.open(size, seed) as pool, problems.catching("reset or step"):
+        if isinstance(pool, SinglePool):
+            _play(pool.envs[0], steps, seed, problems)
+            return
+        problems.check_observation("reset", space, pool.reset(), size)
+        rounds = math.ceil(steps / size)
+        for actions in _random_actions(batch_space(env.action_space, size), rounds, seed):
+            step = pool.step(actions)
+            problems.check_finite("reward", step.reward)
+            problems.check_observation("step", space, step.observation, size)
+            if not pool.pauses:
+                problems.check_observation("step", space, step.final_observation, size)
+
+
+def _play(env: gymnasium.Env, steps: int, seed: int, problems: Problems) -> None:
+    """Check one `gymnasium.Env`."""
+
+    def reset(seed: int | None = None) -> Any:
+        observation, _ = reset_env(env, seed=seed)
+        problems.check_observation("reset", env.observation_space, observation)
+        return copy.deepcopy(observation)
+
+    with problems.catching("reset or step"):
+        first = reset(seed)
+        # An observation with NaN does not equal itself.
+        if data_equivalence(first, first) and not data_equivalence(first, reset(seed)):
+            hint = "call super().reset(seed=seed) and draw from self.np_random"
+            problems.add("reset gives different observations for one seed", hint)
+        for action in _random_actions(env.action_space, steps, seed):
+            observation, reward, terminated, truncated, info = step_env(env, action)
+            problems.check_observation("step", env.observation_space, observation)
+            problems.check_outcome(reward, terminated, truncated)
+            if not isinstance(info, Mapping):
+                problems.add("step's info must be a dict", f"got {type(info).__name__}")
+            if np.any(terminated) or np.any(truncated):
+                reset()
+
+
+def _random_actions(space: gymnasium.Space, count: int, seed: int) -> list[Any]:
+    """Samples of `space`, whose own generator is left alone."""
+    space = copy.deepcopy(space)
+    space.seed(seed)
+    return [space.sample() for _ in range(count)]

@@ -1,9 +1,7 @@
 """The findings of a check, and the tests that compiled and host environments share."""
 
 import contextlib
-import copy
-import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -11,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.descriptions.spaces import describe_space
-from rlkit.envs.boundary import whole_range
+from rlkit.descriptions.spaces import describe_space, part_at, space_leaves
+from rlkit.envs.boundary import part_name, whole_range
 from rlkit.errors import InputError
 
 _KINDS: dict[str, Any] = {"bool": jnp.bool_, "integer": jnp.integer, "float": jnp.floating}
@@ -30,31 +28,24 @@ def kind_of(value: Any) -> str:
     return str(value.dtype)
 
 
-def random_actions(space: spaces.Space, count: int, seed: int) -> list[Any]:
-    """Samples of `space`, whose own generator is left alone."""
-    space = copy.deepcopy(space)
-    space.seed(seed)
-    return [space.sample() for _ in range(count)]
-
-
 class Problems:
     """Keeps the first example of each problem. Unless `strict`, what can be cast is allowed."""
 
     def __init__(self, strict: bool) -> None:
         self.strict = strict
-        self._lines: dict[str, str] = {}
+        self.lines: dict[str, str] = {}
         self._cause: Exception | None = None
 
     def add(self, problem: str, example: str = "") -> None:
         """Record a problem, unless it is known already."""
-        self._lines.setdefault(problem, f"- {problem}: {example}".removesuffix(": "))
+        self.lines.setdefault(problem, f"- {problem}: {example}".removesuffix(": "))
 
     def report(self) -> None:
         """Raise if anything was found."""
-        if self._lines:
-            noun = "problems" if len(self._lines) > 1 else "problem"
-            title = f"the environment has {len(self._lines)} {noun}:"
-            raise InputError("\n".join([title, *self._lines.values()])) from self._cause
+        if self.lines:
+            noun = "problems" if len(self.lines) > 1 else "problem"
+            title = f"the environment has {len(self.lines)} {noun}:"
+            raise InputError("\n".join([title, *self.lines.values()])) from self._cause
 
     @contextlib.contextmanager
     def catching(self, what: str) -> Iterator[None]:
@@ -70,7 +61,7 @@ class Problems:
         for name in ("observation_space", "action_space"):
             with self.catching(name):
                 describe_space(getattr(env, name))
-        return not self._lines
+        return not self.lines
 
     def check_scalar(self, name: str, value: Any, allows_axis: bool = False) -> bool:
         """Whether `value` is one number. With `allows_axis`, it may have shape `(1,)`."""
@@ -80,42 +71,37 @@ class Problems:
         self.add(f"{name} must be a scalar", f"got {kind_of(value)} {shape}")
         return False
 
-    def check_outcome(self, reward: Any, terminated: Any, truncated: Any) -> bool:
-        """Whether all three are scalars."""
-        are_scalars = self.check_scalar("reward", reward, not self.strict)
+    def check_outcome(self, reward: Any, terminated: Any, truncated: Any) -> None:
+        """Check what a step gives beside its observation."""
+        is_scalar = self.check_scalar("reward", reward, not self.strict)
+        if is_scalar and not isinstance(reward, jax.ShapeDtypeStruct):
+            self.check_finite("reward", reward)
         for name, flag in {"terminated": terminated, "truncated": truncated}.items():
-            if not self.check_scalar(name, flag, not self.strict):
-                are_scalars = False
-            elif self.strict and kind_of(flag) != "bool":
+            is_scalar = self.check_scalar(name, flag, not self.strict)
+            if is_scalar and self.strict and kind_of(flag) != "bool":
                 self.add(f"{name} must be a bool", f"got {kind_of(flag)}")
-        return are_scalars
 
-    def check_batch(self, name: str, space: spaces.Space, batch: Any) -> None:
-        """Check each observation of a batch, `[B, ...]`."""
-        for index in range(len(jax.tree.leaves(batch)[0])):
-            self.check_observation(name, space, jax.tree.map(operator.itemgetter(index), batch))
+    def check_observation(
+        self, method: str, space: spaces.Space, observation: Any, *batch: int
+    ) -> None:
+        """Check what `method` gave: one observation, or as many as `batch` says."""
+        parts = dict(space_leaves(space))
+        if len(jax.tree.leaves(observation)) > len(parts):
+            self.add(f"{method}'s observation has more parts than its space")
+        for path, part in parts.items():
+            name = f"{method}'s {part_name(path)}"
+            try:
+                value = part_at(observation, path)
+            except (LookupError, TypeError):
+                self.add(f"{name} is missing")
+            else:
+                self._check_array(name, part, value, batch + part.shape)
 
-    def check_observation(self, name: str, space: spaces.Space, value: Any) -> None:
-        """Check the structure, the shapes, the dtypes and, unless it is traced, the values."""
-        if isinstance(space, spaces.Dict):
-            if isinstance(value, Mapping) and set(value) == set(space):
-                for key, part in space.items():
-                    self.check_observation(f"{name}[{key!r}]", part, value[key])
-            else:
-                got = list(value) if isinstance(value, Mapping) else kind_of(value)
-                self.add(f"{name} must be a dict with the keys {list(space)}", f"got {got}")
-        elif isinstance(space, spaces.Tuple):
-            if isinstance(value, tuple | list) and len(value) == len(space):
-                for index, part in enumerate(space):
-                    self.check_observation(f"{name}[{index}]", part, value[index])
-            else:
-                self.add(f"{name} must be a tuple of {len(space)}")
-        elif kind_of(value) in _KINDS:
-            self._check_array(name, space, value)
-        else:
+    def _check_array(self, name: str, space: Any, value: Any, shape: tuple[int, ...]) -> None:
+        """Check the dtype, the shape and, unless it is traced, the values of one part."""
+        if kind_of(value) not in _KINDS:
             self.add(f"{name} must be an array", f"got {kind_of(value)}")
-
-    def _check_array(self, name: str, space: Any, value: Any) -> None:
+            return
         is_traced = isinstance(value, jax.ShapeDtypeStruct)
         array: Any = value if is_traced else np.asarray(value)
         # Floats of any width become float32, and codes may be any integer; pixels must be uint8.
@@ -125,7 +111,7 @@ class Problems:
             is_wrong |= space.dtype == np.uint8 and array.dtype != np.uint8
         if is_wrong:
             self.add(f"{name} has dtype {array.dtype}, but its space has {space.dtype}")
-        if array.shape != space.shape:
+        if array.shape != shape:
             self.add(f"{name} has shape {array.shape}, but its space has {space.shape}")
         elif not is_traced:
             self._check_values(name, space, array)
@@ -133,16 +119,15 @@ class Problems:
     def _check_values(self, name: str, space: Any, values: np.ndarray) -> None:
         self.check_finite(name, values)
         bounds = (space.low, space.high) if isinstance(space, spaces.Box) else whole_range(space)
-        arrays: Any = np.broadcast_arrays(*bounds, values)
+        arrays: Any = np.broadcast_arrays(values, *bounds)
         if space.dtype.kind == values.dtype.kind == "f":
             with np.errstate(over="ignore"):  # They are compared as the learner sees them.
                 arrays = np.array(arrays, np.float32)
-        low, high, values = map(np.ravel, arrays)
+        values, low, high = arrays
         is_outside = np.isfinite(values) & ((values < low) | (values > high))
         if is_outside.any():
-            first = is_outside.argmax()
-            example = f"{values[first]!s} is not in [{low[first]!s}, {high[first]!s}]"
-            self.add(f"{name} is outside its space", example)
+            example = [array[is_outside][0] for array in arrays]
+            self.add(f"{name} is outside its space", "{!s} is not in [{!s}, {!s}]".format(*example))
 
     def check_finite(self, name: str, values: Any) -> None:
         """Record NaN or infinity among `values`."""

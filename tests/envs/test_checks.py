@@ -64,6 +64,16 @@ def test_the_full_check_lists_what_the_structure_check_allows():
         assert part in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("keys", "message"), [("a", r"observation\['b'\] is missing"), ("abc", "more parts")]
+)
+def test_an_observation_with_other_parts_than_its_space_is_named(keys, message):
+    env = Edited(lambda time: {"observation": dict.fromkeys(keys, time)})
+    env.observation_space = spaces.Dict(a=spaces.Discrete(9), b=spaces.Discrete(9))
+    with pytest.raises(ValueError, match=f"step's .*{message}"):
+        envs.check_structure(env)
+
+
 def test_a_missing_space_is_named():
     with pytest.raises(ValueError, match="must define action_space"):
         envs.check_structure(envs.CompiledEnv())
