@@ -110,7 +110,7 @@ class HostEnv:
         observation_space: Of one instance.
         action_space: Of one instance.
         opener: `(num_envs, seed, render) -> Pool`.
-        remake: `(**options) -> HostEnv`, the same source with another set of options.
+        source: What `make` builds it from again, with other options: a spec or a function, say.
         id: The string that `make` takes, or None for a user's own code.
         options: What `make` was given.
         num_envs: The size of a user's vector environment, which is fixed; else None.
@@ -123,7 +123,7 @@ class HostEnv:
     observation_space: spaces.Space
     action_space: spaces.Space
     opener: Callable[[int, int, bool], Pool]
-    remake: Callable[..., "HostEnv"]
+    source: Any = None
     id: str | None = None
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     num_envs: int | None = None

@@ -3,7 +3,7 @@
 import importlib
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -94,20 +94,16 @@ def wrapped(env: Any, wrappers: Sequence[Wrapper]) -> Any:
 class NamedEnv(SuiteEnv):
     """A compiled environment that remembers the name and the options that it was made from."""
 
-    def __init__(self, origin: Fixed, inner: Any) -> None:
-        self._origin = origin
+    def __init__(self, name: str, options: dict[str, Any], inner: Any) -> None:
+        self._origin = _Origin(options, content=name)
         self._inner = inner
-
-    @classmethod
-    def create(cls, name: str, options: Mapping[str, Any], inner: Any) -> "NamedEnv":
-        return cls(_Origin(dict(options), content=name), inner)
 
     def tree_flatten(self) -> tuple[tuple[Any], Fixed]:
         return (self._inner,), self._origin
 
     @classmethod
-    def tree_unflatten(cls, origin: Fixed, children: Any) -> "NamedEnv":
-        return cls(origin, *children)
+    def tree_unflatten(cls, origin: Any, children: Any) -> "NamedEnv":
+        return cls(origin.content, origin.value, *children)
 
     @property
     def id(self) -> str:
@@ -121,10 +117,7 @@ class NamedEnv(SuiteEnv):
         code: Any = find_code(self.id)
         check_arguments(self.id, code, changes, {})
         options = self.options | changes
-        return self.create(self.id, options, as_compiled(code(**options), {}))
-
-    def step(self, state: Any, action: Any, key: Any) -> tuple[Any, ...]:
-        return self._inner.step(state, action, key)
+        return NamedEnv(self.id, options, as_compiled(code(**options), {}))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -1,12 +1,8 @@
-"""A `HostEnv` from a look at one built environment, the *probe*: its wrappers, traits and mask.
-
-In both functions, `fields` are those of `HostEnv` that say where the environment came from.
-"""
+"""A `HostEnv` from a look at one built environment, the *probe*: its wrappers, traits and mask."""
 
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
@@ -15,7 +11,7 @@ from rlkit.envs import masks
 from rlkit.envs.boundary import reset_env
 from rlkit.envs.gymnasium_vectors import autoreset_mode, check_keeps_final_step, instances_of
 from rlkit.envs.host import HostEnv, Pool
-from rlkit.envs.layers import can_replay, check_layers, find_recorder, layers_of, options_of
+from rlkit.envs.layers import check_layers, find_recorder, layers_of, options_of
 from rlkit.envs.single_pool import SinglePool
 from rlkit.envs.traits import env_traits, vector_traits
 from rlkit.envs.vector_pool import VectorPool
@@ -23,40 +19,32 @@ from rlkit.errors import InputError
 
 
 def from_single_probe(
-    probe: gymnasium.Env, build: Callable[[bool], gymnasium.Env], wants_mask: bool, **fields: Any
+    probe: gymnasium.Env, build: Callable[[bool], gymnasium.Env], wants_mask: bool
 ) -> HostEnv:
     """The `HostEnv` whose instances come from `build(render)`, as `probe` did. It closes that."""
+
+    def build_masked(render: bool) -> gymnasium.Env:
+        return masks.MaskInObservation(build(render))
+
     with contextlib.closing(probe):
         layers = layers_of(probe)
         check_layers(layers)
-        fields["traits"] = fields.get("traits", {}) | env_traits(probe, is_fresh=True)
+        traits = env_traits(probe, is_fresh=True)
         space = probe.observation_space
         looks_for_mask = wants_mask and masks.may_be_masked(space, probe.action_space)
         has_mask = looks_for_mask and (
             masks.mask_method(layers) or masks.MASK in reset_env(probe, seed=0)[1]
         )
-
-        def build_masked(render: bool) -> gymnasium.Env:
-            return masks.MaskInObservation(build(render))
-
-        opener = functools.partial(
-            SinglePool,
-            build_masked if has_mask else build,
-            restorable=can_replay(layers),
-            refuses_masks=looks_for_mask and not has_mask,
-        )
+        opener = functools.partial(SinglePool, build, refuses_masks=looks_for_mask)
         if has_mask:
             space = masks.masked_space(space, probe.action_space)
+            opener = functools.partial(SinglePool, build_masked)
         render_fps = probe.metadata.get("render_fps")
-        return HostEnv(space, probe.action_space, opener, render_fps=render_fps, **fields)
+        return HostEnv(space, probe.action_space, opener, traits=traits, render_fps=render_fps)
 
 
 def from_vector_probe(
-    probe: VectorEnv,
-    build: Callable[[], VectorEnv],
-    wants_mask: bool,
-    is_owned: bool,
-    **fields: Any,
+    probe: VectorEnv, build: Callable[[], VectorEnv], wants_mask: bool, is_owned: bool
 ) -> HostEnv:
     """The `HostEnv` that steps what `build` returns, which is like `probe` or is `probe`.
 
@@ -92,10 +80,9 @@ def from_vector_probe(
         probe.single_action_space,
         opener,
         num_envs=probe.num_envs,
-        traits=fields.pop("traits", {}) | traits,
+        traits=traits,
         render_fps=probe.metadata.get("render_fps"),
         in_lockstep=True,
-        **fields,
     )
 
 

@@ -8,8 +8,10 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
 
 from rlkit.envs import suites
+from rlkit.envs.boundary import OLD_GYM
 from rlkit.envs.compiled import (
     PROTOCOL,
     CompiledEnv,
@@ -20,11 +22,13 @@ from rlkit.envs.compiled import (
     unadapted,
 )
 from rlkit.envs.host import HostEnv
-from rlkit.envs.named import find_code
+from rlkit.envs.named import NamedEnv, find_code
+from rlkit.envs.probing import from_vector_probe
 from rlkit.envs.redaction import hidden_in_errors, refuse_digests, secrets_in, without_secrets
 from rlkit.envs.suites import gymnasium as gymnasium_suite
 from rlkit.envs.tasks import classic, costs, probes
 from rlkit.errors import InputError, InputTypeError, MissingExtraError, import_extra, suggest
+from rlkit.hyperparameters import check_flag
 
 # No bare id is ever added here, so that a bare id keeps its meaning.
 BUILT_IN: dict[str, type[CompiledEnv]] = {
@@ -97,28 +101,56 @@ def _made(env: Any, options: dict[str, Any]) -> Any:
     if isinstance(env, str):
         return _from_id(env, options)
     if isinstance(env, HostEnv):
-        return env.remake(**{**env.options, **options}) if options else env
-    if isinstance(env, EnvSpec):
-        return gymnasium_suite.from_spec(env, None, **options)
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        return gymnasium_suite.from_vector(env, **options)
+        return _from_source(env.source, env.id, {**env.options, **options}) if options else env
+    if isinstance(env, EnvSpec | VectorEnv) or (callable(env) and not is_compiled(env)):
+        return _from_source(env, None, options)
     if isinstance(env, gymnasium.Env):
         raise InputTypeError(
             "got one gymnasium.Env, but rlkit builds several instances: pass a function that "
             "returns a new one, such as lambda: gymnasium.make(...)"
         )
-    gymnasium_suite.refuse_old_gym(env)
+    return _compiled(
+        env,
+        options,
+        "env must be an id, a compiled environment, a function that returns a gymnasium.Env, or "
+        "a Gymnasium vector environment",
+    )
+
+
+def _compiled(env: Any, options: dict[str, Any], expected: str) -> Any:
+    """A compiled environment. For anything else, an error that says what was `expected`."""
+    kind = type(env).__name__
+    if any(base.__module__.partition(".")[0] == "gym" for base in type(env).__mro__):
+        raise InputTypeError(f"{kind} is a gym.Env. {OLD_GYM}")  # it has the same four names
     if is_compiled(env):
         return as_compiled(env, options)
-    if callable(env):
-        return gymnasium_suite.from_function(env, None, **options)
     missing = missing_parts(env)
-    if len(missing) < len(PROTOCOL):
-        raise InputTypeError(f"the environment {type(env).__name__} lacks {' and '.join(missing)}")
-    raise InputTypeError(
-        "env must be an id, a compiled environment, a function that returns a gymnasium.Env, or "
-        f"a Gymnasium vector environment, got {type(env).__name__}"
-    )
+    if 0 < len(missing) < len(PROTOCOL):
+        raise InputTypeError(f"the environment {kind} lacks {' and '.join(missing)}")
+    raise InputTypeError(f"{expected}, got {kind}")
+
+
+def _from_source(source: Any, name: str | None, options: dict[str, Any]) -> Any:
+    """What a spec, a vector environment or a function gives, marked with where it came from."""
+    rest = dict(options)
+    wants_mask = check_flag("action_mask", rest.pop("action_mask", True))
+    if isinstance(source, EnvSpec):
+        made = gymnasium_suite.from_spec(source, rest, wants_mask)
+    elif not isinstance(source, VectorEnv):
+        made = gymnasium_suite.from_function(source, rest, wants_mask)
+    elif rest:
+        raise InputTypeError(
+            f"cannot set {', '.join(rest)} on a vector environment that is already built; "
+            "pass an id or a function instead"
+        )
+    else:
+        made = from_vector_probe(source, lambda: source, wants_mask, is_owned=False)
+    if not isinstance(made, HostEnv):
+        made = _compiled(made, {}, "the function must return a gymnasium.Env")
+        return made if name is None else NamedEnv(name, options, made)
+    if name is None and made.source is not None:  # the function called `make` itself
+        return made
+    return dataclasses.replace(made, source=source, id=name, options=options)
 
 
 def _from_id(name: str, options: dict[str, Any]) -> Any:
@@ -130,7 +162,7 @@ def _from_id(name: str, options: dict[str, Any]) -> Any:
     if name in BUILT_IN:
         return BUILT_IN[name](**options)
     if name in costs.SPEED_LIMITS:
-        return gymnasium_suite.from_spec(costs.with_speed_limit(name), name, **options)
+        return _from_source(costs.with_speed_limit(name), name, options)
     if colon and prefix == "rlkit":
         raise InputError(f"unknown environment {name!r}{suggest(name, _OURS)}")
     if colon and prefix in SUITES:
@@ -138,7 +170,7 @@ def _from_id(name: str, options: dict[str, Any]) -> Any:
     if colon and prefix not in ("gymnasium", "ale_py"):
         code = find_code(name)  # the import may register the id
         if code and task not in gymnasium.registry:
-            return gymnasium_suite.from_function(code, name, **options)
+            return _from_source(code, name, options)
     return _from_gymnasium_id(name, options)
 
 
@@ -151,7 +183,7 @@ def _from_gymnasium_id(given: str, options: dict[str, Any]) -> Any:
         name = f"gymnasium:{name}"
     elif name.startswith("ale_py:ALE/"):
         name = spec.id
-    return gymnasium_suite.from_spec(spec, name, **options)
+    return _from_source(spec, name, options)
 
 
 def names_module(name: str) -> bool:

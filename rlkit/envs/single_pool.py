@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from rlkit.envs.boundary import Observations, as_numbers, reset_env, step_single
 from rlkit.envs.host import NO_PICTURE, Pool, Step, action_caster, as_frame
-from rlkit.envs.layers import MISSED_ENDING, find_recorder, layers_of
+from rlkit.envs.layers import MISSED_ENDING, can_replay, find_recorder, layers_of
 from rlkit.envs.masks import LATE_MASK, MASK
 from rlkit.envs.state import plain_state
 from rlkit.errors import InputError
@@ -24,6 +24,7 @@ _FEWEST_LOGGED_STEPS = 1_000
 _MOST_LOGGED_STEPS = 100_000
 
 Snapshot = Mapping[str, np.ndarray]
+_EVERY_ROW = slice(0, None)
 
 
 class _Instance:
@@ -59,29 +60,19 @@ class _Instance:
         increment = divmod(state["state"]["inc"], 2**64)
         return [*position, *increment, state["has_uint32"], state["uinteger"]]
 
-    def replay(self, saved: Snapshot, index: int, actions: Iterable[Any]) -> Any:
-        """Play saved episode `index` again. Returns its last observation, or None if it cannot."""
-        observation = self.begin(int(saved["seed"]) + index)
-        if not saved["from_seed"][index]:
-            if self.generator_state() is None:
-                return None
-            words = saved["generator_before"][index].tolist()
-            high, low, increment_high, increment_low, has_spare, spare = words
-            self.core.np_random.bit_generator.state = {
-                "bit_generator": "PCG64",
-                "state": {"state": high << 64 | low, "inc": increment_high << 64 | increment_low},
-                "has_uint32": has_spare,
-                "uinteger": spare,
-            }
-            observation = self.begin()
-        for action in actions:
-            if self.paused:
-                return None
-            observation, _, terminated, self.paused, _ = step_single(self.env, action)
-            self.length += 1
-            if terminated:
-                return None
-        return observation
+    def begin_again(self, seed: int, from_seed: bool, origin: np.ndarray) -> Any:
+        """Begin a saved episode as it began then, and return its first observation."""
+        observation = self.begin(seed)
+        if from_seed or self.generator_state() is None:
+            return observation
+        high, low, increment_high, increment_low, has_spare, spare = origin.tolist()
+        self.core.np_random.bit_generator.state = {
+            "bit_generator": "PCG64",
+            "state": {"state": high << 64 | low, "inc": increment_high << 64 | increment_low},
+            "has_uint32": has_spare,
+            "uinteger": spare,
+        }
+        return self.begin()
 
 
 class SinglePool(Pool):
@@ -92,7 +83,6 @@ class SinglePool(Pool):
 
     Args:
         build: `render -> gymnasium.Env`.
-        restorable: False if the environments are known to draw from other generators too.
         refuses_masks: A mask in a step's `info` is an error, since nothing would obey it.
     """
 
@@ -102,7 +92,6 @@ class SinglePool(Pool):
         num_envs: int,
         seed: int,
         render: bool,
-        restorable: bool = True,
         refuses_masks: bool = False,
     ) -> None:
         with contextlib.ExitStack() as stack:
@@ -120,17 +109,15 @@ class SinglePool(Pool):
         self._build = build
         self._seed = seed
         self._rendered = render
-        self._restorable = restorable and not render
+        self._restorable = can_replay(layers_of(first)) and not render
         self._refuses_masks = refuses_masks
         self._recorder = find_recorder(layers_of(first))
         self._batch = Observations(first.observation_space)
-        self._action_space = first.action_space
+        self._is_discrete = isinstance(first.action_space, spaces.Discrete)
         self._cast = action_caster(first.action_space, num_envs)
         self._no_actions = np.zeros((num_envs, *first.action_space.shape), first.action_space.dtype)
-        length = np.clip(
-            _LOG_BYTES // self._no_actions.nbytes, _FEWEST_LOGGED_STEPS, _MOST_LOGGED_STEPS
-        )
-        self._longest = int(length)
+        fitting = _LOG_BYTES // self._no_actions.nbytes
+        self._longest = min(max(fitting, _FEWEST_LOGGED_STEPS), _MOST_LOGGED_STEPS)
         self._log: collections.deque[np.ndarray] = collections.deque(maxlen=self._longest)
         self._no_returns = np.full(num_envs, np.nan, np.float32)  # a copy is quicker than a fill
         self._held: set[int] = set()
@@ -138,18 +125,24 @@ class SinglePool(Pool):
 
     def _split(self, actions: np.ndarray) -> Iterable[Any]:
         """Each row of `actions`, in the form that an environment takes."""
-        if isinstance(self._action_space, spaces.Discrete):
+        if self._is_discrete:
             return actions.tolist()  # a Python int can be the key of a dict
         # A Box of shape () wants an array, not a NumPy scalar.
         return map(np.array, actions) if actions.ndim == 1 else actions
 
-    def reset(self) -> Any:
+    def _observe(self, observations: Iterable[Any]) -> Any:
+        """Make one observation of each instance the present batch, and return that."""
         self._batch.begin(len(self.envs))
-        for index, instance in enumerate(self._instances):
-            seed = self._seed + index if self._observation is None else None
-            self._batch.put(index, instance.begin(seed))
+        for index, observation in enumerate(observations):
+            self._batch.put(index, observation)
         self._observation = self._batch.finish()
         return self._observation
+
+    def reset(self) -> Any:
+        self._held = set()
+        is_first = self._observation is None
+        seeded = enumerate(self._instances, self._seed)
+        return self._observe(x.begin(seed if is_first else None) for seed, x in seeded)
 
     def hold(self, which: np.ndarray) -> None:
         self._held = set(np.flatnonzero(which).tolist())
@@ -169,11 +162,9 @@ class SinglePool(Pool):
             signals={name: np.zeros(size, np.float32) for name in self.signals},
             recorded_return=self._no_returns.copy(),
         )
-        self._batch.begin(size)
-        for index, action in enumerate(self._split(actions)):
-            self._batch.put(index, self._step_instance(index, action, step))
+        rows = enumerate(self._split(actions))
+        self._observe(self._step_instance(index, action, step) for index, action in rows)
         self._held = set()
-        self._observation = self._batch.finish()
         return step._replace(observation=self._observation)
 
     def _step_instance(self, index: int, action: Any, step: Step) -> Any:
@@ -220,100 +211,81 @@ class SinglePool(Pool):
     def close(self) -> None:
         self._closing.close()
 
-    def snapshot(self) -> dict[str, np.ndarray] | None:
+    def snapshot(self, rows: slice = _EVERY_ROW) -> dict[str, np.ndarray] | None:
+        """With `rows`, the snapshot of a pool that has only those instances."""
         if not self._restorable or self._observation is None:
             return None
-        instances = self._instances
+        instances = self._instances[rows]
         lengths = np.array([x.length for x in instances], np.int64)
         present = [x.generator_state() for x in instances]
         origins = [x.generator_state() if x.from_seed else x.origin for x in instances]
         if lengths.max() > self._longest or None in present + origins:
             return None
-        # The first row gives the shape, even if nothing is logged yet.
-        log = np.array([self._no_actions, *list(self._log)[len(self._log) - lengths.max() :]])
-        episodes = [log[len(log) - length :, index] for index, length in enumerate(lengths)]
+        latest = list(self._log)[len(self._log) - lengths.max() :]
+        log = np.array([batch[rows] for batch in [self._no_actions, *latest]]).swapaxes(0, 1)
         leaves = jax.tree.leaves(self._observation)
         return {
-            "seed": np.array(self._seed, np.int64),
+            "seed": np.array(self._seed + rows.start, np.int64),
             "from_seed": np.array([x.from_seed for x in instances]),
             "generator_before": np.array(origins, np.uint64),
             "generator_now": np.array(present, np.uint64),
             "lengths": lengths,
-            "actions": np.concatenate(episodes),
-            "paused": np.array([x.paused for x in instances], bool),
-            **{f"observation_{index}": leaf.copy() for index, leaf in enumerate(leaves)},
+            "actions": log[_in_episode(lengths)],
+            "paused": np.array([x.paused for x in instances]),
+            **{f"observation_{index}": leaf[rows].copy() for index, leaf in enumerate(leaves)},
         }
 
     def restore(self, snapshot: Snapshot) -> bool:
-        saved = {name: np.asarray(array) for name, array in snapshot.items()}
         own_seed = self._seed
-        # The second snapshot is the proof: it holds the observations, endings and generators.
-        again = self.snapshot() if self._fits(saved) and self._replay(saved) else None
-        if again is not None and all(
-            name in saved and np.array_equal(array, saved[name], equal_nan=True)
-            for name, array in again.items()
-        ):
-            return True
+        # The snapshot may be of another pool, or a task that has strayed may refuse an action.
+        with contextlib.suppress(LookupError, ValueError):
+            if self._restorable and snapshot["lengths"].max() <= self._longest:
+                self._replay(snapshot)
+                # A second snapshot is the proof: it holds the observations, endings and generators.
+                again = self.snapshot()
+                if again and all(
+                    np.array_equal(again[name], snapshot[name], equal_nan=True) for name in again
+                ):
+                    return True
         self._seed = own_seed
         self._observation = None
         return False
 
-    def _fits(self, saved: Snapshot) -> bool:
-        """Whether `saved` has the shapes of this pool's snapshots."""
-        size = len(self.envs)
-        shapes = {
-            "seed": (),
-            "from_seed": (size,),
-            "generator_before": (size, 6),
-            "lengths": (size,),
-            "actions": (np.sum(saved.get("lengths", 0)), *self._action_space.shape),
-        }
-        return (
-            self._restorable
-            and all(name in saved and saved[name].shape == shape for name, shape in shapes.items())
-            and 0 <= saved["lengths"].min() <= saved["lengths"].max() <= self._longest
-        )
-
-    def _episodes(self, saved: Snapshot) -> list[np.ndarray]:
-        """A copy of the actions of each instance's episode."""
-        actions = saved["actions"].astype(self._action_space.dtype)
-        return np.split(actions, saved["lengths"].cumsum()[:-1])
-
-    def _replay(self, saved: Snapshot) -> bool:
-        """Play each saved episode again. False if one ends before its actions do."""
-        log = np.repeat([self._no_actions], saved["lengths"].max(), axis=0)
-        self._batch.begin(len(self.envs))
-        for index, actions in enumerate(self._episodes(saved)):
-            log[len(log) - len(actions) :, index] = actions
-            observation = self._instances[index].replay(saved, index, self._split(actions))
-            if observation is None:
-                return False
-            self._batch.put(index, observation)
-        self._log.extend(log)
+    def _replay(self, saved: Snapshot) -> None:
+        """Play the saved episodes again. The shorter ones wait, so that all end together."""
         self._seed = int(saved["seed"])
-        self._observation = self._batch.finish()
-        return True
+        starts = zip(self._instances, saved["from_seed"], saved["generator_before"], strict=True)
+        self._observe(
+            instance.begin_again(seed, from_seed, origin)
+            for seed, (instance, from_seed, origin) in enumerate(starts, self._seed)
+        )
+        is_played = _in_episode(saved["lengths"])
+        log = np.repeat(self._no_actions[:, None], is_played.shape[1], axis=1)
+        log[is_played] = saved["actions"]
+        for time, is_waiting in enumerate(~is_played.T):
+            self.hold(is_waiting)
+            self.step(log[:, time])
 
     def outlives_episodes(self) -> bool:
-        saved = self.snapshot()
-        if saved is None:
+        if self.snapshot() is None:
             return False
-        try:
-            twin = _Instance(self._build(False))
-            if any(twin.core is instance.core for instance in self._instances):
-                return True
-            with contextlib.closing(twin.env):
-                return not self._is_matched_by(twin, saved)
-        except Exception:  # noqa: BLE001  The user's code may raise anything.
-            return True
+        with contextlib.suppress(Exception):  # the user's code may raise anything
+            twin = SinglePool(self._build, 1, self._seed, render=False)
+            if all(twin.envs[0].unwrapped is not env.unwrapped for env in self.envs):
+                with twin:
+                    return not all(self._is_matched(row, twin) for row in range(len(self.envs)))
+        return True
 
-    def _is_matched_by(self, twin: _Instance, saved: Snapshot) -> bool:
-        """Whether `twin`, by playing each episode in turn, gets to that instance's state."""
-        self._batch.begin(len(self.envs))
-        for index, actions in enumerate(self._episodes(saved)):
-            observation = twin.replay(saved, index, self._split(actions))
-            if observation is None or plain_state(twin.env) != plain_state(self.envs[index]):
-                return False
-            self._batch.put(index, observation)
-        is_equal = jax.tree.map(np.array_equal, self._batch.finish(), self._observation)
-        return jax.tree.all(is_equal)
+    def _is_matched(self, row: int, twin: "SinglePool") -> bool:
+        """Whether a pool of one, by playing an instance's episode, gets to that one's state."""
+        saved: Any = self.snapshot(slice(row, row + 1))
+        return twin.restore(saved) and plain_state(twin.envs[0]) == plain_state(self.envs[row])
+
+
+def _in_episode(lengths: np.ndarray) -> np.ndarray:
+    """Which of the latest steps, `[B, T]`, belong to each instance's present episode.
+
+    They begin one step before the longest episode does, so that there always is a step.
+    """
+    steps_to_follow = np.arange(lengths.max(), -1, -1)
+    return steps_to_follow < lengths[:, None]

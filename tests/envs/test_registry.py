@@ -32,6 +32,11 @@ def test_options_add_up_on_a_host_environment():
         assert (pool.envs[0].length, pool.envs[0].cut) == (7, True)
 
 
+def test_a_function_that_calls_make_keeps_the_id_that_it_made():
+    env = envs.make(envs.make(lambda: envs.make("FrozenLake-v1")), map_name="8x8")
+    assert envs.describe(env) == {"id": "FrozenLake-v1", "options": {"map_name": "8x8"}}
+
+
 @pytest.mark.parametrize(
     ("env", "options", "error", "message"),
     [

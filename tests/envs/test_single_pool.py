@@ -148,6 +148,20 @@ def test_a_snapshot_that_does_not_replay_is_refused_and_the_pool_still_starts():
             assert pool.reset().tolist() == [[0, 0]] * size
 
 
+def test_a_task_that_strays_and_refuses_a_saved_action_starts_afresh():
+    class Picky(Counter):
+        def step(self, action):
+            raise ValueError("that move is not allowed here")
+
+    with envs.make(Counter).open(2, 0) as pool:
+        pool.reset()
+        pool.step(np.zeros(2, int))
+        snapshot = pool.snapshot()
+    with envs.make(Picky).open(2, 0) as pool:
+        assert not pool.restore(snapshot)
+        assert pool.reset().tolist() == [[0, 0]] * 2
+
+
 def test_the_log_is_short_and_only_an_episode_that_outlasts_it_is_lost(monkeypatch):
     monkeypatch.setattr(single_pool, "_MOST_LOGGED_STEPS", 8)
     env = envs.make("gymnasium:Pendulum-v1", max_episode_steps=10)

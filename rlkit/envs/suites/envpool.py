@@ -9,12 +9,12 @@ from typing import Any
 import envpool
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import VectorWrapper
+from gymnasium.wrappers.vector import TransformObservation
 
 from rlkit.envs.host import HostEnv
 from rlkit.envs.layers import Recorder
 from rlkit.envs.options import check_flags, check_names
-from rlkit.envs.suites.gymnasium import from_vector
+from rlkit.envs.probing import from_vector_probe
 from rlkit.envs.vector_pool import VectorPool
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count, check_flag
@@ -27,26 +27,16 @@ def tasks() -> list[str]:
     return envpool.list_all_envs()
 
 
-class _ChannelsLast(VectorWrapper):
-    """Moves the channels, or Atari's stacked frames, to the last axis, as a convolution expects."""
+def _channels_last(env: Any) -> TransformObservation:
+    """Move the channels, or Atari's stacked frames, to the last axis, as a convolution expects."""
 
-    def __init__(self, env: Any) -> None:
-        super().__init__(env)
-        channels, *size = env.single_observation_space.shape
-        self.single_observation_space = spaces.Box(0, 255, (*size, channels), np.uint8)
-
-    @staticmethod
-    def _moved(frames: np.ndarray) -> np.ndarray:
+    def moved(frames: np.ndarray) -> np.ndarray:
         # Plane by plane is several times as fast as copying a transposed view.
         return np.stack(list(frames.swapaxes(0, 1)), axis=-1)
 
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        frames, info = self.env.reset(**arguments)
-        return self._moved(frames), info
-
-    def step(self, actions: Any) -> Any:
-        frames, *rest = self.env.step(actions)
-        return self._moved(frames), *rest
+    channels, *size = env.single_observation_space.shape
+    space = spaces.Box(0, 255, (*size, channels), np.uint8)
+    return TransformObservation(env, moved, single_observation_space=space)
 
 
 def _open(
@@ -59,10 +49,9 @@ def _open(
         warnings.filterwarnings("ignore", ".*precision lowered")
         env = envpool.make_gymnasium(task, num_envs=num_envs, env_seed=seeds, **options)
         is_atari = {"stack_num", "noop_max"} <= env.config.keys()
-        if (is_atari or options.get("from_pixels")) and len(
-            env.single_observation_space.shape
-        ) == 3:
-            env = _ChannelsLast(env)
+        has_pixels = is_atari or options.get("from_pixels")
+        if has_pixels and len(env.single_observation_space.shape) == 3:
+            env = _channels_last(env)
         return VectorPool(env, seed, owned=True, recorder=Recorder())
 
 
@@ -85,9 +74,9 @@ def make(task: str, /, **options: Any) -> HostEnv:
     opener = functools.partial(_open, task, options)
     with opener(1, 0, False) as probe:
         return dataclasses.replace(
-            from_vector(probe.env),
+            from_vector_probe(probe.env, lambda: probe.env, wants_mask=False, is_owned=False),
             opener=opener,
-            remake=functools.partial(make, task),
+            source=functools.partial(make, task),
             id=f"envpool:{task}",
             options=options,
             num_envs=None,

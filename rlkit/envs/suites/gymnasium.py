@@ -1,4 +1,4 @@
-"""Gymnasium ids, functions that build an environment, and vector environments, as `HostEnv`."""
+"""Gymnasium's ids, and functions that build an environment."""
 
 import contextlib
 import dataclasses
@@ -13,16 +13,14 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
-from rlkit.envs.boundary import OLD_GYM
-from rlkit.envs.compiled import as_compiled, is_compiled
 from rlkit.envs.host import NO_PICTURE, HostEnv
-from rlkit.envs.named import NamedEnv, Wrapper, find_wrappers, import_module, wrapped
+from rlkit.envs.named import Wrapper, find_wrappers, import_module, wrapped
 from rlkit.envs.options import check_arguments, takes
 from rlkit.envs.probing import from_single_probe, from_vector_probe
 from rlkit.envs.suites import atari
 from rlkit.envs.traits import factory_traits
 from rlkit.errors import InputError, InputTypeError, import_extra, missing_extra, suggest
-from rlkit.hyperparameters import check_count, check_flag
+from rlkit.hyperparameters import check_count
 
 _EXTRAS = {"mujoco": "MuJoCo", "box2d": "Box2D"}
 
@@ -63,16 +61,15 @@ def _registered_id(task: str) -> str | None:
 
 def _split_options(
     options: Mapping[str, Any], creator: Callable[..., Any]
-) -> tuple[bool, list[Wrapper], dict[str, Any]]:
-    """`action_mask`, `wrappers` unless `creator` has such a parameter itself, and the rest."""
+) -> tuple[list[Wrapper], dict[str, Any]]:
+    """The option `wrappers`, unless `creator` has such a parameter itself, and the rest."""
     rest = dict(options)
-    wants_mask = check_flag("action_mask", rest.pop("action_mask", True))
-    if "wrappers" in rest and "wrappers" not in inspect.signature(creator).parameters:
-        return wants_mask, find_wrappers(rest.pop("wrappers")), rest
-    return wants_mask, [], rest
+    is_ours = "wrappers" in rest and "wrappers" not in inspect.signature(creator).parameters
+    wrappers = find_wrappers(rest.pop("wrappers")) if is_ours else []
+    return wrappers, rest
 
 
-def from_spec(spec: EnvSpec, name: str | None, /, **options: Any) -> HostEnv:
+def from_spec(spec: EnvSpec, options: Mapping[str, Any], wants_mask: bool) -> HostEnv:
     """A registered task. The spec travels with it, so a worker needs no registration."""
     # The pool keeps the order of calls itself, and `check` does the checker's work.
     lean = dataclasses.replace(spec, order_enforce=False, disable_env_checker=True)
@@ -80,20 +77,18 @@ def from_spec(spec: EnvSpec, name: str | None, /, **options: Any) -> HostEnv:
     if atari.is_game(spec):
         added.append("noop_max")
     try:
-        wants_mask, wrappers, arguments = _split_options(options, _creator(spec))
+        wrappers, arguments = _split_options(options, _creator(spec))
         limit = arguments.get("max_episode_steps")
         if limit not in (None, -1):
             arguments["max_episode_steps"] = check_count("max_episode_steps", limit)
         check_arguments(spec.id, _creator(spec), arguments, spec.kwargs, added)
         build = functools.partial(_build_from_spec, lean, arguments, wrappers)
-        probe = build(False)
+        return from_single_probe(build(False), build, wants_mask)
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         for extra, title in _EXTRAS.items():
             if f"envs.{extra}" in str(spec.entry_point):
                 raise missing_extra(title, extra) from error
         raise
-    remake = functools.partial(from_spec, spec, name)
-    return from_single_probe(probe, build, wants_mask, remake=remake, id=name, options=options)
 
 
 def _creator(spec: EnvSpec) -> Any:
@@ -116,9 +111,11 @@ def _build_from_spec(
     return wrapped(env, wrappers)
 
 
-def from_function(function: Callable[..., Any], name: str | None, /, **options: Any) -> Any:
+def from_function(
+    function: Callable[..., Any], options: Mapping[str, Any], wants_mask: bool
+) -> Any:
     """Whatever `function(**options)` builds: a single, a vector or a compiled environment."""
-    wants_mask, wrappers, arguments = _split_options(options, function)
+    wrappers, arguments = _split_options(options, function)
     owner = getattr(function, "__name__", "the function")
     check_arguments(owner, function, arguments, {})
     try:
@@ -127,8 +124,6 @@ def from_function(function: Callable[..., Any], name: str | None, /, **options: 
         raise InputTypeError(
             f"cannot call {owner}, {error}: give it to envs.make, or as --env-option NAME=VALUE"
         ) from None
-    remake = functools.partial(from_function, function, name)
-    fields: dict[str, Any] = {"remake": remake, "id": name, "options": options}
     traits = factory_traits(function, arguments)
 
     def call() -> Any:
@@ -137,19 +132,12 @@ def from_function(function: Callable[..., Any], name: str | None, /, **options: 
     probe = call()
     if isinstance(probe, VectorEnv):
         with contextlib.closing(probe):
-            return from_vector_probe(
-                probe, call, wants_mask, is_owned=True, traits=traits, **fields
-            )
-    if isinstance(probe, gymnasium.Env):
-        build = functools.partial(_build_from_function, call)
-        return from_single_probe(probe, build, wants_mask, traits=traits, **fields)
-    refuse_old_gym(probe)
-    if is_compiled(probe):
-        compiled = as_compiled(probe, {})
-        return compiled if name is None else NamedEnv.create(name, options, compiled)
-    if isinstance(probe, HostEnv):
-        return probe if name is None else dataclasses.replace(probe, **fields)
-    raise InputTypeError(f"the function must return a gymnasium.Env, got {type(probe).__name__}")
+            made = from_vector_probe(probe, call, wants_mask, is_owned=True)
+    elif isinstance(probe, gymnasium.Env):
+        made = from_single_probe(probe, functools.partial(_build_from_function, call), wants_mask)
+    else:
+        return probe
+    return dataclasses.replace(made, traits={**traits, **made.traits})
 
 
 def _build_from_function(function: Callable[[], Any], render: bool) -> gymnasium.Env:
@@ -160,24 +148,3 @@ def _build_from_function(function: Callable[[], Any], render: bool) -> gymnasium
     if render and core.render_mode is None and "rgb_array" in core.metadata.get("render_modes", ()):
         core.render_mode = "rgb_array"
     return env
-
-
-def refuse_old_gym(env: Any) -> None:
-    """Raise for an environment of the package `gym`, which has the names of a compiled one."""
-    if any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__):
-        raise InputTypeError(f"{type(env).__name__} is a gym.Env. {OLD_GYM}")
-
-
-def from_vector(env: VectorEnv, /, **options: Any) -> HostEnv:
-    """A user's vector environment, which stays theirs to close."""
-    others = [name for name in options if name != "action_mask"]
-    if others:
-        raise InputTypeError(
-            f"cannot set {', '.join(others)} on a vector environment that is already built; "
-            "pass an id or a function instead"
-        )
-    wants_mask = check_flag("action_mask", options.get("action_mask", True))
-    remake = functools.partial(from_vector, env)
-    return from_vector_probe(
-        env, lambda: env, wants_mask, is_owned=False, remake=remake, options=options
-    )
