@@ -82,9 +82,6 @@ class Fixed:
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Fixed) and self.content == other.content)
 
-    def __repr__(self) -> str:
-        return f"Fixed({type(self.value).__name__})"
-
     def __reduce__(self) -> tuple[Any, ...]:
         # Hashes and identities mean nothing in another process.
         return fixed, (self.value,)

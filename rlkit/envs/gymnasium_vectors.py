@@ -117,10 +117,9 @@ def counts_restarted(env: Any, ended: np.ndarray) -> Iterator[None]:
     same-step mode Gymnasium 1.3 would take an episode's first step for a padding step.
     """
     recorders = [layer for layer in layers_of(env) if isinstance(layer, RecordEpisodeStatistics)]
-    returns = [np.where(ended, 0, recorder.episode_returns) for recorder in recorders]
-    lengths = [np.where(ended, 0, recorder.episode_lengths) for recorder in recorders]
+    counts = [(x, x.episode_returns, x.episode_lengths) for x in recorders]
     yield
-    for place, recorder in enumerate(recorders):
-        recorder.episode_returns = returns[place]
-        recorder.episode_lengths = lengths[place]
+    for recorder, returns, lengths in counts:
+        recorder.episode_returns = np.where(ended, 0, returns)
+        recorder.episode_lengths = np.where(ended, 0, lengths)
         recorder.prev_dones = np.zeros_like(ended)

@@ -60,18 +60,16 @@ class VectorPool(Pool):
         ended = terminated | truncated
         recorded = self._recorded_returns(info, ended)
         signals = {name: np.zeros(self._size, np.float32) for name in self.signals}
+        if signals:  # where an instance was reset, `info` is the reset's
+            was_reset = ended if self._mode == AutoresetMode.SAME_STEP else self._paused
+            self._read_signals(info, ~was_reset, signals)
+            self._read_signals(info.get("final_info", {}), ended, signals)
         if self.pauses:
             first = self._paused
             self._paused = ended & ~first
             # A reward wrapper may have paid for the padding step.
             reward[first] = terminated[first] = truncated[first] = 0
-            self._read_signals(info, ~first, signals)
             return Step(observation, reward, terminated, truncated, first, None, signals, recorded)
-        if self._mode == AutoresetMode.SAME_STEP:  # where an episode ended, `info` is the reset's
-            self._read_signals(info, ~ended, signals)
-            self._read_signals(info.get("final_info", {}), ended, signals)
-        else:
-            self._read_signals(info, np.ones_like(ended), signals)
         observation, final = self._begin_episodes(observation, info, ended)
         return Step(observation, reward, terminated, truncated, ended, final, signals, recorded)
 
@@ -101,17 +99,14 @@ class VectorPool(Pool):
         for source in (info, info.get("final_info", {})):
             record = source.get(key)
             if isinstance(record, Mapping) and "r" in record:
-                _copy(
-                    "the recorded return", record["r"], ended & source.get(f"_{key}", True), returns
-                )
+                rows = ended & source.get(f"_{key}", True)
+                _copy("the recorded return", record["r"], rows, returns)
         if self._recorder.is_needed and np.isnan(returns[ended]).any():
             raise InputError(MISSED_ENDING)
         return returns
 
     def _read_signals(self, info: Info, rows: np.ndarray, signals: dict[str, np.ndarray]) -> None:
         """Write what the instances in `rows` report into `signals`."""
-        if not signals:
-            return
         for name, values in info.items():
             given = rows & info.get(f"_{name}", True)
             says_who_reports = str(name).startswith("_") and name[1:] in info

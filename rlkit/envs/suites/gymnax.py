@@ -17,6 +17,7 @@ from jax import Array
 from rlkit.envs.compiled import SuiteEnv, as_compiled, strongly_typed
 from rlkit.envs.options import cast_options
 from rlkit.errors import InputError, suggest
+from rlkit.hyperparameters import settings_of
 
 Arguments = tuple[tuple[str, Any], ...]  # of a task's constructor, in a form that can be hashed
 
@@ -48,20 +49,8 @@ def _load(task: str, arguments: Arguments) -> tuple[Any, Any]:
         return gymnax.make(task, **dict(arguments))
 
 
-def _fields(params: Any) -> dict[str, Any]:
-    return {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
-
-
 def _convert(space: Any, example: Any = None) -> spaces.Space:
     """A gymnax space as Gymnasium's. `example` wins, since some tasks declare a wrong shape."""
-    if isinstance(space, gymnax_spaces.Dict):
-        parts = space.spaces.items()
-        return spaces.Dict(
-            {name: _convert(part, example and example[name]) for name, part in parts}
-        )
-    if isinstance(space, gymnax_spaces.Tuple):
-        parts = enumerate(space.spaces)
-        return spaces.Tuple([_convert(part, example and example[index]) for index, part in parts])
     if isinstance(space, gymnax_spaces.Discrete):
         return spaces.Discrete(int(space.n))
     like = space if example is None else example
@@ -100,10 +89,10 @@ class GymnaxEnv(SuiteEnv):
     @property
     def options(self) -> dict[str, Any]:
         """The constructor's arguments, and the parameters that differ from their defaults."""
-        defaults = _fields(self._defaults)
+        defaults = settings_of(self._defaults)
         changed = {
             name: value
-            for name, value in _fields(self.params).items()
+            for name, value in settings_of(self.params).items()
             if value is not defaults[name]
             and (isinstance(value, jax.core.Tracer) or not np.array_equal(value, defaults[name]))
         }
@@ -122,7 +111,7 @@ class GymnaxEnv(SuiteEnv):
 
     def _concrete_params(self) -> Any:
         """A space cannot depend on a traced parameter, so the default stands in for one."""
-        fields = _fields(self.params).items()
+        fields = settings_of(self.params).items()
         known = {name: value for name, value in fields if not isinstance(value, jax.core.Tracer)}
         return dataclasses.replace(self._defaults, **known)
 
@@ -157,7 +146,7 @@ class GymnaxEnv(SuiteEnv):
 def _build(task: str, options: dict[str, Any]) -> GymnaxEnv:
     """The task with `options`, each of which is a parameter or an argument of its constructor."""
     plain, defaults = _load(task, ())
-    parameters = _fields(defaults)
+    parameters = settings_of(defaults)
     constructor = {name: x.default for name, x in inspect.signature(type(plain)).parameters.items()}
     options = cast_options(f"gymnax:{task}", {**constructor, **parameters}, options)
     changes = {name: options.pop(name) for name in parameters if name in options}
@@ -187,7 +176,7 @@ def _is_read(task: str, arguments: Arguments, name: str) -> bool:
     env = GymnaxEnv(task, arguments, defaults)
     key = jax.random.key(0)
     action = env.action_space.sample()
-    env.params = Watched(**_fields(defaults))
+    env.params = Watched(**settings_of(defaults))
     jax.eval_shape(lambda: env.step(env.reset(key)[0], jnp.asarray(action), key))
     with jax.ensure_compile_time_eval():
         original.action_space(env.params)

@@ -3,12 +3,12 @@
 import copy
 import functools
 import json
-from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import flatten_dict
 from gymnasium import spaces
 from jax import Array
 from mujoco_playground import dm_control_suite, registry
@@ -112,15 +112,6 @@ class PlaygroundEnv(SuiteEnv):
         return self._env.render([state.simulation])[0]
 
 
-def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The entries of a nested config, with dots in their names."""
-    for name, value in config.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
-
-
 @functools.lru_cache(maxsize=16)
 def _load(task: str, options: str) -> PlaygroundEnv:
     """One object per task and options, so that a second `make` compiles nothing."""
@@ -128,7 +119,8 @@ def _load(task: str, options: str) -> PlaygroundEnv:
 
 
 def _build(task: str, options: dict[str, Any]) -> PlaygroundEnv:
-    defaults = dict(_flattened(registry.get_default_config(task).to_dict()), randomize=False)
+    config = registry.get_default_config(task).to_dict()
+    defaults = flatten_dict(config, sep=".") | {"randomize": False}
     options = cast_options(f"playground:{task}", defaults, options)
     text = json.dumps(options, sort_keys=True, default=lambda x: np.asarray(x).tolist())
     return _load(task, text)

@@ -96,13 +96,8 @@ class CartPole(ClassicControl):
     render_fps = 50
     gymnasium_id = "CartPole-v1"
 
-    @property
-    def observation_space(self) -> spaces.Space:
-        return _symmetric_box(2 * _TRACK_END, np.inf, 2 * _FALLEN, np.inf)
-
-    @property
-    def action_space(self) -> spaces.Space:
-        return spaces.Discrete(2)
+    observation_space = _symmetric_box(2 * _TRACK_END, np.inf, 2 * _FALLEN, np.inf)
+    action_space = spaces.Discrete(2)
 
     def start(self, key: Array) -> Array:
         return jax.random.uniform(key, (4,), jnp.float32, -0.05, 0.05)
@@ -127,9 +122,7 @@ class CartPole(ClassicControl):
 class CartPoleNoVelocity(CartPole):
     """CartPole that shows only the position and the angle, so that a policy needs recurrence."""
 
-    @property
-    def observation_space(self) -> spaces.Space:
-        return _symmetric_box(2 * _TRACK_END, 2 * _FALLEN)
+    observation_space = _symmetric_box(2 * _TRACK_END, 2 * _FALLEN)
 
     def observe(self, physics: Array) -> Array:
         return physics[::2]
@@ -145,13 +138,8 @@ class Pendulum(ClassicControl):
 
     gymnasium_id = "Pendulum-v1"
 
-    @property
-    def observation_space(self) -> spaces.Space:
-        return _symmetric_box(1, 1, 8)
-
-    @property
-    def action_space(self) -> spaces.Space:
-        return _symmetric_box(2)
+    observation_space = _symmetric_box(1, 1, 8)
+    action_space = _symmetric_box(2)
 
     def start(self, key: Array) -> Array:
         return jax.random.uniform(key, (2,), jnp.float32, -1, 1) * np.array([np.pi, 1], np.float32)
@@ -200,13 +188,8 @@ class Acrobot(ClassicControl):
     render_fps = 15
     gymnasium_id = "Acrobot-v1"
 
-    @property
-    def observation_space(self) -> spaces.Space:
-        return _symmetric_box(1, 1, 1, 1, *_SPIN_LIMITS)
-
-    @property
-    def action_space(self) -> spaces.Space:
-        return spaces.Discrete(3)
+    observation_space = _symmetric_box(1, 1, 1, 1, *_SPIN_LIMITS)
+    action_space = spaces.Discrete(3)
 
     def start(self, key: Array) -> Array:
         return jax.random.uniform(key, (4,), jnp.float32, -0.1, 0.1)
@@ -253,9 +236,9 @@ class _Valley(ClassicControl):
     gravity: float = 0.0025
     goal_velocity: float = 0.0
 
-    @property
-    def observation_space(self) -> spaces.Space:
-        return spaces.Box(np.array([-1.2, -0.07], np.float32), np.array([0.6, 0.07], np.float32))
+    observation_space = spaces.Box(
+        np.array([-1.2, -0.07], np.float32), np.array([0.6, 0.07], np.float32)
+    )
 
     def start(self, key: Array) -> Array:
         return jnp.pad(jax.random.uniform(key, (1,), jnp.float32, -0.6, -0.4), (0, 1))
@@ -276,9 +259,7 @@ class MountainCar(_Valley):
 
     gymnasium_id = "MountainCar-v0"
 
-    @property
-    def action_space(self) -> spaces.Space:
-        return spaces.Discrete(3)
+    action_space = spaces.Discrete(3)
 
     def move(self, physics: Array, action: Array) -> Motion:
         parts, arrived = self._roll(physics, (action - 1) * self.force, goal=0.5)
@@ -293,9 +274,7 @@ class MountainCarContinuous(_Valley):
 
     gymnasium_id = "MountainCarContinuous-v0"
 
-    @property
-    def action_space(self) -> spaces.Space:
-        return _symmetric_box(1)
+    action_space = _symmetric_box(1)
 
     def move(self, physics: Array, action: Array) -> Motion:
         throttle = action.reshape(())

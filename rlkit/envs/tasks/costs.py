@@ -36,13 +36,8 @@ class Thrust(CompiledEnv):
     drag: float = setting(default=0.03, above=0, at_most=1)
     duration: int = setting(default=100, at_least=1, below=2**31 - 1)
 
-    @property
-    def observation_space(self) -> spaces.Space:
-        return spaces.Box(-1, 1, (2,), np.float32)
-
-    @property
-    def action_space(self) -> spaces.Space:
-        return spaces.Box(-1, 1, (1,), np.float32)
+    observation_space = spaces.Box(-1, 1, (2,), np.float32)
+    action_space = spaces.Box(-1, 1, (1,), np.float32)
 
     def _observe(self, state: ThrustState) -> Array:
         return jnp.stack([state.velocity, 1 - state.time / self.duration], dtype=jnp.float32)

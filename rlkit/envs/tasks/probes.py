@@ -37,13 +37,8 @@ class Recall(CompiledEnv):
 
     delay: int = setting(default=10, at_least=0, below=2**31 - 1)
 
-    @property
-    def observation_space(self) -> spaces.Space:
-        return spaces.Box(-1, 1, (2,), np.float32)
-
-    @property
-    def action_space(self) -> spaces.Space:
-        return spaces.Discrete(2)
+    observation_space = spaces.Box(-1, 1, (2,), np.float32)
+    action_space = spaces.Discrete(2)
 
     def _observe(self, state: RecallState) -> Array:
         shown = jnp.where(state.time == 0, 2 * state.cue - 1, 0)
@@ -87,9 +82,7 @@ class Catch(CompiledEnv):
     def observation_space(self) -> spaces.Space:
         return spaces.Box(0, 255, (self.size, self.size, 1), np.uint8)
 
-    @property
-    def action_space(self) -> spaces.Space:
-        return spaces.Discrete(3)
+    action_space = spaces.Discrete(3)
 
     def _observe(self, state: CatchState) -> Array:
         cell = jnp.arange(self.size**2, dtype=jnp.int32).reshape(self.size, self.size, 1)
