@@ -42,14 +42,10 @@ def without_unread(algo: Algorithm, state: LearnerState) -> LearnerState:
     inputs = carry, observation, np.ones(1, bool), np.uint32(0)
     key_data = jax.eval_shape(lambda: jax.random.key_data(jax.random.key(0)))
     program = _traceable.trace(state, algo, key_data, inputs).jaxpr.jaxpr
-    is_read = partial_eval.dce_jaxpr(program, [True] * len(program.outvars))[1]
-    leaves, structure = jax.tree.flatten(state)
-    return jax.tree.unflatten(
-        structure,
-        [
-            x if is_read[index] or is_key(x) else jax.ShapeDtypeStruct(x.shape, x.dtype)
-            for index, x in enumerate(leaves)
-        ],
+    _, reads = partial_eval.dce_jaxpr(program, [True] * len(program.outvars))
+    is_read = iter(reads)  # the leaves of the state come first
+    return jax.tree.map(
+        lambda x: x if next(is_read) or is_key(x) else jax.ShapeDtypeStruct(x.shape, x.dtype), state
     )
 
 
@@ -66,7 +62,8 @@ def _traceable(state: LearnerState, algo: Algorithm, key_data: Any, inputs: Any)
 
 
 def _choose(fixed: Any, inputs: Any, deterministic: bool = True) -> Choice:
-    (algo, state, key), (carry, observation, first, draw) = fixed, inputs
+    algo, state, key = fixed
+    carry, observation, first, draw = inputs
     key = jax.random.fold_in(jax.random.wrap_key_data(key), draw)
     chosen = algo.act(state, carry, observation, first, key, deterministic)
     sent = chosen.env_action

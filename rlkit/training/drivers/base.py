@@ -61,9 +61,11 @@ class Driver(Protocol):
 
     def outlives_episodes(self) -> bool:
         """Whether the environments hold state that resuming from a snapshot would lose."""
+        return False
 
     def suspended(self, update: int) -> contextlib.AbstractContextManager[None]:
         """Inside this no instance of a host environment is open. They resume as from a snapshot."""
+        return contextlib.nullcontext()
 
     def close(self) -> None:
         """Close the environments and end the workers."""

@@ -10,7 +10,7 @@ from rlkit.descriptions.values import is_key
 
 
 def stack_runs(trees: Sequence[Any]) -> Any:
-    """Like pytrees as one batch."""
+    """Stack the runs' pytrees, which have one structure, along a new first axis."""
     return trees[0] if len(trees) == 1 else jax.tree.map(_stack, *trees)
 
 

@@ -1,6 +1,5 @@
 """Training on a compiled environment: rollouts and updates inside one compiled loop."""
 
-import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.runtime.devices import Placement, constrain
 from rlkit.runtime.interrupts import interruptible
 from rlkit.runtime.xla import outer_jit
-from rlkit.training.drivers.base import Saved, is_donated, with_empty_buffer
+from rlkit.training.drivers.base import Driver, Saved, is_donated, with_empty_buffer
 from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import Envs, rollout, start_envs
 from rlkit.training.keys import seed_key, start_keys, update_keys
@@ -148,7 +147,7 @@ def advance_runs(
     return state, Actors(constrain(end.actors.envs, split=True), workers), rows, done
 
 
-class CompiledDriver:
+class CompiledDriver(Driver):
     """Advances a batch of runs under one `vmap`."""
 
     def __init__(self, specs: Sequence[RunSpec], placement: Placement) -> None:
@@ -162,19 +161,15 @@ class CompiledDriver:
         self.has_lost_buffers = False
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
-        runs = None
+        runs: Any = None
         if not all(saved):
             runs = _start_runs(*self._placement.here(self._inputs()), self._rollouts)
         if any(saved):
-            runs = stack_runs(
-                [
-                    self._resumed(self._specs[slot], one)
-                    if one
-                    else take_run(runs, slot, self._size)
-                    for slot, one in enumerate(saved)
-                ]
-            )
-        assert runs is not None
+            each = [
+                self._resumed(self._specs[slot], one) if one else take_run(runs, slot, self._size)
+                for slot, one in enumerate(saved)
+            ]
+            runs = stack_runs(each)
         state, actors = runs
         self._state, workers = self._placement.replicate((state, actors.workers))
         self._actors = Actors(self._placement.split(actors.envs), workers)
@@ -220,15 +215,6 @@ class CompiledDriver:
         if slot in self._replaced:
             return actors._replace(workers=_worker_weights(self._replaced[slot], self._rollouts))
         return actors
-
-    def outlives_episodes(self) -> bool:
-        return False
-
-    def suspended(self, update: int) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
-
-    def close(self) -> None:
-        pass
 
     def _inputs(self) -> tuple[Algorithm, Any, Array]:
         algo, env = jax.device_put(stack_runs([(spec.algo, spec.env) for spec in self._specs]))

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -13,9 +12,10 @@ from gymnasium import spaces
 from jax import Array
 
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.descriptions.spaces import map_space, space_leaves
+from rlkit.descriptions.spaces import map_space, part_at, space_leaves
 from rlkit.envs import Step
-from rlkit.envs.boundary import part_name, stored_dtype, whole_range
+from rlkit.envs.boundary import compiled_dtype, part_name, whole_range
+from rlkit.envs.compiled import strongly_typed
 from rlkit.masking import masked_mean, select
 from rlkit.training.drivers.rollout import Runner, assemble
 from rlkit.training.episodes import Totals
@@ -42,62 +42,50 @@ Misfits = dict[str, Array]  # by a part's name, `[B]`: a value that its space ca
 
 def _stored(env: Any, observation: Any) -> tuple[Any, Misfits]:
     """Observations `[B, ...]` in their spaces' dtypes, and what that cast would have changed."""
+    space = env.observation_space
+    cast = map_space(lambda part, x: jnp.asarray(x, compiled_dtype(part)), space, observation)
+    misfits = {
+        part_name(path): _misfit(part, part_at(observation, path))
+        for path, part in space_leaves(space)
+        if part.dtype.kind != "f"
+    }
+    return cast, misfits
 
-    def cast(space: Any, x: Any) -> Array:
-        return jnp.asarray(x, jax.dtypes.canonicalize_dtype(stored_dtype(space)))
 
-    return map_space(cast, env.observation_space, observation), _misfits(env, observation)
-
-
-def _misfits(env: Any, observation: Any) -> Misfits:
-    found = {}
-    for path, space in space_leaves(env.observation_space):
-        if space.dtype.kind != "f":
-            x = functools.reduce(operator.getitem, path, observation)
-            if isinstance(space, spaces.Box) and np.can_cast(
-                x.dtype, jax.dtypes.canonicalize_dtype(space.dtype)
-            ):
-                found[part_name(path)] = jnp.full(len(x), jnp.nan, jnp.float32)
-                continue
-            low, high = (
-                np.broadcast_to(np.int64(end).clip(-(2**31), 2**31 - 1).astype(np.int32), x.shape)
-                for end in whole_range(space)
-            )
-            whole = x.astype(jnp.int32)
-            outside = jnp.where((whole < low) | (whole > high), x.astype(jnp.float32), jnp.nan)
-            found[part_name(path)] = jnp.nanmax(outside.reshape(len(x), -1), axis=1)
-    return found
+def _misfit(space: spaces.Space, x: Array) -> Array:
+    """For each row of `x`, a value that a space of whole numbers cannot hold, or NaN."""
+    if isinstance(space, spaces.Box) and np.can_cast(x.dtype, compiled_dtype(space)):
+        return jnp.full(len(x), jnp.nan, jnp.float32)
+    ends = np.array(whole_range(space), np.int64).clip(-(2**31), 2**31 - 1)
+    low, high = (np.broadcast_to(end, x.shape) for end in ends.astype(np.int32))
+    whole = x.astype(jnp.int32)
+    is_outside = (whole < low) | (whole > high)
+    outside = jnp.where(is_outside, x.astype(jnp.float32), jnp.nan)
+    return jnp.nanmax(outside.reshape(len(x), -1), axis=1)
 
 
 def reset_envs(env: Any, keys: Array) -> tuple[Any, Any, Misfits]:
     """A fresh state and observation for each key, without weak types."""
-    state, observation = jax.vmap(lambda key: env.reset(key))(keys)
-    return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), state), *_stored(env, observation)
+    state, observation = jax.vmap(env.reset)(keys)
+    return strongly_typed(state), *_stored(env, observation)
 
 
 def step_envs(
     env: Any, state: Any, action: Array, keys: Array, signals: Iterable[str] = ()
 ) -> tuple[Any, Step, Misfits, Mapping[str, Array]]:
     """One step of each environment, with no reset: the new state, the step, and what it logs."""
-    new, observation, reward, terminated, truncated, *rest = jax.vmap(
-        lambda *arguments: env.step(*arguments)
-    )(state, action, keys)
+    new, observation, reward, terminated, truncated, *rest = jax.vmap(env.step)(state, action, keys)
     new = jax.tree.map(
         lambda x, old: x if x.dtype == old.dtype else x.astype(old.dtype), new, state
     )
     reward = reward.reshape(len(keys)).astype(jnp.float32)
-    logs = rest[0] if rest else {}
-    terminated, truncated = (x.reshape(len(keys)).astype(bool) for x in (terminated, truncated))
+    terminated = terminated.reshape(len(keys)).astype(bool)
+    truncated = truncated.reshape(len(keys)).astype(bool)
     observation, misfits = _stored(env, observation)
+    logs = rest[0] if rest else {}
     watched = {name: logs.get(name, jnp.zeros_like(reward)).astype(jnp.float32) for name in signals}
-    step = Step(
-        observation,
-        reward,
-        terminated,
-        truncated & ~terminated,
-        terminated & False,
-        signals=watched,
-    )
+    first: Any = jnp.zeros_like(terminated)
+    step = Step(observation, reward, terminated, truncated & ~terminated, first, signals=watched)
     return new, step, misfits, logs
 
 
@@ -146,21 +134,25 @@ def rollout(
         moved, step, misfits, logs = step_envs(
             env, now.state, chosen.env_action, as_keys(drawn.step_keys), rollouts.signals
         )
-        padding = now.paused if runner.delay is None else now.paused | (runner.delay > drawn.time)
+        padding: Any = now.paused
+        if runner.delay is not None:
+            padding |= runner.delay > drawn.time
         terminated = ~padding & step.terminated
         truncated = ~padding & step.truncated
         restart = terminated | padding
         fresh = drawn.starts if draws_ahead else reset(drawn.starts)
         moved, observation, misfits = select(restart, fresh, (moved, step.observation, misfits))
-        endings: Any = {"terminated": terminated, "truncated": truncated, "first": restart}
-        runner, row = runner.take(chosen, step._replace(observation=observation, **endings))
+        step = step._replace(
+            observation=observation, terminated=terminated, truncated=truncated, first=restart
+        )
+        runner, row = runner.take(chosen, step)
         return Envs(moved, truncated, runner), (row, misfits, logs)
 
     draws = _draw(key, rollouts.length, len(envs.paused), algo.noise_period)
     if draws_ahead:
         draws = draws._replace(starts=jax.vmap(reset)(draws.starts))
     end, (rows, misfits, logs) = jax.lax.scan(advance, envs, draws)
-    at_start = _misfits(env, envs.runner.observation)
+    _, at_start = _stored(env, envs.runner.observation)
     misfits = {k: jnp.fmax(jnp.nanmax(x), jnp.nanmax(at_start[k])) for k, x in misfits.items()}
     for value in misfits.values():  # the update is then skipped, and the loop names the cause
         rows["reward"] = jnp.where(jnp.isnan(value), rows["reward"], jnp.nan)

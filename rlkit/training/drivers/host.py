@@ -151,13 +151,11 @@ class HostDriver:
 
     @contextlib.contextmanager
     def suspended(self, update: int) -> Iterator[None]:
-        snapshots = self._each("snapshot")
         was_in_step = self._in_step
         self._in_step = False
-        self._each("close")
+        self._each("suspend")
         yield
-        self._each("open", self._seeds(update))
-        self._each("start", [x and (x["pool"], x["runner"]) for x in snapshots])
+        self._each("resume", self._seeds(update))
         self._in_step = was_in_step
 
     def close(self) -> None:
@@ -178,7 +176,8 @@ class HostDriver:
 
     def _open(self, index: int) -> list[tuple[Worker, concurrent.futures.Future]]:
         """Make the collectors, and return the workers' calls that are still making theirs."""
-        spec, options = self._spec, self._options
+        spec = self._spec
+        options = self._options
         each = [
             (spec.algo, spec.env, share, options.rollouts, seed)
             for share, seed in zip(self._shares, self._seeds(index), strict=True)
@@ -197,7 +196,7 @@ class HostDriver:
         share = self._shares[number]
         observation = empty_observations(self._spec.env.observation_space, len(share))
         template = start_runner(self._spec.algo, observation, self._options, share)
-        return pool, saved.fill(template, f"{number}/runner")
+        return {"pool": pool, "runner": saved.fill(template, f"{number}/runner")}
 
     def _each(self, method: str, *arguments: Sequence[Any]) -> list[Any]:
         """Call every collector, each with its own entry of the arguments."""

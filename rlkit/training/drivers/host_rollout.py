@@ -1,21 +1,17 @@
 """Rollouts of environments that run on the host."""
 
 import random
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.envs import HostEnv, Step
-from rlkit.training.drivers.acting import Actor, actor, with_zeros
-from rlkit.training.drivers.rollout import Runner, StepFields, assemble, stack
+from rlkit.envs import HostEnv
+from rlkit.training.drivers.acting import actor, with_zeros
+from rlkit.training.drivers.rollout import Runner, assemble, stack
 from rlkit.training.episodes import Totals
 from rlkit.training.options import Rollouts
-
-# The fields of a step that come from before it, or from the policy.
-_ACTED = ("observation", "first", "action", "log_prob")
 
 
 class RolloutInputs(NamedTuple):
@@ -51,65 +47,56 @@ class Collector:
         self._share = share
         self._rollouts = rollouts
         self._is_unseeded = False
-        self._has_started = False
-        self.open(seed)
+        self._open(seed)
 
-    def open(self, seed: int) -> None:
-        """Build the environments, at first or after `close`."""
+    def _open(self, seed: int) -> None:
         self._pool = self._env.open(len(self._share), seed)
         self._pool.signals = self._rollouts.signals
 
-    def start(self, saved: tuple[Mapping[str, np.ndarray], Runner] | None) -> bool:
-        """Resume from the two parts of a snapshot. False if it begins fresh episodes instead."""
-        is_restart = self._has_started
-        self._has_started = True
-        if saved and self._pool.restore(saved[0]):
-            self._runner = saved[1]
+    def start(self, snapshot: dict[str, Any] | None) -> bool:
+        """Resume from a `snapshot`. False if it begins fresh episodes instead."""
+        if snapshot and self._pool.restore(snapshot["pool"]):
+            self._runner = snapshot["runner"]
             return True
         before = _global_generators()
         observation = self._pool.reset()
         self._is_unseeded |= before != _global_generators()
         self._runner = start_runner(self._algo, observation, self._rollouts, self._share)
-        if is_restart:  # or frequent exclusive evaluations would keep some waiting for ever
-            self._runner = self._runner._replace(
-                delay=jax.tree.map(np.zeros_like, self._runner.delay)
-            )
         return False
+
+    def suspend(self) -> None:
+        """Close the environments until `resume`."""
+        self._suspended = self.snapshot()
+        self.close()
+
+    def resume(self, seed: int) -> None:
+        """Build the environments again, and go on with their episodes if they can be restored."""
+        self._open(seed)
+        if not self.start(self._suspended):
+            # Frequent exclusive evaluations would keep some staggered ones waiting for ever.
+            no_delay = jax.tree.map(np.zeros_like, self._runner.delay)
+            self._runner = self._runner._replace(delay=no_delay)
 
     def collect(self, inputs: RolloutInputs) -> Collected:
         """One rollout's trajectory."""
-        self._algo = jax.tree.unflatten(jax.tree.structure(self._algo), inputs.floats)
+        self._algo = algo = jax.tree.unflatten(jax.tree.structure(self._algo), inputs.floats)
+        act = actor(algo, with_zeros(inputs.state), inputs.key_data)
+        runner = self._runner
+        longest_delay = 0 if runner.delay is None else int(runner.delay.max())
+        noise_period = algo.noise_period
         generators = _global_generators()
-        steps, end = self._play(actor(self._algo, with_zeros(inputs.state), inputs.key_data))
+        rows = []
+        for index in range(self._rollouts.length):  # whatever can wait is left out of this loop
+            chosen = act((runner.carry, runner.observation, runner.first, index // noise_period))
+            if index < longest_delay:
+                self._pool.hold(runner.delay > index)
+            runner, row = runner.take(chosen, self._pool.step(chosen.env_action))
+            rows.append(row)
         self._is_unseeded |= generators != _global_generators()
-        unreported = dict.fromkeys(self._pool.signals, np.zeros_like(steps["reward"]))
-        steps["signals"] = unreported | steps["signals"]
-        self._runner, trajectory, totals = assemble(steps, self._runner, end, self._algo.gamma)
+        steps = {name: stack([row[name] for row in rows]) for name in rows[0]}
+        self._runner, trajectory, totals = assemble(steps, self._runner, runner, algo.gamma)
         trajectory, totals = jax.device_get((trajectory, totals))
         return Collected(trajectory, totals, self._pool.reported, self._is_unseeded)
-
-    def _play(self, act: Actor) -> tuple[StepFields, Runner]:
-        """The steps of one rollout, and the runner after them."""
-        pool, runner = self._pool, self._runner
-        observation, first, carry = runner.observation, runner.first, runner.carry
-        longest_delay = 0 if runner.delay is None else int(runner.delay.max())
-        noise_period = self._algo.noise_period
-        taken = []
-        for index in range(self._rollouts.length):  # whatever can wait is left out of this loop
-            chosen = act((carry, observation, first, index // noise_period))
-            if index < longest_delay:
-                pool.hold(runner.delay > index)
-            step = pool.step(chosen.env_action)
-            taken.append((observation, first, chosen.action, chosen.log_prob, step))
-            observation, first, carry = step.observation, step.first, chosen.carry
-        *acted, results = zip(*taken, strict=True)
-        outcomes = {
-            name: stack(values)
-            for name, values in zip(Step._fields, zip(*results, strict=True), strict=True)
-            if name not in _ACTED
-        }
-        steps = outcomes | dict(zip(_ACTED, map(stack, acted), strict=True))
-        return steps, runner._replace(observation=observation, first=first, carry=carry)
 
     def gradient(self, inputs: RolloutInputs) -> Collected:
         """One rollout's gradient, at the weights that collected it."""

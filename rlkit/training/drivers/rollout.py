@@ -1,5 +1,6 @@
 """From the steps of a rollout to its trajectory, for every driver and for `Agent`."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -49,12 +50,11 @@ class Runner(NamedTuple):
             action=chosen.action,
             log_prob=chosen.log_prob,
         )
-        after = self._replace(observation=step.observation, first=step.first, carry=chosen.carry)
-        return after, row
+        return Runner(step.observation, step.first, chosen.carry, self.episodes, self.delay), row
 
 
 def stack(trees: Sequence[Any]) -> Any:
-    """Like pytrees as one on the host, with a new first axis."""
+    """Stack pytrees of one structure on the host, along a new first axis."""
     if isinstance(trees[0], np.ndarray):
         return np.array(trees)
     return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
@@ -104,7 +104,7 @@ def _episodes(rows: StepFields) -> list[Episode]:
     ends = np.flatnonzero((rows["terminated"] | rows["truncated"])[:-1]) + 1
     episodes = []
     for start, end in zip([0, *ends], [*ends, len(rows["first"])], strict=True):
-        part = jax.tree.map(lambda x, start=start, end=end: x[start:end], rows)
+        part = jax.tree.map(operator.itemgetter(slice(start, end)), rows)
         observation = jax.tree.map(
             lambda x, final: np.concatenate([x, final[-1:]]),
             part["observation"],
