@@ -58,17 +58,46 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def short_runs(monkeypatch):
+    """`train` and `sweep` stop after a few updates, however many steps an example asks for."""
+
+    def shortened(call):
+        return lambda *given, steps, **named: call(*given, steps=min(steps, 4096), **named)
+
+    for name in ("train", "sweep"):
+        monkeypatch.setattr(rlkit, name, shortened(getattr(rlkit, name)))
+
+
+@pytest.fixture
+def one_model(monkeypatch):
+    """The name "a2c" stands for the model that sweeps.md builds, so they share one program."""
+    monkeypatch.setattr(rlkit.A3C, "model_defaults", {"hidden": (16,)})
+    monkeypatch.setattr(rlkit.presets, "preset", lambda *_: {})
+
+
+SAVINGS = {
+    "README.md": "short_runs",
+    "constraints.md": "short_runs",
+    "off-policy.md": "short_runs",
+    "sweeps.md": "one_model",
+    "tuning.md": "one_model",
+}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES[1:] if blocks(page) and page not in (RECIPES, GUIDE)],
+    [page for page in PAGES if blocks(page) and page not in (RECIPES, GUIDE, ALGORITHMS)],
     ids=lambda page: page.name,
 )
-def test_the_examples_of_a_page_run_in_order(page):
+def test_the_examples_of_a_page_run_in_order(page, request):
+    if page.name in SAVINGS:
+        request.getfixturevalue(SAVINGS[page.name])
     assert run_examples(page).keys() - {"__name__", "__builtins__"}
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_the_readmes_examples_learn():
     made = run_examples(PAGES[0])
     assert made["run"].history["episode_return"][:2].mean() < 50
@@ -77,13 +106,15 @@ def test_the_readmes_examples_learn():
     assert made["logits"].argsort().tolist() == [0, 2, 1] and 0 < made["info"].kl <= 0.01
 
 
-@pytest.mark.slow
-def test_the_recipes_are_short_use_public_names_and_do_what_they_say():
+def test_the_recipes_are_short_and_use_public_names():
     _, auxiliary, intrinsic, *_ = blocks(RECIPES)
     assert len(auxiliary.splitlines()) <= 15 and len(intrinsic.splitlines()) <= 25
     used = rlkit_names("".join(blocks(RECIPES)))
     assert used and used <= set(public_names(ROOT))
 
+
+@pytest.mark.learning
+def test_the_recipes_do_what_they_say():
     made = run_examples(RECIPES)
     errors = made["predictive"].history["prediction_error"]
     assert errors[-1] < errors[0] / 2
@@ -101,13 +132,21 @@ def test_the_recipes_are_short_use_public_names_and_do_what_they_say():
     assert np.isnan(made["step"].value).all() and np.isfinite(made["step"].log_prob).all()
 
 
-@pytest.mark.slow
-def test_the_manuals_ddpg_is_short_and_public_and_it_learns_sweeps_and_resumes():
+def test_the_manuals_ddpg_is_short_and_public():
     text = ddpg_text()
     assert len(text.splitlines()) < 60 and not re.search(r"\._|\.extra\b", text)
     assert rlkit_names(text) <= set(public_names(ROOT))
-    run = run_ddpg()
-    assert run.evaluate().mean() > -500  # a random policy gets about -1,200
+
+
+@pytest.mark.learning
+def test_the_manuals_ddpg_learns():
+    assert run_ddpg().evaluate().mean() > -500  # a random policy gets about -1,200
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("short_runs")
+def test_the_manuals_algorithms_run_and_its_ddpg_sweeps_and_resumes():
+    run = run_examples(ALGORITHMS)["run"]
     assert {"value_loss", "policy_loss", "q_mean"} <= set(run.history)
 
     train = functools.partial(rlkit.train, run.algo, run.env, progress=False)

@@ -142,6 +142,22 @@ def test_value_clipping_stops_a_critic_that_has_moved_far_enough():
     np.testing.assert_allclose(ratio, 1.75 / (1.75 + 1.5 + 1), rtol=0.05)
 
 
+@pytest.mark.slow
+def test_target_kl_ends_ppos_epochs_early():
+    ppo, data = cases.algorithm("PPO").replace(epochs=20, learning_rate=0.002), cases.trajectory()
+    state = ppo.init(KEY)
+    chosen, _ = cases.play(ppo, state, (), data.observation, data.first)
+    data = data.replace(action=chosen.action, log_prob=chosen.log_prob)
+
+    def step(target_kl):
+        after, _ = ppo.replace(target_kl=target_kl).update(state, data, KEY)
+        return flat(after.params["policy"]) - flat(state.params["policy"])
+
+    free, loose, tight = map(step, (None, 1e9, 1e-4))
+    np.testing.assert_allclose(loose, free, atol=1e-5)
+    assert 0 < abs(tight).max() < abs(free).max() / 3
+
+
 def test_a_stale_gradient_is_applied_to_the_newer_state():
     a3c, data = cases.algorithm("A3C"), cases.trajectory()
     old = a3c.init(KEY)

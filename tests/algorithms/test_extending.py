@@ -17,6 +17,7 @@ def with_cost():
     return data.replace(signals={"cost": np.where(data.valid, 2 * data.reward + 1, np.nan)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parent", [rlkit.PPO, rlkit.A3C])
 def test_a_subclass_adds_a_term_with_its_own_network_and_reports_it(parent):
     class Guessing(parent):

@@ -86,6 +86,7 @@ class Reporting(rlkit.TD3):
         return super().policy_loss(params, state, sample)[0], {self.name: sample.reward[0, 0]}
 
 
+@pytest.mark.slow
 def test_a_part_of_td3s_policy_loss_is_a_mean_over_every_gradient_step():
     algo = Reporting(model("TD3"), **SMALL)
     trajectory = by_hand(np.zeros((3, 2))).replace(reward=np.full((8, 1), 7.0))
@@ -108,6 +109,7 @@ def test_a_diagnostic_that_a_subclass_of_trpo_adds_joins_the_info():
     assert "gain" in jax.eval_shape(algo.update, algo.init(KEY), cases.trajectory(), KEY)[1]
 
 
+@pytest.mark.slow
 def test_td3_rejects_an_update_on_actions_in_kilowatts():
     algo = charger("TD3")
     state, info = algo.update(algo.init(KEY), by_hand([[0.5], [3.0], [0.0]]), KEY)

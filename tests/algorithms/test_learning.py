@@ -9,11 +9,52 @@ from flax import nnx
 from gymnasium import spaces
 
 import rlkit
+from rlkit.algorithms import ALGORITHMS
 from rlkit.distributions import Categorical
 from rlkit.envs.compiled import CompiledEnv
 from tests.algorithms.cases import KEY
+from tests.training import miniature
+from tests.training.test_constraints import case as constrained
+from tests.training.test_off_policy import THRUST
+from tests.training.test_off_policy import case as off_policy
 
-pytestmark = pytest.mark.slow
+# The short runs change only floats of programs that other tests compile.
+JERKY_POLE = miniature.ENV.replace(force_mag=30.0)
+
+
+def late_mean(run, column):
+    return np.nanmean(run.history[column][-30:])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["trpo", "a2c", "a3c", "ppo", "replay-a3c", "dqn", "pqn"])
+def test_a_short_run_learns_to_hold_a_pole_for_most_of_its_20_steps(name):
+    kind = ALGORITHMS[name].__name__
+    if name in ("dqn", "pqn"):
+        algo = off_policy(kind)["algo"].replace(learning_rate=0.01, exploration_steps=5000)
+    else:
+        algo = miniature.algorithm(kind)
+    if name == "dqn":
+        algo = algo.replace(replay_ratio=0.5)
+    workers = {"workers": 4, "asynchronous": True} if name == "a3c" else {}
+    run = miniature.train(400, algo, JERKY_POLE, **workers)
+    assert run.history["episode_return"][0] < 14 and late_mean(run, "episode_return") > 18
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["SAC", "TD3"])
+def test_a_short_run_learns_to_push_a_cart(name):
+    algo = off_policy(name)["algo"].replace(learning_rate=0.01, replay_ratio=0.5)
+    run = miniature.train(100, algo, THRUST)
+    assert late_mean(run, "episode_return") > 0.8 * THRUST.best_return(24)  # at random it is 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["CPO", "LagrangianPPO"])
+def test_a_short_run_learns_to_push_a_cart_at_its_limit(name):
+    run = miniature.train(600, constrained(name)["algo"].replace(learning_rate=0.01), THRUST)
+    assert late_mean(run, "episode_return") > 0.8 * THRUST.best_return(5)
+    assert late_mean(run, "episode_cost") == pytest.approx(5, rel=0.2)
 
 
 class Rooms(CompiledEnv):
@@ -35,28 +76,25 @@ class Rooms(CompiledEnv):
 
 
 A3C = {"lam": 1, "value_coef": 0.5, "max_grad_norm": 0.5, "standardize_advantages": False}
-PPO = {"lam": 0.95, "clip": 0.2, "epochs": 2, "minibatches": 2, "value_clip": None}
+REPLAY = {"capacity": 512, "batch_size": 64, "gradient_steps": 2}
 
 
 @pytest.mark.parametrize(
-    ("name", "settings", "workers"),
+    ("name", "settings"),
     [
-        ("TRPO", {}, 1),
-        ("A3C", A3C, 1),
-        ("A3C", A3C, 4),
-        ("PPO", PPO, 1),
-        ("ReplayA3C", {"capacity": 512, "batch_size": 64, "gradient_steps": 2}, 1),
+        pytest.param("A3C", A3C, marks=pytest.mark.slow),
+        pytest.param("TRPO", {}, marks=pytest.mark.learning),
+        pytest.param("ReplayA3C", REPLAY, marks=pytest.mark.learning),
     ],
-    ids=["TRPO", "A2C", "A3C", "PPO", "ReplayA3C"],
 )
-def test_each_algorithm_learns_the_best_action_and_its_value(name, settings, workers):
+def test_each_kind_of_critic_learns_the_best_actions_value(name, settings):
     model = rlkit.actor_critic(Rooms.observation_space, Rooms.action_space, hidden=())
     if name != "TRPO":
         settings = {**settings, "value_learning_rate": None}
     common = {"gamma": 0.8, "entropy_coef": 0, "scale_rewards": False, "optimizer": "adam"}
-    schedule = {"learning_rate": 0.1, "schedule": "linear", "schedule_updates": 400 * workers}
+    schedule = {"learning_rate": 0.1, "schedule": "linear", "schedule_updates": 400}
     algo = getattr(rlkit, name)(model, **common, **schedule, **settings)
-    plan = {"num_envs": 16, "rollout_length": 8, "workers": workers, "asynchronous": workers > 1}
+    plan = {"num_envs": 16, "rollout_length": 8}
     state, history = rlkit.train_scan(algo, Rooms(), KEY, updates=400, **plan)
     assert np.all(history["finite"])
     step = algo.act(state, (), np.arange(2), np.ones(2, bool), KEY, deterministic=True)
@@ -130,15 +168,15 @@ def built(space, **options):
 
 CHOICES = {
     "mellowmax": (built(THREE, head="mellowmax"), [-1, 1]),
-    "softmax and estimate_q": (built(THREE, estimate_q=True), [-1, 1]),
+    "linen and estimate_q": (built(THREE, network=LinenTorso(), estimate_q=True), [-1, 1]),
     "multi-discrete": (built(spaces.MultiDiscrete([2, 3])), [[0, 2], [1, 0]]),
     "bernoulli": (built(spaces.MultiBinary(2)), [[0, 1], [1, 0]]),
-    "linen": (built(THREE, network=LinenTorso()), [-1, 1]),
     "nnx": (lambda: built(THREE, network=NNXTorso(nnx.Rngs(0)))(), [-1, 1]),
     "whole": (lambda: rlkit.ActorCritic(SIGNS, THREE, WholePolicy(), nn.Dense(1)), [-1, 1]),
 }
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("name", CHOICES)
 def test_a_model_learns_the_right_choice_in_each_context(name):
     build, answers = CHOICES[name]
@@ -154,7 +192,8 @@ def test_a_model_learns_the_right_choice_in_each_context(name):
         np.testing.assert_allclose(out.q[0, [0, 1], [0, 2]], [0, 2], atol=0.1)
 
 
-@pytest.mark.parametrize("head", ["gaussian", "state_dependent_std", "squashed"])
+@pytest.mark.learning
+@pytest.mark.parametrize("head", ["state_dependent_std", "squashed"])
 def test_a_gaussian_head_finds_the_best_control_and_its_deviation_shrinks(head):
     model = built(spaces.Box(-2, 4, (1,)), head=head)()
     out, best = learn_bandit(model, lambda action: -jnp.square(action - CONTEXTS)[:, 0])

@@ -7,6 +7,7 @@ import pytest
 
 import rlkit
 from rlkit.algorithms.common.chunks import Chunks
+from rlkit.normalization import Normalizer
 from rlkit.optim import Refusal
 from tests.algorithms import cases
 from tests.algorithms.cases import KEY, assert_close, assert_same_bits, flat
@@ -86,18 +87,19 @@ def test_a_fisher_sample_is_fresh_and_without_repeats(share, size):
 @pytest.mark.parametrize("network", ["mlp", "gru"])
 def test_fisher_fraction_changes_the_step_by_its_key_and_keeps_the_whole_batchs_bound(network):
     model = rlkit.actor_critic(cases.NUMBERS, cases.CONTROLS, network=network, hidden=(4,))
-    trpo = rlkit.TRPO(model, fisher_fraction=0.34, damping=0.1)
+    trpo = rlkit.TRPO(model, fisher_fraction=0.34, damping=0.1, scale_rewards=False)
     state, data = trpo.init(KEY), cases.trajectory().replace(carry=None)
-    state = state.replace(normalizer=state.normalizer.update(data.observation))
+    state = state.replace(normalizer=jax.jit(Normalizer.update)(state.normalizer, data.observation))
 
     def policy(state_of_weights):
         weights = state.replace(params=state_of_weights.params)
         return trpo.predict(weights, trpo.initial_carry(3), data.observation, data.first)[0][:-1]
 
+    divergence = jax.jit(lambda after: policy(state).kl(policy(after)))
     steps = set()
     for seed in range(12):
         after, info = trpo.update(state, data, jax.random.key(seed))
-        kl = np.asarray(policy(state).kl(policy(after)))[data.valid].mean()
+        kl = np.asarray(divergence(after))[data.valid].mean()
         assert 0 < info.kl <= trpo.max_kl and info.kl == pytest.approx(kl, rel=1e-2)
         steps.add(flat(after.params["policy"]).tobytes())
     assert len(steps) == (3 if network == "gru" else 12)  # one whole sequence of the three

@@ -1,12 +1,14 @@
 """Runs small enough to compile quickly, and of one shape, so that they share their compilations.
 
-The loop and the drivers are tested with A2C, whose update is the quickest to compile.
+The loop and the drivers are tested with A2C, whose update is the quickest to compile. A test
+that needs a program of its own, and no learning, takes `Tally`.
 """
 
 import functools
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
@@ -43,6 +45,21 @@ def algorithm(name="A3C", network="mlp"):
     """Its learning rate is constant, so a short run is the beginning of a longer one."""
     model = small_model(network=network)
     return getattr(rlkit, name)(model, learning_rate=0.01, schedule="constant", **SETTINGS[name])
+
+
+class Tally(rlkit.Algorithm):
+    """Learns nothing. Its `extra` sums the log-probabilities, so every real step shows in it."""
+
+    def init_extra(self, params):
+        return jnp.float32(0)
+
+    def update(self, state, trajectory, key):
+        total = jnp.where(trajectory.valid, trajectory.log_prob, 0).sum()
+        return state.replace(updates=state.updates + 1, extra=state.extra + total), {}
+
+
+def tally():
+    return Tally(small_model())
 
 
 def train(updates=3, algo=None, env=ENV, **options):

@@ -61,13 +61,13 @@ def quick_learner():
     return rlkit.A3C(model, learning_rate=0.01, lam=0.95, standardize_advantages=True)
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_a_loop_for_one_environment_learns_cartpole():
     _, returns = play(rlkit.Agent(quick_learner(), rollout_length=128), 6000)
     assert np.mean(returns[-10:]) > 66  # three times a random policy's
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_a_loop_for_a_batch_learns_cartpole():
     agent = rlkit.Agent(quick_learner(), rollout_length=32)
     mode = {"autoreset_mode": gymnasium.vector.AutoresetMode.DISABLED}

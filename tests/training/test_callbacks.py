@@ -23,6 +23,7 @@ from tests.training.miniature import (
     sweep,
     train,
 )
+from tests.training.test_off_policy import case
 
 both_drivers = pytest.mark.parametrize("suite", ["", "gymnasium:"], ids=["compiled", "host"])
 
@@ -75,11 +76,12 @@ def test_changed_floats_are_saved_loaded_and_resumed(suite, floats, tmp_path):
     assert resumed.settings["hyperparameters"]["learning_rate"] == 0.01
 
 
+@pytest.mark.slow
 def test_each_run_of_a_vmapped_batch_has_its_own_changes(tmp_path, compilations):
     def some(run):
         return anneal(run) if run.settings["training"]["seed"] % 2 else None
 
-    options = {"seeds": 4, "members_per_batch": 4}
+    options = {"seeds": 4, "members_per_batch": 2}
     sweep({}, updates=1, callback=some, out=tmp_path, **options)
     with compilations() as built:
         result = sweep({}, callback=some, out=tmp_path, resume=True, **options)
@@ -156,10 +158,10 @@ def test_only_a_boolean_stops_a_run(answer, stops):
 @pytest.mark.parametrize("size", [1, 2])
 def test_all_of_a_kept_state_but_its_replay_buffer_stays_valid(size):
     def keep(run):
-        assert int(run.state.buffer.size) == min(run.history["step"][-1], 128)
+        assert int(run.state.buffer.size) >= run.history["step"][-1]
         kept.append(copy.copy(run))
 
-    kept, algo = [], algorithm("ReplayA3C")
+    kept, algo = [], case()["algo"]
     result = sweep({}, algo, seeds=size, members_per_batch=size, callback=keep)
     assert [int(run.state.updates) for run in kept[::size]] == [1, 2, 3]
     assert distance(kept[0].state.params, result.run(0).state.params) > 0

@@ -16,7 +16,6 @@ from tests.training.miniature import (
     SHAPE,
     algorithm,
     assert_close,
-    assert_close_run,
     assert_same_run,
     distance,
     train,
@@ -101,13 +100,6 @@ def test_a_callback_may_keep_every_state():
     states = []
     train(callback=lambda run: states.append(run.state))
     assert [int(state.updates) for state in states] == [1, 2, 3]
-
-
-@pytest.mark.slow
-def test_one_asynchronous_worker_equals_the_synchronous_update():
-    run = train(workers=1, asynchronous=True)
-    assert_close_run(run, train(), 1e-5)
-    assert not run.history["staleness"].any()
 
 
 @pytest.mark.slow

@@ -15,19 +15,18 @@ from benchmarks import limits
 from rlkit.cli import main
 from rlkit.errors import InputError
 from rlkit.training.targets import is_best_evaluation
-from tests.strict import strict_mode
 from tests.training.miniature import (
-    SHAPE,
     UPDATE,
     Scripted,
     assert_close_run,
     assert_same,
     assert_same_run,
     sweep,
+    tally,
     train,
 )
+from tests.training.test_off_policy import THRUST, assert_lowers_and_traces_strictly
 
-THRUST = rlkit.envs.make("rlkit:Thrust", duration=24, drag=0.2)
 SETTINGS = {
     "CPO": {"cg_iterations": 3, "schedule": "constant"},
     "LagrangianPPO": {"epochs": 1, "minibatches": 2, "schedule": "constant"},
@@ -48,6 +47,11 @@ class Wearing(Scripted):
     def step(self, action):
         observation, reward, *_ = super().step(action)
         return observation, reward, False, self.time == 21, {"wear": 3.0} if action else {}
+
+
+class Misspelt(Wearing):
+    def step(self, action):
+        return *super().step(action)[:4], {"waer": 1.0}
 
 
 class SixValues(Scripted):
@@ -119,7 +123,7 @@ def test_a_step_of_six_values_is_told_how_to_wrap_it(wrap):
         train(env=lambda: wrap(SixValues()))
     with pytest.raises(InputError, match="CostInInfo"):
         rlkit.envs.check(wrap(SixValues()))
-    run = train(env=lambda: wrap(rlkit.envs.CostInInfo(SixValues())), signals="cost")
+    run = train(3, tally(), lambda: wrap(rlkit.envs.CostInInfo(SixValues())), signals="cost")
     assert run.history["episode_cost"].tolist() == [10] * 3
 
 
@@ -132,7 +136,7 @@ def test_a_users_own_columns_set_no_limit():
     def log(run):
         run.log(limit_episode_length=1, episode_wear_limit=0)
 
-    assert train(9, env=Wearing, signals="wear", stop_at=0, callback=log).stopped == "stop_at"
+    assert train(9, tally(), Wearing, signals="wear", stop_at=0, callback=log).stopped == "stop_at"
 
 
 def test_a_baseline_on_a_constrained_model_has_no_cost_critic():
@@ -140,12 +144,12 @@ def test_a_baseline_on_a_constrained_model_has_no_cost_critic():
 
 
 def test_a_task_without_the_cost_is_refused():
-    with pytest.raises(InputError, match=r"has not reported the signal 'cost'.*'wear'"):
-        train(**on_host(cost_signal="cost"))
+    with pytest.raises(InputError, match=r"has not reported the signal 'wear'.*'waer'"):
+        train(**on_host(Misspelt))
 
 
 @pytest.mark.parametrize(
-    "given", [("LagrangianPPO",), slow(("CPO", "gru")), slow(("LagrangianPPO", "lstm"))], ids=str
+    "given", [("LagrangianPPO",), slow(("CPO",)), slow(("LagrangianPPO", "lstm"))], ids=str
 )
 def test_episodes_span_rollouts_and_a_run_resumes_bit_for_bit(given, tmp_path):
     train(2, **case(*given), out=tmp_path)
@@ -155,19 +159,26 @@ def test_episodes_span_rollouts_and_a_run_resumes_bit_for_bit(given, tmp_path):
     assert whole.policy()(np.zeros(2, np.float32)) in THRUST.action_space
 
 
-@pytest.mark.parametrize("workers", [1, slow(2)])
-def test_a_time_limit_ends_a_host_episode_too(workers, tmp_path):
-    train(3, **on_host(), workers=workers, out=tmp_path)
-    resumed = train(6, **on_host(), workers=workers, out=tmp_path, resume=True)
-    assert_same_run(resumed, train(6, **on_host(), workers=workers))
-    latest = resumed.history["episode_wear"][resumed.history["episodes"] > 0][-1]
-    estimate = resumed.state.extra["cost"]
+def assert_the_estimate_is_the_latest_episodes(run):
+    latest = run.history["episode_wear"][run.history["episodes"] > 0][-1]
+    estimate = run.state.extra["cost"]
     assert (estimate.episode_cost.mean, estimate.length) == pytest.approx((latest, 21))
-    np.testing.assert_allclose(
-        resumed.history["episode_wear"], 3 * resumed.history["episode_return"]
-    )
+    np.testing.assert_allclose(run.history["episode_wear"], 3 * run.history["episode_return"])
 
 
+def test_a_time_limit_ends_a_host_episode_too(tmp_path):
+    train(3, **on_host(), out=tmp_path)
+    resumed = train(6, **on_host(), out=tmp_path, resume=True)
+    assert_same_run(resumed, train(6, **on_host()))
+    assert_the_estimate_is_the_latest_episodes(resumed)
+
+
+@pytest.mark.slow
+def test_the_episodes_of_every_worker_count():
+    assert_the_estimate_is_the_latest_episodes(train(6, **on_host(), workers=2))
+
+
+@pytest.mark.slow
 def test_an_agent_counts_an_episode_that_is_cut_at_a_rollouts_last_step():
     agent, x, estimates = rlkit.Agent(on_host()["algo"], rollout_length=8), np.ones(4), []
     for step in range(1, 25):
@@ -192,6 +203,7 @@ def test_an_agent_is_evaluated_by_the_sampling_policy_that_its_limit_binds():
         assert len({agent.act(np.ones(4)) for _ in range(40)}) == 1
 
 
+@pytest.mark.slow
 def test_a_warm_start_from_an_unconstrained_run_adds_the_cost_critic():
     algo = case()["algo"].replace(learning_rate=0.0)
     source = rlkit.PPO.for_env(THRUST, hidden=(8,)).init(jax.random.key(5))
@@ -270,24 +282,18 @@ def test_one_compilation_sweeps_the_limit_and_the_best_keeps_its_own(tmp_path, c
 
 
 @pytest.mark.slow
-@both
-def test_a_vmapped_run_is_the_lone_one_and_lowers_for_accelerators(name):
-    algo, env = case(name).values()
-    result = sweep({"cost_limit": [50.0, 5.0]}, algo, env, members_per_batch=2)
-    assert_close_run(result.run(1), train(algo=algo, env=env), 2e-3)
-
-    def scan(key):
-        return rlkit.train_scan(algo, env, key, updates=2, **SHAPE)
-
-    whole = jax.jit(lambda key: jax.tree.leaves(scan(key)))
-    text = jax.export.export(whole, platforms=["cuda", "tpu"])(jax.random.key(0)).mlir_module()
-    assert not re.search(r"custom_call @\S*callback", text)
-    with strict_mode():
-        state, _ = jax.eval_shape(jax.vmap(scan), jax.random.key(0)[None])
-    assert all(x.dtype.itemsize <= 4 for x in jax.tree.leaves(state))
+def test_a_vmapped_run_is_the_lone_one_though_the_others_limit_does_not_bind():
+    result = sweep({"cost_limit": [50.0, 5.0]}, **case("CPO"), members_per_batch=2)
+    assert_close_run(result.run(1), train(**case("CPO")), 2e-3)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("given", [("CPO", "gru"), ("LagrangianPPO",)], ids=str)
+def test_training_lowers_for_accelerators_and_traces_in_strict_mode(given):
+    assert_lowers_and_traces_strictly(**case(*given))
+
+
+@pytest.mark.learning
 @pytest.mark.parametrize("name", ["cpo", "lagrangian-ppo"])
 def test_the_command_reaches_the_optimum_at_the_limit(name, tmp_path, capsys):
     assert not main(["train", name, "rlkit:Thrust", "--cost-limit", "10", "--out", str(tmp_path)])
@@ -298,7 +304,7 @@ def test_the_command_reaches_the_optimum_at_the_limit(name, tmp_path, capsys):
     assert found["episode_cost"] == pytest.approx(10, 0.05)
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 @both
 def test_the_final_policy_keeps_its_limit_on_episodes_of_eight_rollouts(name):
     """`python -m benchmarks.limits` measures more lengths, tasks and seeds."""

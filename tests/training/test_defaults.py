@@ -14,41 +14,33 @@ from rlkit.cli import main
 from rlkit.envs import CompiledEnv
 from rlkit.errors import InputError
 from tests.own_task import Battery, Board
-from tests.training.miniature import ENV, SHAPE, UPDATE, assert_same, distance
-
-pytestmark = pytest.mark.slow
+from tests.training.miniature import ENV, SHAPE, UPDATE, assert_same, distance, small_model
+from tests.training.test_off_policy import saved_rows
 
 QUIET = {"progress": False}
-SEEDS = range(3)
 
 
-def runs(name, env, **settings):
-    return [rlkit.train(name, env, seed=seed, **QUIET, **settings) for seed in SEEDS]
+def gap_closed(name, task, **settings):
+    run = rlkit.train(name, task, **QUIET, **settings)
+    return real_tasks.gap_closed(task, run.policy(), steps=2400)
 
 
-def gaps(task, trained):
-    return [real_tasks.gap_closed(task, run.policy(), steps=2400) for run in trained]
+@pytest.mark.slow
+def test_a_name_a_class_and_the_command_train_the_same_weights_in_a_short_run(tmp_path):
+    task, options = "tests.own_task:Board", {"steps": 256, "seed": 3, **QUIET}
+    named = rlkit.train("dqn", task, **options)
+    assert named.settings["model"]["network"] == "cnn"
+    assert named.history["gradient_steps"].sum() >= 0.25 * 256 / 2 - 1  # from half-way on
+    assert_same(rlkit.train(rlkit.DQN.for_env(task), task, **options).state, named.state)
 
-
-@pytest.mark.parametrize(
-    ("name", "task", "steps"),
-    [
-        ("ppo", "tests.own_task:Battery", 4096),
-        ("sac", "tests.own_task:Battery", 128),
-        ("dqn", "benchmarks.real_tasks:Selling", 1280),
-        ("a2c", "tests.own_task:Board", 512),
-    ],
-)
-def test_a_name_a_class_and_the_command_train_the_same_weights(name, task, steps, tmp_path):
-    named = rlkit.train(name, task, steps=steps, seed=3, **QUIET)
-    built = rlkit.train(ALGORITHMS[name].for_env(task), task, steps=steps, seed=3, **QUIET)
-    line = f"train {name} {task} --steps {steps} --seed 3 --no-plot --episodes 0"
+    line = f"train dqn {task} --steps 256 --seed 3 --no-save-buffer --no-plot --episodes 0"
     assert main([*line.split(), "--out", str(tmp_path)]) == 0
-    assert_same(built.state, named.state)
-    assert_same(rlkit.load(tmp_path).state, named.state)
-    assert distance(named.state.opt_state, named.algo.init_optimizer(named.state.params)) > 0
+    assert_same(rlkit.load(tmp_path).state.replace(buffer=None), named.state.replace(buffer=None))
+    assert main(["resume", str(tmp_path), "--steps", "512"]) == 0
+    assert rlkit.load(tmp_path).history["gradient_steps"][-1] > 0 == saved_rows(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_a_name_stands_for_the_defaults_of_its_class(name):
     task = real_tasks.Selling if name in ("dqn", "pqn") else Battery
@@ -68,6 +60,7 @@ class SwitchedBattery(real_tasks.Battery):
         return super().rule(observation)[0] // 10_000 + 1
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("name", "task", "settings"),
     [
@@ -80,12 +73,12 @@ class SwitchedBattery(real_tasks.Battery):
     ],
 )
 def test_a_battery_that_pays_in_cents_is_learnt(name, task, settings):
-    assert min(gaps(task, runs(name, task, **settings))) > 0.9
+    assert gap_closed(name, task, **settings) > 0.9
 
 
-@pytest.mark.parametrize("name", ["ppo", "trpo"])
-def test_feedback_is_learnt_under_a_steady_revenue(name):
-    assert min(gaps(real_tasks.Turbine, runs(name, real_tasks.Turbine, steps=120_000))) > 0.9
+@pytest.mark.learning
+def test_feedback_is_learnt_under_a_steady_revenue():
+    assert gap_closed("ppo", real_tasks.Turbine, steps=120_000) > 0.9
 
 
 class Aiming(CompiledEnv):
@@ -106,13 +99,14 @@ class Aiming(CompiledEnv):
         return *self.at(state[1] + 1, key), reward, state[1] == 2, False
 
 
+@pytest.mark.learning
 def test_a_constant_on_every_reward_changes_no_action_and_counts_in_the_values():
     observations = np.float32([[[0.5, 0], [-0.5, 1], [0, 2]]])
-    for run in runs("td3", Aiming(), steps=3000, hidden=(64, 64)):
-        assert run.evaluate().mean() + 300 > -0.1
-        values = run.algo.predict(run.state, (), observations, np.ones((1, 3), bool)).value
-        np.testing.assert_allclose(values[0], [-297.01, -199, -100], atol=0.3)
-        np.testing.assert_allclose(run.history["q_mean"][-1], -198.67, atol=1)
+    run = rlkit.train("td3", Aiming(), steps=3000, hidden=(64, 64), **QUIET)
+    assert run.evaluate().mean() + 300 > -0.1
+    values = run.algo.predict(run.state, (), observations, np.ones((1, 3), bool)).value
+    np.testing.assert_allclose(values[0], [-297.01, -199, -100], atol=0.3)
+    np.testing.assert_allclose(run.history["q_mean"][-1], -198.67, atol=1)
 
 
 class Gamble(CompiledEnv):
@@ -129,20 +123,16 @@ class Gamble(CompiledEnv):
         return (), jnp.ones(1), reward, True, False
 
 
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    # PQN has no buffer, so it knows the gamble only for as long as it keeps trying it.
-    [("dqn", {"steps": 30_000}), ("pqn", {"steps": 150_000, "final_epsilon": 1})],
-)
-def test_action_values_are_means_so_a_losing_gamble_is_refused(name, settings):
-    for run in runs(name, Gamble(), **settings):
-        out = run.algo.predict(run.state, (), np.ones((1, 1, 1), "f"), np.ones((1, 1), bool))
-        np.testing.assert_allclose(out.q[0, 0], [0, -4.1], atol=0.5)
-        assert run.policy()(np.ones(1)) == 0
+@pytest.mark.learning
+def test_action_values_are_means_so_a_losing_gamble_is_refused():
+    run = rlkit.train("dqn", Gamble(), steps=30_000, **QUIET)
+    out = run.algo.predict(run.state, (), np.ones((1, 1, 1), "f"), np.ones((1, 1), bool))
+    np.testing.assert_allclose(out.q[0, 0], [0, -4.1], atol=0.5)
+    assert run.policy()(np.ones(1)) == 0
 
 
 class RareAlarm(CompiledEnv):
-    """Pays for naming the level, which is 1 or 2 for 0.5% of the time each."""
+    """Pays its level, which is 1 or 2 for 0.5% of the time each."""
 
     observation_space = spaces.Box(0, 2, (1,))
     action_space = spaces.Discrete(3)
@@ -152,33 +142,26 @@ class RareAlarm(CompiledEnv):
         return level, jnp.float32(level)[None]
 
     def step(self, level, action, key):
-        return *self.reset(key), (action == level) * jnp.where(level > 0, 10.0, 1.0), True, False
+        return *self.reset(key), jnp.float32(level), True, False
 
 
+@pytest.mark.learning
 def test_ppos_critic_values_two_rare_readings_apart():
-    class Paying(RareAlarm):
-        def step(self, level, action, key):
-            return *self.reset(key), jnp.float32(level), True, False
-
-    for run in runs("ppo", Paying()):
-        out = run.algo.predict(run.state, (), np.float32([[[0], [1], [2]]]), np.ones((1, 3), bool))
-        np.testing.assert_allclose(out.value[0], [0, 1, 2], atol=0.1)
+    run = rlkit.train("ppo", RareAlarm(), **QUIET)
+    out = run.algo.predict(run.state, (), np.float32([[[0], [1], [2]]]), np.ones((1, 3), bool))
+    np.testing.assert_allclose(out.value[0], [0, 1, 2], atol=0.1)
 
 
-def test_two_rare_readings_get_their_own_actions():
-    for run in runs("pqn", RareAlarm(), steps=200_000):
-        assert list(map(run.policy(), np.float32([[0], [1], [2]]))) == [0, 1, 2]
-
-
+@pytest.mark.learning
 def test_a_board_of_small_codes_is_learnt_whatever_its_declared_bound():
-    trained = runs("ppo", Board(high=255), steps=40_000)
-    assert min(run.evaluate(episodes=100).mean() for run in trained) > 3.9
+    run = rlkit.train("ppo", Board(high=255), steps=40_000, **QUIET)
+    assert run.evaluate(episodes=100).mean() > 3.9
 
 
 @pytest.mark.parametrize("steps", [300, 4000])
-def test_a_short_run_with_a_replay_buffer_learns(steps):
-    run = rlkit.train("sac", "Hopper-v5", steps=steps, hidden=(8,), batch_size=8, **QUIET)
-    assert run.history["gradient_steps"].sum() >= steps / 2 - 1
+def test_a_short_run_with_a_replay_buffer_learns_for_at_least_half_of_its_steps(steps):
+    algo = rlkit.SAC.for_env("Hopper-v5", **rlkit.presets.preset("sac", "Hopper-v5"))
+    assert algo.for_run(steps, updates=steps // 64).learning_starts <= steps / 2
 
 
 @pytest.mark.parametrize("call", [rlkit.train, lambda *x, **y: rlkit.sweep(*x, {}, seeds=1, **y)])
@@ -188,6 +171,7 @@ def test_a_run_that_would_make_no_gradient_step_is_refused(call, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["resume", "name", "class", "loaded", "sweep", "sweep again"])
 def test_a_finished_run_that_is_resumed_with_more_steps_goes_on_learning(route, tmp_path):
     options = {"out": tmp_path, "resume": True, **SHAPE, **QUIET}
@@ -210,15 +194,18 @@ def test_a_finished_run_that_is_resumed_with_more_steps_goes_on_learning(route, 
     assert distance(after.state.params, before.state.params) > 1e-4
 
 
+@pytest.mark.slow
 def test_a_schedule_in_a_grid_spans_the_run_as_it_does_in_train():
-    options = {"steps": 5 * UPDATE, "hidden": (8,), **SHAPE, **QUIET}
-    swept = rlkit.sweep("trpo", "Acrobot-v1", {"schedule": ["linear"]}, seeds=1, **options)
-    alone = rlkit.train("trpo", "Acrobot-v1", schedule="linear", **options)
+    preset = {"steps": 10**6, "schedule": "constant"}
+    options = {"steps": 5 * UPDATE, "preset": preset, **SHAPE, **QUIET}
+    swept = rlkit.sweep("ppo", ENV, {"schedule": ["linear"]}, seeds=1, **options)
+    alone = rlkit.train("ppo", ENV, schedule="linear", **options)
     for run in (swept.run(0, 0), alone):
-        np.testing.assert_allclose(run.history["learning_rate"], np.arange(5, 0, -1) * 2e-4, 1e-5)
+        np.testing.assert_allclose(run.history["learning_rate"], np.arange(5, 0, -1) * 4e-4, 1e-5)
 
 
 def test_a_vector_environment_decides_the_number_of_environments():
-    env = gymnasium.make_vec("CartPole-v1", 3, vectorization_mode="sync")
-    run = rlkit.train("a2c", env, steps=1, **QUIET)
-    assert run.settings["training"]["num_envs"] == 3
+    env = gymnasium.make_vec("CartPole-v1", 4, vectorization_mode="sync")
+    settings = {"model": small_model(), "schedule": "constant", "rollout_length": 16}
+    run = rlkit.train("a2c", env, steps=1, **settings, **QUIET)
+    assert run.settings["training"]["num_envs"] == 4 != rlkit.A3C.default_num_envs

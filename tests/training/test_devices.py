@@ -21,6 +21,7 @@ from tests.training.miniature import (
     assert_close,
     assert_close_run,
     sweep,
+    tally,
     train,
 )
 from tests.training.test_constraints import case as constrained
@@ -64,72 +65,59 @@ def layer_sizes(program):
     return {math.prod(map(int, shape.split(","))) for shape in shapes}
 
 
-def four_equal_one(name, network, options):
+def four_share_the_work(name, network):
     algo, before = algorithm(name, network), loops()
-    options = options | {"num_envs": 8, "rollout_length": 8}  # a minibatch has four sequences
-    with jax.transfer_guard("allow" if "env" in options else "disallow"):
+    options = {"num_envs": 8, "rollout_length": 8}  # a minibatch has four sequences
+    with jax.transfer_guard("disallow"):
         four = train(2, algo=algo, devices=4, **options)
     assert_close_run(four, train(2, algo=algo, **options))
-    assert four.state.updates >= 2
+    assert four.state.updates == 2
     assert np.all(four.history.get("step_size", 1) > 0)
-    if name in ("TRPO", "PPO"):  # no other check has compiled these
-        trained = (program for program in loops() - before if layer_sizes(program))
-        alone, shared = sorted(trained, key=lambda program: "all-reduce" in program)
-        assert {4 * size for size in layer_sizes(shared)} >= layer_sizes(alone)
-        assert 4 * max(layer_sizes(shared)) <= 1.1 * max(layer_sizes(alone))
+    trained = (program for program in loops() - before if layer_sizes(program))
+    alone, shared = sorted(trained, key=lambda program: "all-reduce" in program)
+    assert {4 * size for size in layer_sizes(shared)} >= layer_sizes(alone)
+    assert 4 * max(layer_sizes(shared)) <= 1.1 * max(layer_sizes(alone))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "network", "options"),
-    [
-        ("TRPO", "mlp", {}),
-        ("TRPO", "lstm", {}),
-        ("A3C", "mlp", {}),
-        ("A3C", "gru", {"workers": 2, "asynchronous": True}),
-        ("PPO", "mlp", {}),
-        ("PPO", "gru", {}),
-        ("ReplayA3C", "mlp", {}),
-        ("A3C", "mlp", {"env": GYMNASIUM}),
-    ],
-    ids=lambda x: "-".join(x) if isinstance(x, dict) else x,
-)
-def test_four_devices_share_the_work_and_equal_one(with_four_devices, name, network, options):
-    with_four_devices(four_equal_one, name, network, options)
+@pytest.mark.parametrize(("name", "network"), [("TRPO", "mlp"), ("PPO", "gru")])
+def test_four_devices_share_the_work_and_equal_one(with_four_devices, name, network):
+    with_four_devices(four_share_the_work, name, network)
 
 
-def four_replay_as_one(name):
-    four = train(**case(name), devices=4)
-    assert_close_run(four, train(**case(name)))
-    assert four.history["value_loss"][-1] > 0
+# Other tests train each of these on one device, so only the program for four is new.
+OTHER_RUNS = {
+    "asynchronous": lambda: {"workers": 4, "asynchronous": True},
+    "host": lambda: {"env": GYMNASIUM},
+    "ReplayA3C": lambda: {"algo": algorithm("ReplayA3C")},
+    "DQN": case,
+    "LagrangianPPO": constrained,
+}
+
+
+def train_on_four(kind):
+    with jax.transfer_guard("allow" if kind == "host" else "disallow"):
+        run = train(**OTHER_RUNS[kind](), devices=4)
+    return jax.device_get((run.state, run.history))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["SAC", "DQN", "PQN"])
-def test_four_devices_learn_action_values_as_one_does(with_four_devices, name):
-    with_four_devices(four_replay_as_one, name)
-
-
-def four_keep_a_limit_as_one(name):
-    four = train(**constrained(name), devices=4)
-    assert_close_run(four, train(**constrained(name)), 2e-3)
-    assert four.history["episodes"].sum() > 0
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["CPO", "LagrangianPPO"])
-def test_four_devices_keep_a_limit_as_one_does(with_four_devices, name):
-    with_four_devices(four_keep_a_limit_as_one, name)
+@pytest.mark.parametrize("kind", OTHER_RUNS)
+def test_every_other_kind_of_run_on_four_devices_equals_one(with_four_devices, kind):
+    state, history = with_four_devices(train_on_four, kind)
+    alone = train(**OTHER_RUNS[kind]())
+    assert_close((state, history), (alone.state, alone.history), 2e-3 if "PPO" in kind else 1e-4)
+    assert history["value_loss"][-1] > 0 and history["episodes"].sum() > 0
 
 
 def resume_elsewhere(folder):
-    whole = train()
+    whole = train(algo=tally())
     for before, after in ((4, None), (None, 4)):
         out = folder / str(before)
-        train(1, devices=before, out=out)
-        resumed = train(devices=after, out=out, resume=True)
+        train(1, tally(), devices=before, out=out)
+        resumed = train(algo=tally(), devices=after, out=out, resume=True)
         assert_close_run(resumed, whole)
-    assert_close(rlkit.load(out).state, resumed.state, 0)
+    assert_close(rlkit.load(out, tally()).state, resumed.state, 0)
 
 
 @pytest.mark.slow
@@ -138,11 +126,11 @@ def test_a_checkpoint_resumes_on_another_number_of_devices(with_four_devices, tm
 
 
 def sweep_over_devices():
-    used, options = set(), {"seeds": 4, "devices": jax.devices()[2:]}
+    used, options = set(), {"algo": tally(), "seeds": 4, "devices": jax.devices()[2:]}
     result = sweep({}, callback=lambda run: used.update(run.state.updates.devices()), **options)
     assert used == set(jax.devices()[2:])
     for seed in range(4):
-        assert_close_run(result.run(0, seed), train(seed=seed))
+        assert_close_run(result.run(0, seed), train(algo=tally(), seed=seed))
 
 
 @pytest.mark.slow
@@ -158,7 +146,7 @@ def host_run_on_the_last_device():
 
     used, env = set(), rlkit.envs.make(lambda: Scripted(where))
     used.clear()
-    run = train(env=env, devices=[last], evaluate_every=64)
+    run = train(algo=tally(), env=env, devices=[last], evaluate_every=64)
     assert used == run.state.updates.devices() == {last}
 
 
@@ -206,9 +194,9 @@ def machine(number, port, folder):
     with pytest.raises(ValueError, match="one machine's devices"):
         sweep({}, devices="all")
     # One process asks to stop, and both must.
-    options = {"devices": "all", "out": folder}
+    options = {"algo": tally(), "devices": "all", "out": folder}
     assert train(**options, callback=lambda run: number == 1).stopped == "callback"
-    runs = train(**options, resume=True), train(env=GYMNASIUM, devices="all")
+    runs = train(**options, resume=True), train(3, tally(), GYMNASIUM, devices="all")
     results = jax.device_get([(run.state, run.history) for run in runs])
     jax.distributed.shutdown()
     return results, written
@@ -220,14 +208,14 @@ def test_two_processes_equal_one_and_the_first_writes_the_files(tmp_path):
         port = free.getsockname()[1]
     with process(2) as first, process(2) as second:
         futures = [x.submit(machine, i, port, tmp_path) for i, x in enumerate((first, second))]
-        alone = train(), train(env=GYMNASIUM, workers=2)
+        alone = train(3, tally()), train(3, tally(), GYMNASIUM, workers=2)
         for future in loky.as_completed(futures, PATIENCE):
             future.result()
     (ours, written), (theirs, not_written) = (future.result() for future in futures)
     assert (written, not_written) == ([1, 3], [])
     assert_close(ours, theirs, 0)
     assert_close(ours, [(run.state, run.history) for run in alone])
-    assert_close_run(rlkit.load(tmp_path), alone[0])
+    assert_close_run(rlkit.load(tmp_path, tally()), alone[0])
 
 
 def test_devices_may_be_given_in_any_usual_form():

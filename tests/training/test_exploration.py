@@ -13,10 +13,18 @@ from rlkit.networks import StateDependentNoiseHead
 from rlkit.presets import preset
 from rlkit.training.drivers.host_rollout import Collector
 from tests.training import miniature
-from tests.training.test_rollouts import SEEN, Spy
 
 SUITES = pytest.mark.parametrize("suite", ["", "gymnasium:"])
 PENDULUM = rlkit.envs.make("Pendulum-v1")
+SEEN = []
+
+
+class Spy(rlkit.Algorithm):
+    """Learns nothing, and shows each trajectory."""
+
+    def update(self, state, trajectory, key):
+        jax.debug.callback(lambda x: SEEN.append(jax.device_get(x)), trajectory)
+        return state, {}
 
 
 def model(**options):
@@ -29,7 +37,7 @@ def trajectories(algo, env, updates, **shape):
     steps = updates * shape["num_envs"] * shape["rollout_length"]
     run = rlkit.train(algo, env, steps=steps, progress=False, **shape)
     jax.effects_barrier()
-    return run, [seen[0] for seen in SEEN]
+    return run, list(SEEN)
 
 
 def changes(noise):
@@ -61,8 +69,9 @@ def test_state_dependent_noise_is_one_linear_map_of_the_features_with_exact_scor
     assert noise.std() > 0.01 and np.abs(fitted - noise).max() < 1e-4
 
 
+@pytest.mark.slow
 def test_agents_policies_and_sampled_evaluations_keep_the_noise_too():
-    algo = rlkit.A3C(model(head_scale=0.0, initial_log_std=-1.0), noise_period=4)
+    algo = miniature.Tally(model(head_scale=0.0, initial_log_std=-1.0), noise_period=4)
     agent, observation = rlkit.Agent(algo), np.zeros(3, np.float32)
     policy = rlkit.deploy.Policy(algo, agent.state, deterministic=False)
     with agent.eval_mode(deterministic=False):
@@ -71,7 +80,7 @@ def test_agents_policies_and_sampled_evaluations_keep_the_noise_too():
     last, _ = policy(observation), policy.reset()
     assert changes(np.array([last, *(policy(observation) for _ in range(6))])) == [1, 5]
 
-    agent, sent = rlkit.Agent(algo.replace(learning_rate=0.0), rollout_length=6), []
+    agent, sent = rlkit.Agent(algo, rollout_length=6), []
     for _ in range(13):
         sent.append(agent.act(observation))
         agent.observe(observation, 0.0, False, False)
@@ -79,19 +88,20 @@ def test_agents_policies_and_sampled_evaluations_keep_the_noise_too():
 
     # Held for a whole episode of 9 steps, a thrust costs 9 times what the last step does.
     env = rlkit.envs.make("rlkit:Thrust", duration=9)
-    algo = rlkit.A3C.for_env(env, hidden=4, head_scale=0.0, noise_period=9)
-    run = rlkit.train(algo.replace(learning_rate=0.0), env, steps=1, progress=False)
+    algo = miniature.Tally.for_env(env, hidden=4, head_scale=0.0, noise_period=9)
+    run = rlkit.train(algo, env, steps=1, progress=False)
     played = run.play(deterministic=False, signals="cost")
     np.testing.assert_allclose(played["episode_cost"], 9 * played["final_cost"], rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["TRPO", "PPO"])
-def test_state_dependent_noise_changes_no_update(name):
+@pytest.mark.slow
+def test_state_dependent_noise_changes_no_update():
     plain, noisy = (
-        getattr(rlkit, name)(model(head=head), **miniature.SETTINGS[name])
+        rlkit.TRPO(model(head=head), scale_rewards=False, **miniature.SETTINGS["TRPO"])
         for head in (None, "state_dependent_noise")
     )
-    _, (data,) = trajectories(Spy(plain.model), PENDULUM, 1, num_envs=3, rollout_length=7)
+    spy = Spy(plain.model, scale_rewards=False)
+    _, (data,) = trajectories(spy, "gymnasium:Pendulum-v1", 1, num_envs=3, rollout_length=7)
     key = jax.random.key(0)
     results = [algo.update(algo.init(key), data, key)[0].params for algo in (plain, noisy)]
     miniature.assert_close(*results, 1e-5)
@@ -124,13 +134,17 @@ def test_a_waiting_simulator_is_neither_stepped_nor_reset():
     assert (calls.count("step"), calls.count("reset")) == (16, 4 + 16 // 5)
 
 
-@pytest.mark.parametrize(
-    ("suite", "options"),
-    [("", {}), ("gymnasium:", {}), ("", {"workers": 2, "asynchronous": True})],
-)
-def test_a_run_resumes_exactly_while_some_environments_still_wait(suite, options, tmp_path):
+def staggered(suite):
+    """A run whose environments begin after 0, 12, 25 and 37 steps. A compiled one has workers."""
     algo = miniature.algorithm().replace(noise_period=5)
-    options = options | {"algo": algo, "env": miniature.cartpole(suite), "stagger": 50}
+    workers = {} if suite else {"workers": 2, "asynchronous": True}
+    return {"algo": algo, "env": miniature.cartpole(suite), "stagger": 50, **workers}
+
+
+@pytest.mark.slow
+@SUITES
+def test_a_run_resumes_exactly_while_some_environments_still_wait(suite, tmp_path):
+    options = staggered(suite)
     miniature.train(1, out=tmp_path, **options)
     whole = miniature.train(4, **options)
     assert whole.history["finite"].all()
@@ -139,9 +153,10 @@ def test_a_run_resumes_exactly_while_some_environments_still_wait(suite, options
         miniature.train(5, out=tmp_path, resume=True, **options | {"stagger": 8})
 
 
+@pytest.mark.slow
 def test_a_worker_that_still_waits_reaches_no_diagnostic():
-    run = miniature.train(1, stagger=1000, workers=2, asynchronous=True)
-    assert run.history["step"].tolist() == [16]
+    run = miniature.train(1, **staggered(""))
+    assert run.history["step"].tolist() == [16 + 4]
     assert run.history["entropy"][0] == pytest.approx(np.log(2), rel=0.2)
 
 

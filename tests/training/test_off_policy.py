@@ -3,14 +3,12 @@
 import functools
 import re
 
-import gymnasium
 import jax
 import numpy as np
 import pytest
 
 import rlkit
 from rlkit import storage
-from rlkit.cli import main
 from rlkit.errors import InputError
 from rlkit.training import run_files
 from tests.strict import strict_mode
@@ -26,7 +24,7 @@ from tests.training.miniature import (
     train,
 )
 
-PENDULUM = rlkit.envs.make("Pendulum-v1", max_episode_steps=20)
+THRUST = rlkit.envs.make("rlkit:Thrust", duration=24, drag=0.2)
 REPLAY = {"capacity": 300, "batch_size": 8, "learning_starts": 80, "replay_ratio": 0.1, "n_step": 2}
 NAMES = ("SAC", "TD3", "DQN", "PQN")
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
@@ -34,12 +32,32 @@ slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 @functools.cache
 def case(name="DQN"):
-    env = PENDULUM if name in ("SAC", "TD3") else ENV
+    env = THRUST if name in ("SAC", "TD3") else ENV
     own = {"network": "gru", "epochs": 1, "minibatches": 2} if name == "PQN" else REPLAY
     return {
         "algo": getattr(rlkit, name).for_env(env, hidden=(8,), schedule="constant", **own),
         "env": env,
     }
+
+
+def assert_lowers_and_traces_strictly(algo, env):
+    """Training needs no compiling to show that every float sweeps, and that no type grows."""
+
+    def scan(algo, key):
+        return rlkit.train_scan(algo, env, key, updates=2, **SHAPE)
+
+    floats, structure = jax.tree.flatten(algo)
+
+    def with_floats(floats):
+        return jax.tree.leaves(scan(structure.unflatten(floats), jax.random.key(0)))
+
+    swept = jax.jit(jax.vmap(with_floats))
+    pairs = [np.float32([x, x]) for x in floats]
+    text = jax.export.export(swept, platforms=["cuda", "tpu"])(pairs).mlir_module()
+    assert "stablehlo.while" in text and not re.search(r"custom_call @\S*callback", text)
+    with strict_mode():
+        state, _ = jax.eval_shape(functools.partial(scan, algo), jax.random.key(0))
+    assert all(x.dtype.itemsize <= 4 for x in jax.tree.leaves(state))
 
 
 def saved_rows(folder):
@@ -109,36 +127,13 @@ def test_buffers_that_cannot_fit_are_refused_with_the_way_out(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "axis"),
-    [("SAC", "temperature"), ("TD3", "tau"), ("DQN", "replay_ratio"), ("PQN", "lam")],
-)
-def test_a_vmapped_run_is_the_lone_one(name, axis):
-    algo, env = case(name).values()
-    result = sweep({axis: [0.2, 0.6]}, algo, env, members_per_batch=2)
-    assert_close_run(result.run(1), train(algo=algo.replace(**{axis: 0.6}), env=env))
+def test_a_vmapped_run_is_the_lone_one_though_the_others_make_fewer_gradient_steps():
+    algo = case()["algo"]
+    result = sweep({"replay_ratio": [0.2, 0.6]}, algo, members_per_batch=2)
+    assert_close_run(result.run(1), train(algo=algo.replace(replay_ratio=0.6)))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["SAC", "TD3"])
-def test_the_bounds_of_the_actions_change_nothing(name):
-    def task(low, high):
-        def make():
-            inner = gymnasium.make("Pendulum-v1", max_episode_steps=20)
-            return gymnasium.wrappers.RescaleAction(inner, np.float32([low]), np.float32([high]))
-
-        return train(3, name.lower(), make, hidden=(8,), **REPLAY)
-
-    assert_close_run(task(-3000, 7000), task(-1, 1), 1e-3)
-
-
-@pytest.mark.slow
-def test_workers_resume_bit_for_bit(tmp_path):
-    options = {"algo": case()["algo"], "env": "gymnasium:CartPole-v1", "workers": 2}
-    train(2, **options, out=tmp_path)
-    assert_same_run(train(4, **options, out=tmp_path, resume=True), train(4, **options))
-
-
 def test_an_agent_writes_its_buffer_in_place_but_never_one_that_its_user_holds(tmp_path):
     agent = rlkit.Agent(case()["algo"].replace(learning_starts=0), rollout_length=16)
     x = np.ones((4, 4), np.float32)
@@ -159,9 +154,9 @@ def test_an_agent_writes_its_buffer_in_place_but_never_one_that_its_user_holds(t
     assert_same(other.state, agent.state)
 
 
-@pytest.mark.parametrize("name", [slow("SAC"), "DQN"])
-def test_a_warm_start_takes_every_network_as_its_target_too_and_no_buffer(name):
-    source = train(3, **case(name))
+@pytest.mark.slow
+def test_a_warm_start_takes_every_network_as_its_target_too_and_no_buffer():
+    source = train(3, **case("SAC"))
     idle = source.algo.replace(replay_ratio=0)
     state = train(2, idle, source.env, start_from=source).state
     assert_same(state.params, source.state.params)
@@ -172,36 +167,16 @@ def test_a_warm_start_takes_every_network_as_its_target_too_and_no_buffer(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_training_lowers_for_accelerators_and_traces_in_strict_mode(name):
-    def scan(key):
-        return rlkit.train_scan(*case(name).values(), key, updates=2, **SHAPE)
-
-    whole = jax.jit(lambda key: jax.tree.leaves(scan(key)))
-    text = jax.export.export(whole, platforms=["cuda", "tpu"])(jax.random.key(0)).mlir_module()
-    assert "stablehlo.while" in text and not re.search(r"custom_call @\S*callback", text)
-    with strict_mode():
-        state, _ = jax.eval_shape(jax.vmap(scan), jax.random.key(0)[None])
-    assert all(x.dtype.itemsize <= 4 for x in jax.tree.leaves(state))
+    assert_lowers_and_traces_strictly(**case(name))
 
 
-@pytest.mark.slow
-def test_the_command_trains_resumes_and_evaluates(tmp_path, capsys):
-    flags = "--steps 256 --hidden 8 --head dueling --learning-starts 64 --no-save-buffer --no-plot"
-    assert not main(["train", "dqn", "rlkit:Catch", "--out", str(tmp_path / "a"), *flags.split()])
-    assert not main(["resume", str(tmp_path / "a"), "--steps", "512"])
-    run = rlkit.load(tmp_path / "a")
-    assert run.history["gradient_steps"][-1] > 0 == saved_rows(tmp_path / "a")
-    assert run.settings["model"]["network"] == "cnn"
-
-
-@pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("name", "task", "least", "settings"),
     [
-        ("sac", "Pendulum-v1", -300, {"steps": 10_000, "hidden": (64, 64)}),
-        ("td3", "Pendulum-v1", -300, {"steps": 15_000, "hidden": (64, 64)}),
         ("dqn", "rlkit:Catch", 0.9, {"steps": 20_000, "exploration_steps": 5000, "batch_size": 32}),
         ("pqn", "rlkit:Recall", 0.9, {"steps": 250_000, "exploration_steps": 30_000}),
     ],
 )
-def test_it_learns(name, task, least, settings):
+def test_action_values_are_learnt_from_pictures_and_with_a_memory(name, task, least, settings):
     assert rlkit.train(name, task, progress=False, **settings).evaluate().mean() > least

@@ -19,12 +19,14 @@ from tests.training.miniature import (
     SHAPE,
     UPDATE,
     Scripted,
-    algorithm,
+    Tally,
     assert_same_run,
+    small_model,
     sweep,
+    tally,
     train,
 )
-from tests.training.test_constraints import THRUST, Wearing, case, on_host
+from tests.training.test_constraints import THRUST, Misspelt, case, on_host
 
 
 @functools.cache
@@ -67,7 +69,7 @@ def test_a_limit_that_is_kept_is_not_told():
     assert train(6, algo=case()["algo"].replace(cost_limit=24.0), env=THRUST).broken_limits == {}
 
 
-class Endless(Wearing):
+class Endless(Misspelt):
     def step(self, action):
         observation, reward, *_, info = super().step(action)
         return observation, reward, False, False, info
@@ -76,8 +78,8 @@ class Endless(Wearing):
 @pytest.mark.filterwarnings("ignore::rlkit.ResumeWarning")
 def test_a_misspelt_cost_is_an_error_though_no_episode_ends(tmp_path):
     for _ in range(2):  # resuming does not get past it
-        with pytest.raises(InputError, match=r"signal 'waer'.*\['wear'\]"):
-            train(**on_host(Endless, cost_signal="waer"), out=tmp_path, resume=True)
+        with pytest.raises(InputError, match=r"signal 'wear'.*\['waer'\]"):
+            train(**on_host(Endless), out=tmp_path, resume=True)
 
 
 def test_an_environment_for_evaluations_must_report_the_cost_too(tmp_path):
@@ -122,8 +124,8 @@ def test_an_episode_that_never_ends_cuts_no_other_short(monkeypatch):
 @pytest.mark.slow
 def test_stop_at_fires_when_its_episodes_span_thousands_of_updates():
     env = rlkit.envs.make("rlkit:Thrust", duration=120)
-    options = {"num_envs": 1, "rollout_length": 1, "hidden": (4,), "progress": False}
-    run = rlkit.train("a2c", env, steps=5000, stop_at=-1000, **options)
+    options = {"num_envs": 1, "rollout_length": 1, "progress": False}
+    run = rlkit.train(Tally.for_env(env, hidden=()), env, steps=5000, stop_at=-1000, **options)
     assert run.stopped == "stop_at" and run.history["episodes"].sum() == 20
 
 
@@ -171,20 +173,22 @@ def test_a_sweep_refuses_machines_that_it_would_not_use(option):
         sweep({}, env=Scripted, **{option: 2})
 
 
-@pytest.mark.parametrize("name", ["wear\r", "a\nb", 'say "x", y'])
-def test_any_name_of_a_signal_leaves_the_log_one_header(name, tmp_path):
+def test_any_name_of_a_signal_leaves_the_log_one_header(tmp_path):
+    names = ["wear\r", "a\nb", 'say "x", y']
+
     class Named(Scripted):
         def step(self, action):
-            return *super().step(action)[:4], {name: 1.0}
+            return *super().step(action)[:4], dict.fromkeys(names, 1.0)
 
-    run = train(2, env=Named, signals=[name], out=tmp_path)
+    run = train(2, tally(), Named, signals=names, out=tmp_path)
     with open(tmp_path / "metrics.csv", newline="") as file:
         header, *rows = csv.reader(file)
-    assert header == list(run.history) and f"episode_{name}" in header and len(rows) == 2
+    assert header == list(run.history) and len(rows) == 2
+    assert {f"episode_{name}" for name in names} <= set(header)
 
 
 def test_an_algorithms_name_may_be_spelt_as_its_class_is(tmp_path):
-    options = SHAPE | {"steps": UPDATE, "hidden": (4,), "schedule": "constant", "progress": False}
+    options = SHAPE | {"steps": UPDATE, "hidden": (8,), "schedule": "constant", "progress": False}
     run = rlkit.train("A2C", ENV, **options, out=tmp_path)
     assert_same_run(run, rlkit.train("a2c", ENV, **options))
     assert_same_run(rlkit.load(tmp_path, "A2C"), run)
@@ -193,7 +197,7 @@ def test_an_algorithms_name_may_be_spelt_as_its_class_is(tmp_path):
     assert rlkit.algorithms.registry.algorithm_named("LagrangianPPO") is rlkit.LagrangianPPO
 
 
-class Keyed(rlkit.A3C):
+class Keyed(rlkit.Algorithm):
     """It explores by a key of its own, which is the same at every step."""
 
     def init_extra(self, params):
@@ -203,10 +207,13 @@ class Keyed(rlkit.A3C):
         action = jax.random.bernoulli(state.extra["key"], 0.5, policy.batch_shape).astype(int)
         return action, policy.log_prob(action)
 
+    def update(self, state, trajectory, key):
+        return state, {}
+
 
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_random_key_in_the_state_reaches_a_host_environment(workers, tmp_path):
-    algo = Keyed(algorithm().model)
+    algo = Keyed(small_model())
     run = train(2, algo=algo, env=Scripted, workers=workers, out=tmp_path)
     actions = jax.random.bernoulli(jax.random.key(7), 0.5, (4 // workers,))
     assert run.history["episode_return"].tolist() == [5 * actions.mean()] * 2

@@ -1,6 +1,7 @@
 """Whatever trains and saves also loads and acts the same; anything else is refused with a cause."""
 
 import contextlib
+import json
 import tomllib
 
 import gymnasium
@@ -11,8 +12,9 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 import rlkit
+from rlkit.descriptions.spaces import build_space, describe_space
 from rlkit.errors import InputError
-from tests.training.miniature import Scripted, train
+from tests.training.miniature import UPDATE, Scripted, train
 
 KEYS = ["a", "b", "Z", "a/b", "a.b", "größe", "two words", "0", "=1+1", "kind", "__tuple__"]
 ODD_KEYS = [[3, 1], [10, 2], [1, "a"], [""], ["a\0b"], [(1, 2)], ["a" * 300]]
@@ -89,72 +91,72 @@ def same(a, b):
     return repr(jax.tree.map(lambda x: x.item() if isinstance(x, np.generic) else x, a)) == repr(b)
 
 
+def drawn_task(seed):
+    rng = np.random.default_rng(seed)
+
+    class Drawn(gymnasium.Env):
+        observation_space, action_space = draw_space(rng), draw_leaf(rng)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.observation_space.seed(int(self.np_random.integers(99)))
+            return self.observation_space.sample(), {}
+
+        def step(self, action):
+            assert self.action_space.contains(action), (self.action_space, action)
+            reward = float(np.tanh(np.sum(action, dtype=float)))
+            return self.observation_space.sample(), reward, self.np_random.random() < 0.3, False, {}
+
+    return Drawn
+
+
+def learner(task):
+    ends = task.observation_space, task.action_space
+    model = rlkit.actor_critic(*ends, hidden=(), head_scale=1.0, scale_actions=False)
+    return rlkit.A3C(model, optimizer="sgd")
+
+
+def assert_same_space(got, expected):
+    assert got == expected
+    assert not isinstance(expected, spaces.Dict) or list(got) == list(expected)
+
+
 @pytest.mark.slow
-def test_drawn_spaces_and_options_train_save_load_and_act_the_same_or_are_refused(
-    tmp_path, monkeypatch
-):
-    outcomes = []
+def test_drawn_spaces_reach_the_policy_and_survive_json_or_are_refused():
+    accepted, key = 0, jax.random.key(0)
     for seed in range(30):
-        rng = np.random.default_rng(seed)
-        observations, actions = draw_space(rng), draw_leaf(rng)
-
-        class Drawn(gymnasium.Env):
-            observation_space, action_space = observations, actions
-
-            def __init__(self, option=None):
-                self.option = option
-
-            def reset(self, *, seed=None, options=None):
-                super().reset(seed=seed)
-                self.observation_space.seed(int(self.np_random.integers(99)))
-                return self.observation_space.sample(), {}
-
-            def step(self, action):
-                assert self.action_space.contains(action), (self.action_space, action)
-                return (
-                    self.observation_space.sample(),
-                    float(np.tanh(np.sum(action, dtype=float))),
-                    self.np_random.random() < 0.3,
-                    False,
-                    {},
-                )
-
-        monkeypatch.setitem(gymnasium.registry, "Drawn-v0", EnvSpec("Drawn-v0", Drawn))
-        option, out = pick(rng, OPTIONS), tmp_path / str(seed)
+        task = drawn_task(seed)
         try:
-            env = rlkit.envs.make("Drawn-v0", option=option)
-            model = rlkit.actor_critic(
-                observations, actions, hidden=(), head_scale=1.0, scale_actions=False
-            )
-            run = rlkit.train(
-                rlkit.A3C(model, optimizer="sgd"),
-                env,
-                steps=4,
-                num_envs=1,
-                rollout_length=4,
-                out=out,
-                progress=False,
-            )
+            with rlkit.envs.make(task).open(1, 0) as pool:
+                algo, observation = learner(task), pool.reset()
         except InputError as error:
             causes = "keys of a Dict", "holds no numbers", "cannot hand to the policy unchanged"
             assert any(cause in str(error) for cause in causes), (seed, error)
-            outcomes.append(False)
             continue
-        loaded = rlkit.load(out)
-        assert same(option, loaded.env.options["option"]), seed
-        assert (loaded.algo, loaded.algo.model.observation_space) == (run.algo, observations), seed
-        assert loaded.algo.model.action_space == actions, seed
-        assert not isinstance(observations, spaces.Dict) or list(
-            loaded.algo.model.observation_space
-        ) == list(observations)
-        played = (x.evaluate(episodes=3, num_envs=1, deterministic=False) for x in (run, loaded))
-        np.testing.assert_array_equal(*played, err_msg=str(seed))
-        saved = tomllib.loads((out / "settings.toml").read_text())["env_options"]["option"]
-        assert option is None or same(option, rlkit.envs.decoded(saved)), seed
-        with contextlib.suppress(rlkit.ResumeWarning):  # one space object serves every instance
-            assert rlkit.resume(out, steps=8, progress=False).state.updates == 2
-        outcomes.append(True)
-    assert 15 <= sum(outcomes) < len(outcomes)
+        state = jax.eval_shape(algo.init, key)
+        step = jax.eval_shape(algo.act, state, (), observation, np.ones(1, bool), key)
+        assert step.env_action.shape == (1, *task.action_space.shape), seed
+        for space in (task.observation_space, task.action_space):
+            assert_same_space(build_space(json.loads(json.dumps(describe_space(space)))), space)
+        accepted += 1
+    assert 15 <= accepted < 30
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 4, 25], ids=["slashes", "reserved keys", "numbers as keys"])
+def test_drawn_spaces_train_save_load_and_act_the_same(seed, tmp_path, monkeypatch):
+    task = drawn_task(seed)
+    monkeypatch.setitem(gymnasium.registry, "Drawn-v0", EnvSpec("Drawn-v0", task))
+    options = {"num_envs": 1, "rollout_length": 4, "out": tmp_path, "progress": False}
+    run = rlkit.train(learner(task), "Drawn-v0", steps=4, **options)
+    loaded = rlkit.load(tmp_path)
+    assert loaded.algo == run.algo
+    assert_same_space(loaded.algo.model.observation_space, task.observation_space)
+    assert_same_space(loaded.algo.model.action_space, task.action_space)
+    played = (x.evaluate(episodes=3, num_envs=1, deterministic=False) for x in (run, loaded))
+    np.testing.assert_array_equal(*played)
+    with contextlib.suppress(rlkit.ResumeWarning):  # one space object serves every instance
+        assert rlkit.resume(tmp_path, steps=8, progress=False).state.updates == 2
 
 
 def test_keys_that_would_share_a_name_in_a_checkpoint_are_refused():
@@ -163,10 +165,14 @@ def test_keys_that_would_share_a_name_in_a_checkpoint_are_refused():
         rlkit.actor_critic(spaces.Dict({"a/b": leaf, "a": spaces.Dict(b=leaf)}), leaf)
 
 
-def test_an_id_with_a_tuple_option_loads_with_that_tuple(tmp_path, monkeypatch):
-    spec = EnvSpec("Bounded-v0", lambda frame_bound: Scripted())
+@pytest.mark.parametrize("option", OPTIONS, ids=lambda x: type(x).__name__)
+def test_an_id_with_an_option_loads_and_resumes_with_that_option(option, tmp_path, monkeypatch):
+    spec = EnvSpec("Optional-v0", lambda option: Scripted())
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
-    train(1, env=rlkit.envs.make(spec.id, frame_bound=(5, 9)), out=tmp_path)
+    train(1, env=rlkit.envs.make(spec.id, option=option), out=tmp_path)
     loaded = rlkit.load(tmp_path)
     assert loaded.settings["env"]["id"] == spec.id
-    assert loaded.env.options == {"frame_bound": (5, 9)}
+    assert same(option, loaded.env.options["option"])
+    saved = tomllib.loads((tmp_path / "settings.toml").read_text())["env_options"]["option"]
+    assert option is None or same(option, rlkit.envs.decoded(saved))
+    assert rlkit.resume(tmp_path, steps=2 * UPDATE, progress=False).state.updates == 2

@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rlkit
 from rlkit.errors import InputError
-from tests.training.miniature import UPDATE, assert_same_run, small_model, sweep, train
+from tests.training.miniature import UPDATE, assert_same_run, small_model, sweep, tally, train
 
 SIGNALS = ("cost", "is_success")
 SEEN = []
@@ -104,10 +104,9 @@ def test_signals_reach_the_trajectory_the_history_and_play(source):
     np.testing.assert_array_equal(run.evaluate(episodes=30), played["return"], strict=True)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("env", [Compiled(), Host], ids=["compiled", "host"])
 def test_signals_are_saved_logged_and_resumed_in_mid_episode(env, tmp_path):
-    options = {"env": env, "signals": SIGNALS}
+    options = {"algo": Needy(small_model()), "env": env, "signals": SIGNALS}
     train(1, out=tmp_path, **options)
     run = train(3, out=tmp_path, resume=True, **options)
     assert_same_run(run, train(3, **options))
@@ -117,20 +116,17 @@ def test_signals_are_saved_logged_and_resumed_in_mid_episode(env, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("env", "options"),
+    "options",
     [
-        (Compiled(), {"members_per_batch": 2}),
-        (Compiled(), {"workers": 2, "asynchronous": True}),
-        (Host, {"workers": 2}),
-        (Host, {"workers": 2, "asynchronous": True}),
+        {"algo": tally(), "env": Compiled(), "seeds": 2, "members_per_batch": 2},
+        {"env": Host, "workers": 2, "asynchronous": True},
     ],
+    ids=["vmap", "workers"],
 )
-def test_signals_pass_through_sweeps_and_workers(env, options):
-    result = sweep({}, env=env, seeds=2 - ("asynchronous" in options), signals=SIGNALS, **options)
+def test_signals_pass_through_sweeps_and_workers(options):
+    result = sweep({}, signals=SIGNALS, **options)
     assert_history_has_the_signals(result.history)
     assert (result.scores("episode_cost") == 8).all()
-    if env is Host and "asynchronous" not in options:
-        assert_history_has_the_signals(train(env=env, signals=SIGNALS, **options).history)
 
 
 @pytest.mark.parametrize("source", ["compiled", "host", "NextStep"])

@@ -9,24 +9,23 @@ from gymnasium import spaces
 
 import rlkit
 
-OBSERVATIONS = [
-    spaces.Discrete(3, start=5),
-    spaces.Box(0, 255, (3, 3, 1), np.uint8),
-    spaces.Dict(a=spaces.Box(-1, 1, (), np.float64), b=spaces.Tuple([spaces.MultiBinary(2)])),
-    spaces.MultiDiscrete([[2], [3]], start=[[-1], [4]]),
-    spaces.Tuple([spaces.Discrete(2), spaces.Box(-5, 5, (2, 2), np.int32)]),
-    spaces.MultiBinary([2, 2]),
-]
-ACTIONS = [
-    spaces.Discrete(3, start=-1, dtype=np.int8),
-    spaces.MultiDiscrete([[2], [2]], start=[[3], [-2]]),
-    spaces.MultiBinary([2, 2]),
-    spaces.Box(-0.1, 0.1, (2, 2), np.float64),
-    spaces.Box(0, 1, (), np.float32),
-    spaces.Box(1, 3, (2,), np.int64),
-]
+NUMBERS, SCALAR = spaces.Box(1, 2, (2,)), spaces.Box(0, 1, (), np.float32)
 # Each space once: the encoder and the head meet only through a vector of features.
-PAIRS = list(zip(OBSERVATIONS, ACTIONS, strict=True))
+# `test_round_trips.py` has nested observations, and actions that are bits or whole numbers.
+PAIRS = [
+    (spaces.Discrete(3, start=5), spaces.Discrete(3, start=-1, dtype=np.int8)),
+    (spaces.Box(0, 255, (3, 3, 1), np.uint8), spaces.MultiDiscrete([[2], [2]], start=[[3], [-2]])),
+    (
+        spaces.Tuple(
+            [
+                spaces.MultiDiscrete([[2], [3]], start=[[-1], [4]]),
+                spaces.Box(-5, 5, (2, 2), np.int32),
+            ]
+        ),
+        spaces.Box(-0.1, 0.1, (2, 2), np.float64),
+    ),
+    (NUMBERS, SCALAR),
+]
 
 
 class Strict(gymnasium.Env):
@@ -48,7 +47,7 @@ class Strict(gymnasium.Env):
 def train(env, **options):
     env = rlkit.envs.make(env)
     model = rlkit.actor_critic(env.observation_space, env.action_space, hidden=(), **options)
-    algo = rlkit.A3C(model, optimizer="sgd")
+    algo = rlkit.A3C(model, optimizer="sgd", scale_rewards=False)
     return rlkit.train(algo, env, steps=256, num_envs=4, progress=False)
 
 
@@ -87,6 +86,5 @@ def test_a_nan_observation_is_reported_before_any_nan_action_is_sent():
             observation, *rest = super().step(action)
             return observation * np.nan, *rest
 
-    box = spaces.Box(1, 2, (2,))
     with pytest.raises(rlkit.NonFiniteError, match="observation"):
-        train(lambda: Broken(box, box, []))
+        train(lambda: Broken(NUMBERS, SCALAR, []))

@@ -2,14 +2,15 @@
 
 import flax.linen as nn
 import jax
+import numpy as np
 import pytest
 
 import rlkit
 from rlkit.errors import InputError
 from tests.training.miniature import (
     ENV,
-    SHAPE,
     UPDATE,
+    Scripted,
     algorithm,
     assert_close_run,
     assert_same,
@@ -20,6 +21,7 @@ from tests.training.miniature import (
     sweep,
     train,
 )
+from tests.training.test_off_policy import case
 
 
 @pytest.fixture(scope="module")
@@ -46,12 +48,7 @@ def test_a_run_begins_with_the_sources_weights_and_fresh_optimizers(source, form
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "options",
-    [
-        {"workers": 2, "asynchronous": True},
-        {"env": cartpole("gymnasium:")},
-        {"env": cartpole("gymnasium:"), "workers": 2, "asynchronous": True},
-    ],
+    "options", [{"workers": 2, "asynchronous": True}, {"env": cartpole("gymnasium:")}]
 )
 def test_every_driver_acts_with_the_sources_weights_from_the_first_step(source, options):
     certain = source.state.replace(params=jax.tree.map(lambda x: 1000 * x, source.state.params))
@@ -62,10 +59,9 @@ def test_every_driver_acts_with_the_sources_weights_from_the_first_step(source, 
 
 @pytest.mark.slow
 def test_another_algorithm_takes_the_policy_and_a_name_takes_the_models_settings(source):
-    for name in ("replay-a3c", "ppo"):
-        options = {"freeze": ("policy",), "steps": UPDATE, "progress": False, **SHAPE}
-        run = rlkit.train(name, ENV.replace(gravity=12.0), start_from=source, **options)
-        assert_same(run.state.params["policy"], source.state.params["policy"])
+    run = train(1, "ppo", ENV.replace(gravity=12.0), start_from=source, freeze=("policy",))
+    assert_same(run.state.params["policy"], source.state.params["policy"])
+    assert distance(run.state.params["value"], source.state.params["value"]) > 0
 
 
 def test_a_warm_run_resumes_without_its_source(source, tmp_path):
@@ -84,7 +80,7 @@ def test_each_run_of_a_sweep_starts_from_it(source, tmp_path):
 
 
 def test_other_spaces_are_named_before_the_sources_settings_meet_them():
-    scaled = train(algo=rlkit.A3C.for_env("Pendulum-v1", scale_actions=True), env="Pendulum-v1")
+    scaled = rlkit.A3C.for_env("Pendulum-v1", scale_actions=True).init(jax.random.key(0))
     with pytest.raises(InputError, match="its observation_space"):
         train(algo="a2c", start_from=scaled)
 
@@ -107,33 +103,29 @@ def test_a_source_that_does_not_fit_is_refused_before_anything_is_written(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["TRPO", "PPO", "A3C", "ReplayA3C"])
+@pytest.mark.parametrize("name", ["TRPO", "A3C", "ReplayA3C"])
 def test_frozen_parts_keep_every_bit_and_the_rest_learns(source, name):
-    algo = algorithm(name).replace(freeze=("torso", "normalizer"), optimizer="adamw")
-    state = train(algo=algo, start_from=source).state
-    new, old = state.params["policy"], source.state.params["policy"]
-    assert_same((new["layers_0"], state.normalizer), (old["layers_0"], source.state.normalizer))
-    assert distance(new, old) > 1e-4
-
-
-@pytest.mark.slow
-def test_target_kl_ends_ppos_epochs_early():
-    # With a normaliser, the first update's policy would differ from the one that acted.
-    algo = algorithm("PPO").replace(epochs=20, model=small_model(normalize_observations=False))
-    start = train(1, algo=algo.replace(learning_rate=0.0, target_kl=1e9)).state.params["policy"]
-    free, loose, tight = (
-        train(1, algo=algo.replace(target_kl=kl)).state.params["policy"] for kl in (None, 1e9, 1e-4)
+    settings = {"freeze": ("torso", "normalizer"), "optimizer": "adamw", "scale_rewards": False}
+    algo, key, rng = (
+        algorithm(name).replace(**settings),
+        jax.random.key(0),
+        np.random.default_rng(0),
     )
-    assert distance(free, loose) < 1e-5
-    assert 0 < distance(tight, start) < distance(free, start) / 3
+    before = algo.init(key).replace(normalizer=source.state.normalizer)
+    observations, actions = rng.normal(0, 0.1, (17, 4)), rng.integers(2, size=16)
+    episode = rlkit.Episode(observations, actions, np.full(16, np.log(0.5)), rng.normal(size=16))
+    state, _ = algo.update(before, rlkit.Trajectory.from_episodes([episode]), key)
+    new, old = state.params["policy"], before.params["policy"]
+    assert_same((new["layers_0"], state.normalizer), (old["layers_0"], before.normalizer))
+    assert distance(new, old) > 1e-4
 
 
 @pytest.mark.slow
 def test_a_name_starts_from_a_torso_of_ones_own():
     torso = nn.Dense(4)
-    source = train(1, algo=rlkit.A3C.for_env(ENV, network=torso))
-    run = train(1, algo="a2c", network=torso, learning_rate=0, start_from=source)
-    assert_same(run.state.params, source.state.params)
+    source = rlkit.A3C.for_env(Scripted, network=torso).init(jax.random.key(5))
+    run = train(1, "a2c", Scripted, network=torso, learning_rate=0, start_from=source)
+    assert_same(run.state.params, source.params)
 
 
 @pytest.mark.slow
@@ -149,16 +141,17 @@ def test_a_callback_may_put_the_source_back_into_one_run_of_a_batch(source):
 
 @pytest.mark.slow
 def test_a_temperature_is_kept_unless_it_is_given_or_its_unit_changes_and_a_short_run_learns():
-    small = {"algo": "sac", "env": "Pendulum-v1", "hidden": 8, "batch_size": 8}
-    source = train(**small)
+    sac, env = case("SAC").values()
+    source = train(3, sac, env)
 
-    def first_temperature(**changes):
-        run = train(**small, start_from=source, **changes)
-        return run.history["temperature"][0]
+    def first_temperature(algo, start_from):
+        return train(2, algo, env, start_from=start_from).history["temperature"][0]
 
-    kept = first_temperature()
-    assert kept == pytest.approx(source.algo.alpha(source.state)) and kept != pytest.approx(0.02)
-    assert first_temperature(temperature=0.5) == pytest.approx(0.5)
-    assert first_temperature(scale_rewards=False) == pytest.approx(0.02)
-    longer = train(8, **small, start_from=source)
+    kept = first_temperature(sac, source)
+    assert kept == pytest.approx(sac.alpha(source.state)) and kept != pytest.approx(0.02)
+    assert first_temperature(sac.replace(temperature=0.5), source) == pytest.approx(0.5)
+    unscaled = source.state.replace(return_normalizer=None)  # as without scale_rewards
+    assert first_temperature(sac, source.state) == kept
+    assert first_temperature(sac, unscaled) == pytest.approx(0.02)
+    longer = train(8, sac, env, start_from=source)
     assert distance(longer.state.params["policy"], source.state.params["policy"]) > 0

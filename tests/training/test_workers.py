@@ -23,6 +23,7 @@ from tests.training.miniature import (
     small_model,
     train,
 )
+from tests.training.test_off_policy import case
 
 pytestmark = pytest.mark.slow
 
@@ -74,25 +75,25 @@ def test_a_stuck_worker_holds_nobody_up_and_keeps_the_weights_that_it_began_with
     def callback(run):
         if len(applied) == 40:
             released.touch()
-        return sum(began == 0 for _, began, _ in applied) == 4
+        return sum(began == 0 for _, began, _ in applied) == 2
 
     monkeypatch.setattr(rlkit.A3C, "apply", apply)
-    options = {"workers": 4, "asynchronous": True, "callback": callback}
+    options = {"workers": 2, "asynchronous": True, "callback": callback}
     run = train(10**5, a3c(), lambda: Scripted(stall), **options)
     arrived, began, entropy = map(np.array, zip(*applied, strict=True))
-    np.testing.assert_array_equal(arrived, np.arange(4 * len(run.history["step"])))
+    np.testing.assert_array_equal(arrived, np.arange(2 * len(run.history["step"])))
     np.testing.assert_array_equal(
-        run.history["staleness"], (arrived - began).reshape(-1, 4).mean(1)
+        run.history["staleness"], (arrived - began).reshape(-1, 2).mean(1)
     )
     assert run.history["staleness"].mean() > 0
     assert arrived[began == 0].max() >= 40
-    # The others have long left the uniform policy, which the late gradient still has.
+    # The other has long left the uniform policy, which the late gradient still has.
     np.testing.assert_allclose(entropy[began == 0], np.log(2), atol=0.01)
     assert entropy[began.argmax()] < 0.6
 
 
-def test_two_workers_repeat_and_resume_exactly(tmp_path):
-    options = {"env": cartpole("gymnasium:"), "workers": 2}
+def test_two_workers_repeat_and_resume_exactly_with_a_replay_buffer(tmp_path):
+    options = {"algo": case()["algo"], "env": cartpole("gymnasium:"), "workers": 2}
     whole = train(4, **options)
     train(2, out=tmp_path, **options)
     assert_same_run(train(4, out=tmp_path, resume=True, **options), whole)
