@@ -36,7 +36,7 @@ def test_a_name_a_class_and_the_command_train_the_same_weights_in_a_short_run(tm
     line = f"train dqn {task} --steps 256 --seed 3 --no-save-buffer --no-plot --episodes 0"
     assert main([*line.split(), "--out", str(tmp_path)]) == 0
     assert_same(rlkit.load(tmp_path).state.replace(buffer=None), named.state.replace(buffer=None))
-    assert main(["resume", str(tmp_path), "--steps", "512"]) == 0
+    assert main(["resume", str(tmp_path), "--steps", "512", "--env", task]) == 0
     assert rlkit.load(tmp_path).history["gradient_steps"][-1] > 0 == saved_rows(tmp_path)
 
 

@@ -104,6 +104,7 @@ def test_signals_reach_the_trajectory_the_history_and_play(source):
     np.testing.assert_array_equal(run.evaluate(episodes=30), played["return"], strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", [Compiled(), Host], ids=["compiled", "host"])
 def test_signals_are_saved_logged_and_resumed_in_mid_episode(env, tmp_path):
     options = {"algo": Needy(small_model()), "env": env, "signals": SIGNALS}

@@ -216,7 +216,8 @@ def test_a_changed_task_does_not_upset_a_policy_that_still_fits_it(change):
 @pytest.mark.slow
 def test_a_warm_start_keeps_the_multiplier_that_held_the_limit():
     source = train(6, **constrained())
-    run = train(1, **constrained(), start_from=source)  # no episode ends, so the controller rests
+    # No episode ends, and 16 steps cannot cost this much, so the controller rests.
+    run = train(1, source.algo.replace(cost_limit=24.0), source.env, start_from=source)
     assert source.state.extra["controller"].integral > 0
     assert_same(run.state.extra["controller"], source.state.extra["controller"])
 

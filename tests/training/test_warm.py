@@ -79,10 +79,11 @@ def test_each_run_of_a_sweep_starts_from_it(source, tmp_path):
     assert_close_run(longer.run(0, 0), train(start_from=source))
 
 
+@pytest.mark.slow
 def test_other_spaces_are_named_before_the_sources_settings_meet_them():
-    scaled = rlkit.A3C.for_env("Pendulum-v1", scale_actions=True).init(jax.random.key(0))
+    squashed = train(**case("SAC"))
     with pytest.raises(InputError, match="its observation_space"):
-        train(algo="a2c", start_from=scaled)
+        train(algo="a2c", start_from=squashed)
 
 
 @pytest.mark.parametrize(
