@@ -17,12 +17,16 @@ from tests.own_task import Battery, Board
 from tests.training.miniature import ENV, SHAPE, UPDATE, assert_same, distance, small_model
 from tests.training.test_off_policy import saved_rows
 
+SEEDS = range(3)
 QUIET = {"progress": False}
 
 
-def gap_closed(name, task, **settings):
-    run = rlkit.train(name, task, **QUIET, **settings)
-    return real_tasks.gap_closed(task, run.policy(), steps=2400)
+def runs(name, env, **settings):
+    return [rlkit.train(name, env, seed=seed, **QUIET, **settings) for seed in SEEDS]
+
+
+def gaps(task, trained):
+    return [real_tasks.gap_closed(task, run.policy(), steps=2400) for run in trained]
 
 
 @pytest.mark.slow
@@ -73,12 +77,13 @@ class SwitchedBattery(real_tasks.Battery):
     ],
 )
 def test_a_battery_that_pays_in_cents_is_learnt(name, task, settings):
-    assert gap_closed(name, task, **settings) > 0.9
+    assert min(gaps(task, runs(name, task, **settings))) > 0.9
 
 
 @pytest.mark.learning
-def test_feedback_is_learnt_under_a_steady_revenue():
-    assert gap_closed("ppo", real_tasks.Turbine, steps=120_000) > 0.9
+@pytest.mark.parametrize("name", ["ppo", "trpo"])
+def test_feedback_is_learnt_under_a_steady_revenue(name):
+    assert min(gaps(real_tasks.Turbine, runs(name, real_tasks.Turbine, steps=120_000))) > 0.9
 
 
 class Aiming(CompiledEnv):
@@ -102,11 +107,11 @@ class Aiming(CompiledEnv):
 @pytest.mark.learning
 def test_a_constant_on_every_reward_changes_no_action_and_counts_in_the_values():
     observations = np.float32([[[0.5, 0], [-0.5, 1], [0, 2]]])
-    run = rlkit.train("td3", Aiming(), steps=3000, hidden=(64, 64), **QUIET)
-    assert run.evaluate().mean() + 300 > -0.1
-    values = run.algo.predict(run.state, (), observations, np.ones((1, 3), bool)).value
-    np.testing.assert_allclose(values[0], [-297.01, -199, -100], atol=0.3)
-    np.testing.assert_allclose(run.history["q_mean"][-1], -198.67, atol=1)
+    for run in runs("td3", Aiming(), steps=3000, hidden=(64, 64)):
+        assert run.evaluate().mean() + 300 > -0.1
+        values = run.algo.predict(run.state, (), observations, np.ones((1, 3), bool)).value
+        np.testing.assert_allclose(values[0], [-297.01, -199, -100], atol=0.3)
+        np.testing.assert_allclose(run.history["q_mean"][-1], -198.67, atol=1)
 
 
 class Gamble(CompiledEnv):
@@ -124,15 +129,20 @@ class Gamble(CompiledEnv):
 
 
 @pytest.mark.learning
-def test_action_values_are_means_so_a_losing_gamble_is_refused():
-    run = rlkit.train("dqn", Gamble(), steps=30_000, **QUIET)
-    out = run.algo.predict(run.state, (), np.ones((1, 1, 1), "f"), np.ones((1, 1), bool))
-    np.testing.assert_allclose(out.q[0, 0], [0, -4.1], atol=0.5)
-    assert run.policy()(np.ones(1)) == 0
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    # PQN has no buffer, so it knows the gamble only for as long as it keeps trying it.
+    [("dqn", {"steps": 30_000}), ("pqn", {"steps": 150_000, "final_epsilon": 1})],
+)
+def test_action_values_are_means_so_a_losing_gamble_is_refused(name, settings):
+    for run in runs(name, Gamble(), **settings):
+        out = run.algo.predict(run.state, (), np.ones((1, 1, 1), "f"), np.ones((1, 1), bool))
+        np.testing.assert_allclose(out.q[0, 0], [0, -4.1], atol=0.5)
+        assert run.policy()(np.ones(1)) == 0
 
 
 class RareAlarm(CompiledEnv):
-    """Pays its level, which is 1 or 2 for 0.5% of the time each."""
+    """Pays for naming the level, which is 1 or 2 for 0.5% of the time each."""
 
     observation_space = spaces.Box(0, 2, (1,))
     action_space = spaces.Discrete(3)
@@ -142,20 +152,30 @@ class RareAlarm(CompiledEnv):
         return level, jnp.float32(level)[None]
 
     def step(self, level, action, key):
-        return *self.reset(key), jnp.float32(level), True, False
+        return *self.reset(key), (action == level) * jnp.where(level > 0, 10.0, 1.0), True, False
 
 
 @pytest.mark.learning
 def test_ppos_critic_values_two_rare_readings_apart():
-    run = rlkit.train("ppo", RareAlarm(), **QUIET)
-    out = run.algo.predict(run.state, (), np.float32([[[0], [1], [2]]]), np.ones((1, 3), bool))
-    np.testing.assert_allclose(out.value[0], [0, 1, 2], atol=0.1)
+    class Paying(RareAlarm):
+        def step(self, level, action, key):
+            return *self.reset(key), jnp.float32(level), True, False
+
+    for run in runs("ppo", Paying()):
+        out = run.algo.predict(run.state, (), np.float32([[[0], [1], [2]]]), np.ones((1, 3), bool))
+        np.testing.assert_allclose(out.value[0], [0, 1, 2], atol=0.1)
+
+
+@pytest.mark.learning
+def test_two_rare_readings_get_their_own_actions():
+    for run in runs("pqn", RareAlarm(), steps=200_000):
+        assert list(map(run.policy(), np.float32([[0], [1], [2]]))) == [0, 1, 2]
 
 
 @pytest.mark.learning
 def test_a_board_of_small_codes_is_learnt_whatever_its_declared_bound():
-    run = rlkit.train("ppo", Board(high=255), steps=40_000, **QUIET)
-    assert run.evaluate(episodes=100).mean() > 3.9
+    trained = runs("ppo", Board(high=255), steps=40_000)
+    assert min(run.evaluate(episodes=100).mean() for run in trained) > 3.9
 
 
 @pytest.mark.parametrize("steps", [300, 4000])

@@ -18,6 +18,7 @@ from rlkit.training.demonstrations import read_demonstrations
 from tests.training.miniature import SHAPE, assert_same, train
 from tests.training.test_constraints import case as constrained
 
+SEEDS = range(3)
 QUIET = {"progress": False}
 ONE_UPDATE = {"steps": 1, **SHAPE, **QUIET}
 
@@ -48,20 +49,22 @@ def timer(observation):
 @pytest.mark.learning
 @pytest.mark.parametrize("name", ["ppo", "trpo"])
 def test_a_clone_of_a_timer_stays_as_good_and_ends_as_well_as_a_run_from_scratch(name):
-    task, seen = real_tasks.Battery, []
+    task = real_tasks.Battery
     episodes = [demonstrate(task(), timer, seed) for seed in range(30)]
     gap = functools.partial(real_tasks.gap_closed, task, steps=1200)
+    for seed in SEEDS:
+        seen = []
 
-    def watch(run):
-        if len(run.history["step"]) <= 8:
-            seen.append(gap(run.policy()))
+        def watch(run, seen=seen):
+            if len(run.history["step"]) <= 8:
+                seen.append(gap(run.policy()))
 
-    state = rlkit.clone(name, episodes, env=task, epochs=300, **QUIET)
-    options = {"steps": 60_000, **QUIET}
-    tuned = rlkit.train(name, task, start_from=state, callback=watch, **options)
-    assert min(seen) > gap(timer) - 0.1
-    assert gap(tuned.policy()) > gap(rlkit.train(name, task, **options).policy()) - 0.03
-    assert tuned.history["kl" if name == "trpo" else "approx_kl"].max() < 0.1
+        state = rlkit.clone(name, episodes, env=task, epochs=300, seed=seed, **QUIET)
+        options = {"steps": 60_000, "seed": seed, **QUIET}
+        tuned = rlkit.train(name, task, start_from=state, callback=watch, **options)
+        assert min(seen) > gap(timer) - 0.1
+        assert gap(tuned.policy()) > gap(rlkit.train(name, task, **options).policy()) - 0.03
+        assert tuned.history["kl" if name == "trpo" else "approx_kl"].max() < 0.1
 
 
 def swing_up(observation):
@@ -81,31 +84,34 @@ def swings():
 @pytest.mark.parametrize("name", ["sac", "td3"])
 def test_a_clone_with_actions_on_the_bounds_swings_up_and_survives_a_new_critic(name):
     assert np.mean([np.abs(episode["actions"]) == 2 for episode in swings()]) > 0.08
-    state = rlkit.clone(name, swings(), env="Pendulum-v1", epochs=100, **QUIET)
-    cloned = rlkit.evaluate(name, state, "Pendulum-v1", episodes=10).mean()
-    options = {"steps": 8000, "evaluate_every": 1000, **QUIET}
-    run = rlkit.train(name, "Pendulum-v1", start_from=state, **options)
-    assert cloned > -220 and evaluations(run).min() > cloned - 50
+    for seed in SEEDS:
+        state = rlkit.clone(name, swings(), env="Pendulum-v1", epochs=100, seed=seed, **QUIET)
+        cloned = rlkit.evaluate(name, state, "Pendulum-v1", episodes=10, seed=seed).mean()
+        options = {"steps": 8000, "evaluate_every": 1000, "seed": seed, **QUIET}
+        run = rlkit.train(name, "Pendulum-v1", start_from=state, **options)
+        assert cloned > -220 and evaluations(run).min() > cloned - 50
 
 
 @pytest.mark.learning
 def test_sac_goes_on_from_its_own_run_with_its_return_and_its_temperature():
-    options = {"evaluate_every": 1000, **QUIET}
-    source = rlkit.train("sac", "Pendulum-v1", steps=14_000, **options)
-    run = rlkit.train("sac", "Pendulum-v1", steps=8000, start_from=source, **options)
-    assert evaluations(run).min() > evaluations(source)[-1] - 50
-    assert np.nanmean(run.history["episode_return"][:16]) > -400  # no random actions
-    np.testing.assert_allclose(run.history["temperature"][0], source.algo.alpha(source.state))
+    for seed in SEEDS:
+        options = {"evaluate_every": 1000, "seed": seed, **QUIET}
+        source = rlkit.train("sac", "Pendulum-v1", steps=14_000, **options)
+        run = rlkit.train("sac", "Pendulum-v1", steps=8000, start_from=source, **options)
+        assert evaluations(run).min() > evaluations(source)[-1] - 50
+        assert np.nanmean(run.history["episode_return"][:16]) > -400  # no random actions
+        np.testing.assert_allclose(run.history["temperature"][0], source.algo.alpha(source.state))
 
 
 @pytest.mark.learning
 @pytest.mark.parametrize("name", ["dqn", "pqn"])
 def test_q_learning_takes_an_actor_critics_model_and_keeps_its_policy_while_it_learns(name):
-    source = rlkit.train("a2c", "CartPole-v1", steps=200_000, **QUIET)
-    options = {"steps": 20_000, "evaluate_every": 4000, **QUIET}
-    run = rlkit.train(name, "CartPole-v1", start_from=source, **options)
-    assert run.algo.model.recipe["activation"] == "tanh"
-    assert evaluations(run).min() > 0.8 * source.evaluate(episodes=10).mean()
+    for seed in SEEDS:
+        source = rlkit.train("a2c", "CartPole-v1", steps=200_000, seed=seed, **QUIET)
+        options = {"steps": 20_000, "evaluate_every": 4000, "seed": seed, **QUIET}
+        run = rlkit.train(name, "CartPole-v1", start_from=source, **options)
+        assert run.algo.model.recipe["activation"] == "tanh"
+        assert evaluations(run).min() > 0.8 * source.evaluate(episodes=10, seed=seed).mean()
 
 
 @pytest.mark.slow
@@ -206,11 +212,12 @@ class Following(CompiledEnv):
 @pytest.mark.parametrize("change", [{"level": 25.0}, {"jitter": 3.0}, {"pay": 1e-5}])
 def test_a_changed_task_does_not_upset_a_policy_that_still_fits_it(change):
     changed = Following(**change)
-    options = {"evaluate_every": 1, "evaluate_episodes": 100, **QUIET}
-    source = rlkit.train("ppo", Following(), steps=50_000, initial_log_std=-1.5, **options)
-    run = rlkit.train("ppo", changed, steps=20_000, start_from=source, **options)
-    assert evaluations(source)[-1] > -0.05
-    assert evaluations(run).min() / changed.pay > evaluations(source)[-1] - 0.03
+    for seed in SEEDS:
+        options = {"evaluate_every": 1, "evaluate_episodes": 100, "seed": seed, **QUIET}
+        source = rlkit.train("ppo", Following(), steps=50_000, initial_log_std=-1.5, **options)
+        run = rlkit.train("ppo", changed, steps=20_000, start_from=source, **options)
+        assert evaluations(source)[-1] > -0.05
+        assert evaluations(run).min() / changed.pay > evaluations(source)[-1] - 0.03
 
 
 @pytest.mark.slow
