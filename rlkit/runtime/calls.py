@@ -16,74 +16,74 @@ import numpy as np
 from rlkit.runtime.xla import acting_device, current_platform, small_jit
 
 _MOST_WORDS = 2**13  # of an array that joins the others; a larger one is not worth copying
+_WORDS = {"b": np.int32, "i": np.int32, "u": np.uint32, "f": np.float32}  # by a dtype's kind
 
 
 class _Layout:
     """Where each leaf of a pytree goes: into the words, or after them by itself."""
 
-    def __init__(self, structure: Any, kinds: tuple[tuple[tuple[int, ...], np.dtype], ...]) -> None:
+    def __init__(self, structure: Any, kinds: Sequence[Any]) -> None:
         self._structure = structure
-        self._kinds = kinds
-        self._small = [
-            index
-            for index, (shape, dtype) in enumerate(kinds)
-            if _fits_a_word(dtype) and math.prod(shape) <= _MOST_WORDS
-        ]
-        self._large = [index for index in range(len(kinds)) if index not in self._small]
-        self._order = np.argsort(self._small + self._large).tolist()
-        self._starts = np.cumsum([0, *(math.prod(kinds[i][0]) for i in self._small)]).tolist()
-        self._places = [
-            (kinds[index][0], _word(kinds[index][1]), 4 * start)
-            for index, start in zip(self._small, self._starts, strict=False)
-        ]
-        self._narrow = [i for i, index in enumerate(self._small) if kinds[index][1].itemsize < 4]
+        # Of each small leaf: its position, shape and dtype, the dtype of its words, and the first.
+        self._small = []
+        self._large = []  # their positions
+        self._size = 0
+        for position, (shape, dtype) in enumerate(kinds):
+            size = math.prod(shape)
+            fits = isinstance(dtype, np.dtype) and dtype.kind in _WORDS and dtype.itemsize <= 4
+            if fits and size <= _MOST_WORDS:
+                word: np.dtype = np.dtype(_WORDS[dtype.kind])
+                self._small.append((position, shape, dtype, word, self._size))
+                self._size += size
+            else:
+                self._large.append(position)
 
-    def packer(self) -> Callable[[Any], list[Any]]:
-        """`pack` on the host. Each call writes over the words that the one before returned."""
-        words = np.empty(self._starts[-1], np.uint32)
-        views = list(zip(self._small, self._views(words), strict=True))
-        large = self._large
+    def host_packer(self) -> Callable[[Any], list[Any]]:
+        """`pack` in NumPy. Each call writes over the words that the one before returned."""
+        words = np.empty(self._size, np.uint32)
+        views = [
+            (position, np.ndarray(shape, word, words, 4 * start))
+            for position, shape, _, word, start in self._small
+        ]
 
         def pack(tree: Any) -> list[Any]:
             leaves = self._structure.flatten_up_to(tree)
-            for index, view in views:
-                view[...] = leaves[index]
-            return [words, *map(leaves.__getitem__, large)]
+            for position, view in views:
+                view[...] = leaves[position]
+            return [words, *map(leaves.__getitem__, self._large)]
 
         return pack
 
     def placed(self, tree: Any, device: Any) -> list[Any]:
         """The packed arrays on `device`. With None, a large one stays on its own device."""
         leaves = self._structure.flatten_up_to(tree)
-        moving = self._small if device is None else range(len(leaves))
-        for index, leaf in zip(moving, jax.device_get([leaves[i] for i in moving]), strict=True):
+        moving = {i: x for i, x in enumerate(leaves) if device or i not in self._large}
+        for index, leaf in jax.device_get(moving).items():
             leaves[index] = leaf
-        return jax.device_put(self.packer()(self._structure.unflatten(leaves)), device)
-
-    def unpack_on_host(self, arrays: list[Any]) -> Any:
-        leaves = self._views(np.asarray(arrays[0]))
-        for i in self._narrow:
-            leaves[i] = leaves[i].astype(self._kinds[self._small[i]][1])
-        if self._large:
-            return self._tree([*leaves, *map(np.asarray, arrays[1:])])
-        return self._structure.unflatten(leaves)
-
-    def _views(self, words: np.ndarray) -> list[np.ndarray]:
-        return [np.ndarray(shape, dtype, words, start) for shape, dtype, start in self._places]
+        return jax.device_put(self.host_packer()(self._structure.unflatten(leaves)), device)
 
     def pack(self, tree: Any) -> list[Any]:
+        """The words, and then the large leaves."""
         leaves = jax.tree.leaves(tree)
-        words = [leaves[i].astype(_word(leaves[i].dtype)).ravel().view("u4") for i in self._small]
+        words = [leaves[i].astype(word).ravel().view("u4") for i, _, _, word, _ in self._small]
         return [jnp.concatenate([jnp.zeros(0, "u4"), *words]), *[leaves[i] for i in self._large]]
 
     def unpack(self, arrays: Sequence[Any]) -> Any:
-        kinds = [self._kinds[index] for index in self._small]
-        pairs = zip(jnp.split(arrays[0], self._starts[1:])[:-1], kinds, strict=True)
-        small = [x.view(_word(dtype)).reshape(shape).astype(dtype) for x, (shape, dtype) in pairs]
-        return self._tree([*small, *arrays[1:]])
+        """The pytree again."""
+        words, *leaves = arrays
+        for position, shape, dtype, word, start in self._small:
+            own = words[start : start + math.prod(shape)]
+            leaves.insert(position, own.view(word).reshape(shape).astype(dtype))
+        return self._structure.unflatten(leaves)
 
-    def _tree(self, leaves: list[Any]) -> Any:
-        return self._structure.unflatten([leaves[index] for index in self._order])
+    def unpack_on_host(self, arrays: Sequence[Any]) -> Any:
+        """`unpack` in NumPy, which copies only the leaves that are narrower than a word."""
+        leaves = [*map(np.asarray, arrays)]
+        words = leaves.pop(0)
+        for position, shape, dtype, word, start in self._small:
+            view = np.ndarray(shape, word, words, 4 * start)
+            leaves.insert(position, view if dtype is word else view.astype(dtype))
+        return self._structure.unflatten(leaves)
 
 
 _layouts = functools.lru_cache(maxsize=256)(_Layout)
@@ -92,14 +92,6 @@ _layouts = functools.lru_cache(maxsize=256)(_Layout)
 def _layout(tree: Any) -> _Layout:
     leaves, structure = jax.tree.flatten(tree)
     return _layouts(structure, tuple((x.shape, x.dtype) for x in map(jax.typeof, leaves)))
-
-
-def _fits_a_word(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.kind in "biuf" and dtype.itemsize <= 4
-
-
-def _word(dtype: np.dtype) -> np.dtype:
-    return np.dtype({"f": "f4", "u": "u4"}.get(dtype.kind, "i4"))
 
 
 def quick(function: Callable[[Any, Any], Any], fixed: Any) -> Callable[[Any], Any]:
@@ -118,7 +110,7 @@ def quick(function: Callable[[Any, Any], Any], fixed: Any) -> Callable[[Any], An
         if program is None:
             given = _layout(inputs)
             program = _program(function, layout, given, len(held), platform)
-            pack = given.packer()
+            pack = given.host_packer()
         return program(*held, *pack(inputs))
 
     if jax.sharding.get_abstract_mesh().empty:
@@ -148,7 +140,6 @@ def _program(
     def call(*arrays: Any) -> Any:
         nonlocal compiled
         compiled = compiled or small_jit(act, *arrays)
-        arrays = compiled(*arrays)
-        return results.unpack_on_host(arrays)
+        return results.unpack_on_host(compiled(*arrays))
 
     return call

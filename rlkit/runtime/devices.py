@@ -25,10 +25,12 @@ def resolve_devices(devices: Devices) -> list[Any] | None:
         return None
     if isinstance(devices, str) and devices == "all":
         return jax.devices()
-    if isinstance(devices, Mesh | np.ndarray | jax.Device):
-        devices = list(np.array(devices.devices if isinstance(devices, Mesh) else devices).flat)
+    if isinstance(devices, Mesh):
+        devices = list(devices.devices.flat)
+    if isinstance(devices, np.ndarray | jax.Device):
+        devices = list(np.ravel(devices))
     if isinstance(devices, Sequence):
-        if not all(isinstance(d, jax.Device) for d in devices) or not len(devices):
+        if not all(isinstance(d, jax.Device) for d in devices) or not devices:
             raise InputTypeError(f'devices must be a count, "all" or JAX devices, got {devices!r}')
         if len(set(devices)) < len(devices):
             raise InputError(f"devices names a device twice: {devices}")
@@ -53,19 +55,17 @@ class Placement:
     """Moves arrays between the host and a run's devices. Every transfer is explicit."""
 
     def __init__(self, devices: list[Any] | None) -> None:
+        devices = devices or []
+        self.count = len(devices) or 1
         # Explicit axes, the default, would refuse the gathers that minibatches need.
-        self.count = len(devices or [None])
         self.mesh = (
             Mesh(np.array(devices), (MESH_AXIS,), (AxisType.Auto,)) if self.count > 1 else None
         )
+        ours = [device for device in devices if device.process_index == jax.process_index()]
         # With no choice to make, arrays stay uncommitted, so `train` and sweeps share programs.
-        is_default = devices is None or devices == jax.devices()
-        ours = [device for device in devices or () if device.process_index == jax.process_index()]
-        self._first = ours[0] if ours and not is_default else None
-        self._device = None if self.mesh else self._first
-        owners = {device.process_index for device in devices or ()}
-        self.processes = len(owners) or 1
-        if owners and owners != {jax.process_index()} and len(owners) < jax.process_count():
+        self._first = ours[0] if ours and devices != jax.devices() else None
+        self.processes = len({device.process_index for device in devices}) or 1
+        if ours != devices and self.processes < jax.process_count():
             raise InputError("devices must include a device of every process, or of this one alone")
         self.process = jax.process_index() if self.processes > 1 else 0
         settings = jax.config.values
@@ -86,7 +86,7 @@ class Placement:
 
     def here(self, tree: Any) -> Any:
         """On one device of this process."""
-        return jax.device_put(tree, self._device)
+        return jax.device_put(tree, None if self.mesh else self._first)
 
     def replicate(self, tree: Any) -> Any:
         """A whole copy on each device."""
@@ -115,12 +115,11 @@ class Placement:
         stacked = multihost_utils.process_allgather(tree)
         return [jax.tree.map(lambda x, i=i: x[i], stacked) for i in range(self.processes)]
 
-    def highest_of_all_processes(self, values: dict[str, Any]) -> dict[str, Any]:
-        """The largest of each number or flag, or of each in a list. Every process must call it."""
+    def highest_of_all_processes(self, values: Sequence[int]) -> Sequence[Any]:
+        """The largest that any process has of each number or flag. Every process must call it."""
         if self.processes == 1:
             return values
-        each = self.from_all_processes({name: np.int32(x) for name, x in values.items()})
-        return {name: np.max([own[name] for own in each], 0).tolist() for name in values}
+        return np.max(self.from_all_processes(np.array(values, np.int32)), 0).tolist()
 
     def _put(self, tree: Any, spec: Any) -> Any:
         if not self.mesh:

@@ -17,7 +17,6 @@ from rlkit.errors import WorkerError
 
 ECHO_SECONDS = 0.5  # `timeout` and launchers that forward signals deliver one request twice
 PATIENCE_SECONDS = 5.0  # after SIGTERM, for an environment that may hang
-CTRL_C = signal.SIGINT
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _entered: list["StopRequest"] = []  # those of the main thread, the innermost last

@@ -1,9 +1,8 @@
 """How much RAM this machine and its devices have, and the refusal of what needs more."""
 
 import contextlib
-import os
+import itertools
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,58 +14,39 @@ from rlkit.errors import InputError
 
 _GROUPS = Path("/sys/fs/cgroup")
 _OWN_GROUPS = Path("/proc/self/cgroup")
+_MEMORY_GROUP = re.compile(r"(?m)^\d+:(?:[^:]*memory[^:]*)?:(.*)$")  # a line of that file
+_LIMIT_FILES = ("{}/memory.max", "memory/{}/memory.limit_in_bytes")  # of a group; versions 2 and 1
 _UNITS = ("KiB", "MiB", "GiB", "TiB")
 
 
 def host_ram() -> int:
-    """The bytes of this machine, or fewer if a container, a control group or Slurm says so."""
-    limits = [psutil.virtual_memory().total]
-    for file in _limit_files():
-        with contextlib.suppress(OSError, ValueError):  # no such file, or it says "max"
-            limits.append(int(file.read_text()))
-    with contextlib.suppress(KeyError, ValueError):
-        limits.append(_slurm_megabytes() * 2**20)
-    return min(limit for limit in limits if limit > 0)  # Slurm's 0 is no limit
-
-
-def _slurm_megabytes() -> int:
-    if "SLURM_MEM_PER_NODE" in os.environ:
-        return int(os.environ["SLURM_MEM_PER_NODE"])
-    return int(os.environ["SLURM_MEM_PER_CPU"]) * int(os.environ["SLURM_CPUS_ON_NODE"])
-
-
-def _limit_files() -> Iterator[Path]:
-    """Those of this process's control groups, version 2 or 1, and of every group above them."""
+    """The bytes of this machine, or fewer if a control group says so, as a container's does."""
     groups = ["/"]
-    with contextlib.suppress(OSError):
-        groups += re.findall(
-            r"^\d+:(?:[^:]*memory[^:]*)?:(.*)$", _OWN_GROUPS.read_text(), re.MULTILINE
-        )
+    with contextlib.suppress(OSError):  # only Linux has them
+        groups += _MEMORY_GROUP.findall(_OWN_GROUPS.read_text())
+    limits = [psutil.virtual_memory().total]
     for group in (Path(name.strip("/")) for name in groups):
-        for folder in (group, *group.parents):
-            yield _GROUPS / folder / "memory.max"
-            yield _GROUPS / "memory" / folder / "memory.limit_in_bytes"
+        for folder, file in itertools.product((group, *group.parents), _LIMIT_FILES):
+            with contextlib.suppress(OSError, ValueError):  # no such file, or it says "max"
+                limits.append(int((_GROUPS / file.format(folder)).read_text()))
+    return min(limits)
 
 
-def total_ram(devices: list[Any] | None = None) -> int:
-    """The bytes of the accelerators in use, or else of this machine."""
-    return sum(map(_accelerator_ram, _local(devices))) or host_ram()
+def total_ram(devices: list[Any]) -> int:
+    """The bytes of these accelerators, or else of this machine."""
+    return sum(_accelerator_ram(devices)) or host_ram()
 
 
 def ram_per_copy(devices: list[Any] | None = None) -> int:
     """The most bytes that a run may need, since each of its devices holds a whole copy."""
-    ours = _local(devices)
-    limits = [_accelerator_ram(device) for device in ours]
-    return min(limits) or host_ram() // len(ours)
+    limits = _accelerator_ram(devices or [])
+    return min(limits) or host_ram() // len(limits)
 
 
-def _local(devices: list[Any] | None) -> set[Any]:
-    ours = {device for device in devices or () if device.process_index == jax.process_index()}
-    return ours or set(jax.local_devices()[:1])
-
-
-def _accelerator_ram(device: Any) -> int:
-    return (device.memory_stats() or {}).get("bytes_limit", 0)
+def _accelerator_ram(devices: list[Any]) -> list[int]:
+    """The bytes of each of these that is this process's, or else of its first. A CPU has 0."""
+    ours = {device for device in devices if device.process_index == jax.process_index()}
+    return [(x.memory_stats() or {}).get("bytes_limit", 0) for x in ours or jax.local_devices()[:1]]
 
 
 def state_shapes(algo: Algorithm) -> LearnerState:

@@ -20,14 +20,12 @@ _NAMES = (
     "transfer_guard_device_to_host",
     "transfer_guard_host_to_device",
 )
-_PROCESS_WIDE = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
+_PROCESS_WIDE = ("compilation_cache_dir", "persistent_cache_min_compile_time_secs")
 
 
 def current_settings() -> dict[str, Any]:
     """The calling thread's settings."""
-    return {
-        name: getattr(jax.config, name) for name in (*_PROCESS_WIDE, *(f"jax_{x}" for x in _NAMES))
-    }
+    return {name: getattr(jax.config, f"jax_{name}") for name in _NAMES + _PROCESS_WIDE}
 
 
 @contextlib.contextmanager
@@ -35,11 +33,11 @@ def in_thread(settings: Mapping[str, Any]) -> Iterator[None]:
     """Apply them to this thread."""
     with contextlib.ExitStack() as stack:
         for name in _NAMES:
-            stack.enter_context(getattr(jax, name)(settings[f"jax_{name}"]))
+            stack.enter_context(getattr(jax, name)(settings[name]))
         yield
 
 
 def in_process(settings: Mapping[str, Any]) -> None:
     """Apply them to this whole process."""
     for name, value in settings.items():
-        jax.config.update(name, value)
+        jax.config.update(f"jax_{name}", value)

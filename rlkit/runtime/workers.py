@@ -8,6 +8,7 @@ import concurrent.futures
 import contextlib
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import traceback
@@ -18,8 +19,11 @@ from typing import Any
 import jax
 
 from rlkit.errors import WorkerError
-from rlkit.runtime import interrupts
+from rlkit.runtime.interrupts import StopRequest, leave_signals_to_parent, relay
 from rlkit.runtime.settings import current_settings, in_process
+
+POLL_SECONDS = 0.2  # between two looks at a request to stop, while a call is under way
+_SAVING_SECONDS = 30  # for a worker to save its run, once that request is urgent
 
 # A worker must not spin threads on its siblings' cores, nor take RAM on a GPU before it needs it.
 _ENVIRONMENT = {
@@ -34,7 +38,7 @@ _held: Any = None
 def _begin(lifeline: Any, settings: dict[str, Any], device_index: int) -> None:
     import loky.process_executor
 
-    interrupts.leave_signals_to_parent()
+    leave_signals_to_parent()
     in_process(settings)
     if device_index:
         jax.config.update("jax_default_device", jax.local_devices()[device_index])
@@ -46,7 +50,7 @@ def _begin(lifeline: Any, settings: dict[str, Any], device_index: int) -> None:
 def _follow_parent(lifeline: Any) -> None:
     with contextlib.suppress(EOFError, OSError):
         while True:  # until the parent's end closes
-            interrupts.relay(lifeline.recv())
+            relay(lifeline.recv())
     os._exit(1)
 
 
@@ -119,10 +123,20 @@ class Worker:
         """Call a method of the held object."""
         return self.run(_call, method, *arguments)
 
-    def result(self, future: Future) -> Any:
+    def run_until(self, stop: StopRequest, function: Callable[..., Any], *arguments: Any) -> Any:
+        """The result of a function that trains a run, to which a request to stop is passed on."""
+        future = self.run(function, *arguments)
+        for is_asked in (lambda: stop, lambda: stop.urgent):
+            while not (future.done() or is_asked()):
+                concurrent.futures.wait([future], POLL_SECONDS)
+            if not future.done():
+                self._lifeline[1].send(stop.signal or signal.SIGINT)
+        return self.result(future, _SAVING_SECONDS)
+
+    def result(self, future: Future, timeout: float | None = None) -> Any:
         """The result of a call, or a `WorkerError` with the worker's message and traceback."""
         try:
-            return future.result()
+            return future.result(timeout)
         except concurrent.futures.BrokenExecutor as error:
             raise self._died(error) from error
         except WorkerError as error:
@@ -130,10 +144,6 @@ class Worker:
         except Exception as error:
             summary = f"the call to worker {self.number} failed: {type(error).__name__}: {error}"
             raise WorkerError(f"{summary}\n{error.__cause__ or ''}".rstrip()) from error
-
-    def interrupt(self, stop: interrupts.StopRequest) -> None:
-        """Pass a request to stop on to the run that this worker trains."""
-        self._lifeline[1].send(stop.signal or interrupts.CTRL_C)
 
     def kill(self) -> None:
         """End the process, whatever it is doing."""

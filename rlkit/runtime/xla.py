@@ -26,23 +26,22 @@ def current_platform() -> str:
     return getattr(device, "platform", device) or jax.default_backend()
 
 
-class outer_jit:
+def outer_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Like `jax.jit`, but it cannot be called inside another `jit`."""
+    flags = os.environ.get("XLA_FLAGS", "")  # the user's own choices hold
+    on_cpu = {name: value for name, value in _CPU_OPTIONS.items() if name not in flags}
+    by_platform = {
+        "cpu": jax.jit(function, compiler_options=on_cpu, **options),
+        "gpu": jax.jit(function, compiler_options=_GPU_OPTIONS, **options),
+    }
+    elsewhere = jax.jit(function, **options)
 
-    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
-        flags = os.environ.get("XLA_FLAGS", "")  # the user's own choices hold
-        on_cpu = {name: value for name, value in _CPU_OPTIONS.items() if name not in flags}
-        self._by_platform = {
-            "cpu": jax.jit(function, compiler_options=on_cpu, **options),
-            "gpu": jax.jit(function, compiler_options=_GPU_OPTIONS, **options),
-        }
-        self._elsewhere = jax.jit(function, **options)
-        functools.update_wrapper(self, function)
-
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
+    @functools.wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
         # Asking for the platform at import would start the backend.
-        jitted = self._by_platform.get(current_platform(), self._elsewhere)
-        return jitted(*arguments, **named)
+        return by_platform.get(current_platform(), elsewhere)(*arguments, **named)
+
+    return call
 
 
 def small_jit(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:

@@ -1,7 +1,7 @@
 """Checkpoints and logs on disk. Every write is atomic, and reading runs no code."""
 
 from rlkit.storage.archive import FORMAT, Archive, read_archive, write_archive
-from rlkit.storage.files import free_name, read_json, write_table, write_text
+from rlkit.storage.files import free_name, write_table, write_text
 from rlkit.storage.folder import RunFolder
 from rlkit.storage.metrics import MetricsLog
 from rlkit.storage.trees import flatten, leaf_name, restore, subtree
@@ -15,7 +15,6 @@ __all__ = [
     "free_name",
     "leaf_name",
     "read_archive",
-    "read_json",
     "restore",
     "subtree",
     "write_archive",

@@ -1,18 +1,13 @@
-"""Atomic writes, and careful reads of small text files."""
+"""Atomic writes, and text for CSV files."""
 
 import contextlib
 import csv
 import io
 import itertools
-import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
-
-from rlkit.errors import CheckpointError
-
-MAX_JSON_BYTES = 2**26
 
 
 @contextlib.contextmanager
@@ -39,20 +34,6 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """The JSON object in a file, or a `CheckpointError` that names it."""
-    try:
-        size = path.stat().st_size
-        if size > MAX_JSON_BYTES:
-            raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_JSON_BYTES:,}")
-        content = json.loads(path.read_bytes())
-        if not isinstance(content, dict):
-            raise ValueError("it holds no JSON object")
-    except (ValueError, RecursionError) as error:
-        raise CheckpointError(f"{path} is damaged: {error}") from error
-    return content
-
-
 def free_name(path: Path) -> Path:
     """Create the first free one of `name.x`, `name-1.x`, ..., as no other process can have too."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -64,18 +45,20 @@ def free_name(path: Path) -> Path:
     return candidate
 
 
-def as_text(text: str) -> str:
-    """A CSV cell that a spreadsheet shows as text and never runs as a formula."""
-    return f"'{text}" if text.lstrip(" ").startswith(tuple("=+-@\t\r")) else text
+def csv_line(cells: Iterable[Any]) -> str:
+    """A row of CSV, with its CRLF. A spreadsheet shows its text as text, and runs no formula."""
+    line = io.StringIO()
+    csv.writer(line).writerow(f"'{x}" if _looks_like_formula(x) else x for x in cells)
+    return line.getvalue()
+
+
+def _looks_like_formula(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r"))
 
 
 def write_table(path: str | os.PathLike[str], rows: Sequence[Mapping[str, Any]]) -> Path:
-    """Write rows with the same keys as CSV, whose text stays text, and return the path."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    for cells in (list(rows[0]), *(row.values() for row in rows)):
-        writer.writerow(as_text(x) if isinstance(x, str) else x for x in cells)
+    """Write rows with the same keys as CSV, and return the path."""
     path = Path(path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_text(path, text.getvalue())
+    write_text(path, csv_line(rows[0]) + "".join(csv_line(row.values()) for row in rows))
     return path

@@ -1,8 +1,7 @@
-"""A run's folder: its lock, its record, and its two newest checkpoints."""
+"""A run's folder: its lock, and its two newest checkpoints."""
 
 import contextlib
 import itertools
-import json
 import os
 import warnings
 from collections.abc import Callable, Mapping
@@ -12,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from rlkit.errors import CheckpointError, InputError, InputTypeError, ResumeWarning
-from rlkit.storage.archive import FORMAT, DamagedError, check_format, read_archive, write_archive
-from rlkit.storage.files import MAX_JSON_BYTES, free_name, read_json, replacing, write_text
+from rlkit.storage.archive import DamagedError, read_archive, write_archive
+from rlkit.storage.files import free_name, replacing
 from rlkit.storage.writer import Writer
 
 _OURS = (
@@ -33,7 +32,7 @@ _PACKED = ("run.json", "settings.toml", "checkpoints/*.npz", "metrics.csv", "ten
 
 
 class RunFolder:
-    """The folder of a run, or with `record="sweep.json"` of a sweep."""
+    """The folder of a run. A sweep's or a search's has another `record`, which says what it is."""
 
     def __init__(self, path: str | os.PathLike[str], record: str = "run.json") -> None:
         if not isinstance(path, str | os.PathLike):
@@ -77,26 +76,6 @@ class RunFolder:
                 ResumeWarning,
                 stacklevel=2,
             )
-
-    def write_record(self, record: Mapping[str, Any]) -> None:
-        """Save what the run is."""
-        self.writer.check()
-        content = {"format": FORMAT, **record} | {"format": FORMAT}  # a loaded record has its own
-        text = json.dumps(content, indent=1) + "\n"
-        if len(text) > MAX_JSON_BYTES:
-            raise InputError(
-                f"{self.record_path} would have {len(text):,} bytes, and the limit is "
-                f"{MAX_JSON_BYTES:,}: use fewer configurations, or smaller options"
-            )
-        write_text(self.record_path, text)
-
-    def read_record(self) -> dict[str, Any]:
-        """What `write_record` saved."""
-        if not self.record_path.is_file():
-            raise CheckpointError(f"{self.path} holds no run: it has no {self.record_path.name}")
-        record = read_json(self.record_path)
-        check_format(record, self.record_path)
-        return record
 
     def pack(self) -> dict[str, bytes]:
         """A run's files by their names, to take it to a machine that does not see this folder."""

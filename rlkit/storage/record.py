@@ -5,26 +5,29 @@ import functools
 import importlib.metadata
 import json
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from rlkit import envs, storage
+from rlkit import envs
 from rlkit.algorithms.base import OPTIMIZERS
 from rlkit.descriptions.values import CUSTOM, plain
-from rlkit.envs.descriptions import outline, without_clear_secrets
-from rlkit.errors import CheckpointError
+from rlkit.envs.descriptions import outline
+from rlkit.errors import CheckpointError, InputError
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.networks.layers import ACTIVATIONS
-from rlkit.storage.migrations import migrate_record
+from rlkit.storage.archive import FORMAT, check_format
+from rlkit.storage.files import write_text
+from rlkit.storage.folder import RunFolder
 
 Record = dict[str, Any]
 
 # Every record has these, and its options under "training".
 PARTS = ("algorithm", "hyperparameters", "model", "observation_space", "action_space", "env")
 ENVIRONMENTS = ("env", "evaluate_env")
+MAX_JSON_BYTES = 2**26
 
 
 def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,28 +92,44 @@ def _without_none(value: Any) -> Any:
     return "none" if value is None else value
 
 
-def write_record(folder: storage.RunFolder, record: Mapping[str, Any]) -> None:
+def write_json(folder: RunFolder, content: Mapping[str, Any]) -> None:
+    """Write the record of a run, a sweep or a search: the file that says what its folder holds."""
+    folder.writer.check()
+    text = json.dumps({"format": FORMAT, **content}, indent=1) + "\n"
+    if len(text) > MAX_JSON_BYTES:
+        raise InputError(
+            f"{folder.record_path} would have {len(text):,} bytes, and the limit is "
+            f"{MAX_JSON_BYTES:,}: use fewer configurations, or smaller options"
+        )
+    write_text(folder.record_path, text)
+
+
+@contextlib.contextmanager
+def reading_json(folder: RunFolder, migrate: Callable[[Record, int], Record]) -> Iterator[Record]:
+    """Give what `write_json` wrote, in today's format. An error in the block calls it damaged."""
+    path = folder.record_path
+    if not path.is_file():
+        raise CheckpointError(f"{folder.path} holds no run: it has no {path.name}")
+    with damage_named(path):
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise ValueError(f"it has more than {MAX_JSON_BYTES:,} bytes")
+        content = json.loads(path.read_bytes())
+        check_format(content, path)
+        yield migrate(content, content.pop("format"))
+
+
+def write_record(folder: RunFolder, record: Mapping[str, Any]) -> None:
     """Write `run.json` and `settings.toml`."""
-    folder.write_record({**record, "versions": versions()})
-    storage.write_text(folder.path / "settings.toml", settings_toml(record))
-
-
-def read_record(folder: storage.RunFolder) -> Record:
-    """A folder's `run.json` in today's format, with every part that a run needs."""
-    record = folder.read_record()
-    with damage_named(folder.record_path):
-        record = migrate_record(record, record.pop("format"))
-        check_record(record)
-        environments = [name for name in ENVIRONMENTS if record.get(name)]
-        return record | {name: without_clear_secrets(record[name]) for name in environments}
+    write_json(folder, {**record, "versions": versions()})
+    write_text(folder.path / "settings.toml", settings_toml(record))
 
 
 def check_record(record: Record) -> None:
     """Raise if a part of `record` is missing or of the wrong kind."""
     leaves_by_path({name: record[name] for name in PARTS})
-    env = record["env"]
-    if not (isinstance(env["id"], str | None) and isinstance(env["options"], dict)):
-        raise TypeError("env must hold an id and options")
+    for env in filter(None, map(record.get, ENVIRONMENTS)):
+        if not (isinstance(env["id"], str | None) and isinstance(env["options"], dict)):
+            raise TypeError("an environment must have an id and options")
     settings_toml(record)
 
 
@@ -119,6 +138,8 @@ def damage_named(path: Path) -> Iterator[None]:
     """Turn whatever a file's odd content raises into a `CheckpointError` that names it."""
     try:
         yield
+    except CheckpointError:
+        raise
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise CheckpointError(f"{path} is damaged: {error!r}") from error
 

@@ -6,14 +6,23 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rlkit import storage
 from rlkit.algorithms import ALGORITHMS, Algorithm
 from rlkit.envs.descriptions import aligned, without_clear_secrets
 from rlkit.errors import InputError
 from rlkit.hyperparameters import check_count, describe_settings, settings_of
 from rlkit.networks.builder import MODEL_SETTINGS
-from rlkit.storage import record as records
-from rlkit.storage.record import ENVIRONMENTS, Record, leaves_by_path, plain_settings
+from rlkit.storage import RunFolder
+from rlkit.storage.migrations import migrate_record
+from rlkit.storage.record import (
+    ENVIRONMENTS,
+    PARTS,
+    Record,
+    check_record,
+    leaves_by_path,
+    plain_settings,
+    reading_json,
+    versions,
+)
 from rlkit.training.options import Options
 
 # The settings of an algorithm that follow a run's length, and so change when it goes further.
@@ -24,27 +33,27 @@ _MAY_DIFFER = re.compile(
 )
 
 
-def read_run_record(folder: storage.RunFolder) -> Record:
-    """A folder's `run.json` in today's format, whose options are checked too."""
-    record = records.read_record(folder)
-    with records.damage_named(folder.record_path):
+def read_run_record(folder: RunFolder) -> Record:
+    """A folder's `run.json` in today's format, with every part that a run needs."""
+    with reading_json(folder, migrate_record) as record:
+        check_record(record)
         check_saved_options(record["training"])
-    return record
+        environments = filter(record.get, ENVIRONMENTS)
+        return record | {name: without_clear_secrets(record[name]) for name in environments}
 
 
 def check_saved_options(saved: Record) -> None:
     """Raise if they are unsound. Only an option that is newer than the record may be missing."""
     Options(**saved)
-    check_count("seed", saved["seed"], at_least=0)
-    for name in ("num_envs", "rollout_length", "workers"):
-        check_count(name, saved[name])
+    for name in ("seed", "num_envs", "rollout_length", "workers"):
+        check_count(name, saved[name], at_least=0)
 
 
 def saved_record(out: Any) -> Record | None:
     """The record of the run that resuming the folder `out` would find, if there is one."""
     if out is None:
         return None
-    folder = storage.RunFolder(out)
+    folder = RunFolder(out)
     return read_run_record(folder) if folder.record_path.exists() else None
 
 
@@ -52,7 +61,7 @@ def identity(record: Mapping[str, Any]) -> Record:
     """The part of a record that a resumed run must share."""
     options = Options(**record["training"])
     shaping = {"seed": options.seed, **settings_of(options.rollouts)}
-    return {name: record[name] for name in records.PARTS} | plain_settings(shaping)
+    return {name: record[name] for name in PARTS} | plain_settings(shaping)
 
 
 def new_record(given: Record) -> Record:
@@ -62,7 +71,7 @@ def new_record(given: Record) -> Record:
 
 
 def resumed_record(
-    saved: Record, given: Record, algo: Algorithm | None, what: str, changed: Any = None
+    saved: Record, given: Record, algo: Algorithm | None, what: Any, changed: Any = None
 ) -> Record:
     """The record of the `saved` run once `given` has resumed it. It raises if they are two runs.
 
@@ -70,7 +79,7 @@ def resumed_record(
         saved: From the folder.
         given: From the call.
         algo: The call's algorithm, whose class has the defaults.
-        what: How an error calls the saved run.
+        what: How an error calls the saved run, such as its path.
         changed: The identity that the run has by now, if a callback has changed its floats.
     """
     saved = _completed(saved, given, algo)
@@ -79,13 +88,15 @@ def resumed_record(
     check_same(scaling, {name: given["scaling"][name] for name in scaling}, what)
     if given.get("started_from"):
         check_same(source_of(saved), source_of(given), what)
-    _check_evaluated_alike(saved, given, what)
+    if "evaluate_env" in saved.keys() & given:  # or one column of the history would hold two tasks
+        old, new = saved["evaluate_env"], given["evaluate_env"]
+        check_same({"evaluate_env": old}, {"evaluate_env": new}, what)
 
     record = saved | {name: part for name, part in given.items() if name not in saved}
     record["training"] = given["training"]
     record["hyperparameters"] = saved["hyperparameters"] | following_length(given)
     first_versions = record.get("first_versions", record.pop("versions", None))
-    if first_versions != records.versions():
+    if first_versions != versions():
         record["first_versions"] = first_versions
     return record
 
@@ -100,9 +111,7 @@ def source_of(record: Record) -> Record:
     return {"start_from": (record.get("started_from") or {}).get("weights")}
 
 
-def check_same(
-    saved: Mapping[str, Any], given: Mapping[str, Any], what: str, changed: Any = None
-) -> None:
+def check_same(saved: Record, given: Record, what: Any, changed: Any = None) -> None:
     """Raise, naming a setting, unless each one that is `given` is as `saved`, or as `changed`."""
     old = leaves_by_path(_with_aligned_envs(saved, given))
     latest = leaves_by_path(_with_aligned_envs(changed, given)) if changed else old
@@ -114,19 +123,6 @@ def check_same(
                 f"cannot resume {what}: its {name} is {old.get(name)!r}, and here it is "
                 f"{new.get(name)!r}. Pass the same settings, or choose another folder"
             )
-
-
-def _check_evaluated_alike(saved: Record, given: Record, what: str) -> None:
-    """Raise if one column of evaluations would hold two tasks."""
-    if "evaluate_env" not in saved or "evaluate_env" not in given:
-        return
-    old, new = saved["evaluate_env"], given["evaluate_env"]
-    if (old is None) != (new is None):
-        place = without_clear_secrets(old) if old else "its own environment"
-        raise InputError(
-            f"cannot resume {what}: it was evaluated on {place}. Pass the same evaluate_env"
-        )
-    check_same({"evaluate_env": old}, {"evaluate_env": new}, what)
 
 
 def _completed(saved: Record, given: Record, algo: Algorithm | None) -> Record:
@@ -145,10 +141,7 @@ def _completed(saved: Record, given: Record, algo: Algorithm | None) -> Record:
     return completed
 
 
-def _with_aligned_envs(saved: Any, given: Any, name: str = "") -> Any:
-    """`saved`, with each environment's description in it aligned with its twin in `given`."""
-    if not (isinstance(saved, Mapping) and isinstance(given, Mapping)):
-        return saved
-    if name in ENVIRONMENTS and all(isinstance(x.get("options"), Mapping) for x in (saved, given)):
-        return aligned(saved, given)
-    return {key: _with_aligned_envs(part, given.get(key), key) for key, part in saved.items()}
+def _with_aligned_envs(saved: Record, given: Record) -> Record:
+    """`saved`, with each environment's description aligned with its twin in `given`."""
+    in_both = [name for name in ENVIRONMENTS if saved.get(name) and given.get(name)]
+    return saved | {name: aligned(saved[name], given[name]) for name in in_both}

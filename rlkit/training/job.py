@@ -1,4 +1,4 @@
-"""A run to train, with what this call does around it and no record keeps."""
+"""What the training loop is given: a run, with its folder and its callback."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,16 +10,22 @@ from rlkit.training.spec import RunSpec
 
 
 class Job(NamedTuple):
-    """What the loop is given.
+    """A run to train, and the arguments of the call that do not decide its result.
+
+    Only a sweep sets the attributes after `callback`.
 
     Attributes:
-        spec: The run, `fitted`.
+        spec: The run, ready to train.
         record: What `spec.describe()` gave in the caller's process. A worker's copies of the user's
             functions might be described otherwise.
         out: Its folder, if it is saved.
         resume: Start from the newest checkpoint there, if there is one.
         callback: Called with the run after every update.
-        is_segment: The run pauses at a checkpoint, from which a later job resumes it.
+        place: The indices of its configuration and its seed in the sweep.
+        batch_size: How many runs its driver holds under one `vmap`.
+        slot: Which of those it is.
+        should_pause: Called with its `Tracker` after every update. If it returns True, the run is
+            saved with its replay buffer and ends as "interrupted", for a later job to resume.
     """
 
     spec: RunSpec
@@ -27,7 +33,10 @@ class Job(NamedTuple):
     out: PathLike | None = None
     resume: bool = False
     callback: Callable[[Run], Any] | None = None
-    is_segment: bool = False
+    place: tuple[int, int] = (0, 0)
+    batch_size: int = 1
+    slot: int = 0
+    should_pause: Callable[[Any], bool] | None = None
 
     def check(self) -> None:
         """Raise unless this job has the folder and the packages that it needs."""

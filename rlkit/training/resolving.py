@@ -1,11 +1,15 @@
 """From a call's arguments to a `RunSpec`.
 
-Each setting comes from the last of these that has it: the defaults, the task's preset, the model
-of a warm start's source, the saved run that is resumed, and the arguments. The first four are
-called implied here, and the last given.
+There are two kinds of argument. An *option* is a field of `Options`, such as `steps`. A *setting*
+belongs to the algorithm or its model, such as `gamma`, and is taken only with an algorithm's name.
+
+Each comes from the last of these that has it: the defaults, the task's preset, the model of a warm
+start's source, the saved run that is resumed, and the arguments. What the first four say is called
+implied here, and what the last says is given.
 """
 
 import json
+import math
 import os
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -42,37 +46,37 @@ def resolve(
     devices: int | None = None,
     known: Collection[str] = (),
 ) -> RunSpec:
-    """The run that a call describes, before it is `fitted`.
+    """The run that a call describes. See `RunSpec` for the two steps that make it ready to train.
 
     Args:
         algo: An algorithm, which stays as it is, or a name such as "trpo".
         env: Anything that `rlkit.envs.make` takes.
-        arguments: Fields of `Options`, `start_from` and `evaluate_env`; and with a name, `preset`
-            and settings of the algorithm and its model.
+        arguments: Options, `start_from` and `evaluate_env`; with a name, `preset` and settings too.
         saved: The record of the run that is resumed.
-        devices: How many share the environments, whose default number then grows to go round.
-        known: The caller's own arguments, to suggest in place of an unknown one.
+        devices: How many share the environments. The default `num_envs` becomes a multiple of it.
+        known: The names of the caller's own arguments, to suggest in place of a misspelt one.
     """
     given = without_absent(arguments)
     source = read_source(given.pop("start_from", None))
     evaluate_env = given.pop("evaluate_env", None)
-    given_options, settings = _split(given)
-    made = envs.make(env)
+    given_options, settings = _options_and_settings(given)
+    # An instance that is given twice stays one, so that `RunSpec.fitted` can see that it is shared.
+    is_one_instance = evaluate_env is env and not isinstance(env, str) and not callable(env)
+    env = envs.make(env)
+
     if isinstance(algo, str):
-        algo, implied_options = _named_algorithm(algo, made, settings, source, saved)
+        algo, implied_options = _named_algorithm(algo, env, settings, source, saved)
     else:
         _refuse_settings(check_algorithm(algo), settings, known)
         implied_options = saved["training"] if saved else {}
-    if saved:  # whose number of environments must not grow
-        devices = None
-    options = _options(algo, made, implied_options, given_options, devices)
-    if options.evaluate_every and saved:
+    # A resumed run keeps its number of environments, on any devices.
+    options = _merged_options(algo, env, implied_options, given_options, None if saved else devices)
+
+    if saved and options.evaluate_every:
         evaluate_env = _saved_evaluate_env(saved, evaluate_env)
-    if evaluate_env is env and not callable(env):
-        evaluate_env = made
-    elif evaluate_env is not None:
-        evaluate_env = envs.make(evaluate_env)
-    return RunSpec(algo, made, options, evaluate_env, source)
+    if evaluate_env is not None:
+        evaluate_env = env if is_one_instance else envs.make(evaluate_env)
+    return RunSpec(algo, env, options, evaluate_env, source)
 
 
 def without_absent(arguments: Mapping[str, Any]) -> Settings:
@@ -101,8 +105,7 @@ def read_source(start_from: Any) -> Source | None:
     )
 
 
-def _split(values: Mapping[str, Any]) -> tuple[Settings, Settings]:
-    """The run's options, and the rest."""
+def _options_and_settings(values: Mapping[str, Any]) -> tuple[Settings, Settings]:
     options = {name: x for name, x in values.items() if name in OPTIONS}
     return options, {name: x for name, x in values.items() if name not in OPTIONS}
 
@@ -110,31 +113,31 @@ def _split(values: Mapping[str, Any]) -> tuple[Settings, Settings]:
 def _named_algorithm(
     name: str, env: Any, settings: Settings, source: Source | None, saved: Record | None
 ) -> tuple[Algorithm, Settings]:
-    """The algorithm that a name stands for, and the options that come with it."""
+    """The algorithm that a name stands for, and the options that are implied with it."""
     name = registered_name(name)
     preset = settings.pop("preset", None)
+    beside_model = settings.keys() & MODEL_SETTINGS
+    if settings.get("model") is not None and beside_model:
+        raise InputError(f"{min(beside_model)} would have no effect: the whole model is given")
     inherited = {}
     if source:
-        source.check_traits(describe_spaces(env))  # its settings may not suit other spaces
+        source.check_traits(describe_spaces(env))  # its model's settings may not suit other spaces
         inherited = source.model_settings
+
     if saved:
-        # The saved run replaces the task's preset. The settings of one that is given stay, so that
-        # resuming is refused if they disagree.
-        _, preset_settings = _split(preset or {})
-        kept = {key: x for key, x in preset_settings.items() if key not in inherited}
-        implied = _saved_settings(name, saved, given={*settings, *kept}) | kept
+        # The saved run replaces the task's preset. The settings of a preset that is given count as
+        # given, so that resuming is refused if they disagree with the saved ones.
+        kept = {key: x for key, x in (preset or {}).items() if key not in OPTIONS | inherited}
+        implied = _saved_settings(name, saved, given=settings | kept) | kept
     else:
         if preset is None:
             preset = presets.preset(name, envs.describe(env)["id"] or "", env)
         implied = {**NAMED_OPTIONS.get(name, {}), **preset, **inherited}
-    beside_model = sorted(settings.keys() & MODEL_SETTINGS.keys())
-    if settings.get("model") is not None and beside_model:
-        raise InputError(f"{beside_model[0]} would have no effect: the whole model is given")
-    options, implied_settings = _split(implied)
+    implied_options, implied_settings = _options_and_settings(implied)
     algo = ALGORITHMS[name].from_settings(env, implied_settings | settings)
     if not saved:
         check_all_read(algo.model, settings)
-    return algo, options
+    return algo, implied_options
 
 
 def _saved_settings(name: str, saved: Record, given: Collection[str]) -> Settings:
@@ -156,7 +159,7 @@ def _saved_settings(name: str, saved: Record, given: Collection[str]) -> Setting
 
 
 def _refuse_settings(algo: Algorithm, settings: Settings, known: Collection[str]) -> None:
-    """An algorithm that is built takes no settings."""
+    """Raise if there are any, since an algorithm that is already built takes none."""
     names = [name for name, value in settings.items() if name != "preset" or value is not None]
     if not names:
         return
@@ -167,19 +170,22 @@ def _refuse_settings(algo: Algorithm, settings: Settings, known: Collection[str]
     raise InputTypeError(message)
 
 
-def _options(
+def _merged_options(
     algo: Algorithm, env: Any, implied: Settings, given: Settings, devices: int | None
 ) -> Options:
-    """The `given` options over the `implied` ones and the algorithm's, which adapt to them."""
-    values: Settings = {"steps": algo.default_steps, "num_envs": algo.default_num_envs, **implied}
+    """The `given` options over the `implied` ones, over the algorithm's defaults.
+
+    What is given stays as it is. A `num_envs` or `workers` that is not given adapts to the rest.
+    """
+    defaults: Settings = {"steps": algo.default_steps, "num_envs": algo.default_num_envs, **implied}
     if is_vector(env):
-        values["num_envs"] = env.num_envs
+        defaults["num_envs"] = env.num_envs
     if "workers" in implied and "workers" not in given:
-        values["workers"] = _fitting_workers(Options(**values | given), env)
+        defaults["workers"] = _fitting_workers(Options(**defaults | given), env)
     if devices and not is_vector(env):
-        least = max(values["num_envs"], check_count("workers", given.get("workers", 1)))
-        values["num_envs"] = -(-least // devices) * devices
-    options = Options(**values | given)
+        least = max(defaults["num_envs"], check_count("workers", given.get("workers", 1)))
+        defaults["num_envs"] = math.ceil(least / devices) * devices
+    options = Options(**defaults | given)
     usual_episodes = implied.get("evaluate_episodes", Options.evaluate_episodes)
     if options.evaluate_episodes != usual_episodes and not options.evaluate_every:
         raise InputError("evaluate_episodes needs evaluate_every, the steps between evaluations")

@@ -6,7 +6,6 @@ from typing import Any
 from rlkit import envs, storage
 from rlkit.envs.descriptions import check_options
 from rlkit.errors import InputError
-from rlkit.hyperparameters import describe_settings
 from rlkit.storage.rebuilding import build_algorithm, build_env
 from rlkit.storage.record import Record
 from rlkit.storage.search import search_folder
@@ -17,7 +16,8 @@ from rlkit.training.resolving import resolve
 from rlkit.training.run import PathLike, Run
 from rlkit.training.sweeps.api import run_sweep
 from rlkit.training.sweeps.grid import Config, settings_under
-from rlkit.training.sweeps.machines import Machines
+from rlkit.training.sweeps.launcher import open_controls
+from rlkit.training.sweeps.machines import MACHINE_ARGUMENTS, Machines
 from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.saved import is_sweep, read_sweep_record, saved_source
 from rlkit.training.sweeps.specs import refuse_seed
@@ -78,20 +78,18 @@ def _resume_sweep(
     for config, record in zip(saved.configs, saved.runs, strict=True):
         algo = build_algorithm(record, sweep_folder(directory).record_path)
         own_env = _saved_env(record, config, env, env_options)
-        spec = resolve(algo, own_env, arguments, record, known=describe_settings(Machines))
+        spec = resolve(algo, own_env, arguments, record, known=MACHINE_ARGUMENTS)
         specs.append(spec.fitted().for_length(record))
-    return run_sweep(
-        specs, saved.configs, saved.seeds, machines, directory, True, progress, callback
-    )
+    with open_controls(machines, progress, callback) as controls:
+        return run_sweep(controls, specs, saved.configs, saved.seeds, directory, resume=True)
 
 
 def _saved_env(record: Record, config: Config, env: Any, options: dict[str, Any]) -> Any:
     """One configuration's environment: the saved one, or `env` with the configuration's keys."""
     description = record["env"]
-    if env is None or (isinstance(env, str) and env == description["id"]):
-        return build_env(description, env, options)
-    if "env" in config:  # `env` names another configuration's
-        return build_env(description, None, options)
+    is_saved_id = isinstance(env, str) and env == description["id"]
+    if env is None or is_saved_id or "env" in config:  # then `env` may be another configuration's
+        return build_env(description, env if is_saved_id else None, options)
     own = {key: x for key, x in settings_under("env.", config).items() if key not in options}
     check_options(env, own)
     return envs.make(env, **own | options)

@@ -24,8 +24,9 @@ from rlkit.training.warm import Source, inherit
 class RunSpec:
     """Everything that decides a run's result.
 
-    `resolve(...).fitted().for_length()` makes one that is ready to train. A sweep changes floats
-    between the last two, which is why they are apart.
+    Three steps make one that is ready to train. `resolve` gathers the arguments, `fitted` fills in
+    the options that the algorithm decides and checks the whole, and `for_length` stretches the
+    algorithm's schedule over the run. Checking is slow, so a sweep does it once for all its floats.
 
     Attributes:
         algo: The algorithm, with its model.
@@ -50,25 +51,28 @@ class RunSpec:
         return self.replace(options=self.options.replace(**changes))
 
     def fitted(self) -> Self:
-        """This run with what its algorithm and its environment decide. It raises at a misfit."""
-        options = self.options
-        # One compiled program already steps every environment.
-        needs_workers = options.asynchronous or not envs.is_compiled(self.env)
-        length = options.rollout_length or self.algo.default_rollout_length(options.num_envs)
-        spec = self.with_options(
-            rollout_length=length, signals=(*options.signals, *self.algo.required_signals)
+        """This run with its `rollout_length`, `signals` and `workers` settled.
+
+        It raises unless all its parts suit each other.
+        """
+        algo, env, options = self.algo, self.env, self.options
+        options = options.replace(
+            rollout_length=options.rollout_length or algo.default_rollout_length(options.num_envs),
+            signals=(*options.signals, *algo.required_signals),
         )
-        fit.check_fit(self.algo, self.env)
-        fit.check_rollouts(self.algo, self.env, spec.options)
+        fit.check_fit(algo, env)
+        fit.check_rollouts(algo, env, options)
         self._check_evaluations()
         if self.source:
-            inherit(self.source, self.algo)
-        return spec.with_options(workers=options.workers if needs_workers else 1)
+            inherit(self.source, algo)  # raises if its weights do not fit
+        if envs.is_compiled(env) and not options.asynchronous:
+            options = options.replace(workers=1)  # one program already steps every environment
+        return self.replace(options=options)
 
     def for_length(self, saved: Record | None = None) -> Self:
-        """This run with its algorithm's schedule fitted to its length.
+        """This run with an algorithm whose schedule spans it.
 
-        A `saved` run that goes no further than it was meant to keeps the settings that it had.
+        A `saved` run that is resumed, no longer and with the same schedule, stays as it was.
         """
         options = self.options
         if saved and options.steps <= saved["training"]["steps"]:
@@ -76,8 +80,9 @@ class RunSpec:
             if all(getattr(self.algo, name, None) == before.get(name) for name in FOLLOWING_LENGTH):
                 return self
         steps = options.updates * options.steps_per_update
-        gradients_per_round = options.workers if options.asynchronous else 1
-        return self.replace(algo=self.algo.for_run(steps, options.updates * gradients_per_round))
+        # Each asynchronous worker's gradient moves the schedule on.
+        gradients_per_update = options.workers if options.asynchronous else 1
+        return self.replace(algo=self.algo.for_run(steps, options.updates * gradients_per_update))
 
     def describe(self) -> Record:
         """The run as plain data: the content of `run.json`."""
@@ -91,8 +96,8 @@ class RunSpec:
             "training": plain_settings(settings_of(self.options)),
         }
         if self.options.evaluate_every:
-            judge = self.evaluate_env
-            record["evaluate_env"] = None if judge is None else describe_env(judge)
+            other = self.evaluate_env
+            record["evaluate_env"] = None if other is None else describe_env(other)
         if self.source:
             networks = sorted(inherit(self.source, self.algo).params)
             record["started_from"] = self.source.describe() | {"networks": networks}
@@ -128,6 +133,7 @@ def error_text(error: BaseException, *specs: RunSpec) -> str:
 
 
 def _structure(tree: Any) -> Hashable:
+    """All of an algorithm or an environment but the values of its floats."""
     if isinstance(tree, envs.HostEnv):
         return tree
     leaves, structure = jax.tree.flatten(tree)

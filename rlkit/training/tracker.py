@@ -1,13 +1,11 @@
 """One run's side of the loop: its history, its evaluations, its callback and its ending."""
 
-import contextlib
 import functools
 import time
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from rlkit import envs
@@ -16,6 +14,7 @@ from rlkit.envs.boundary import check_misfits
 from rlkit.errors import InputError, ResumeWarning, TrainingError
 from rlkit.runtime.interrupts import interruptible
 from rlkit.storage.changes import changed_floats, with_changes
+from rlkit.storage.checkpoints import require_checkpoint
 from rlkit.training.drivers.base import Driver, Saved, is_donated
 from rlkit.training.evaluation import Player, Results, first_nonfinite
 from rlkit.training.fit import check_fit
@@ -27,45 +26,43 @@ from rlkit.training.spec import error_text
 from rlkit.training.targets import has_reached_target, is_best_evaluation
 from rlkit.training.warm import Beginning, inherit
 
-INEXACT_SEGMENT_SECONDS = 1800.0  # for a run whose episodes a pause would cut
-
 
 class Tracker:
     """Follows the run in one slot of a driver.
 
+    The loop calls `open` and `begin` once. After each chunk of updates it calls `record`, then
+    `player` and `score` if an evaluation is due, `call_back`, and `end_or_save`.
+
     Attributes:
-        spec: The run, with the floats that its callback has set.
-        run: From `open` on.
-        running: It has updates left to make.
-        is_pending: Its last update is recorded, and its callback has not been called yet.
-        asked_to_stop: By its callback.
-        error: What ended it, if anything did but a request to stop.
+        spec: The run's description, with the floats that its callback has set.
+        run: What the callback is shown and `train` returns. It is there from `open` on.
+        driver: Holds its state. It is there from `begin` on.
+        is_exact: It is as it would be had it never been resumed. Likewise.
+        is_running: It has not ended.
+        is_pending: Its last update is recorded, and has yet to be evaluated and called back.
+        asked_to_stop: Its callback returned True.
+        error: What ended it, unless that was a request to stop.
     """
 
-    run: Run
-    _driver: Driver  # from `begin` on
-
-    def __init__(self, job: Job, slot: int, writes: bool) -> None:
-        self._job = job
+    def __init__(self, job: Job, files: RunFiles) -> None:
+        self.job = job
         self.spec = job.spec
-        self.slot = slot
-        self.files = RunFiles(job, writes)
+        self.slot = job.slot
+        self.files = files
         self.history = History()
-        self.running = False
+        self.is_running = True
         self.is_pending = False
         self.asked_to_stop = False
         self.error: BaseException | None = None
-        self._is_behind = False  # the environments have moved on from the last good update
-        self._is_warm = False  # it begins with another run's weights
-        self._is_exact = True  # it has the episodes that it was saved with
-        self._own_columns = {"step", *evaluation_columns(job.spec.algo).values()}
-        self._may_pause = job.is_segment
+        self._evaluation_columns = evaluation_columns(job.spec.algo)
+        self._own_columns = {"step", *self._evaluation_columns.values()}  # not for `run.log`
+        self._has_bad_update = False  # so the environments have moved on from the last good one
         self._began = time.monotonic()
 
     def open(self) -> Saved | None:
-        """What the driver begins with: the checkpoint to resume from, a warm start, or nothing."""
+        """Make `run`. Returns the checkpoint or the warm start that it begins with, if any."""
         spec = self.spec
-        record, checkpoint = self.files.open()
+        record, checkpoint = self.files.read()
         directory = self.files.folder.path if self.files.folder else None
         if checkpoint:
             self.run = saved_run(checkpoint, spec.env, record, directory)
@@ -75,19 +72,18 @@ class Tracker:
             self.is_pending = checkpoint.is_pending
             self._began -= checkpoint.seconds
             return checkpoint
-        on_demand: Any = self._state
-        self.run = Run(spec.algo, spec.env, on_demand, self.history.columns, record, directory)
+        get_state: Any = self._state  # a `Run` takes a function in place of its state
+        self.run = Run(spec.algo, spec.env, get_state, self.history.columns, record, directory)
         if spec.source is None:
             return None
-        self._is_warm = True
         taken = inherit(spec.source, spec.algo)
         return Beginning.of(spec.algo, taken, spec.options.seed, spec.options.steps)
 
-    def begin(self, driver: Driver, is_exact: bool, stack: contextlib.ExitStack) -> None:
-        """Start to follow `driver`, which `is_exact` if it has the episodes that were saved."""
-        self._driver = driver
-        self._is_exact = is_exact or not self.updates
-        if not self._is_exact:
+    def begin(self, driver: Driver, has_saved_episodes: bool) -> None:
+        """Start to follow a driver that holds what `open` returned, and start the run's files."""
+        self.driver = driver
+        self.is_exact = has_saved_episodes or not self.updates
+        if not self.is_exact:
             warnings.warn(
                 "the environments cannot be restored in mid-episode (asynchronous workers, a run "
                 "that ended in an error, or an environment that does not replay), so the run "
@@ -95,15 +91,20 @@ class Tracker:
                 ResumeWarning,
                 stacklevel=4,
             )
-        self.files.begin(self.run, self.is_pending, stack)
-        self.running = True
+        self.files.begin(self.run, self.is_pending)
         self._refresh_run()
-        if self._is_warm:  # so that resuming never needs the source
+        if self.spec.source and not self.updates:  # so that resuming never needs the source
             self._save()
 
     @property
     def updates(self) -> int:
+        """How many it has made."""
         return self.history.length
+
+    @property
+    def steps(self) -> int:
+        """How many those updates took, with their padding steps."""
+        return self.updates * self.spec.options.steps_per_update
 
     @property
     def is_saved(self) -> bool:
@@ -116,28 +117,35 @@ class Tracker:
         options = self.spec.options
         return self.updates >= options.updates or has_reached_target(self.history.columns, options)
 
+    @property
+    def is_evaluation_due(self) -> bool:
+        return self._has_reached_multiple(self.spec.options.evaluate_every)
+
+    @property
+    def is_checkpoint_due(self) -> bool:
+        return self._has_reached_multiple(self.spec.options.checkpoint_every)
+
     def updates_to_next_event(self) -> int:
-        """How far the driver may go before this run needs the host."""
+        """How many the driver may make before this run must be evaluated, saved or looked at."""
         options = self.spec.options
         watches_episodes = options.stop_at is not None and not options.evaluate_every
-        if self._job.callback or watches_episodes:
+        if self.job.callback or watches_episodes:
             return 1
-        periods = filter(None, (options.evaluate_every, options.checkpoint_every))
-        events = [self._next_multiple(period, self.updates) for period in periods]
-        return min([options.updates, *events]) - self.updates
+        periods = filter(None, (options.steps, options.evaluate_every, options.checkpoint_every))
+        return options.updates_for(min(period - self.steps % period for period in periods))
 
     def record(self, rows: Columns) -> None:
-        """Take the driver's new rows. A non-finite update ends the run."""
-        self.files.note_update()
+        """Add the driver's new rows to the history. It raises if an update was not finite."""
+        # The driver's checks of the observations come among the columns.
         check_names = [name for name in rows if name.startswith(CHECK)]
         checks = {name.removeprefix(CHECK): rows.pop(name) for name in check_names}
         self._own_columns |= rows.keys()
         failure = self.history.extend(rows)
-        if self.spec.options.evaluate_every and self.updates and not failure:
-            for name in evaluation_columns(self.spec.algo).values():
+        self._has_bad_update = bool(failure)
+        if self.spec.options.evaluate_every and not failure:
+            for name in self._evaluation_columns.values():  # so that they exist from the start
                 self.history.set_last(name, np.float32(np.nan))
         self._refresh_run()
-        self._is_behind = bool(failure)
         check_misfits(self.spec.env.observation_space, checks)
         if failure:
             self.run.stopped = "diverged"
@@ -145,16 +153,14 @@ class Tracker:
             raise failure
         self.is_pending = True
 
-    def player(self) -> Player | None:
-        """What to evaluate, if an evaluation is due."""
+    def player(self) -> Player:
+        """The policy to evaluate, with its environment."""
         spec = self.spec
-        if not self._is_due(spec.options.evaluate_every):
-            return None
         env = spec.env if spec.evaluate_env is None else spec.evaluate_env
         return Player(spec.algo, self._state(buffer=False).for_acting(), env, spec.options.seed)
 
     def score(self, player: Player, results: Results | Exception) -> None:
-        """Take an evaluation, and keep its weights if they are the best so far."""
+        """Add an evaluation to the history, and keep its weights if they are the best so far."""
         if isinstance(results, Exception):
             raise results
         if error := first_nonfinite(results):
@@ -166,7 +172,7 @@ class Tracker:
                 f"{results['length'].max():,} steps: give the environment a time limit",
                 stacklevel=5,
             )
-        for name, column in evaluation_columns(player.algo).items():
+        for name, column in self._evaluation_columns.items():
             self.history.set_last(column, np.float32(results[name].mean()))
         if is_best_evaluation(self.history.columns):
             self.run.best_state = player.state
@@ -176,36 +182,32 @@ class Tracker:
         run = self.run
         self.is_pending = False
         self.files.log(run)
-        if self._job.callback is None:
+        if self.job.callback is None:
             return
         shown_state = run.state_source
         run.logger = self._add_to_row
         try:
             with interruptible():
-                answer = self._job.callback(run)
+                answer = self.job.callback(run)
         finally:
             run.logger = None
             self._take_changes(None if run.state_source is shown_state else run.state)
         is_flag = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.dtype(bool)
         self.asked_to_stop = is_flag and bool(answer)
 
-    def ends_segment(self) -> bool:
-        """Whether to pause at a checkpoint that is due. That waits if it would change the run."""
-        if not (self._may_pause and (self.files.is_overdue or self._is_checkpoint_due())):
-            return False
-        resumes_exactly = self._is_exact and jax.tree.leaves(self._driver.snapshot(self.slot))
-        if not resumes_exactly and self.files.seconds_open < INEXACT_SEGMENT_SECONDS:
-            return False
-        self._may_pause = not self._driver.outlives_episodes()
-        return self._may_pause
+    def should_pause(self) -> bool:
+        """Whether its job ends here, and leaves the rest of the run to another."""
+        return self.job.should_pause is not None and self.job.should_pause(self)
 
-    def proceed(self, interrupted: bool, asked: bool, overdue: bool) -> None:
-        """After an update: end the run, or save it if that is due."""
+    def end_or_save(
+        self, interrupted: bool = False, asked_to_stop: bool = False, is_overdue: bool = False
+    ) -> None:
+        """End the run if there is a reason to, or else write a checkpoint if one is due."""
         if self.is_done:
             self.end(None if self.updates >= self.spec.options.updates else "stop_at")
-        elif interrupted or asked:
-            self.end("callback" if asked else "interrupted")
-        elif overdue or self._is_checkpoint_due():
+        elif interrupted or asked_to_stop:
+            self.end("callback" if asked_to_stop else "interrupted")
+        elif is_overdue or self.is_checkpoint_due:
             self._save()
 
     def end(
@@ -213,7 +215,7 @@ class Tracker:
     ) -> None:
         """Leave the last good state in the run, and on disk."""
         run = self.run
-        self.running = False
+        self.is_running = False
         self.error = error
         run.stopped = stopped or run.stopped
         if isinstance(error, Exception) and not run.stopped:
@@ -232,14 +234,20 @@ class Tracker:
             self.error.run = run  # type: ignore[union-attr]
 
     def _state(self, buffer: bool) -> LearnerState:
-        return self._driver.state(self.slot, buffer)
+        return self.driver.state(self.slot, buffer)
 
     def _refresh_run(self) -> None:
+        """Bring `run` up to date. Its state is taken from the driver only if it is read."""
         self.run.state_source = functools.cache(self._state)
         self.run.history = self.history.columns
         self.run.seconds = time.monotonic() - self._began
 
+    def _has_reached_multiple(self, period: int | None) -> bool:
+        """Whether the last update took the steps to a multiple of `period`, or past one."""
+        return period is not None and self.steps % period < self.spec.options.steps_per_update
+
     def _add_to_row(self, values: Mapping[str, Any]) -> None:
+        """What `run.log` does."""
         numbers = {name: np.asarray(value) for name, value in values.items()}
         for name, number in numbers.items():
             if name in self._own_columns:
@@ -251,7 +259,7 @@ class Tracker:
         for name, number in numbers.items():
             self.history.set_last(name, np.float64(number.item()))
         self.run.history = self.history.columns
-        self.files.amend_log(self.run, numbers)
+        self.files.log(self.run, amended=numbers)
 
     def _take_changes(self, state: LearnerState | None) -> None:
         """Give the driver the floats and the `state` that the callback has put into the run."""
@@ -269,7 +277,7 @@ class Tracker:
         run.env = with_changes(spec.env, changes, "env")
         run.changes = run.changes | changes
         self.spec = spec.replace(algo=run.algo, env=run.env)
-        self._driver.replace(self.slot, self.spec, state and self._shaped_like_own(state))
+        self.driver.replace(self.slot, self.spec, state and self._shaped_like_own(state))
 
     def _shaped_like_own(self, state: LearnerState) -> LearnerState:
         """A callback's state in this run's structure, which the other runs of a batch share."""
@@ -288,22 +296,11 @@ class Tracker:
 
     def _snapshot(self) -> Any:
         """The episodes under way at the last good update, if they can be had."""
-        if not (self.is_saved and self.run.stopped == "failed"):
-            return None if self._is_behind else self._driver.snapshot(self.slot)
-        # The failure may have taken the episodes and the buffer, which that checkpoint has.
-        saved = self.files.last_checkpoint(self.run)
-        if self._driver.has_lost_buffers:
-            self.run.state = saved.state
+        run, folder = self.run, self.files.folder
+        if not (folder and self.is_saved and run.stopped == "failed"):
+            return None if self._has_bad_update else self.driver.snapshot(self.slot)
+        # The failure may have taken the episodes and the buffer, which the last checkpoint has.
+        saved = require_checkpoint(folder, run.settings, run.algo)
+        if self.driver.has_lost_buffers:
+            run.state = saved.state
         return saved.snapshot()
-
-    def _next_multiple(self, period: int, update: int) -> int:
-        """The first update after `update` that reaches a multiple of a period in steps."""
-        options = self.spec.options
-        periods_done = update * options.steps_per_update // period
-        return options.updates_for((periods_done + 1) * period)
-
-    def _is_due(self, period: int | None) -> bool:
-        return period is not None and self._next_multiple(period, self.updates - 1) == self.updates
-
-    def _is_checkpoint_due(self) -> bool:
-        return self._is_due(self.spec.options.checkpoint_every)

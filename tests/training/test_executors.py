@@ -15,7 +15,9 @@ import pytest
 
 import rlkit
 from rlkit.errors import InputError, WorkerError
-from rlkit.training import run_files, tracker
+from rlkit.runtime.relay import recording_warnings
+from rlkit.training import run_files
+from rlkit.training.sweeps import executors, segments
 from tests.training.miniature import UPDATE, Scripted, assert_same_run, sweep, train
 from tests.training.test_off_policy import case
 from tests.training.test_tuning import result as local_search
@@ -76,7 +78,7 @@ def short_segments(monkeypatch):
     """By the clock, each ends after its first updates."""
     monkeypatch.setattr(run_files, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(run_files, "SAVING_SHARE", float("inf"))
-    monkeypatch.setattr(run_files, "STARTING_SHARE", float("inf"))
+    monkeypatch.setattr(segments, "STARTING_SHARE", float("inf"))
 
 
 def test_segments_need_no_folder_and_carry_the_buffer_and_the_callbacks_memory(short_segments):
@@ -109,7 +111,7 @@ class PaidByTheDay(Clean):
 
 
 def test_a_run_whose_state_outlives_its_episodes_is_never_paused(short_segments, monkeypatch):
-    monkeypatch.setattr(tracker, "INEXACT_SEGMENT_SECONDS", 0)
+    monkeypatch.setattr(segments, "INEXACT_SECONDS", 0)
     executor = Flaky()
     result = sweep({}, env=PaidByTheDay, executor=executor)
     assert len(executor.sent) == 1
@@ -120,11 +122,44 @@ def test_a_run_that_a_pause_would_change_is_not_paused_soon(short_segments):
     def vector():
         return gymnasium.vector.SyncVectorEnv([Scripted] * 4)
 
-    for env, segments in ((Clean, 3), (vector(), 1)):
+    for env, count in ((Clean, 3), (vector(), 1)):
         executor = Flaky()
         result = sweep({}, env=env, executor=executor)
-        assert len(executor.sent) == segments
+        assert len(executor.sent) == count
         assert_same_run(result.run(0), train(env=env if env is Clean else vector()))
+
+
+def test_a_segment_that_is_slow_to_start_lasts_longer(short_segments, monkeypatch):
+    monkeypatch.setattr(segments, "STARTING_SHARE", 1e-9)
+    executor = Flaky()
+    assert sweep({}, executor=executor).finished.all() and len(executor.sent) == 1
+
+
+def test_a_vmapped_batch_goes_on_in_segments_without_the_runs_that_have_ended(tmp_path):
+    options = {"seeds": 4, "members_per_batch": 4}
+    options["callback"] = lambda run: run.settings["training"]["seed"] == 0
+    executor = Flaky()
+    result = sweep({}, executor=executor, out=tmp_path, checkpoint_every=UPDATE, **options)
+    assert [list(files) for files in executor.sent] == [[0, 1, 2, 3], [1, 2, 3], [1, 2, 3]]
+    local = sweep({}, **options)
+    for seed in range(4):
+        assert_same_run(result.run(0, seed), local.run(0, seed))
+
+
+def test_the_threads_of_a_worker_share_a_recording_that_loses_no_warning():
+    class Foreign(RuntimeWarning):
+        pass
+
+    first, second = recording_warnings(), recording_warnings()
+    with warnings.catch_warnings(action="always"):
+        shown_before = warnings._showwarnmsg_impl
+        early, late = first.__enter__(), second.__enter__()
+        warnings.warn("one", Foreign, stacklevel=1)
+        first.__exit__(None, None, None)  # out of order, as threads may end
+        warnings.warn("two", stacklevel=1)
+        second.__exit__(None, None, None)
+        assert warnings._showwarnmsg_impl == shown_before
+    assert (early, late) == ([("one", RuntimeWarning)], [("two", UserWarning)])
 
 
 def test_ctrl_c_saves_the_run_on_a_thread_pool_and_frees_the_thread(tmp_path):
@@ -155,7 +190,8 @@ def test_what_is_no_executor_is_refused():
 @pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
 )
-def test_a_scheduler_that_does_not_answer_is_named(tmp_path):
+def test_a_scheduler_that_does_not_answer_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(executors, "_CONNECTING_SECONDS", 0.5)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
@@ -174,7 +210,7 @@ def cluster():
     local["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ResourceWarning)
-        with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as started:
+        with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as started:
             yield started
 
 
@@ -225,8 +261,8 @@ def test_a_search_on_dask_equals_a_local_one(cluster):
 
 @on_dask
 def test_a_dask_worker_starts_workers_of_its_own_and_passes_its_warnings_on(cluster):
-    options = {"env": "gymnasium:CartPole-v1", "workers": 2, "asynchronous": True, "updates": 1}
+    options = {"env": "gymnasium:CartPole-v1", "asynchronous": True, "updates": 1}
     options["callback"] = lambda run: warnings.warn("mind the gap", stacklevel=1)
     with pytest.warns(UserWarning, match="mind the gap"):
         result = sweep({}, executor=cluster.scheduler_address, **options)
-    assert result.run(0).state.updates == 2
+    assert result.run(0).state.updates == 1

@@ -12,6 +12,8 @@ from tests.own_task import Battery
 from tests.training.miniature import ENV, SHAPE, UPDATE, algorithm, assert_same_run, sweep, train
 
 QUIET = {"progress": False}
+# With these the name "a2c" stands for `algorithm()`, and shares its programs.
+AS_MINIATURE = {"hidden": (8,), "head_scale": 1.0, "schedule": "constant"}
 SHORT = "--steps 64 --num-envs 4 --rollout-length 16 --hidden 8 --no-progress"
 
 
@@ -34,24 +36,23 @@ def test_the_defaults_suit_the_spaces():
 
 
 def test_an_algorithm_has_its_own_shape_and_takes_no_preset():
-    run = rlkit.train(algorithm(), ENV, steps=1, rollout_length=4, **QUIET)
-    shape = [run.settings["training"][name] for name in ("num_envs", "workers", "asynchronous")]
-    assert shape == [16, 1, False]
+    options = resolve(algorithm(), ENV, {}).fitted().options
+    assert (options.num_envs, options.workers, options.asynchronous) == (16, 1, False)
     options = resolve(algorithm(), "Acrobot-v1", {}).options
     assert (options.steps, options.num_envs) == (500_000, 16)
     with pytest.raises(TypeError, match="only with its name"):
         train(gamma=0.5)
 
 
-@pytest.mark.slow
 def test_a_name_trains_as_the_command_does_and_resumes_under_a_newer_preset(tmp_path, monkeypatch):
     def named(updates, **options):
-        return rlkit.train(
-            "a2c", "Acrobot-v1", steps=updates * UPDATE, hidden=(8,), **SHAPE, **QUIET, **options
-        )
+        return train(updates, "a2c", **options)
 
-    assert command(f"train a2c Acrobot-v1 {SHORT} --out {tmp_path} --no-plot --episodes 0") == 0
+    monkeypatch.setattr(presets, "preset", lambda *_: AS_MINIATURE | {"gamma": 0.5})
+    task = "CartPole-v1 --env-option max_episode_steps=20"
+    assert command(f"train a2c {task} {SHORT} --out {tmp_path} --no-plot --episodes 0") == 0
     assert_same_run(rlkit.load(tmp_path), named(1))
+    assert rlkit.load(tmp_path).algo.gamma == 0.5
     whole = named(2)
     monkeypatch.setattr(presets, "preset", lambda *_: {"optimizer": "sgd"})
     assert_same_run(named(2, out=tmp_path, resume=True), whole)
@@ -60,7 +61,8 @@ def test_a_name_trains_as_the_command_does_and_resumes_under_a_newer_preset(tmp_
 @pytest.mark.slow
 def test_a_schedule_spans_the_run_whatever_its_presets_steps():
     def span(updates, **options):
-        options |= {"steps": updates * UPDATE, "hidden": (8,), "callback": lambda run: True}
+        options |= {"steps": updates * UPDATE, "callback": lambda run: True}
+        options |= {"hidden": (8,), "head_scale": 1.0}
         return rlkit.train("a2c", ENV, **SHAPE, **QUIET, **options).algo.schedule_updates
 
     preset = {"steps": 100 * UPDATE, "schedule": "linear"}
@@ -87,7 +89,7 @@ def test_the_shell_trains_resumes_and_evaluates_ones_own_class_in_a_wrapper(tmp_
 
 @pytest.mark.slow
 def test_a_function_may_give_either_kind_of_environment(tmp_path):
-    run = rlkit.train("a2c", "tests.own_task:short_battery", steps=1, **SHAPE, **QUIET)
+    run = train(1, "a2c", "tests.own_task:short_battery", hidden=(8,), signals=["wear"])
     assert run.history["episode_length"] == 3
     name = "tests.own_task:compiled_pole"
     grid = {"env.gravity": [9.8, 20.0]}

@@ -14,7 +14,7 @@ import rlkit
 from rlkit.training.resolving import resolve
 from rlkit.training.sweeps.halving import Halving
 from rlkit.training.sweeps.specs import SpecMaker
-from tests.training.miniature import ENV, algorithm, assert_same_run, sweep
+from tests.training.miniature import ENV, algorithm, assert_same_run, sweep, train
 
 FIELD = '    colour: int = setting(default=1, at_least=0, help="of the bike shed")\n'
 PROGRAM = """
@@ -27,7 +27,8 @@ def colour(folder):
 def command(line, status=0):
     assert main(f"{line} --no-plot --no-progress".split()) == status
 
-tiny = "a2c CartPole-v1 --num-envs 4 --rollout-length 16 --hidden 4 --schedule constant --steps 64"
+tiny = "a2c CartPole-v1 --env-option max_episode_steps=20 --num-envs 4 --rollout-length 16"
+tiny += " --hidden 8 --head-scale 1 --schedule constant --steps 64"
 command(f"train {tiny} --episodes 0 --colour -1", status=2)
 command(f"train {tiny} --episodes 0 --colour 7 --out a")
 rlkit.resume("a", steps=128, progress=False)
@@ -46,8 +47,7 @@ def test_a_new_field_reaches_the_command_configs_sweeps_records_and_resuming(tmp
     options = tmp_path / "rlkit/training/options.py"
     anchor = "    tensorboard: bool"
     options.write_text(options.read_text().replace(anchor, FIELD + anchor))
-    older = {"hidden": 4, "schedule": "constant", "steps": 64, "num_envs": 4, "rollout_length": 16}
-    rlkit.train("a2c", "CartPole-v1", **older, out=tmp_path / "older", progress=False)
+    train(1, out=tmp_path / "older")
     printed = subprocess.check_output(
         [sys.executable, "-c", PROGRAM],
         cwd=tmp_path,
@@ -74,6 +74,7 @@ def test_a_grids_model_keys_change_a_whole_model_and_nothing_else():
         resolve("a2c", ENV, {"model": algorithm().model, "hidden": (3,)})
 
 
+@pytest.mark.slow
 def test_a_run_that_trained_elsewhere_is_recorded_as_its_caller_described_it(tmp_path):
     settings = {"optimizer": "rmsprop_tf", "activation": jax.nn.elu, "hidden": (4,)}
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
@@ -82,7 +83,7 @@ def test_a_run_that_trained_elsewhere_is_recorded_as_its_caller_described_it(tmp
 
 
 def test_a_resumed_search_gives_each_trial_the_workers_that_it_had(tmp_path, monkeypatch):
-    def stop(halving, proposer, trials):
+    def stop(halving, proposer):
         (spec,) = halving._maker.specs([{"num_envs": 6}])
         raise InterruptedError(spec.options.workers)
 

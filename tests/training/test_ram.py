@@ -1,5 +1,4 @@
 import functools
-import os
 
 import jax
 import psutil
@@ -56,27 +55,20 @@ def test_the_message_gives_both_sizes_and_the_largest_need():
 
 
 @pytest.mark.parametrize(
-    ("files", "variables", "expected"),
+    ("files", "expected"),
     [
-        ({"memory.max": "4096\n"}, {}, 4096),
-        ({"memory.max": "max\n"}, {"SLURM_MEM_PER_NODE": "0"}, None),
-        ({"own": "0::/slurm/job/step\n", "slurm/job/memory.max": "4096"}, {}, 4096),
-        (
-            {"own": "5:cpu:/x\n4:memory:/job\n", "memory/job/memory.limit_in_bytes": "4096"},
-            {},
-            4096,
-        ),
-        ({}, {"SLURM_MEM_PER_NODE": "3"}, 3 * 2**20),
-        ({}, {"SLURM_MEM_PER_CPU": "3", "SLURM_CPUS_ON_NODE": "2"}, 6 * 2**20),
+        ({}, None),
+        ({"memory.max": "4096\n"}, 4096),
+        ({"memory/memory.limit_in_bytes": "4096\n"}, 4096),
+        ({"memory.max": "max\n"}, None),
+        ({"own": "0::/slurm/job/step\n", "slurm/job/memory.max": "4096"}, 4096),
+        ({"own": "5:cpu:/x\n4:memory:/job\n", "memory/job/memory.limit_in_bytes": "4096"}, 4096),
     ],
 )
-def test_the_limits_of_a_container_and_of_slurm_count(
-    files, variables, expected, tmp_path, monkeypatch
-):
+def test_the_limits_of_a_container_and_of_a_job_count(files, expected, tmp_path, monkeypatch):
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr(ram, "_GROUPS", tmp_path)
     monkeypatch.setattr(ram, "_OWN_GROUPS", tmp_path / "own")
     assert ram.host_ram() == (expected or psutil.virtual_memory().total)

@@ -6,8 +6,8 @@ import pytest
 from gymnasium import spaces
 
 import rlkit
-from rlkit import storage
 from rlkit.errors import InputError
+from rlkit.storage import record
 from rlkit.storage.sweep import SweepRecord, read_sweep, sweep_folder, write_sweep
 from rlkit.training.spec import RunSpec
 from tests.training.miniature import (
@@ -21,6 +21,7 @@ from tests.training.miniature import (
     sweep,
     train,
 )
+from tests.training.test_names import AS_MINIATURE
 from tests.training.test_tuning import tune
 
 
@@ -53,7 +54,7 @@ def test_a_higher_target_takes_a_stopped_sweep_further(by_folder, tmp_path):
 
 @pytest.mark.parametrize("algo", ["a2c", algorithm()], ids=["name", "class"])
 def test_saved_settings_hold_unless_they_are_given(algo, tmp_path):
-    model = {"hidden": (4,), "schedule": "constant"} if algo == "a2c" else {}
+    model = AS_MINIATURE if algo == "a2c" else {}
     judge = ENV.replace(gravity=5.0)
     kept = SHAPE | {"seed": 3, "evaluate_every": UPDATE, "evaluate_env": judge, "stop_at": 400}
 
@@ -68,6 +69,7 @@ def test_saved_settings_hold_unless_they_are_given(algo, tmp_path):
     assert run(5, out=tmp_path, resume=True, stop_at=None).settings["training"]["stop_at"] is None
 
 
+@pytest.mark.slow
 def test_a_name_resumes_with_a_network_of_ones_own_and_heeds_a_preset_that_is_passed(tmp_path):
     own = {"network": nn.Dense(3), "schedule": "constant"}
     train(1, "a2c", **own, gamma=0.9, out=tmp_path)
@@ -84,6 +86,16 @@ def test_a_search_over_an_environments_option_keeps_its_saved_settings(tmp_path)
     space = {"env.gravity": [9.8, 5.0]}
     first = rlkit.tune(algorithm(), ENV, space, **counts, **SHAPE, steps=2 * UPDATE)
     assert rlkit.tune(algorithm(), ENV, space, **counts, resume=True).table().equals(first.table())
+
+
+def test_a_search_resumes_with_no_other_algorithm_or_environment(tmp_path):
+    given = SHAPE | {"trials": 1, "seeds": 1, "test_seeds": 1, "steps": UPDATE, "progress": False}
+    given |= {"space": {"lam": (0, 1)}, "out": tmp_path, "resume": True}
+    rlkit.tune(algorithm(), ENV, **given)
+    with pytest.raises(InputError, match=r"gamma is 0\.99, and here it is 0\.5"):
+        rlkit.tune(algorithm().replace(gamma=0.5), ENV, **given)
+    with pytest.raises(InputError, match="gravity"):
+        rlkit.tune(algorithm(), ENV.replace(gravity=1), **given)
 
 
 def test_a_sweeps_saved_settings_hold_too(tmp_path):
@@ -117,14 +129,14 @@ def test_a_sweep_of_many_configurations_with_wide_spaces_can_be_read(tmp_path):
     bounds = np.linspace(1, 2, 5000, dtype=np.float32)
     model = rlkit.actor_critic(spaces.Box(-bounds, bounds), ENV.action_space, hidden=(1,))
     options = rlkit.training.Options(steps=1, rollout_length=1)
-    record = RunSpec(rlkit.A3C(model), ENV, options).describe()
-    given = SweepRecord([0], [{"gamma": x / 400} for x in range(400)], [record] * 400)
+    run = RunSpec(rlkit.A3C(model), ENV, options).describe()
+    given = SweepRecord([0], [{"gamma": x / 400} for x in range(400)], [run] * 400)
     write_sweep(sweep_folder(tmp_path), given)
     assert read_sweep(sweep_folder(tmp_path)) == given
 
 
 def test_a_record_that_could_not_be_read_is_not_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(storage.folder, "MAX_JSON_BYTES", 100)
+    monkeypatch.setattr(record, "MAX_JSON_BYTES", 100)
     with pytest.raises(InputError, match=r"sweep\.json would have [\d,]+ bytes"):
         sweep({}, out=tmp_path)
     assert not (tmp_path / "members").exists()

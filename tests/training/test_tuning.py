@@ -14,7 +14,7 @@ import rlkit
 from rlkit.errors import InputError
 from rlkit.training.spec import RunSpec
 from rlkit.training.sweeps.space import Proposer, check_space, told_score
-from tests.training.miniature import ENV, SHAPE, UPDATE, algorithm, assert_same_run, train
+from tests.training.miniature import ENV, SHAPE, UPDATE, Scripted, algorithm, assert_same_run, train
 from tests.training.test_off_policy import case
 
 SPACE = {"learning_rate": (1e-4, 0.1, "log"), "lam": (0, 1), "env.gravity": [9.8, 5.0]}
@@ -127,9 +127,13 @@ def test_a_search_survives_sigkill(tmp_path):
 
 
 def test_trials_are_not_stopped_before_any_episode_has_ended():
-    short = {"rollout_length": 2, "steps": 9 * 8, "trials": 3, "seeds": 1, "test_seeds": 1}
-    search = tune(**short, rungs=2, reduction=9).search
-    assert np.isfinite(search.history["step"]).all()
+    class Long(Scripted):
+        def step(self, action):
+            return *super().step(action)[:2], self.time == 40, False, {}
+
+    given = SHAPE | {"steps": 3 * UPDATE, "trials": 3, "seeds": 1, "test_seeds": 1, "rungs": 2}
+    search = rlkit.tune(algorithm(), Long, {"lam": (0, 1)}, **given, progress=False).search
+    assert np.isfinite(search.history["step"]).sum(-1).tolist() == [[3]] * 3
 
 
 def test_no_trial_is_dropped_before_its_policy_has_learnt():
@@ -141,6 +145,7 @@ def test_no_trial_is_dropped_before_its_policy_has_learnt():
     assert all(history["gradient_steps"][i, 0, :row].sum() > 0 for i, row in enumerate(last))
 
 
+@pytest.mark.slow
 def test_a_warm_trial_is_not_dropped_while_only_its_critic_learns():
     algo, source = algorithm().replace(warmup_steps=8 * UPDATE), algorithm().init(jax.random.key(0))
     given = SHAPE | {"steps": 9 * UPDATE, "trials": 3, "seeds": 1, "test_seeds": 1}
@@ -199,7 +204,7 @@ def test_proposals_keep_their_kinds_and_move_towards_good_scores():
     ("given", "cause"),
     [
         ({"space": {"lam": (0.5, 0.5)}}, "range of lam is empty"),
-        ({"space": {"lam": (1, 0.5)}}, "range of lam is reversed"),
+        ({"space": {"lam": (1, 0.5)}}, "range of lam is empty or reversed"),
         ({"space": {"lam": (0, 1, "log")}}, "must stay above 0"),
         ({"space": {"lam": (0, np.inf)}}, "must be finite"),
         ({"space": {"lam": (0.1, 0.5, 0.9)}}, "a choice is a list"),

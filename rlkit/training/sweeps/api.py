@@ -1,6 +1,5 @@
 """`sweep`: every configuration with every seed."""
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -9,15 +8,13 @@ from typing import Any
 from rlkit import envs, report
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError
-from rlkit.hyperparameters import check_flag, describe_settings
-from rlkit.runtime.interrupts import StopRequest
+from rlkit.hyperparameters import check_flag
 from rlkit.storage.record import plain_settings
 from rlkit.storage.sweep import SweepRecord, run_directory, sweep_folder
 from rlkit.training.run import PathLike, Run
 from rlkit.training.spec import RunSpec
-from rlkit.training.sweeps.executors import opened
 from rlkit.training.sweeps.grid import Config, Grid, expand_grid
-from rlkit.training.sweeps.launcher import Launcher
+from rlkit.training.sweeps.launcher import Controls, Launcher, open_controls
 from rlkit.training.sweeps.machines import Machines
 from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.saved import is_sweep, open_sweep, read_sweep_record, saved_source
@@ -76,11 +73,10 @@ def sweep(  # noqa: PLR0913 (the manual shows these arguments)
         saved_runs = read_sweep_record(out).runs
         if arguments.get("start_from") is None:
             arguments["start_from"] = saved_source(out)
-    known = [*inspect.signature(sweep).parameters, *describe_settings(Machines)]
-    maker = SpecMaker(algo, env, arguments, known)
+    maker = SpecMaker(algo, env, arguments, inspect.signature(sweep).parameters)
     specs = maker.specs(configs, saved_runs)
-    machines = machines.replace(processes=maker.processes)
-    return run_sweep(specs, configs, seeds, machines, out, resume, progress, callback)
+    with open_controls(machines.replace(processes=maker.processes), progress, callback) as controls:
+        return run_sweep(controls, specs, configs, seeds, out, resume)
 
 
 def check_resumable(resume: Any, out: PathLike | None) -> None:
@@ -89,29 +85,25 @@ def check_resumable(resume: Any, out: PathLike | None) -> None:
         raise InputError("resume needs out, the folder to resume")
 
 
-def run_sweep(  # noqa: PLR0913 (those of `sweep`, resolved)
+def run_sweep(
+    controls: Controls,
     specs: list[RunSpec],
     configs: list[Config],
     seeds: list[int],
-    machines: Machines,
     out: PathLike | None,
     resume: bool,
-    progress: bool,
-    callback: Any,
 ) -> Sweep:
     """`sweep`, for configurations that are resolved."""
-    report.check_progress(progress)
-    folder = None if out is None else sweep_folder(out)
-    folder_of = functools.partial(run_directory, folder) if folder else None
-    with contextlib.ExitStack() as stack:
-        machines = machines.replace(executor=stack.enter_context(opened(machines.executor)))
-        launcher = Launcher(specs, seeds, machines, folder_of, callback)
-        stop = stack.enter_context(StopRequest())
-        if folder:
-            stack.enter_context(folder.lock())
-            firsts = [spec.with_options(seed=seeds[0]).describe() for spec in specs]
-            open_sweep(folder.path, SweepRecord(seeds, _plain(configs), firsts), specs, resume)
-        return launcher.train(configs, stop, progress, folder.path if folder else None)
+    if out is None:
+        return Launcher(controls, specs, seeds, None).train(configs)
+    folder = sweep_folder(out)
+    launcher = Launcher(controls, specs, seeds, functools.partial(run_directory, folder))
+    first_runs = [launcher.jobs[config, 0].record for config in range(len(configs))]
+    with folder.lock():
+        open_sweep(folder, SweepRecord(seeds, _plain(configs), first_runs), specs, resume)
+        result = launcher.train(configs)
+    result.directory = folder.path
+    return result
 
 
 def _plain(configs: list[Config]) -> list[Config]:

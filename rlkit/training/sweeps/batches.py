@@ -1,11 +1,10 @@
-"""Training a sweep's batches on this machine: in turn, on threads, or in worker processes."""
+"""Training a sweep's batches on this machine: in this thread, on several, or in processes."""
 
-import collections
 import concurrent.futures
 import queue
 import threading
-import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -23,36 +22,27 @@ from rlkit.training.run import Run
 from rlkit.training.spec import error_text
 from rlkit.training.tracker import Tracker
 
-POLL_SECONDS = 0.2
-_SAVING_SECONDS = 30  # for a worker to save its run, once a request to stop is urgent
-
 Place = tuple[int, int]  # in the configurations and in the seeds
-
-
-class JobBatch(NamedTuple):
-    """Jobs for one `vmap`. A slot whose place is None only keeps the batch at its size."""
-
-    jobs: list[Job]
-    places: list[Place | None]
-
-    def failed(self, error: BaseException) -> list["Outcome"]:
-        """The outcomes if `error` left none of its runs."""
-        return [Outcome(place, None, error) for place in self.places if place]
+Jobs = list[Job]  # of one batch
 
 
 class Outcome(NamedTuple):
-    """How a run of the sweep ended.
+    """How a job ended. With neither a run nor an error, it was interrupted or paused.
 
     Attributes:
-        run: None if it failed before it began, or its worker was lost.
+        run: None also if it failed before it began, or its worker was lost.
         error: What made it fail.
         is_partial: `run` lacks its replay buffer, which its folder holds.
     """
 
     place: Place
-    run: Run | None
+    run: Run | None = None
     error: BaseException | None = None
     is_partial: bool = False
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.run or self.error)
 
     def for_sending(self) -> "Outcome":
         """In a worker: without the algorithm and the environment, which its parent has."""
@@ -62,46 +52,47 @@ class Outcome(NamedTuple):
 
     def received(self, job: Job) -> "Outcome":
         """What `for_sending` gave, whole again."""
-        if self.run:
-            self.run.algo = with_changes(job.spec.algo, self.run.changes, "algo")
-            self.run.env = with_changes(job.spec.env, self.run.changes, "env")
+        if run := self.run:
+            run.algo = with_changes(job.spec.algo, run.changes, "algo")
+            run.env = with_changes(job.spec.env, run.changes, "env")
+            run.directory = Path(job.out) if job.out else None
         return self
 
 
+def failures(jobs: Jobs, error: BaseException) -> list[Outcome]:
+    """The outcomes if `error` left none of these runs."""
+    return [Outcome(job.place, error=error) for job in jobs]
+
+
 def train_here(
-    batch: JobBatch, device: Any, stop: StopRequest, keeps_buffers: bool = False
+    jobs: Jobs, stop: StopRequest, device: Any = None, keeps_buffers: bool = False
 ) -> list[Outcome]:
-    """Train a batch on the one loop, unless the sweep is stopping. The states end on the host.
+    """Train a batch in this thread, unless the sweep is stopping. The states end on the host.
 
     A replay buffer that is saved is dropped, unless it `keeps_buffers`.
     """
     if stop:
         return []
-    idle = {slot for slot, place in enumerate(batch.places) if place is None}
-    placement = Placement([device] if device else None)
     try:
-        trackers = train_batch(batch.jobs, placement, stop, idle=idle)
+        trackers = train_batch(jobs, Placement(device and [device]), stop)
     except Exception as error:  # noqa: BLE001 (a run that cannot begin costs the others nothing)
-        return [] if stop else batch.failed(_without_frames(error, batch.jobs))
-    places = filter(None, batch.places)
-    return [
-        _outcome(place, tracker, batch, keeps_buffers)
-        for place, tracker in zip(places, trackers, strict=True)
-    ]
+        return [] if stop else failures(jobs, _without_frames(error, jobs))
+    return [_outcome(tracker, jobs, keeps_buffers) for tracker in trackers]
 
 
-def _outcome(place: Place, tracker: Tracker, batch: JobBatch, keeps_buffer: bool) -> Outcome:
-    run = tracker.run
+def _outcome(tracker: Tracker, jobs: Jobs, keeps_buffer: bool) -> Outcome:
+    run, error = tracker.run, tracker.error
+    if run.stopped == "interrupted" and not error:
+        return Outcome(tracker.job.place)
     is_partial = tracker.is_saved and not keeps_buffer and run.state.buffer is not None
     run.state = jax.device_get(run.state_without_buffer if is_partial else run.state)
     run.best_state = jax.device_get(run.best_state)
     run.history = {name: column.copy() for name, column in run.history.items()}
-    if tracker.error is None or run.stopped == "diverged":
-        return Outcome(place, run, None, is_partial)
-    return Outcome(place, run, _without_frames(tracker.error, batch.jobs), is_partial)
+    error = _without_frames(error, jobs) if error and run.stopped != "diverged" else None
+    return Outcome(tracker.job.place, run, error, is_partial)
 
 
-def _without_frames(error: BaseException, jobs: Sequence[Job]) -> BaseException:
+def _without_frames(error: BaseException, jobs: Jobs) -> BaseException:
     """Turn an error's traceback into a note, since its frames hold the batch's replay buffers."""
     if error.__traceback__:
         error.add_note(error_text(error, *(job.spec for job in jobs)).rstrip())
@@ -109,92 +100,80 @@ def _without_frames(error: BaseException, jobs: Sequence[Job]) -> BaseException:
     return error
 
 
-def train_in_turn(
-    batches: Sequence[JobBatch], devices: list[Any], stop: StopRequest
-) -> Generator[Outcome]:
-    """Train each batch in this thread, on the devices in turn."""
-    for index, batch in enumerate(batches):
-        yield from train_here(batch, devices[index % len(devices)], stop)
-
-
 def train_on_threads(
-    batches: Sequence[JobBatch], devices: list[Any], stop: StopRequest
+    batches: list[Jobs], devices: list[Any], stop: StopRequest
 ) -> Generator[Outcome]:
-    """Train each batch on a free thread, with that thread's device. Compiled code frees the GIL."""
-    free: queue.SimpleQueue = queue.SimpleQueue()
-    for device in devices:
-        free.put(device)
-    settings = current_settings()
+    """Train as many batches at once as there are devices. Compiled code frees the GIL."""
     lock = threading.Lock()
 
-    def one_at_a_time(job: Job) -> Job:
-        def call(run: Run) -> Any:
-            with lock:
-                return job.callback and job.callback(run)
+    def train(jobs: Jobs, thread: int) -> list[Outcome]:
+        callback = jobs[0].callback
+        if callback:
 
-        return job._replace(callback=call) if job.callback else job
+            def one_at_a_time(run: Run) -> Any:
+                with lock:
+                    return callback(run)
 
-    def work(batch: JobBatch) -> list[Outcome]:
-        batch = batch._replace(jobs=list(map(one_at_a_time, batch.jobs)))
-        device = free.get()
+            jobs = [job._replace(callback=one_at_a_time) for job in jobs]
+        return train_here(jobs, stop, devices[thread])
+
+    return _side_by_side(train, batches, len(devices), stop)
+
+
+def train_in_workers(
+    batches: list[Jobs], devices: list[Any], stop: StopRequest
+) -> Generator[Outcome]:
+    """Train the batches in a process on each device, for which a thread waits."""
+    workers: dict[int, Worker] = {}
+
+    def train(jobs: Jobs, thread: int) -> list[Outcome]:
+        if stop:
+            return []
+        if thread not in workers:
+            workers[thread] = Worker(thread, devices[thread])
+        try:
+            outcomes, caught = workers[thread].run_until(stop, _train_in_worker, jobs)
+        except WorkerError as error:  # it died, or SIGTERM ended its call after the save
+            workers.pop(thread).kill()
+            return [] if stop else failures(jobs, error)
+        show_warnings(caught)
+        return list(map(Outcome.received, outcomes, jobs))
+
+    try:
+        yield from _side_by_side(train, batches, len(devices), stop)
+    finally:
+        for worker in workers.values():
+            worker.kill()
+
+
+def _train_in_worker(jobs: Jobs) -> tuple[list[Outcome], list[Relayed]]:
+    with StopRequest() as stop, recording_warnings() as caught:
+        outcomes = train_here(jobs, stop)
+    return [outcome.for_sending() for outcome in outcomes], caught
+
+
+def _side_by_side(
+    train: Callable[[Jobs, int], list[Outcome]], batches: list[Jobs], count: int, stop: StopRequest
+) -> Generator[Outcome]:
+    """Call `train(jobs, thread)` for each batch, on whichever of `count` threads is free."""
+    free: queue.SimpleQueue = queue.SimpleQueue()
+    for thread in range(count):
+        free.put(thread)
+    settings = current_settings()
+
+    def work(jobs: Jobs) -> list[Outcome]:
+        thread = free.get()
         try:
             with in_thread(settings):
-                return train_here(batch, device, stop)
+                return train(jobs, thread)
         finally:
-            free.put(device)
+            free.put(thread)
 
-    with concurrent.futures.ThreadPoolExecutor(len(devices)) as threads:
+    with concurrent.futures.ThreadPoolExecutor(count) as pool:
         try:
-            futures = [threads.submit(work, batch) for batch in batches]
+            futures = [pool.submit(work, jobs) for jobs in batches]
             for future in concurrent.futures.as_completed(futures):
                 yield from future.result()
         except BaseException:
             stop.request()  # the other threads save their runs and end
             raise
-
-
-def train_in_workers(
-    batches: Sequence[JobBatch], devices: list[Any], stop: StopRequest
-) -> Generator[Outcome]:
-    """Start a process on each device, and give each free one the next batch.
-
-    A request to stop is passed on, and waited for.
-    """
-    waiting = collections.deque(batches)
-    workers = [Worker(number, device) for number, device in enumerate(devices[: len(batches)])]
-    idle = list(range(len(workers)))
-    busy: dict[concurrent.futures.Future, tuple[int, JobBatch]] = {}
-    told_urgent: bool | None = None  # None until the workers have heard of the request
-    deadline = float("inf")
-    try:
-        while (busy or (waiting and not stop)) and time.monotonic() < deadline:
-            while waiting and idle and not stop:
-                number = idle.pop()
-                batch = waiting.popleft()
-                busy[workers[number].run(_train_in_worker, batch)] = number, batch
-            if stop and told_urgent != stop.urgent:
-                told_urgent = stop.urgent
-                for number, _ in busy.values():
-                    workers[number].interrupt(stop)
-                deadline = time.monotonic() + _SAVING_SECONDS if told_urgent else deadline
-            for future in concurrent.futures.wait(busy, POLL_SECONDS, "FIRST_COMPLETED").done:
-                number, batch = busy.pop(future)
-                idle.append(number)
-                try:
-                    outcomes, caught = workers[number].result(future)
-                except WorkerError as error:  # it died, or SIGTERM ended its call after the save
-                    workers[number].kill()
-                    workers[number] = Worker(number, devices[number])
-                    yield from [] if stop else batch.failed(error)
-                else:
-                    show_warnings(caught)
-                    yield from (outcome.received(batch.jobs[0]) for outcome in outcomes)
-    finally:
-        for worker in workers:
-            worker.kill()
-
-
-def _train_in_worker(batch: JobBatch) -> tuple[list[Outcome], list[Relayed]]:
-    with StopRequest() as stop, recording_warnings() as caught:
-        outcomes = train_here(batch, None, stop)
-    return [outcome.for_sending() for outcome in outcomes], caught

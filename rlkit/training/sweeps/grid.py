@@ -19,20 +19,17 @@ Grid = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 def expand_grid(grid: Grid, seeds: int | Sequence[int]) -> tuple[list[Config], list[int]]:
     """The configurations of a grid (its last key varies fastest) or of a list, and the seeds."""
-    configs: Iterable[Mapping[str, Any]]
     if isinstance(grid, Mapping):
         axes = {name: axis_values(name, values) for name, values in grid.items()}
-        count = math.prod(map(len, axes.values()))
-        configs = _combinations(axes)
+        seeds = read_seeds(seeds, math.prod(map(len, axes.values())))  # refuses too many to list
+        grid = [dict(zip(axes, x, strict=True)) for x in itertools.product(*axes.values())]
     elif isinstance(grid, Sequence) and all(isinstance(config, Mapping) for config in grid):
-        count = len(grid)
-        configs = grid
+        seeds = read_seeds(seeds, len(grid))
     else:
         raise InputTypeError(f"grid must be a dict of lists or a list of dicts, got {grid!r}")
-    if not count:
+    if not grid:
         raise InputError("grid is empty")
-    checked_seeds = read_seeds(seeds, count)  # which refuses a grid too large to list
-    return [{name: unboxed(x) for name, x in config.items()} for config in configs], checked_seeds
+    return [{name: unboxed(x) for name, x in config.items()} for config in grid], seeds
 
 
 def read_seeds(seeds: Any, configs: int = 1) -> list[int]:
@@ -65,12 +62,6 @@ def axis_values(name: str, values: Any, owner: str = "grid") -> Sequence[Any]:
 def settings_under(prefix: str, config: Mapping[str, Any]) -> Config:
     """The settings of a configuration whose keys begin with `prefix`, by the rest of their keys."""
     return {key.removeprefix(prefix): x for key, x in config.items() if key.startswith(prefix)}
-
-
-def _combinations(axes: Mapping[str, Sequence[Any]]) -> Iterable[Config]:
-    """A generator, since even starting a product lists each axis."""
-    for values in itertools.product(*axes.values()):
-        yield dict(zip(axes, values, strict=True))
 
 
 def _as_sequence(values: Any) -> Sequence[Any] | None:

@@ -1,19 +1,17 @@
 """Successive halving: trials train in stages, and only the best go on to the next."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rlkit import storage
-from rlkit.runtime.interrupts import StopRequest
-from rlkit.storage.record import Record
-from rlkit.storage.search import write_search
+from rlkit.storage import RunFolder
+from rlkit.storage.record import Record, write_json
 from rlkit.training.spec import RunSpec
 from rlkit.training.sweeps.grid import Config
-from rlkit.training.sweeps.launcher import FolderOf, Launcher
+from rlkit.training.sweeps.launcher import Controls, Launcher
 from rlkit.training.sweeps.result import Sweep
 from rlkit.training.sweeps.space import Proposer, told_score
 from rlkit.training.sweeps.specs import SpecMaker
@@ -28,42 +26,32 @@ class Halving:
         record: The content of `tune.json`, with the decisions that a resumed search has made.
         folder: The search's.
         maker: Gives each configuration its run.
-        launcher_of: From runs and their folders to what trains them.
-        stop: Ends the stage under way.
-        progress: Show a bar for each stage.
+        controls: Where and how the runs train.
     """
 
     def __init__(
-        self,
-        record: Record,
-        folder: storage.RunFolder,
-        maker: SpecMaker,
-        launcher_of: Callable[[list[RunSpec], FolderOf], Launcher],
-        stop: StopRequest,
-        progress: bool,
+        self, record: Record, folder: RunFolder, maker: SpecMaker, controls: Controls
     ) -> None:
         self._record = record
         self._folder = folder
         self._maker = maker
-        self._launcher_of = launcher_of
-        self._stop = stop
-        self._progress = progress
+        self._controls = controls
         self._idle_steps = record["rules"]["idle_steps"]
-        self._decisions_made = 0
+        self._to_repeat = list(record["decisions"])
         self._latest: dict[int, tuple[Sweep, int]] = {}  # by trial: a stage, and its row there
         self.configs: list[Config] = []
         self.specs: list[RunSpec] = []
 
-    def search(self, proposer: Proposer, trials: int) -> list[int]:
+    def search(self, proposer: Proposer) -> list[int]:
         """Train the trials and rank them, best first. Repeating it finds each stage on disk."""
         rungs, reduction = self._record["rungs"], self._record["reduction"]
-        for start in range(0, trials, _ROUND):
-            new = list(range(start, min(start + _ROUND, trials)))
+        alive = list(range(proposer.trials))
+        for start in alive[::_ROUND]:
+            new = alive[start : start + _ROUND]
             self.configs += [proposer.ask() for _ in new]
             self.specs += self._maker.specs(self.configs[start:])
             stage = self._train(new, divisor=reduction ** (rungs - 1))
             proposer.tell(new, self._decided(_told_scores(stage)))
-        alive = list(range(trials))
         dropped: list[int] = []
         for rung in reversed(range(rungs - 1)):
             ranked, have_scores = self._decided(self._ranked(alive))
@@ -81,28 +69,28 @@ class Halving:
 
     def _decided(self, outcome: Any) -> Any:
         """What this step found the first time. A failed run may succeed when the search resumes."""
-        decisions = self._record["decisions"]
-        if self._decisions_made == len(decisions):
-            decisions.append(outcome)
-            write_search(self._folder, self._record)
-        self._decisions_made += 1
-        return decisions[self._decisions_made - 1]
+        if self._to_repeat:
+            return self._to_repeat.pop(0)
+        self._record["decisions"].append(outcome)
+        write_json(self._folder, self._record)
+        return outcome
 
     def _train(self, trials: list[int], divisor: int) -> Sweep:
         """Take these trials to a share of the steps that count. Their schedules span the whole."""
 
-        def shortened(spec: RunSpec) -> RunSpec:
+        def shortened(trial: int) -> RunSpec:
+            spec = self.specs[trial]
             idle = min(self._idle_steps, spec.options.steps)
             steps = idle + math.ceil((spec.options.steps - idle) / divisor)
             return spec.with_options(steps=steps, save_buffer=True)
 
         def folder_of(row: int, seed: int) -> Path:
-            return self._folder.path / "trials" / f"{trials[row]}-{seed}"
+            return self._folder.path / f"trials/{trials[row]}-{seed}"
 
-        launcher = self._launcher_of([shortened(self.specs[trial]) for trial in trials], folder_of)
-        configs = [self.configs[trial] for trial in trials]
-        stage = launcher.train(configs, self._stop, self._progress, may_all_fail=bool(self._latest))
-        if self._stop or stage.unfinished.any():
+        specs = list(map(shortened, trials))
+        launcher = Launcher(self._controls, specs, self._record["seeds"], folder_of)
+        stage = launcher.train([self.configs[x] for x in trials], may_all_fail=bool(self._latest))
+        if self._controls.stop or stage.unfinished.any():
             raise KeyboardInterrupt
         self._latest |= {trial: (stage, row) for row, trial in enumerate(trials)}
         return stage

@@ -1,5 +1,6 @@
 """The machines that a sweep trains on, and how many runs they can take at once."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +14,6 @@ from rlkit.runtime.ram import check_ram, total_ram
 from rlkit.runtime.workers import usable_cores
 from rlkit.training.needs import working_ram
 from rlkit.training.spec import RunSpec
-
-_CPU_BATCH = 1  # threads are faster there than a wide vmap
 
 
 class Machines(Configurable):
@@ -41,29 +40,23 @@ class Machines(Configurable):
     @classmethod
     def taken_from(cls, arguments: dict[str, Any]) -> "Machines":
         """Remove these from a call's arguments. `processes` comes from the runs' `workers`."""
-        names = (describe_settings(cls).keys() - {"processes"}) & arguments.keys()
-        return cls(**{name: arguments.pop(name) for name in names})
+        return cls(**{name: arguments.pop(name) for name in MACHINE_ARGUMENTS & arguments.keys()})
 
     def check_all_used(self, specs: Sequence[RunSpec]) -> None:
         """Refuse the machines that a sweep of these runs would not use."""
-        unused: dict[str, str] = {}
-        if not any(envs.is_compiled(spec.env) for spec in specs):
-            reason = "a host environment's runs train one by one, or in workers"
-            several = (x for x in ("threads", "members_per_batch") if (getattr(self, x) or 1) > 1)
-            unused |= dict.fromkeys(several, reason)
         if self.executor is not None:
-            given = {
-                "threads": self.threads,
-                "devices": self.devices,
+            is_given = {
                 "workers": self.processes > 1,
+                "devices": self.devices is not None,
+                "threads": self.threads is not None,
             }
-            reason = "the executor decides where the runs train"
-            unused |= {
-                name: reason for name, x in given.items() if x is not None and x is not False
+            _refuse_any(is_given, "the executor decides where the runs train")
+        if not any(envs.is_compiled(spec.env) for spec in specs):
+            is_given = {
+                "members_per_batch": self.members_per_batch not in (None, 1),
+                "threads": self.threads not in (None, 1),
             }
-        if unused:
-            name, reason = unused.popitem()
-            raise InputError(f"{name} would have no effect: {reason}")
+            _refuse_any(is_given, "a host environment's runs train one by one, or in workers")
 
     def thread_devices(self, has_callback: bool) -> list[Any]:
         """A device for each thread. With a callback a CPU has only the calling thread."""
@@ -88,10 +81,10 @@ class Machines(Configurable):
         room = self.memory_limit or total_ram(devices) // 2
         size = self.members_per_batch
         if size is None:
-            widest = _CPU_BATCH if devices[0].platform == "cpu" else count
-            widest = max(min(widest, room // each // len(devices)), 1)
-            rounds = -(-count // (widest * len(devices)))
-            size = -(-count // (rounds * len(devices)))  # even batches, with little padding
+            # On a CPU, threads are faster than a wide vmap.
+            widest = 1 if devices[0].platform == "cpu" else max(room // each // len(devices), 1)
+            share = math.ceil(count / len(devices))
+            size = math.ceil(share / math.ceil(share / widest))  # even batches, with little padding
         size = min(size, count)
         if self.memory_limit or size > 1:  # the estimate is too generous to refuse a lone run
             cure = "members_per_batch" if size > 1 else "num_envs or rollout_length"
@@ -106,6 +99,15 @@ class Machines(Configurable):
                 "a sweep uses one machine's devices; give each machine seeds of its own"
             )
         return devices
+
+
+MACHINE_ARGUMENTS = describe_settings(Machines).keys() - {"processes"}
+
+
+def _refuse_any(is_given: dict[str, bool], reason: str) -> None:
+    for name in is_given:
+        if is_given[name]:
+            raise InputError(f"{name} would have no effect: {reason}")
 
 
 def _in_turn(devices: list[Any], count: int) -> list[Any]:

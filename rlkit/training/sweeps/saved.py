@@ -6,15 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from rlkit import storage
 from rlkit.algorithms import Algorithm
 from rlkit.errors import CheckpointError, InputError
-from rlkit.storage import record as records
-from rlkit.storage.checkpoints import Checkpoint, read_checkpoint, require_checkpoint
+from rlkit.storage import RunFolder, read_archive, write_archive
+from rlkit.storage.checkpoints import Checkpoint, read_checkpoint
 from rlkit.storage.migrations import migrate_arrays, migrate_description
-from rlkit.storage.record import Record
+from rlkit.storage.record import Record, damage_named
 from rlkit.storage.sweep import SweepRecord, read_sweep, run_directory, sweep_folder, write_sweep
-from rlkit.training import identity
+from rlkit.training.identity import (
+    check_same,
+    check_saved_options,
+    following_length,
+    read_run_record,
+    resumed_record,
+    source_of,
+)
 from rlkit.training.job import Job
 from rlkit.training.options import Options, check_seed
 from rlkit.training.run import PathLike, Run, load, saved_run
@@ -48,12 +54,7 @@ class RunOnDisk:
         return cls(run.directory, run.history, run.stopped, run.algo, run.env)
 
     def load(self) -> Run:
-        if self.algo is None:
-            return load(self.directory)
-        folder = storage.RunFolder(self.directory)
-        record = identity.read_run_record(folder)
-        saved = require_checkpoint(folder, record, self.algo)
-        return saved_run(saved, self.env, record, folder.path)
+        return load(self.directory, self.algo, self.env)
 
 
 def is_sweep(directory: PathLike) -> bool:
@@ -65,9 +66,9 @@ def read_sweep_record(directory: PathLike) -> SweepRecord:
     """A folder's `sweep.json` in today's format, whose seeds and options are checked too."""
     folder = sweep_folder(directory)
     saved = read_sweep(folder)
-    with records.damage_named(folder.record_path):
+    with damage_named(folder.record_path):
         for run in saved.runs:
-            identity.check_saved_options(run["training"])
+            check_saved_options(run["training"])
         return saved._replace(seeds=list(map(check_seed, saved.seeds)))
 
 
@@ -86,9 +87,7 @@ def load_sweep(directory: PathLike) -> Sweep:
 
     def entry(config: int, seed: int) -> RunOnDisk | None:
         path = run_directory(folder, config, seed)
-        first = saved.runs[config]
-        expected = first | {"training": first["training"] | {"seed": saved.seeds[seed]}}
-        checkpoint = _read_member(path, expected)
+        checkpoint = _read_member(path, with_seed(saved.runs[config], saved.seeds[seed]))
         if checkpoint is None:
             return None
         if _has_ended(checkpoint, options[config]):
@@ -106,31 +105,33 @@ def load_sweep(directory: PathLike) -> Sweep:
     return Sweep(configs, saved.seeds, runs, folder.path, updates=updates, errors=errors)
 
 
+def with_seed(record: Record, seed: int) -> Record:
+    """The record of a run that differs from this one only by its seed."""
+    return record | {"training": record["training"] | {"seed": seed}}
+
+
 def ended_run(job: Job) -> RunOnDisk | None:
     """The run in a job's folder, if resuming would leave it as it is."""
-    if job.out is None or not storage.RunFolder(job.out).checkpoints():
+    if job.out is None:
         return None
-    spec = job.spec
-    saved = _read_member(job.out, job.record, spec.algo)
-    if saved is None or not _has_ended(saved, spec.options):
+    saved = _read_member(job.out, job.record, job.spec.algo)
+    if saved is None or not _has_ended(saved, job.spec.options):
         return None
     # Making the run checks that its weights fit the model, which no record can show of a user's.
-    return RunOnDisk.of(saved_run(saved, spec.env, {}, storage.RunFolder(job.out).path))
+    return RunOnDisk.of(saved_run(saved, job.spec.env, {}, Path(job.out)))
 
 
-def _read_member(
-    directory: Any, expected: Record, algo: Algorithm | None = None
-) -> Checkpoint | None:
+def _read_member(path: Any, expected: Record, algo: Algorithm | None = None) -> Checkpoint | None:
     """The checkpoint of one of a sweep's runs, or None without one. Another run's is refused."""
-    folder = storage.RunFolder(directory)
+    folder = RunFolder(path)
     if not folder.checkpoints():
         return None
     try:
-        record = identity.read_run_record(folder)
-        identity.resumed_record(record, expected, algo, f"the sweep with {folder.path}")
+        record = read_run_record(folder)
+        resumed_record(record, expected, algo, f"the sweep with {path}")
         return read_checkpoint(folder, record, algo)
     except InputError as error:
-        raise CheckpointError(f"{error}. Delete {directory} to run it again") from error
+        raise CheckpointError(f"{error}. Delete {path} to run it again") from error
 
 
 def _has_ended(checkpoint: Checkpoint, options: Options) -> bool:
@@ -142,28 +143,26 @@ def _has_ended(checkpoint: Checkpoint, options: Options) -> bool:
     return checkpoint.stopped in _FOR_GOOD
 
 
-def open_sweep(directory: PathLike, given: SweepRecord, specs: list[RunSpec], resume: bool) -> None:
+def open_sweep(folder: RunFolder, given: SweepRecord, specs: list[RunSpec], resume: bool) -> None:
     """Write `sweep.json`, unless the folder holds anything but this sweep, or a shorter one."""
-    folder = sweep_folder(directory)
-    if resume and is_sweep(directory):
-        _check_same_sweep(read_sweep_record(directory), given, specs, str(folder.path))
+    if resume and is_sweep(folder.path):
+        _check_same_sweep(folder.path, given, specs)
     else:
         folder.check_unused()
     write_sweep(folder, given)
     # A run that has yet to begin needs its source on resuming, and loading opens no other folder.
     if source := specs[0].source:
         header = {"record": source.record, "directory": source.directory}
-        storage.write_archive(folder.path / _SOURCE, source.arrays, header)
+        write_archive(folder.path / _SOURCE, source.arrays, header)
 
 
-def _check_same_sweep(
-    saved: SweepRecord, given: SweepRecord, specs: list[RunSpec], what: str
-) -> None:
-    identity.check_same(_outline(saved), _outline(given), what)
+def _check_same_sweep(path: Path, given: SweepRecord, specs: list[RunSpec]) -> None:
+    saved = read_sweep_record(path)
+    check_same(_outline(saved), _outline(given), path)
     for old, new, spec in zip(saved.runs, given.runs, specs, strict=True):
-        identity.resumed_record(old, new, spec.algo, what)
+        resumed_record(old, new, spec.algo, path)
         if new["training"]["steps"] <= old["training"]["steps"]:  # they may only grow
-            identity.check_same(_length(old), _length(new), what)
+            check_same(_length(old), _length(new), path)
 
 
 def _outline(sweep: SweepRecord) -> Record:
@@ -172,11 +171,11 @@ def _outline(sweep: SweepRecord) -> Record:
         {key: x for key, x in config.items() if key != "schedule_updates"}
         for config in sweep.configs
     ]
-    return {"seeds": sweep.seeds, "configs": configs, **identity.source_of(sweep.runs[0])}
+    return {"seeds": sweep.seeds, "configs": configs, **source_of(sweep.runs[0])}
 
 
 def _length(run: Record) -> Record:
-    return {"steps": run["training"]["steps"], **identity.following_length(run)}
+    return {"steps": run["training"]["steps"], **following_length(run)}
 
 
 def saved_source(directory: PathLike) -> Source | None:
@@ -184,6 +183,6 @@ def saved_source(directory: PathLike) -> Source | None:
     path = sweep_folder(directory).path / _SOURCE
     if not path.exists():
         return None
-    arrays, header = storage.read_archive(path)
+    arrays, header = read_archive(path)
     record = migrate_description(header.get("record", {}), header["format"])
     return Source(migrate_arrays(arrays, header["format"]), record, header.get("directory"))

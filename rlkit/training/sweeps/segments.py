@@ -3,92 +3,113 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
+import time
+import weakref
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
+import jax
 
-from rlkit import storage
 from rlkit.runtime.interrupts import StopRequest
 from rlkit.runtime.relay import Relayed, recording_warnings
 from rlkit.runtime.settings import in_thread
-from rlkit.training.sweeps.batches import JobBatch, Outcome, train_here
+from rlkit.storage import RunFolder
+from rlkit.training.sweeps.batches import Jobs, Outcome, train_here
+from rlkit.training.tracker import Tracker
 
-Files = dict[str, bytes]
+STARTING_SHARE = 0.1  # of a segment's time: one that is slow to start is longer
+INEXACT_SECONDS = 1800.0  # the length of a segment whose end cuts episodes short
 
-# Of the sweeps that this process has started, by their names. A pool's threads find theirs here.
-STOP_REQUESTS: dict[str, StopRequest] = {}
+Files = dict[int, dict[str, bytes]]  # the content of each run's folder, by its slot
+
+# Of the sweeps under way in this process, by their names. A pool's threads find theirs here.
+STOP_REQUESTS: Any = weakref.WeakValueDictionary()
 
 
 class Segment(NamedTuple):
     """What a worker is sent.
 
     Attributes:
-        batch: Its jobs have no callback.
-        files: By slot, the content of each run's folder.
+        jobs: Without their callback.
+        files: Of the runs that have begun.
         callback: Pickled, as the last segment left it.
         settings: Of JAX.
+        attempt: It rises each time that the worker is lost.
     """
 
-    batch: JobBatch
-    files: dict[int, Files]
+    jobs: Jobs
+    files: Files
     callback: bytes
     settings: dict[str, Any]
+    attempt: int = 1
 
 
 class SegmentResult(NamedTuple):
-    """What it sends back. The runs in the slots `paused` have no outcome yet."""
+    """What it sends back. The runs that have not ended are paused, unless it `was_stopped`."""
 
     outcomes: list[Outcome]
-    paused: list[int]
-    files: dict[int, Files]
+    files: Files
     callback: bytes
     warnings: list[Relayed]
+    was_stopped: bool
 
 
 def train_segment(parcel: bytes, sweep_name: str, call_name: str) -> bytes:
     """From a pickled `Segment` to a pickled `SegmentResult`, in folders of this machine."""
-    with (
-        _surroundings(sweep_name) as (stop, caught),
-        tempfile.TemporaryDirectory(prefix=f"rlkit-{call_name}-") as root,
-    ):
+    with contextlib.ExitStack() as stack:
+        stop = STOP_REQUESTS.get(sweep_name)
+        caught = []
+        if stop is None:  # the sweep is another process's
+            # Other workers may share this one's GPU, most of whose RAM JAX would take as it starts.
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+            stop = stack.enter_context(StopRequest())
+            caught = stack.enter_context(recording_warnings())
+        root = stack.enter_context(tempfile.TemporaryDirectory(prefix=f"rlkit-{call_name}-"))
         segment = cloudpickle.loads(parcel)
+        callback = cloudpickle.loads(segment.callback)
         with in_thread(segment.settings):
-            result = _train(segment, Path(root), stop)
-    return cloudpickle.dumps(result._replace(warnings=caught))
-
-
-@contextlib.contextmanager
-def _surroundings(sweep_name: str) -> Iterator[tuple[StopRequest, list[Relayed]]]:
-    """The request to stop, and the list for the warnings that the sweep's caller cannot see."""
-    if sweep_name in STOP_REQUESTS:
-        yield STOP_REQUESTS[sweep_name], []
-        return
-    # Other workers may share this one's GPU, most of whose RAM JAX would take as it starts.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    with StopRequest() as stop, recording_warnings() as caught:
-        yield stop, caught
-
-
-def _train(segment: Segment, root: Path, stop: StopRequest) -> SegmentResult:
-    callback = cloudpickle.loads(segment.callback)
-    jobs = [
-        job._replace(out=root / str(slot), resume=True, callback=callback, is_segment=True)
-        for slot, job in enumerate(segment.batch.jobs)
-    ]
-    folders = {slot: storage.RunFolder(root / str(slot)) for slot in segment.files}
-    for slot, folder in folders.items():
-        folder.unpack(segment.files[slot])
-    is_saved = segment.batch.jobs[0].out is not None
-    ended, paused = [], []
-    for outcome in train_here(segment.batch._replace(jobs=jobs), None, stop, not is_saved):
-        if outcome.run and outcome.run.stopped == "interrupted" and not (stop or outcome.error):
-            paused.append(segment.batch.places.index(outcome.place))
-        else:
-            ended.append(outcome.for_sending())
-    files = {slot: x.pack() for slot, x in folders.items() if is_saved or slot in paused}
+            outcomes, files = _train(segment, callback, Path(root), stop)
     pickled = segment.callback
     with contextlib.suppress(Exception):  # it may have opened something that cannot travel
         pickled = cloudpickle.dumps(callback)
-    return SegmentResult(ended, paused, files, pickled, warnings=[])
+    return cloudpickle.dumps(SegmentResult(outcomes, files, pickled, caught, bool(stop)))
+
+
+def _train(
+    segment: Segment, callback: Any, root: Path, stop: StopRequest
+) -> tuple[list[Outcome], Files]:
+    """Resume the runs in folders under `root`. Returns the files too, if they are needed."""
+    jobs, folders = [], {}
+    for job in segment.jobs:
+        out = root / str(job.slot)
+        folders[job.slot] = RunFolder(out)
+        folders[job.slot].unpack(segment.files.get(job.slot, {}))
+        jobs.append(job._replace(out=out, resume=True, callback=callback, should_pause=_Pauses()))
+    is_saved = segment.jobs[0].out is not None
+    outcomes = [x.for_sending() for x in train_here(jobs, stop, keeps_buffers=not is_saved)]
+    if not is_saved and all(outcome.has_ended for outcome in outcomes):
+        return outcomes, {}
+    return outcomes, {slot: folder.pack() for slot, folder in folders.items()}
+
+
+class _Pauses:
+    """Says whether a run pauses: at a checkpoint that is due, unless that would change the run."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._starting_seconds = 0.0  # until its first update
+        self._is_possible = True
+
+    def __call__(self, tracker: Tracker) -> bool:
+        seconds = time.monotonic() - self._began
+        self._starting_seconds = self._starting_seconds or seconds
+        is_time = tracker.files.is_overdue and seconds > self._starting_seconds / STARTING_SHARE
+        if not (self._is_possible and (is_time or tracker.is_checkpoint_due)):
+            return False
+        driver = tracker.driver
+        resumes_exactly = tracker.is_exact and jax.tree.leaves(driver.snapshot(tracker.slot))
+        if not resumes_exactly and seconds < INEXACT_SECONDS:
+            return False
+        self._is_possible = not driver.outlives_episodes()
+        return self._is_possible

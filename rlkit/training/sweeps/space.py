@@ -1,11 +1,12 @@
 """A search space, and Optuna's proposals from it."""
 
-import contextlib
 import itertools
+import logging
 import math
 import numbers
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,22 +57,10 @@ def _range(name: str, given: tuple[Any, ...]) -> Range:
     if not (math.isfinite(low) and math.isfinite(high)):
         raise InputError(f"the range of {name} must be finite, got {given!r}")
     if low >= high:
-        fault = "empty" if low == high else "reversed"
-        raise InputError(f"the range of {name} is {fault}: {low} is not below {high}")
+        raise InputError(f"the range of {name} is empty or reversed: {low} is not below {high}")
     if given[2:] and low <= 0:
         raise InputError(f"the logarithmic range of {name} must stay above 0, got {given!r}")
     return Range(low, high, bool(given[2:]))
-
-
-def count_configurations(space: Space, example: RunSpec) -> float:
-    """How many differ; infinity if a range is one of floats."""
-
-    def count(name: str, values: Range | list[Any]) -> float:
-        if not isinstance(values, Range):
-            return len(set(map(fingerprint, values)))
-        return values.high - values.low + 1 if _is_whole(name, values, example) else math.inf
-
-    return math.prod(count(name, values) for name, values in space.items())
 
 
 def corners(space: Space) -> list[dict[str, Any]]:
@@ -82,11 +71,17 @@ def corners(space: Space) -> list[dict[str, Any]]:
 
 
 class Proposer:
-    """Asks Optuna's TPE, which draws the first half of the `trials` at random.
+    """Asks Optuna's TPE, which draws the first half of the trials at random.
 
     Args:
+        space: What it draws from.
         example: Says which settings are whole numbers.
+        trials: The most that it will be asked for.
+        seed: Of its draws.
         repeats: It may propose a configuration again.
+
+    Attributes:
+        trials: How many it can be asked for: fewer, if the space runs out of configurations.
     """
 
     def __init__(
@@ -94,38 +89,56 @@ class Proposer:
     ) -> None:
         with warnings.catch_warnings():  # its progress bar, which is not used, asks for widgets
             warnings.filterwarnings("ignore", "IProgress not found")
-            self._optuna = optuna = import_extra("optuna", "tune")
+            optuna = import_extra("optuna", "tune")
         self._space = space
-        self._distributions = {}
-        kinds = optuna.distributions
-        for name, values in space.items():
-            if isinstance(values, Range):
-                is_whole = _is_whole(name, values, example)
-                kind = kinds.IntDistribution if is_whole else kinds.FloatDistribution
-                self._distributions[name] = kind(values.low, values.high, log=values.log)
-            else:  # by place, since a choice may be any object
-                self._distributions[name] = kinds.CategoricalDistribution(range(len(values)))
-        self._random = np.random.default_rng(seed)
         self._repeats = repeats
+        self._states = optuna.trial.TrialState
         self._tried: set[Hashable] = set()
         self._numbers: list[int] = []  # Optuna's for each trial, which also counts the repeats
-        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=-(-trials // 2))
-        with self._quiet():
-            self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        self._distributions = {}
+        self._even_draws: dict[str, Callable[[], Any]] = {}  # for when TPE only repeats itself
+        kinds = optuna.distributions
+        random = np.random.default_rng(seed)
+        count: float = 1  # of the configurations
+        for name, values in space.items():
+            if not isinstance(values, Range):  # a choice goes by index, since it may be any object
+                self._distributions[name] = kinds.CategoricalDistribution(range(len(values)))
+                self._even_draws[name] = partial(random.integers, len(values))
+                count *= len(set(map(fingerprint, values)))
+            elif _is_whole(name, values, example):
+                self._distributions[name] = kinds.IntDistribution(*values)
+                self._even_draws[name] = partial(random.integers, values.low, values.high + 1)
+                count *= values.high - values.low + 1
+            else:
+                self._distributions[name] = kinds.FloatDistribution(*values)
+                self._even_draws[name] = partial(random.uniform, values.low, values.high)
+                count = math.inf
+        self.trials = trials if repeats else int(min(trials, count))
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=math.ceil(self.trials / 2))
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(logging.WARNING)  # it would announce the study
+        self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        optuna.logging.set_verbosity(verbosity)
 
     def ask(self) -> dict[str, Any]:
-        """The next trial's configuration. The space must have one left that was not tried."""
+        """The next trial's configuration."""
         for attempt in itertools.count():
             if attempt >= _REDRAWS:
                 self._study.enqueue_trial(self._untried())
             trial = self._study.ask(self._distributions)
-            if self._repeats or self._mark(trial.params) not in self._tried:
+            config = self._configuration(trial.params)
+            if self._repeats or fingerprint(config) not in self._tried:
                 break
-            with self._quiet():  # the sampler takes no notice of a failed trial
-                self._study.tell(trial, state=self._optuna.trial.TrialState.FAIL)
-        self._tried.add(self._mark(trial.params))
+            self._study.tell(trial, state=self._states.FAIL)  # of which TPE takes no notice
+        self._tried.add(fingerprint(config))
         self._numbers.append(trial.number)
-        return self._configuration(trial.params)
+        return config
+
+    def tell(self, trials: Sequence[int], scores: Sequence[float | None]) -> None:
+        """A score of None counts as worse than any other."""
+        for trial, score in zip(trials, scores, strict=True):
+            state = self._states.PRUNED if score is None else None
+            self._study.tell(self._numbers[trial], score, state)
 
     def _configuration(self, drawn: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -133,41 +146,12 @@ class Proposer:
             for name, x in self._space.items()
         }
 
-    def _mark(self, drawn: Mapping[str, Any]) -> Hashable:
-        return fingerprint(self._configuration(drawn))
-
     def _untried(self) -> dict[str, Any]:
         """Values drawn evenly, as Optuna holds them."""
         while True:
-            drawn = {name: self._draw(name) for name in self._space}
-            if self._mark(drawn) not in self._tried:
+            drawn = {name: unboxed(draw()) for name, draw in self._even_draws.items()}
+            if fingerprint(self._configuration(drawn)) not in self._tried:
                 return drawn
-
-    def _draw(self, name: str) -> Any:
-        values = self._space[name]
-        if not isinstance(values, Range):
-            return int(self._random.integers(len(values)))
-        if isinstance(self._distributions[name], self._optuna.distributions.IntDistribution):
-            return int(self._random.integers(values.low, values.high, endpoint=True))
-        return float(self._random.uniform(values.low, values.high))
-
-    def tell(self, trials: Sequence[int], scores: Sequence[float | None]) -> None:
-        """A score of None counts as worse than any other."""
-        pruned = self._optuna.trial.TrialState.PRUNED
-        with self._quiet():
-            for trial, score in zip(trials, scores, strict=True):
-                result = {"state": pruned} if score is None else {"values": score}
-                self._study.tell(self._numbers[trial], **result)
-
-    @contextlib.contextmanager
-    def _quiet(self) -> Iterator[None]:
-        logging = self._optuna.logging
-        before = logging.get_verbosity()
-        logging.set_verbosity(max(before, logging.WARNING))
-        try:
-            yield
-        finally:
-            logging.set_verbosity(before)
 
 
 def told_score(score: float, excess: float) -> float:
@@ -177,12 +161,11 @@ def told_score(score: float, excess: float) -> float:
 
 def _is_whole(name: str, ends: Range, example: RunSpec) -> bool:
     """By the setting's declared kind, so that (0, 1) suits a float; else by the range's ends."""
-    kinds = {f"model.{key}": type(x).__name__ for key, x in MODEL_SETTINGS.items()}
-    owners = {"env.": example.env, "": example.algo}
-    kinds |= {key: x.kind for key, x in OPTIONS.items()}
-    for prefix, owner in owners.items():
-        if isinstance(owner, Configurable):
-            kinds |= {prefix + key: x.kind for key, x in describe_settings(type(owner)).items()}
-    if kinds.get(name) in ("int", "float"):
-        return kinds[name] == "int"
+    rules = OPTIONS | describe_settings(type(example.algo))
+    if isinstance(example.env, Configurable):
+        rules |= {f"env.{key}": x for key, x in describe_settings(type(example.env)).items()}
+    model_default = MODEL_SETTINGS.get(name.removeprefix("model."))
+    kind = rules[name].kind if name in rules else type(model_default).__name__
+    if kind in ("int", "float"):
+        return kind == "int"
     return all(isinstance(x, numbers.Integral) for x in ends[:2])

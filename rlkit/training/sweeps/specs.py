@@ -1,5 +1,6 @@
 """From a sweep's configurations to a `RunSpec` each, resolved as `train` would resolve it."""
 
+import itertools
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -17,6 +18,7 @@ from rlkit.training.options import OPTIONS
 from rlkit.training.resolving import read_source, resolve
 from rlkit.training.spec import RunSpec
 from rlkit.training.sweeps.grid import Config, settings_under
+from rlkit.training.sweeps.machines import MACHINE_ARGUMENTS
 
 PAIR = ("algorithm", "env")  # the keys that replace the first two arguments
 OPTION_KEYS = ("num_envs", "rollout_length", "stagger")  # the options that a grid may vary
@@ -42,19 +44,22 @@ class SpecMaker:
         refuse_seed(arguments)
         self._defaults = {"algorithm": algo, "env": env}
         self._arguments = {**arguments, "start_from": read_source(arguments.get("start_from"))}
-        self._known = known
+        self._known = [*known, *MACHINE_ARGUMENTS]
         # Making an environment, building a model and checking them is slow. So it is done once for
         # all the configurations that differ only in floats.
         self._envs: dict[Hashable, Any] = {}
         self._templates: dict[Hashable, RunSpec] = {}
         self.processes = 1
+        evaluate_env = arguments.get("evaluate_env")
+        if not (isinstance(evaluate_env, str | None) or callable(evaluate_env)):
+            self._arguments["evaluate_env"] = self._made(evaluate_env)  # it may be `env` itself
 
     def specs(self, configs: Sequence[Config], saved: Sequence[Record] = ()) -> list[RunSpec]:
         """A run for each configuration, with seed 0. `saved` has those of a sweep that resumes."""
         # With another number of them it is another sweep, which opening its folder refuses.
-        records = saved if len(saved) == len(configs) else [None] * len(configs)
+        records = saved if len(saved) == len(configs) else ()
         specs = []
-        for config, record in zip(configs, records, strict=True):
+        for config, record in itertools.zip_longest(configs, records):
             try:
                 specs.append(self._spec(config, record))
             except (ValueError, TypeError) as error:
@@ -67,7 +72,7 @@ class SpecMaker:
     def _spec(self, config: Config, saved: Record | None) -> RunSpec:
         algo = config.get("algorithm", self._defaults["algorithm"])
         env = self._made(config.get("env", self._defaults["env"]))
-        kind = algorithm_named(algo) if isinstance(algo, str) else type(check_algorithm(algo))
+        kind = _kind(algo)
         _check_keys(config, kind, env)
         float_keys = set(traced_settings(kind))
         if isinstance(env, Configurable):
@@ -78,12 +83,9 @@ class SpecMaker:
         if key not in self._templates:
             self._templates[key] = self._template(algo, env, config, saved)
         template = self._templates[key]
-        algo_floats = {key: x for key, x in floats.items() if not key.startswith("env.")}
-        spec = template.replace(
-            algo=template.algo.replace(**algo_floats),
-            env=envs.make(template.env, **settings_under("env.", floats)),
-        )
-        return spec.for_length(saved)
+        algo = template.algo.replace(**_plain_keys(floats))
+        env = envs.make(template.env, **settings_under("env.", floats))
+        return template.replace(algo=algo, env=env).for_length(saved)
 
     def _made(self, env: Any) -> Any:
         key = env if isinstance(env, str) else id(env)
@@ -92,28 +94,21 @@ class SpecMaker:
         return self._envs[key]
 
     def _template(self, algo: Any, base_env: Any, config: Config, saved: Record | None) -> RunSpec:
+        """The run of a configuration, before its schedule is fitted to its length."""
         env = envs.make(base_env, **settings_under("env.", config))
         arguments = self._arguments | {key: config[key] for key in OPTION_KEYS if key in config}
-        evaluate_env = arguments.get("evaluate_env")
-        if evaluate_env is not None and not (
-            isinstance(evaluate_env, str) or callable(evaluate_env)
-        ):
-            arguments["evaluate_env"] = self._made(evaluate_env)
-        fields = {key: x for key, x in config.items() if "." not in key}
-        fields = {key: x for key, x in fields.items() if key not in (*PAIR, *OPTION_KEYS)}
+        fields = {key: x for key, x in _plain_keys(config).items() if key not in PAIR + OPTION_KEYS}
         model_settings = settings_under("model.", config)
-        has_own_task = "env" in config or _spaces(env) != _spaces(base_env)
-        if isinstance(algo, str):
-            arguments |= fields
-            if arguments.get("model") is None:
-                arguments |= model_settings
-            else:
-                kind = algorithm_named(algo)
-                model = arguments["model"]
-                arguments["model"] = _rebuilt(kind, model, env, model_settings, has_own_task)
+        is_named = isinstance(algo, str)
+        model = fields.get("model", arguments.get("model") if is_named else algo.model)
+        if model is None:
+            fields |= model_settings
         else:
-            model = fields.get("model", algo.model)
-            fields["model"] = _rebuilt(type(algo), model, env, model_settings, has_own_task)
+            has_own_task = "env" in config or _spaces(env) != _spaces(base_env)
+            fields["model"] = _rebuilt(_kind(algo), model, env, model_settings, has_own_task)
+        if is_named:
+            arguments |= fields
+        else:
             algo = algo.replace(**fields)
 
         spec = resolve(algo, env, arguments, saved, known=self._known)
@@ -121,6 +116,15 @@ class SpecMaker:
             self.processes = max(self.processes, spec.options.workers)
             spec = spec.with_options(workers=1)
         return spec.fitted()
+
+
+def _kind(algo: Any) -> type[Algorithm]:
+    return algorithm_named(algo) if isinstance(algo, str) else type(check_algorithm(algo))
+
+
+def _plain_keys(config: Config) -> Config:
+    """The part of a configuration that is neither the model's nor the environment's."""
+    return {key: x for key, x in config.items() if not str(key).startswith(("model.", "env."))}
 
 
 def refuse_seed(arguments: Mapping[str, Any]) -> None:
@@ -131,7 +135,7 @@ def refuse_seed(arguments: Mapping[str, Any]) -> None:
 
 def _check_keys(config: Config, kind: type[Algorithm], env: Any) -> None:
     known = [*describe_settings(kind), *OPTION_KEYS, *PAIR]
-    unknown = [key for key in config if key not in known and not _is_of_a_part(key)]
+    unknown = [key for key in _plain_keys(config) if key not in known]
     not_the_models = {*known, *OPTIONS, "start_from", "evaluate_env", "preset"}
     unknown += [f"model.{name}" for name in not_the_models if f"model.{name}" in config]
     if unknown:
@@ -139,10 +143,6 @@ def _check_keys(config: Config, kind: type[Algorithm], env: Any) -> None:
         if isinstance(env, Configurable):
             known += [f"env.{name}" for name in describe_settings(type(env))]
         raise InputError(f"unknown grid key {unknown[0]!r}{suggest(unknown[0], known)}")
-
-
-def _is_of_a_part(key: Any) -> bool:
-    return str(key).startswith(("model.", "env."))
 
 
 def _rebuilt(

@@ -1,6 +1,5 @@
 """`tune`: a search with successive halving, whose winner is scored on fresh seeds."""
 
-import contextlib
 import dataclasses
 import functools
 import inspect
@@ -13,28 +12,26 @@ from typing import Any
 
 import numpy as np
 
-from rlkit import envs, report, storage
+from rlkit import envs, report
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError, import_extra
 from rlkit.hyperparameters import CUSTOM, LIMITS, check_count, describe_settings, settings_of
 from rlkit.networks.description import described_settings
-from rlkit.runtime.interrupts import StopRequest
-from rlkit.storage import record as records
-from rlkit.storage.record import Record
-from rlkit.storage.search import read_search, search_folder, write_search
+from rlkit.storage import RunFolder, write_table, write_text
+from rlkit.storage.record import Record, damage_named, plain_settings, settings_toml, write_json
+from rlkit.storage.search import read_search, search_folder
 from rlkit.training.identity import check_same, identity
 from rlkit.training.options import Rollouts, check_seed
 from rlkit.training.resolving import without_absent
 from rlkit.training.run import PathLike, Run
 from rlkit.training.spec import RunSpec
 from rlkit.training.sweeps.api import check_resumable, run_sweep
-from rlkit.training.sweeps.executors import opened
 from rlkit.training.sweeps.grid import read_seeds
 from rlkit.training.sweeps.halving import Halving
-from rlkit.training.sweeps.launcher import FolderOf, Launcher
+from rlkit.training.sweeps.launcher import Launcher, open_controls
 from rlkit.training.sweeps.machines import Machines
 from rlkit.training.sweeps.result import Sweep
-from rlkit.training.sweeps.space import Proposer, Space, check_space, corners, count_configurations
+from rlkit.training.sweeps.space import Proposer, Space, check_space, corners
 from rlkit.training.sweeps.specs import SpecMaker
 
 _RANKING_OPTIONS = ("stop_at", "evaluate_every", "evaluate_episodes")  # they decide the scores
@@ -78,7 +75,7 @@ class Tuning:
 
     def to_csv(self, path: PathLike) -> Path:
         """Write the table, and return the path."""
-        return storage.write_table(path, self._rows())
+        return write_table(path, self._rows())
 
     def plot(self, *, ax: Any = None, path: Any = None) -> Any:
         """Draw the curves, and the last score against each setting; return the figure."""
@@ -147,61 +144,55 @@ def tune(  # noqa: PLR0913, PLR0914 (the manual shows these arguments)
         KeyboardInterrupt: After Ctrl-C, once the runs are saved. `resume=True` resumes them.
     """
     check_resumable(resume, out)
-    report.check_progress(progress)
-    checked = check_space(space)
+    space = check_space(space)
     trials = check_count("trials", trials, at_most=LIMITS["runs"])
     seeds = read_seeds(seeds, trials)
-    fresh_seeds = _fresh_seeds(test_seeds, seeds)
+    test_seeds = _fresh_seeds(test_seeds, seeds)
     counts: Record = {
         "trials": trials,
         "rungs": check_count("rungs", rungs, at_most=20),
         "reduction": check_count("reduction", reduction, at_least=2),
         "seed": check_seed(sampler_seed),
         "seeds": seeds,
-        "test_seeds": fresh_seeds,
+        "test_seeds": test_seeds,
     }
     machines = Machines.taken_from(arguments)
-    saved = read_search(search_folder(out)) if resume else None
+    folder = _temporary_folder() if out is None else search_folder(out)
+    saved = read_search(folder) if resume and folder.record_path.exists() else None
     if saved:
-        with records.damage_named(search_folder(out).record_path):
+        with damage_named(folder.record_path):
             arguments = _with_saved_settings(arguments, saved, isinstance(algo, str))
-    known = [*inspect.signature(tune).parameters, *describe_settings(Machines)]
-    maker = SpecMaker(algo, env, arguments, known)
-    examples = maker.specs(corners(checked))
-    machines = machines.replace(processes=maker.processes)
-    given = _describe(checked, examples, saved) | counts
-    if not given["rules"]["repeats"]:
-        trials = int(min(trials, count_configurations(checked, examples[0])))
-    proposer = Proposer(checked, examples[0], trials, sampler_seed, given["rules"]["repeats"])
+    maker = SpecMaker(algo, env, arguments, inspect.signature(tune).parameters)
+    examples = maker.specs(corners(space))
+    given = _describe(space, examples) | counts
+    record = saved or given
+    proposer = Proposer(space, examples[0], trials, sampler_seed, record["rules"]["repeats"])
 
-    def launcher_of(specs: list[RunSpec], folder_of: FolderOf | None) -> Launcher:
-        return Launcher(specs, seeds, machines, folder_of, callback)
+    with open_controls(machines.replace(processes=maker.processes), progress, callback) as controls:
+        # These raise for what the trials, or the winner's runs, could not do.
+        Launcher(controls, examples, seeds, lambda *_: folder.path)
+        if out is None:
+            Launcher(controls, examples[:1], seeds, None)
+        with folder.lock():
+            if saved:
+                _check_same_search(saved, given, folder.path)
+            else:
+                folder.check_unused()
+                write_json(folder, given)
+            halving = Halving(record, folder, maker, controls)
+            ranking = halving.search(proposer)
 
-    # This raises for what the trials, or the winner's runs, could not do.
-    launcher_of(examples, lambda *_: Path())
-    if out is None:
-        launcher_of(examples[:1], None)
-    with contextlib.ExitStack() as stack:
-        machines = machines.replace(executor=stack.enter_context(opened(machines.executor)))
-        stop = stack.enter_context(StopRequest())
-        folder = _temporary_folder() if out is None else search_folder(out)
-        stack.enter_context(folder.lock())
-        halving = Halving(_open(folder, given, saved), folder, maker, launcher_of, stop, progress)
-        ranking = halving.search(proposer, trials)
-
-        winner, config = halving.specs[ranking[0]], halving.configs[ranking[0]]
-        storage.write_text(folder.path / "best.toml", records.settings_toml(winner.describe()))
-        directory = None if out is None else folder.path
-        test_out = directory and directory / "test"
-        test = run_sweep(
-            [winner], [config], fresh_seeds, machines, test_out, resume, progress, callback
-        )
-        if test.unfinished.any():
-            raise KeyboardInterrupt
-        return Tuning(halving.joined(range(trials), directory), ranking, test, directory, folder)
+            winner, config = halving.specs[ranking[0]], halving.configs[ranking[0]]
+            write_text(folder.path / "best.toml", settings_toml(winner.describe()))
+            directory = None if out is None else folder.path
+            test_out = directory and directory / "test"
+            test = run_sweep(controls, [winner], [config], test_seeds, test_out, resume)
+            if test.unfinished.any():
+                raise KeyboardInterrupt
+    return Tuning(halving.joined(sorted(ranking), directory), ranking, test, directory, folder)
 
 
-def _temporary_folder() -> storage.RunFolder:
+def _temporary_folder() -> RunFolder:
     """A trial resumes from its checkpoint, so it needs a folder even without `out`."""
     folder = search_folder(tempfile.mkdtemp())
     weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
@@ -220,19 +211,19 @@ def _fresh_seeds(test_seeds: Any, seeds: list[int]) -> list[int]:
     return fresh
 
 
-def _describe(space: Space, examples: list[RunSpec], saved: Record | None) -> Record:
-    """What `tune.json` says of a search, whose `examples` are the runs at its space's corners."""
+def _describe(space: Space, examples: list[RunSpec]) -> Record:
+    """The `tune.json` of a new search, whose `examples` are the runs at its space's corners."""
     first = examples[0]
     runs = {str(index): identity(spec.describe()) for index, spec in enumerate(examples)}
     options = {name: x for name, x in settings_of(first.options).items() if name not in runs["0"]}
-    new_rules = {"idle_steps": max(map(_idle_steps, examples)), "repeats": False}
     return {
-        "space": records.plain_settings(envs.redacted(space)),
+        "space": plain_settings(envs.redacted(space)),
         "runs": runs,
         "steps": options.pop("steps"),
-        "options": records.plain_settings(options),
+        "options": options,
         "start_from": first.source and first.source.describe()["weights"],
-        "rules": saved["rules"] if saved else new_rules,
+        "rules": {"idle_steps": max(map(_idle_steps, examples)), "repeats": False},
+        "decisions": [],
     }
 
 
@@ -243,23 +234,13 @@ def _idle_steps(spec: RunSpec) -> int:
     return (waiting // per_update + 1) * per_update
 
 
-def _open(folder: storage.RunFolder, given: Record, saved: Record | None) -> Record:
-    """Begin the search `given` in an unused folder, or check that it is the `saved` one."""
-    if saved is None:
-        folder.check_unused()
-        record: Record = given | {"decisions": []}
-        write_search(folder, record)
-        return record
-    ranking = saved.get("options", {}).keys() & set(_RANKING_OPTIONS)
-    plain = given.keys() - {"runs", "options"}
-    comparisons = [  # the plainer cause comes first
-        (saved, given, plain),
-        (saved, given, {"runs"}),
-        (saved.get("options", {}), given["options"], ranking),
-    ]
-    for old, new, names in comparisons:
-        check_same({x: old.get(x) for x in names}, {x: new[x] for x in names}, str(folder.path))
-    return saved
+def _check_same_search(saved: Record, given: Record, path: Path) -> None:
+    ignored = dict.fromkeys(("runs", "options", "rules", "decisions"))
+    check_same(saved | ignored, given | ignored, path)  # the plainer causes come first
+    for corner, run in saved["runs"].items():
+        check_same(run, given["runs"].get(corner, {}), path)
+    if options := saved.get("options"):
+        check_same(options, options | {x: given["options"][x] for x in _RANKING_OPTIONS}, path)
 
 
 def _with_saved_settings(arguments: dict[str, Any], saved: Record, by_name: bool) -> dict[str, Any]:
