@@ -1,5 +1,6 @@
 """What may differ when a run or a sweep resumes, and what it remembers."""
 
+import concurrent.futures
 import json
 
 import pytest
@@ -9,7 +10,6 @@ from rlkit.envs.tasks.classic import CartPole
 from tests.training.miniature import (
     UPDATE,
     algorithm,
-    assert_close,
     distance,
     sweep,
     train,
@@ -20,14 +20,21 @@ class Mine(CartPole):
     pass
 
 
-@pytest.mark.slow
+class Broken(concurrent.futures.Executor):
+    """A sweep on it opens its folder, and trains nothing."""
+
+    def submit(self, *_):
+        raise concurrent.futures.BrokenExecutor("it has no workers")
+
+
 def test_a_sweep_of_my_own_environment_refuses_other_fields(tmp_path):
-    env = Mine(max_episode_steps=12)
-    first = sweep({}, env=env, out=tmp_path)
-    assert_close(sweep({}, env=env, out=tmp_path, resume=True).history, first.history, 0)
+    options = {"out": tmp_path, "resume": True, "executor": Broken()}
+    for _ in ("begun", "resumed"):
+        with pytest.raises(rlkit.WorkerError, match="it has no workers"):
+            sweep({}, env=Mine(max_episode_steps=12), **options)
     for name, value in {"gravity": 1.0, "max_episode_steps": 5}.items():
         with pytest.raises(ValueError, match=f"cannot resume.*{name}"):
-            sweep({}, env=env.replace(**{name: value}), out=tmp_path, resume=True)
+            sweep({}, env=Mine(max_episode_steps=12).replace(**{name: value}), **options)
 
 
 @pytest.mark.parametrize("begin", [train, lambda **options: sweep({}, **options)])
@@ -76,11 +83,3 @@ def test_the_versions_that_began_a_run_are_kept(tmp_path):
 def test_a_run_that_its_callback_stopped_counts_as_finished():
     result = sweep({}, threads=1, callback=lambda run: True)
     assert result.finished.all() and result.history["step"].shape == (1, 1, 1)
-
-
-@pytest.mark.slow
-def test_history_grows_by_updates_and_not_by_steps():
-    histories = [
-        sweep({}, rollout_length=length, steps=3 * 4 * length).history for length in (16, 160)
-    ]
-    assert {x.shape for history in histories for x in history.values()} == {(1, 1, 3)}

@@ -24,7 +24,7 @@ from tests.training.miniature import (
 both_drivers = pytest.mark.parametrize("suite", ["", "gymnasium:"], ids=["compiled", "host"])
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_trpo_learns_cartpole_within_its_trust_region():
     env = rlkit.envs.make("CartPole-v1")
     trpo = rlkit.TRPO(rlkit.actor_critic(env.observation_space, env.action_space))

@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import gymnasium
@@ -213,6 +214,12 @@ def test_evaluate_env_is_recorded_and_checked(tmp_path):
     assert_same_run(resumed, train(evaluate_env=ENV.replace(gravity=1), evaluate_every=UPDATE))
 
 
+def test_a_run_that_was_evaluated_on_its_own_environment_resumes_with_no_other(tmp_path):
+    train(1, out=tmp_path, evaluate_every=UPDATE)
+    with pytest.raises(InputError, match=r"evaluate_env\.id is None, and here it is 'CartPole-v1'"):
+        train(2, out=tmp_path, resume=True, evaluate_env=ENV.replace(gravity=1))
+
+
 def test_an_evaluation_outlives_the_non_finite_update_after_it():
     def task():
         return Scripted(lambda step: step == 20 and {"reward": np.nan})
@@ -262,20 +269,17 @@ def test_a_simulator_with_few_licences_evaluates_and_trains_the_same():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize(("workers", "start"), [(1, "fork"), (2, "fork"), (2, "program")])
-def test_a_simulator_that_is_a_child_process_ends_when_it_is_told_to(workers, start):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_simulator_that_is_a_child_process_ends_when_it_is_told_to(workers):
     class Parent(Scripted):
         def step(self, action):
-            if self.steps == 0 and start == "fork":
-                child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(20,))
-                child.start(), time.sleep(0.2), child.terminate(), child.join()
-                assert child.exitcode == -signal.SIGTERM
-            elif self.steps == 0:
-                with subprocess.Popen(
-                    [sys.executable, "-c", "import time; time.sleep(20)"]
-                ) as child:
-                    child.terminate()
-                assert child.returncode == -signal.SIGTERM
+            if self.steps == 0:
+                fork = multiprocessing.get_context("fork").Process(target=time.sleep, args=(20,))
+                fork.start(), time.sleep(0.2), fork.terminate(), fork.join()
+                command = [sys.executable, "-c", "import time; time.sleep(20)"]
+                with subprocess.Popen(command) as program:
+                    program.terminate()
+                assert fork.exitcode == program.returncode == -signal.SIGTERM
             return super().step(action)
 
     assert train(1, env=Parent, workers=workers).state.updates == 1
@@ -302,24 +306,32 @@ def test_a_run_that_raises_is_marked_and_costs_no_other(size, tmp_path):
         sweep({}, callback=lambda run: 1 / 0)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("workers", "fault"), [(1, "build"), (2, "step"), (2, "crash")])
-def test_a_host_run_that_raises_or_kills_its_worker_costs_no_other(workers, fault):
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_host_run_that_raises_or_kills_its_worker_costs_no_other(workers):
     class Fragile(Scripted):
-        def __init__(self, broken=False):
-            super().__init__(lambda step: broken and (os._exit(1) if fault == "crash" else 1 / 0))
-            self.broken = broken and fault == "build"
+        def __init__(self, fault="none"):
+            events = {"crash": lambda step: os._exit(1), "step": lambda step: 1 / 0}
+            super().__init__(events.get(fault, lambda step: None))
+            self.fault = fault
 
         def reset(self, seed=None, options=None):
-            assert not (self.broken and seed), "it does not start"
+            assert not (self.fault == "build" and seed), "it does not start"
             return super().reset(seed=seed)
 
-    with pytest.warns(UserWarning, match="1 of the sweep's 3 runs failed"):
-        result = sweep({"env.broken": [True, False, False]}, env=Fragile, workers=workers)
-    assert result.finished[:, 0].tolist() == [False, True, True]
-    assert {"build": "does not start", "step": "ZeroDivisionError", "crash": "died"}[
-        fault
-    ] in result.errors[0, 0]
+    def remark(run):
+        warnings.warn("mind the gap", RuntimeWarning, stacklevel=1)
+
+    causes = {"crash": "died"} if workers > 1 else {}
+    causes |= {"build": "does not start", "step": "ZeroDivisionError"}
+    grid = {"env.fault": [*causes, "none", "none"]}
+    with (
+        pytest.warns(UserWarning, match=f"{len(causes)} of the sweep's . runs failed"),
+        pytest.warns(RuntimeWarning, match="mind the gap"),
+    ):
+        result = sweep(grid, env=Fragile, workers=workers, callback=remark)
+    assert result.finished[:, 0].tolist() == [False] * len(causes) + [True, True]
+    for index, cause in enumerate(causes.values()):
+        assert cause in result.errors[index, 0]
 
 
 def test_a_run_that_was_taken_further_scores_at_the_sweeps_length(tmp_path):
@@ -432,10 +444,10 @@ def test_one_run_s_failed_evaluation_leaves_its_batch_training():
             raise OSError("the simulator is busy")
 
     failing = rlkit.envs.make(lambda: Scripted(lambda step: fail_once() if step == 3 else None))
-    options = {"evaluate_every": UPDATE, "evaluate_env": failing, "members_per_batch": 2}
-    with pytest.warns(UserWarning, match="1 of the sweep's 2 runs failed"):
-        result = sweep({"gamma": [0.9, 0.99]}, **options)
-    assert result.failed.ravel().tolist() == [True, False]
+    options = {"evaluate_every": UPDATE, "evaluate_env": failing, "members_per_batch": 4}
+    with pytest.warns(UserWarning, match="1 of the sweep's 4 runs failed"):
+        result = sweep({"gamma": [0.9, 0.99]}, seeds=2, **options)
+    assert result.failed.ravel().tolist() == [True, False, False, False]
 
 
 @pytest.mark.slow

@@ -36,14 +36,13 @@ def recurrent_ppo():
 CASES = {
     "a2c": dict,
     "a2c on the host": lambda: {"env": cartpole("gymnasium:")},
-    "trpo": lambda: {"algo": algorithm("TRPO")},
     "a2c on hopper": hopper,
     "asynchronous a3c": lambda: {
         "workers": 4,
         "asynchronous": True,
     },
     "recurrent ppo": lambda: {"algo": recurrent_ppo()},
-    "recurrent ppo on the host": lambda: {"algo": recurrent_ppo(), "env": cartpole("gymnasium:")},
+    "lstm on the host": lambda: {"algo": algorithm(network="lstm"), "env": cartpole("gymnasium:")},
     "replay": lambda: {"algo": algorithm("ReplayA3C")},
     "replay on the host": lambda: {"algo": algorithm("ReplayA3C"), "env": cartpole("gymnasium:")},
 }

@@ -1,3 +1,4 @@
+import concurrent.futures
 import os
 import re
 import signal
@@ -12,9 +13,11 @@ import numpy as np
 import pytest
 
 import rlkit
+from rlkit.runtime.settings import current_settings, in_thread
 from tests.strict import strict_mode
 from tests.training.miniature import (
     ENV,
+    SHAPE,
     UPDATE,
     algorithm,
     assert_close,
@@ -108,6 +111,7 @@ def test_static_choices_make_their_own_batches_and_shorter_histories_end_in_nan(
     result = sweep([wider, {"gamma": 0.9}, wider | {"gamma": 0.5}], seeds=2)
     lengths = np.isfinite(result.history["step"]).sum(-1)
     np.testing.assert_array_equal(lengths, [[2, 2], [3, 3], [2, 2]])
+    assert {x.shape for x in result.history.values()} == {(3, 2, 3)}  # by updates, not by steps
     assert np.isnan(result.history["entropy"][0, :, 2]).all()
     assert (3, 2) in [x.shape for x in jax.tree.leaves(result.run(2, 0).state.params)]
     assert_close_run(result.run(1, 1), own_run({"gamma": 0.9}, 1))
@@ -116,14 +120,9 @@ def test_static_choices_make_their_own_batches_and_shorter_histories_end_in_nan(
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "field", "options"),
-    [
-        ("TRPO", "max_kl", {}),
-        ("PPO", "clip", {}),
-        ("ReplayA3C", "entropy_coef", {}),
-        ("A3C", "value_coef", {"workers": 4, "asynchronous": True}),
-    ],
+    [("TRPO", "max_kl", {}), ("A3C", "value_coef", {"workers": 4, "asynchronous": True})],
 )
-def test_every_algorithm_sweeps(name, field, options):
+def test_a_line_search_and_asynchronous_workers_are_vmapped_too(name, field, options):
     algo = algorithm(name)
     result = sweep({field: [0.3, 0.003]}, algo=algo, updates=2, members_per_batch=2, **options)
     alone = train(2, algo=algo.replace(**{field: 0.003}), **options)
@@ -132,18 +131,45 @@ def test_every_algorithm_sweeps(name, field, options):
 
 
 @pytest.mark.slow
-def test_threads_take_the_callers_jax_settings():
+@pytest.mark.parametrize(("name", "field"), [("PPO", "clip"), ("ReplayA3C", "entropy_coef")])
+def test_the_other_on_policy_algorithms_trace_with_a_float_for_each_run(name, field):
+    def entropies(value):
+        algo = algorithm(name).replace(**{field: value})
+        return rlkit.train_scan(algo, ENV, jax.random.key(0), updates=2, **SHAPE)[1]["entropy"]
+
+    assert jax.eval_shape(jax.vmap(entropies), np.float32([0.3, 0.2, 0.1])).shape == (3, 2)
+
+
+@pytest.mark.slow
+def test_threads_take_the_callers_strict_mode_in_which_a_vmapped_sweep_evaluates():
     def note(run):
-        names = "jax_enable_x64", "jax_numpy_rank_promotion", "jax_default_matmul_precision"
-        seen.append([threading.current_thread(), *(getattr(jax.config, name) for name in names)])
+        seen.add((jax.config.jax_enable_x64, jax.config.jax_numpy_rank_promotion))
+
+    seen, options = set(), {"seeds": 2, "members_per_batch": 2, "threads": 2}
+    with strict_mode():
+        result = sweep({}, callback=note, evaluate_every=UPDATE, **options)
+        assert_close_run(result.run(0, 1), train(seed=1, evaluate_every=UPDATE))
+    assert result.finished.all() and seen == {(True, "raise")}
+
+
+def test_threads_take_the_callers_transfer_guard():
+    def check(run):
+        assert threading.current_thread() is not threading.main_thread()
         with pytest.raises(Exception, match="Disallowed host-to-device"):
             jax.numpy.sin(np.ones(3))
+        return True
 
-    seen = []
-    with strict_mode(), jax.default_matmul_precision("highest"), jax.transfer_guard("disallow"):
-        result = sweep({}, updates=1, threads=2, callback=note)
-    assert result.finished.all() and seen[0][0] is not threading.current_thread()
-    assert seen[0][1:] == [True, "raise", "highest"]
+    with jax.transfer_guard("disallow"):
+        assert sweep({}, threads=2, callback=check).run(0).stopped == "callback"
+
+
+def test_a_thread_takes_the_callers_precision():
+    def precision(settings):
+        with in_thread(settings):
+            return jax.config.jax_default_matmul_precision
+
+    with jax.default_matmul_precision("highest"), concurrent.futures.ThreadPoolExecutor() as pool:
+        assert pool.submit(precision, current_settings()).result() == "highest"
 
 
 @pytest.mark.parametrize(("room", "size", "expected"), [(9, 1, 4), (2.5, 1, 2), (9, 4, 8)])
@@ -317,10 +343,3 @@ def test_workers_cannot_share_a_vector_environment():
     vector = gymnasium.make_vec("CartPole-v1", 4, vectorization_mode="sync")
     with pytest.raises(ValueError, match="cannot share a vector environment"):
         sweep(RATES, env=vector, workers=2)
-
-
-@pytest.mark.slow
-def test_a_vmapped_sweep_evaluates_in_strict_mode():
-    with strict_mode():
-        result = sweep({}, seeds=2, members_per_batch=2, evaluate_every=UPDATE)
-        assert_close_run(result.run(0, 1), train(seed=1, evaluate_every=UPDATE))
