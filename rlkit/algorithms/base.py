@@ -24,8 +24,8 @@ from rlkit.networks import Critics, Model, Prediction
 from rlkit.networks.builder import build_model, check_all_read, check_names
 from rlkit.networks.description import describe_networks
 from rlkit.networks.observations import is_picture
-from rlkit.networks.pytrees import Carry, Observation, Params
 from rlkit.normalization import Normalizer
+from rlkit.pytrees import Carry, Observation, Params, take
 from rlkit.trajectory import Trajectory
 
 
@@ -370,7 +370,7 @@ class Algorithm(Configurable):
             raise ValueError(f"first must have shape [B], got {first.shape}")
         observation, is_whole = self.model.completed(observation, first.shape)
         self.model.encoder.check(observation, first.shape, "observation")
-        one_step = jax.tree.map(lambda x: x[None], observation)
+        one_step = take(observation, None)
         out = self.predict(state, carry, one_step, first[None])
         policy = out.distribution.unsquashed[0]
         if deterministic:

@@ -9,12 +9,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 
 from rlkit.algorithms.clock import Clock
-from rlkit.networks.pytrees import Observation
 from rlkit.normalization import Normalizer
+from rlkit.pytrees import Observation, take
 from rlkit.returns import running_returns
 from rlkit.trajectory import Trajectory
 
@@ -68,7 +69,7 @@ class Centering(struct.PyTreeNode):
             before = trajectory.running_return - mean * discounted_count(time[0], gamma)
         centered = jnp.where(valid, trajectory.reward - mean, 0)
         returns = running_returns(centered, trajectory.first[:-1], before, gamma=gamma)
-        observation = jax.tree.map(lambda x: x[:-1], trajectory.observation)
+        observation = take(trajectory.observation, np.s_[:-1])
         return Centering(
             rewards=rewards,
             returns=Normalizer.create().update(returns, valid),

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlkit.masking import select
-from rlkit.networks.pytrees import Observation
+from rlkit.pytrees import Observation
 
 _LARGEST_PART = 1024  # a part with more numbers is an image
 _MOST_NUMBERS = 64

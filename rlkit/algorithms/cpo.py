@@ -15,8 +15,8 @@ from rlkit.algorithms.state import LearnerState
 from rlkit.algorithms.trpo import TRPO
 from rlkit.distributions import Distribution
 from rlkit.hyperparameters import setting
-from rlkit.networks.pytrees import Params
 from rlkit.optim import constrained_step
+from rlkit.pytrees import Params
 from rlkit.trajectory import Trajectory
 
 # A rollout that holds only one stretch of a long episode has no Fisher matrix for the rest, where

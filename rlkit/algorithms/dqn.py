@@ -14,7 +14,7 @@ from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.hyperparameters import setting
 from rlkit.networks.model import at_action
-from rlkit.networks.pytrees import Params
+from rlkit.pytrees import Params
 from rlkit.trajectory import Trajectory
 
 

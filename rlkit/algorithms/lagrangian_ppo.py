@@ -15,7 +15,7 @@ from rlkit.algorithms.ppo import PPO
 from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.masking import masked_mean, select, standardize
-from rlkit.networks.pytrees import Params
+from rlkit.pytrees import Params
 from rlkit.trajectory import Trajectory
 
 

@@ -15,7 +15,7 @@ from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.hyperparameters import setting
-from rlkit.networks.pytrees import Params
+from rlkit.pytrees import Params
 from rlkit.trajectory import Trajectory
 
 

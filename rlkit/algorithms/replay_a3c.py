@@ -23,7 +23,7 @@ from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
 from rlkit.networks import Prediction
-from rlkit.networks.pytrees import Normalizers, Observation, Params
+from rlkit.pytrees import Normalizers, Observation, Params, take
 from rlkit.replay import ReplayBuffer
 from rlkit.returns import explained_variance
 from rlkit.trajectory import Trajectory
@@ -52,7 +52,7 @@ def replay_losses(
 
     def predict(observation: Observation, acted: bool) -> Prediction:
         row = jnp.ones((1, len(sample.reward)), bool)
-        observation = jax.tree.map(lambda x: x[None], observation)
+        observation = take(observation, None)
         encoded = encode_rows(algo.model, normalizer, observation, row, row & acted)
         return algo.model.apply(params, (), encoded, row)
 
@@ -142,8 +142,8 @@ def _reached_by(head: str, params: dict[str, Any]) -> dict[str, Any]:
 
 
 def _transitions(data: Trajectory) -> Transition:
-    before = jax.tree.map(lambda x: x[:-1], data.observation)
-    after = jax.tree.map(lambda x: x[1:], data.observation)
+    before = take(data.observation, np.s_[:-1])
+    after = take(data.observation, np.s_[1:])
     after = select(data.terminated, before, after)  # what follows an ending may be anything
     steps = Transition(before, data.action, data.log_prob, data.reward, data.terminated, after)
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), steps)

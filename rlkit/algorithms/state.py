@@ -9,8 +9,8 @@ from jax import Array
 
 from rlkit.algorithms.centering import Centering
 from rlkit.networks.observations import map_normalizers
-from rlkit.networks.pytrees import Normalizers, Params
 from rlkit.normalization import Normalizer
+from rlkit.pytrees import Normalizers, Params
 
 
 class WarmStart(NamedTuple):

@@ -13,7 +13,7 @@ from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.distributions import Deterministic, Distribution
 from rlkit.hyperparameters import setting
-from rlkit.networks.pytrees import Params
+from rlkit.pytrees import Params
 from rlkit.trajectory import Trajectory
 
 _WARM_NOISE = 0.5

@@ -28,6 +28,7 @@ from rlkit.hyperparameters import check_count, check_flag
 from rlkit.networks import Model
 from rlkit.networks.actions import is_bounded
 from rlkit.networks.observations import MASK
+from rlkit.pytrees import take
 from rlkit.storage.files import replacing
 
 OPSET = 20  # the latest that onnxruntime 1.17 loads
@@ -130,7 +131,7 @@ def _trace(
         parts = (x[None] for x in inputs.values())  # those of the observation come first
         observation = map_space(lambda _: next(parts), policy_space(algo.model))
         carry = [x[None] for name, x in inputs.items() if name.startswith("carry.")]
-        return jax.tree.map(lambda x: x[0], policy_step(algo, state, observation, carry, choose))
+        return take(policy_step(algo, state, observation, carry, choose), 0)
 
     with jax.disable_jit():
         return jax.make_jaxpr(step)(inputs)

@@ -17,6 +17,7 @@ from rlkit.envs.boundary import Observations, whole_range
 from rlkit.envs.host import action_caster
 from rlkit.errors import InputError
 from rlkit.networks import Model
+from rlkit.pytrees import take
 from rlkit.runtime.calls import quick
 
 _KEPT_SIZES = 8  # batch sizes whose compiled step, with its copy of the weights, a policy keeps
@@ -63,7 +64,7 @@ def policy_step(
     model = algo.model
     size = len(jax.tree.leaves(observation)[0])
     in_range = map_space(_is_in_range, policy_space(model), observation)
-    observation, _ = model.completed(jax.tree.map(lambda x: x[None], observation), (1, size))
+    observation, _ = model.completed(take(observation, None), (1, size))
     initial, structure = jax.tree.flatten(_own(model.initial_carry(size)))
     before = [x + start for x, start in zip(carry, initial, strict=True)]
     own, distribution = model.advance_policy(
@@ -178,7 +179,7 @@ class Policy:
         step, cast = self._functions_for(size)
         decision = step((batch, self._carry_for(size), np.uint32(draw % 2**32)))
         if not decision.is_valid.all():
-            observation = jax.tree.map(lambda x: x[decision.is_valid.argmin()], batch)
+            observation = take(batch, decision.is_valid.argmin())
             raise InputError(
                 "the policy has no action, since the mask bans every one or the features or the "
                 f"network give NaN, for the observation {observation!r:.200}"

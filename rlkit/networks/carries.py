@@ -9,7 +9,7 @@ import numpy as np
 
 from rlkit.masking import select
 from rlkit.networks.layers import shapes_of
-from rlkit.networks.pytrees import Carry, Params
+from rlkit.pytrees import Carry, Params, take
 
 
 def reset_carry(carry: Carry, where: Any, initial: Any = None) -> Any:
@@ -95,9 +95,9 @@ def run_sequences(
         return padded.at[step, column].set(rows)
 
     def advance(carry: Carry, row: tuple[Any, jax.Array]) -> tuple[Any, Any]:
-        x, running = jax.tree.map(lambda leaf: leaf[None], row)
+        x, running = take(row, None)
         new_carry, y = network.apply(params, carry, x, jnp.zeros_like(running))
-        return select(running[0], new_carry, carry), jax.tree.map(lambda leaf: leaf[0], y)
+        return select(running[0], new_carry, carry), take(y, 0)
 
     carry = network.initial_carry(len(sequences)) if carry is None else carry
     running = np.arange(lengths.max())[:, None] < lengths
@@ -105,7 +105,7 @@ def run_sequences(
     carry, y = jax.lax.scan(advance, carry, (inputs, jnp.asarray(running)))
 
     def outputs_of(column: int) -> Any:
-        return jax.tree.map(lambda leaf: leaf[: lengths[column], column], y)
+        return take(y, np.s_[: lengths[column], column])
 
     parts = [outputs_of(column) for column in range(len(lengths))]
     return carry, parts if split else concatenate_carries(parts)

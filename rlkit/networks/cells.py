@@ -10,7 +10,7 @@ from jax import Array
 
 from rlkit.masking import select
 from rlkit.networks.layers import weight
-from rlkit.networks.pytrees import Carry
+from rlkit.pytrees import Carry
 
 _FEW_ROWS = 4
 

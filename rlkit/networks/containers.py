@@ -22,7 +22,7 @@ from rlkit.networks.carries import check_carry, reset_carry
 from rlkit.networks.cells import Core
 from rlkit.networks.isolation import call_apart, is_built_in
 from rlkit.networks.nnx_adapter import as_linen
-from rlkit.networks.pytrees import Carry
+from rlkit.pytrees import Carry, take
 
 
 def is_sequence_module(layer: Any) -> bool:
@@ -176,7 +176,7 @@ def _unroll(cell: nn.Module, carry: Carry, initial: Any, x: Any, first: Array) -
     if isinstance(cell, Core):
         return cell.unroll(carry, x, first)
     if cell.is_initializing():  # one step creates the weights, which the scan then only reads
-        step(cell, carry, jax.tree.map(lambda leaf: leaf[0], (x, first)))
+        step(cell, carry, take((x, first), 0))
     pure_step = nn.apply(step, cell.clone(parent=None))
     return jax.lax.scan(functools.partial(pure_step, cell.variables), carry, (x, first))
 

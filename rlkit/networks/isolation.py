@@ -16,7 +16,7 @@ from jax import Array
 
 from rlkit.descriptions.values import jax_function_name
 from rlkit.networks.layers import ACTIVATIONS
-from rlkit.networks.pytrees import Carry
+from rlkit.pytrees import Carry, take
 
 Call = Callable[[Any, Any, Array], tuple[Any, Any]]  # (carry, x, first) -> (carry, y)
 
@@ -55,7 +55,7 @@ def call_apart(call: Call, carry: Carry, x: Any, first: Array) -> tuple[Any, Any
 
 def _by_step(call: Call, carry: Carry, x: Any, first: Array) -> Any:
     def one_step(step: tuple[Any, Array]) -> Any:
-        _, y = call(carry, *jax.tree.map(lambda leaf: leaf[None, None], step))
+        _, y = call(carry, *take(step, (None, None)))
         return jax.tree.map(_without_leading_axes, y)
 
     steps = jax.tree.map(lambda leaf: leaf.reshape(first.size, *leaf.shape[2:]), (x, first))
@@ -70,8 +70,8 @@ def _without_leading_axes(y: Array) -> Array:
 
 def _by_environment(call: Call, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
     def one_environment(carry: Carry, steps: tuple[Any, Array]) -> tuple[Any, Any]:
-        carry = jax.tree.map(lambda leaf: leaf[None], carry)
-        carry, y = call(carry, *jax.tree.map(lambda leaf: leaf[:, None], steps))
+        carry = take(carry, None)
+        carry, y = call(carry, *take(steps, np.s_[:, None]))
         carry = jax.tree.map(lambda leaf: leaf.squeeze(0), carry)
         return carry, jax.tree.map(lambda leaf: leaf.squeeze(1), y)
 

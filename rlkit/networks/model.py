@@ -24,7 +24,7 @@ from rlkit.networks.containers import initial_carry_of, is_empty_carry
 from rlkit.networks.isolation import is_built_in
 from rlkit.networks.observations import MASK, Encoded, Encoder
 from rlkit.networks.part import Part
-from rlkit.networks.pytrees import Carry, Observation, Params
+from rlkit.pytrees import Carry, Observation, Params
 
 COST_CRITIC = "cost_value"  # the network with which a constrained algorithm values costs
 

@@ -15,8 +15,8 @@ from rlkit.errors import InputError
 from rlkit.masking import masked_mean
 from rlkit.networks.actions import choice_count, encode_action, is_bounded
 from rlkit.networks.layers import shapes_of
-from rlkit.networks.pytrees import Normalizers, Observation
 from rlkit.normalization import Normalizer
+from rlkit.pytrees import Normalizers, Observation
 
 MASK = "action_mask"
 

@@ -23,8 +23,8 @@ from rlkit.networks.containers import (
 from rlkit.networks.convolution import conv_general_dilated
 from rlkit.networks.layers import join, shapes_of
 from rlkit.networks.nnx_adapter import TWIN, as_linen
-from rlkit.networks.pytrees import Carry, Params
 from rlkit.networks.torsos import CNN, MLP
+from rlkit.pytrees import Carry, Params
 
 _TRAINING_FLAGS = ("deterministic", "use_running_average")  # of nn.Dropout and nn.BatchNorm
 _NO_STATE = (

@@ -14,7 +14,7 @@ from jax import Array
 
 from rlkit.networks.model import Model
 from rlkit.networks.observations import Encoded
-from rlkit.networks.pytrees import Params
+from rlkit.pytrees import Params
 
 _PROBES = 2, 32  # [T, B]
 _NUDGE = 1e-6  # too small to switch a unit on or off

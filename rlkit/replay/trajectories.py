@@ -15,6 +15,7 @@ from jax import Array
 
 from rlkit.errors import InputError
 from rlkit.masking import select
+from rlkit.pytrees import take
 from rlkit.replay.frames import Frames, are_equal
 from rlkit.replay.ring import ReplayBuffer, Ring, StagedBuffer
 from rlkit.trajectory import Trajectory
@@ -93,8 +94,8 @@ class Replay:
         frames = self.frames.split(select(layout.is_used, trajectory.observation, 0))
         rows = layout.rows(frames[-1], trajectory)
         old = buffer.read(ends)
-        firsts = select(joins, _at(rows, 0)._replace(back=old.back), old)
-        lasts = _at(rows, (layout.last, environments))
+        firsts = select(joins, take(rows, 0)._replace(back=old.back), old)
+        lasts = take(rows, (layout.last, environments))
         items = jax.tree.map(
             lambda *parts: jnp.concatenate(parts), firsts, _with_older(frames[:-1], rows), lasts
         )
@@ -129,7 +130,7 @@ class Replay:
     def _goes_on_from(self, buffer: Ring, ends: Array, trajectory: Trajectory) -> Array:
         """`[B]`: an environment's first step leaves the observation in its row of `ends`."""
         observation, _ = self._observation(buffer, ends)
-        is_same = are_equal(observation, _at(trajectory.observation, 0), leading=1)
+        is_same = are_equal(observation, take(trajectory.observation, 0), leading=1)
         is_open = buffer.read(ends).ahead == _OPEN
         return is_open & is_same & trajectory.valid[0] & ~trajectory.first[0]
 
@@ -248,10 +249,6 @@ def search_at_once(candidates: Candidates) -> tuple[Array, Array]:
 def _with_last_row(steps: Array) -> Array:
     """`[T, ...]` as `[T + 1, ...]`, with zeros for the observation that no step leaves."""
     return jnp.concatenate([steps, jnp.zeros_like(steps[:1])])
-
-
-def _at(tree: Any, index: Any) -> Any:
-    return jax.tree.map(lambda x: x[index], tree)
 
 
 def _stack(trees: list[Any]) -> Any:

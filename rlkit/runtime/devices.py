@@ -15,6 +15,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from rlkit.algorithms.common.chunks import MESH_AXIS
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import check_count
+from rlkit.pytrees import take
 
 Devices = int | str | Sequence[Any] | Mesh | None
 
@@ -113,7 +114,7 @@ class Placement:
         from jax.experimental import multihost_utils
 
         stacked = multihost_utils.process_allgather(tree)
-        return [jax.tree.map(lambda x, i=i: x[i], stacked) for i in range(self.processes)]
+        return [take(stacked, i) for i in range(self.processes)]
 
     def highest_of_all_processes(self, values: Sequence[int]) -> Sequence[Any]:
         """The largest that any process has of each number or flag. Every process must call it."""

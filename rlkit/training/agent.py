@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -24,12 +23,14 @@ from rlkit.storage.algorithms import scaling_of
 from rlkit.storage.checkpoints import read_agent
 from rlkit.training.borrowing import algorithm_for
 from rlkit.training.drivers.acting import Choice, actor
+from rlkit.training.drivers.donation import in_place
 from rlkit.training.drivers.rollout import Runner, StepFields, assemble, stack
 from rlkit.training.fit import acting_space
 from rlkit.training.keys import seed_key, start_keys, update_keys
 from rlkit.training.metrics import info_fields, nonfinite_error
 from rlkit.training.options import OPTIONS, check_seed
 from rlkit.training.run import PathLike
+from rlkit.trajectory import Trajectory
 
 _OUTCOME = ("finite", "nonfinite")  # alike for every update that counts
 
@@ -253,14 +254,14 @@ class Agent:
         )
         now.runner = runner._replace(episodes=finite)
         key = update_keys(self._key, np.uint32(self._calls[False] % 2**31), 1)[0]
-        buffer = self._state.buffer
-        if buffer is None:
-            self._state, info = self.algo.update(self._state, trajectory, key)
+        state = self._state
+        if state.buffer is None:
+            self._state, info = self.algo.update(state, trajectory, key)
         else:
-            buffer = jax.tree.map(jnp.array, buffer) if self._is_lent else buffer
-            state = self._state.replace(buffer=None)
+            if self._is_lent:
+                state = state.replace(buffer=jax.tree.map(jnp.array, state.buffer))
             with uninterrupted():
-                self._state, info = _update_in_place(self.algo, state, buffer, trajectory, key)
+                self._state, info = _update(state, self.algo, trajectory, key)
             self._is_lent = False
         info = jax.device_get(info)
         if error := nonfinite_error(info_fields(info), self.steps):
@@ -300,10 +301,9 @@ def _check_schedule(algo: Algorithm) -> None:
         )
 
 
-@functools.partial(jax.jit, donate_argnames="buffer")
-def _update_in_place(algo: Algorithm, state: LearnerState, buffer: Any, *rest: Any) -> Any:
-    """It writes over `buffer`, which the agent copies first if its user may hold it."""
-    return algo.update(state.replace(buffer=buffer), *rest)
+@in_place
+def _update(state: LearnerState, algo: Algorithm, trajectory: Trajectory, key: jax.Array) -> Any:
+    return algo.update(state, trajectory, key)
 
 
 def _per_environment(name: str, value: Any, width: int, dtype: Any) -> np.ndarray:

@@ -74,11 +74,11 @@ def train(
     saved = saved_record(out) if check_flag("resume", resume) else None
     chosen = resolve_devices(devices)
     placement = Placement(chosen)
-    known = inspect.signature(train).parameters
-    spec = resolve(algo, env, arguments, saved, devices=placement.count, known=known)
-    spec = spec.fitted().for_length(saved)
+    names = inspect.signature(train).parameters  # to suggest in place of a misspelt one
+    spec = resolve(algo, env, arguments, saved, devices=placement.count, own_arguments=names)
+    spec = spec.checked().with_schedule(saved)
     job = Job(spec, spec.describe(), out, resume, callback)
-    job.check()
+    job.check()  # that it has the folder and the packages that its options need
     # The history is not counted, since a huge `steps` may mean "until I stop it".
     check_ram(least_ram(spec), ram_per_copy(chosen), "this run")
 
@@ -119,13 +119,13 @@ def train_scan(
     unused = sorted(arguments.keys() & of_the_loop)
     if unused:
         raise InputTypeError(f"train_scan has no argument {unused[0]!r}; rlkit.train has")
-    spec = resolve(algo, env, arguments, known=["updates"])
+    spec = resolve(algo, env, arguments, own_arguments=["updates"])
     if not envs.is_compiled(spec.env):
         raise InputError(
             f"train_scan needs a compiled environment, got {spec.env}; use rlkit.train"
         )
-    spec = spec.fitted()
-    spec = spec.with_options(steps=updates * spec.options.steps_per_update).for_length()
+    spec = spec.checked()
+    spec = spec.with_options(steps=updates * spec.options.steps_per_update).with_schedule()
     needs = least_ram(spec) | {"updates": HISTORY_BYTES_PER_UPDATE * updates}
     check_ram(needs, ram_per_copy(), "this run")
     return _scan(*jax.device_put((spec.algo, spec.env)), key, updates, spec.options.rollouts)

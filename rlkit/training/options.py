@@ -41,7 +41,7 @@ class Rollouts(Configurable):
 
     @property
     def length(self) -> int:
-        """`rollout_length`, once a `RunSpec` is `fitted`."""
+        """`rollout_length`, once a `RunSpec` is `checked`."""
         assert self.rollout_length is not None
         return self.rollout_length
 

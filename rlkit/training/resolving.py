@@ -44,7 +44,7 @@ def resolve(
     saved: Record | None = None,
     *,
     devices: int | None = None,
-    known: Collection[str] = (),
+    own_arguments: Collection[str] = (),
 ) -> RunSpec:
     """The run that a call describes. See `RunSpec` for the two steps that make it ready to train.
 
@@ -54,7 +54,7 @@ def resolve(
         arguments: Options, `start_from` and `evaluate_env`; with a name, `preset` and settings too.
         saved: The record of the run that is resumed.
         devices: How many share the environments. The default `num_envs` becomes a multiple of it.
-        known: The names of the caller's own arguments, to suggest in place of a misspelt one.
+        own_arguments: The names of the caller's own, to suggest in place of a misspelt one.
     """
     given = without_absent(arguments)
     source = read_source(given.pop("start_from", None))
@@ -67,7 +67,7 @@ def resolve(
     if isinstance(algo, str):
         algo, implied_options = _named_algorithm(algo, env, settings, source, saved)
     else:
-        _refuse_settings(check_algorithm(algo), settings, known)
+        _refuse_settings(check_algorithm(algo), settings, own_arguments)
         implied_options = saved["training"] if saved else {}
     # A resumed run keeps its number of environments, on any devices.
     options = _merged_options(algo, env, implied_options, given_options, None if saved else devices)
@@ -158,12 +158,12 @@ def _saved_settings(name: str, saved: Record, given: Collection[str]) -> Setting
     return saved["training"] | hyperparameters | described_settings(saved)
 
 
-def _refuse_settings(algo: Algorithm, settings: Settings, known: Collection[str]) -> None:
+def _refuse_settings(algo: Algorithm, settings: Settings, own_arguments: Collection[str]) -> None:
     """Raise if there are any, since an algorithm that is already built takes none."""
     names = [name for name, value in settings.items() if name != "preset" or value is not None]
     if not names:
         return
-    others = {*known, *OPTIONS, "start_from", "evaluate_env"}
+    others = {*own_arguments, *OPTIONS, "start_from", "evaluate_env"}
     message = f"there is no argument {names[0]!r} here{suggest(names[0], others)}"
     if hasattr(algo, names[0]):
         message += " A setting of the algorithm is taken only with its name"

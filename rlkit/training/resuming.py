@@ -78,8 +78,8 @@ def _resume_sweep(
     for config, record in zip(saved.configs, saved.runs, strict=True):
         algo = build_algorithm(record, sweep_folder(directory).record_path)
         own_env = _saved_env(record, config, env, env_options)
-        spec = resolve(algo, own_env, arguments, record, known=MACHINE_ARGUMENTS)
-        specs.append(spec.fitted().for_length(record))
+        spec = resolve(algo, own_env, arguments, record, own_arguments=MACHINE_ARGUMENTS)
+        specs.append(spec.checked().with_schedule(record))
     with open_controls(machines, progress, callback) as controls:
         return run_sweep(controls, specs, saved.configs, saved.seeds, directory, resume=True)
 

@@ -24,8 +24,8 @@ from rlkit.training.warm import Source, inherit
 class RunSpec:
     """Everything that decides a run's result.
 
-    Three steps make one that is ready to train. `resolve` gathers the arguments, `fitted` fills in
-    the options that the algorithm decides and checks the whole, and `for_length` stretches the
+    Three steps make one that is ready to train. `resolve` gathers the arguments, `checked` fills in
+    the options that the algorithm decides and checks the whole, and `with_schedule` stretches the
     algorithm's schedule over the run. Checking is slow, so a sweep does it once for all its floats.
 
     Attributes:
@@ -50,7 +50,7 @@ class RunSpec:
         """A copy with other options."""
         return self.replace(options=self.options.replace(**changes))
 
-    def fitted(self) -> Self:
+    def checked(self) -> Self:
         """This run with its `rollout_length`, `signals` and `workers` settled.
 
         It raises unless all its parts suit each other.
@@ -69,7 +69,7 @@ class RunSpec:
             options = options.replace(workers=1)  # one program already steps every environment
         return self.replace(options=options)
 
-    def for_length(self, saved: Record | None = None) -> Self:
+    def with_schedule(self, saved: Record | None = None) -> Self:
         """This run with an algorithm whose schedule spans it.
 
         A `saved` run that is resumed, no longer and with the same schedule, stays as it was.

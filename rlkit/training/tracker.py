@@ -15,7 +15,8 @@ from rlkit.errors import InputError, ResumeWarning, TrainingError
 from rlkit.runtime.interrupts import interruptible
 from rlkit.storage.changes import changed_floats, with_changes
 from rlkit.storage.checkpoints import require_checkpoint
-from rlkit.training.drivers.base import Driver, Saved, is_donated
+from rlkit.training.drivers.base import Driver, Saved
+from rlkit.training.drivers.donation import is_donated
 from rlkit.training.evaluation import Player, Results, first_nonfinite
 from rlkit.training.fit import check_fit
 from rlkit.training.job import Job
@@ -301,6 +302,6 @@ class Tracker:
             return None if self._has_bad_update else self.driver.snapshot(self.slot)
         # The failure may have taken the episodes and the buffer, which the last checkpoint has.
         saved = require_checkpoint(folder, run.settings, run.algo)
-        if self.driver.has_lost_buffers:
+        if self.driver.has_lost_buffers():
             run.state = saved.state
         return saved.snapshot()

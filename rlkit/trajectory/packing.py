@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from rlkit.pytrees import take
+
 
 class Episode(NamedTuple):
     """One episode of `n` steps, or a part of one.
@@ -67,7 +69,7 @@ def _padded(x: np.ndarray, rows: int) -> np.ndarray:
 
 
 def _without_last_row(tree: Any) -> Any:
-    return jax.tree.map(lambda x: x[:-1], tree)
+    return take(tree, np.s_[:-1])
 
 
 def _is_list(x: Any) -> bool:

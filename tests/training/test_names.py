@@ -36,7 +36,7 @@ def test_the_defaults_suit_the_spaces():
 
 
 def test_an_algorithm_has_its_own_shape_and_takes_no_preset():
-    options = resolve(algorithm(), ENV, {}).fitted().options
+    options = resolve(algorithm(), ENV, {}).checked().options
     assert (options.num_envs, options.workers, options.asynchronous) == (16, 1, False)
     options = resolve(algorithm(), "Acrobot-v1", {}).options
     assert (options.steps, options.num_envs) == (500_000, 16)

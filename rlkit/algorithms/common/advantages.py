@@ -18,8 +18,8 @@ from rlkit.algorithms.common.validation import check_trajectory, first_nonfinite
 from rlkit.algorithms.state import LearnerState
 from rlkit.masking import masked_mean, standardize
 from rlkit.networks.observations import map_normalizers
-from rlkit.networks.pytrees import Normalizers
 from rlkit.normalization import Normalizer
+from rlkit.pytrees import Normalizers, take
 from rlkit.returns import explained_variance, gae
 from rlkit.trajectory import Trajectory
 
@@ -114,7 +114,7 @@ def value_pass(
         is_acted = chunks.read_mask(acted, block)
         is_used = chunks.read_mask(used, block)
         encoded = encode_rows(model, reading, observation, is_used, is_acted)
-        carry = chunks.read_carry(jax.tree.map(lambda x: x[None], trajectory.carry), block)
+        carry = chunks.read_carry(take(trajectory.carry, None), block)
         if network != "value":
             value = model.run(network, state.params, carry, encoded, first).reshape(first.shape)
             return value, value

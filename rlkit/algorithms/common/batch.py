@@ -16,8 +16,8 @@ from rlkit.distributions import Distribution
 from rlkit.masking import masked_mean, select
 from rlkit.networks import Model
 from rlkit.networks.observations import Encoded
-from rlkit.networks.pytrees import Carry, Normalizers, Params
 from rlkit.optim.blocks import Blocks
+from rlkit.pytrees import Carry, Normalizers, Params, take
 from rlkit.trajectory import Trajectory
 from rlkit.trajectory.packing import STEP_FIELDS
 
@@ -192,7 +192,7 @@ class Batch(struct.PyTreeNode):
 def _carries(model: Model, state: LearnerState, data: Trajectory, chunks: Chunks) -> Any:
     """The carry before each chunk. The weights that acted give those of the rollout again."""
     if chunks.length == chunks.rows or not model.is_recurrent:
-        return jax.tree.map(lambda x: x[None], data.carry)
+        return take(data.carry, None)
 
     def advance(carry: Carry, numbers: Array) -> tuple[Any, Any]:
         observation, first = chunks.read((data.observation, data.first), numbers)

@@ -17,7 +17,7 @@ from rlkit.algorithms.base import Algorithm
 from rlkit.masking import select
 from rlkit.networks import Model
 from rlkit.networks.observations import Encoded
-from rlkit.networks.pytrees import Normalizers, Observation
+from rlkit.pytrees import Normalizers, Observation
 
 MESH_AXIS = "environments"
 

@@ -13,8 +13,8 @@ from rlkit.algorithms.state import LearnerState
 from rlkit.masking import select
 from rlkit.networks.model import map_frozen
 from rlkit.networks.observations import map_normalizers
-from rlkit.networks.pytrees import Normalizers
 from rlkit.normalization import Normalizer
+from rlkit.pytrees import Normalizers
 from rlkit.replay import StagedBuffer
 
 

@@ -15,7 +15,7 @@ from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import setting
 from rlkit.masking import masked_mean
 from rlkit.networks.model import COST_CRITIC
-from rlkit.networks.pytrees import Params
+from rlkit.pytrees import Params
 
 
 class Constrained(Algorithm):

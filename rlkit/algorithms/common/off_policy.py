@@ -26,7 +26,7 @@ from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
 from rlkit.networks import Critics, Model
 from rlkit.networks.observations import Encoded
-from rlkit.networks.pytrees import Params
+from rlkit.pytrees import Params
 from rlkit.replay import Replay, ReplayBuffer, n_step_returns
 from rlkit.trajectory import Trajectory
 

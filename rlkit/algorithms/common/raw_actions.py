@@ -11,7 +11,7 @@ from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import NonFinite
 from rlkit.errors import InputError
 from rlkit.networks.actions import is_scalable
-from rlkit.networks.pytrees import Params
+from rlkit.pytrees import Params
 from rlkit.trajectory import Trajectory
 
 _ROUNDING = 1e-4  # of a bound, as a share of the space's width

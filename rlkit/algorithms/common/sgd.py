@@ -13,7 +13,7 @@ from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
-from rlkit.networks.pytrees import Params
+from rlkit.pytrees import Params
 
 
 def minimize(  # noqa: PLR0913 (a documented signature)

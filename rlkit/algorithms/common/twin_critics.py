@@ -10,7 +10,7 @@ from rlkit.algorithms.info import Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError
 from rlkit.networks import Model
-from rlkit.networks.pytrees import Params
+from rlkit.pytrees import Params
 
 _FADE = 0.05  # what is left of the pull towards a warm start's source after `warmup_steps`
 

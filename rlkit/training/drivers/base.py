@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-import jax
 import numpy as np
 
 from rlkit.algorithms import LearnerState
@@ -32,13 +31,7 @@ class Driver(Protocol):
     """Holds the learner states and the environments of a batch of runs, each in its slot.
 
     The runs differ only in floats and seeds.
-
-    Attributes:
-        has_lost_buffers: An update failed while it was writing to the replay buffers, so the
-            states have empty ones.
     """
-
-    has_lost_buffers: bool
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
         """Begin or resume each run. False for one that has to resume from fresh episodes."""
@@ -47,11 +40,15 @@ class Driver(Protocol):
         """Make at least one update and at most `count`, and return each run's new rows.
 
         `updates` says how many each slot has made. What a slot that it omits holds is lost.
-        It returns as soon as an update is not finite. If it raises, the states are as they were.
+        It returns as soon as an update is not finite. If it raises, the states are as they were,
+        but the failed update may have used up their replay buffers.
         """
 
     def state(self, slot: int, buffer: bool = True) -> LearnerState:
         """A run's learner state. Its replay buffer is valid until the next `advance`."""
+
+    def has_lost_buffers(self) -> bool:
+        """Whether a failed update has used up the replay buffers. `state` then gives empty ones."""
 
     def replace(self, slot: int, spec: RunSpec, state: LearnerState | None) -> None:
         """Give a run other floats, and perhaps another state, from its next update on."""
@@ -69,14 +66,3 @@ class Driver(Protocol):
 
     def close(self) -> None:
         """Close the environments and end the workers."""
-
-
-def is_donated(buffer: Any) -> bool:
-    """Whether an update has taken over this buffer's RAM."""
-    return any(isinstance(x, jax.Array) and x.is_deleted() for x in jax.tree.leaves(buffer))
-
-
-def with_empty_buffer(state: LearnerState) -> LearnerState:
-    """`state` with zeros for a buffer. They stay on the host, where they take no RAM yet."""
-    empty = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state.buffer)
-    return state.replace(buffer=empty)

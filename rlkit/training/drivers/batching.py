@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from rlkit.descriptions.values import is_key
+from rlkit.pytrees import take
 
 
 def stack_runs(trees: Sequence[Any]) -> Any:
@@ -25,9 +26,7 @@ def take_run(batch: Any, slot: int, size: int) -> Any:
     return batch if size == 1 else _take(batch, jax.device_put(np.int32(slot)))
 
 
-@jax.jit
-def _take(batch: Any, slot: jax.Array) -> Any:
-    return jax.tree.map(lambda x: x[slot], batch)
+_take = jax.jit(take)
 
 
 def over_runs(f: Callable[..., Any], key: jax.Array) -> Callable[..., Any]:

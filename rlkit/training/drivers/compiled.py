@@ -13,9 +13,10 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.runtime.devices import Placement, constrain
 from rlkit.runtime.interrupts import interruptible
 from rlkit.runtime.xla import outer_jit
-from rlkit.training.drivers.base import Driver, Saved, is_donated, with_empty_buffer
+from rlkit.training.drivers.base import Driver, Saved
 from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import Envs, rollout, start_envs
+from rlkit.training.drivers.donation import in_place, is_donated, salvaged
 from rlkit.training.keys import seed_key, start_keys, update_keys
 from rlkit.training.metrics import Columns, history_row, round_info
 from rlkit.training.options import Rollouts
@@ -107,12 +108,10 @@ class _Chunk(NamedTuple):
     is_finite: Array
 
 
-# Nothing else is donated: a callback may keep the state, and an interrupted run saves the old one.
-@functools.partial(outer_jit, static_argnames="rollouts", donate_argnames="buffer")
+@functools.partial(in_place, static_argnames="rollouts")
 def advance_runs(
-    fixed: tuple[Algorithm, Any, Array],
     state: LearnerState,
-    buffer: Any,
+    fixed: tuple[Algorithm, Any, Array],
     actors: Actors,
     span: tuple[Array, Array, Array],
     rollouts: Rollouts,
@@ -129,7 +128,6 @@ def advance_runs(
     """
     index, active, count = span
     algo, env, key = fixed
-    state = state.replace(buffer=buffer)
     iterate_runs = over_runs(functools.partial(iterate, rollouts=rollouts), key)
 
     def step(now: _Chunk) -> _Chunk:
@@ -158,7 +156,6 @@ class CompiledDriver(Driver):
         self._key = seed_key(stack_runs([spec.options.seed for spec in specs]))
         self._fixed: Any = None  # `_inputs` on the devices
         self._replaced: dict[int, LearnerState] = {}
-        self.has_lost_buffers = False
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
         runs: Any = None
@@ -181,19 +178,11 @@ class CompiledDriver(Driver):
         self._take_replaced_states()
         spans = [(np.uint32(updates.get(i, 0)), np.bool_(i in updates)) for i in range(self._size)]
         span = placement.replicate((*stack_runs(spans), np.uint32(min(count, MAX_CHUNK))))
-        buffer = self._state.buffer
-        learner = self._state.replace(buffer=None)
-        try:
-            with placement.context(), interruptible(buffer is None):
-                state, actors, rows, done = advance_runs(
-                    self._fixed, learner, buffer, self._actors, span, self._rollouts
-                )
-                rows, done = jax.device_get(placement.local((rows, done)))
-        except BaseException:
-            if is_donated(buffer):
-                self._state = with_empty_buffer(self._state)
-                self.has_lost_buffers = True
-            raise
+        with placement.context(), interruptible(self._state.buffer is None):
+            state, actors, rows, done = advance_runs(
+                self._state, self._fixed, self._actors, span, rollouts=self._rollouts
+            )
+            rows, done = jax.device_get(placement.local((rows, done)))
         self._state, self._actors = state, actors
         rows = {name: x[:done].reshape(done, self._size) for name, x in rows.items()}
         return {slot: {name: x[:, slot] for name, x in rows.items()} for slot in updates}
@@ -201,8 +190,11 @@ class CompiledDriver(Driver):
     def state(self, slot: int, buffer: bool = True) -> LearnerState:
         if slot in self._replaced:
             return self._replaced[slot]
-        state = self._state if buffer else self._state.replace(buffer=None)
+        state = salvaged(self._state) if buffer else self._state.replace(buffer=None)
         return take_run(self._placement.local(state), slot, self._size)
+
+    def has_lost_buffers(self) -> bool:
+        return is_donated(self._state.buffer)
 
     def replace(self, slot: int, spec: RunSpec, state: LearnerState | None) -> None:
         self._specs[slot] = spec

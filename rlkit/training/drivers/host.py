@@ -21,7 +21,8 @@ from rlkit.runtime.interrupts import interruptible
 from rlkit.runtime.workers import Worker, results
 from rlkit.runtime.xla import outer_jit
 from rlkit.training.drivers.acting import without_unread
-from rlkit.training.drivers.base import Saved, is_donated, with_empty_buffer
+from rlkit.training.drivers.base import Saved
+from rlkit.training.drivers.donation import in_place, is_donated, salvaged
 from rlkit.training.drivers.host_rollout import Collected, Collector, RolloutInputs, start_runner
 from rlkit.training.drivers.rollout import stack
 from rlkit.training.episodes import Totals
@@ -47,19 +48,18 @@ def _rollout_keys(key: Array, index: Any, workers: int) -> Array:
     return jax.random.key_data(update_keys(key, index, workers)[1])
 
 
-@functools.partial(outer_jit, donate_argnames="buffer")
+@in_place
 def _update(
+    state: LearnerState,
     algo: Algorithm,
     key: Array,
     index: Any,
-    state: LearnerState,
-    buffer: Any,
     trajectory: Trajectory,
     totals: Totals,
 ) -> tuple[LearnerState, dict[str, Array]]:
     rate = algo.learning_rate_at(state.updates)
     key, _ = update_keys(key, index, 1)
-    state, info = algo.update(state.replace(buffer=buffer), trajectory, key)
+    state, info = algo.update(state, trajectory, key)
     return constrain((state, history_row(algo, totals, info, rate)), split=False)
 
 
@@ -89,7 +89,6 @@ class HostDriver:
         self._unchecked_signals = options.signals
         self._reported: set[str] = set()
         self._is_unseeded = False
-        self.has_lost_buffers = False
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
         (one,) = saved
@@ -114,23 +113,18 @@ class HostDriver:
         trajectories, totals = zip(*itertools.chain(*by_process), strict=True)
         trajectory = self._joined(trajectories)
         totals, index = placement.replicate((stack(totals), np.uint32(updates[0])))
-        buffer = self._state.buffer
-        learner = self._state.replace(buffer=None)
-        try:
-            with placement.context():
-                state, row = _update(*self._fixed, index, learner, buffer, trajectory, totals)
-            row = jax.device_get(placement.local(row))  # only now does an error in the update show
-        except BaseException:
-            if is_donated(buffer):
-                self._state = with_empty_buffer(self._state)
-                self.has_lost_buffers = True
-            raise
+        with placement.context():
+            state, row = _update(self._state, *self._fixed, index, trajectory, totals)
+        row = jax.device_get(placement.local(row))  # only now does an error in the update show
         self._state = state
         self._in_step = True
         return {0: {name: x[None] for name, x in row.items()}}
 
     def state(self, slot: int, buffer: bool = True) -> LearnerState:
-        return self._placement.local(self._state)
+        return self._placement.local(salvaged(self._state))
+
+    def has_lost_buffers(self) -> bool:
+        return is_donated(self._state.buffer)
 
     def replace(self, slot: int, spec: RunSpec, state: LearnerState | None) -> None:
         self._spec = spec

@@ -8,6 +8,7 @@ import numpy as np
 
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs import HostEnv
+from rlkit.pytrees import take
 from rlkit.training.drivers.acting import actor, with_zeros
 from rlkit.training.drivers.rollout import Runner, assemble, stack
 from rlkit.training.episodes import Totals
@@ -121,7 +122,7 @@ def start_runner(
     algo: Algorithm, observation: Any, rollouts: Rollouts, share: np.ndarray
 ) -> Runner:
     """The runner state of the environments whose numbers are `share`, at their start."""
-    delay = jax.tree.map(lambda x: x[share], rollouts.delays)
+    delay = take(rollouts.delays, share)
     return Runner.start(algo, observation, rollouts.signals, delay)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from rlkit.algorithms import Algorithm
 from rlkit.envs import Step
+from rlkit.pytrees import take
 from rlkit.training.episodes import EpisodeStatistics, Totals, count_episodes
 from rlkit.trajectory import Trajectory
 from rlkit.trajectory.packing import STEP_FIELDS, Episode, pack
@@ -82,7 +83,7 @@ def assemble(
         trajectory = Trajectory(observation, first, **steps, **before)
         valid = trajectory.valid
     else:
-        envs = (jax.tree.map(lambda x, i=i: x[:, i], rows) for i in range(len(end.first)))
+        envs = (take(rows, np.s_[:, i]) for i in range(len(end.first)))
         trajectory = Trajectory(**pack([_episodes(env) for env in envs]), **before)
         valid = np.ones_like(rows["first"])
     ended = rows["terminated"] | rows["truncated"]

@@ -85,7 +85,7 @@ class SpecMaker:
         template = self._templates[key]
         algo = template.algo.replace(**_plain_keys(floats))
         env = envs.make(template.env, **settings_under("env.", floats))
-        return template.replace(algo=algo, env=env).for_length(saved)
+        return template.replace(algo=algo, env=env).with_schedule(saved)
 
     def _made(self, env: Any) -> Any:
         key = env if isinstance(env, str) else id(env)
@@ -111,11 +111,11 @@ class SpecMaker:
         else:
             algo = algo.replace(**fields)
 
-        spec = resolve(algo, env, arguments, saved, known=self._known)
+        spec = resolve(algo, env, arguments, saved, own_arguments=self._known)
         if not spec.options.asynchronous:
             self.processes = max(self.processes, spec.options.workers)
             spec = spec.with_options(workers=1)
-        return spec.fitted()
+        return spec.checked()
 
 
 def _kind(algo: Any) -> type[Algorithm]:
