@@ -194,5 +194,5 @@ def test_the_pythons_that_are_claimed_are_those_that_the_package_is_tried_on():
     )
     claimed = re.findall(r"Python :: (3\.\d+)", project)
     assert {"3.13", "3.14"} <= set(claimed)
-    assert re.findall(r"3\.\d+", re.search(r"check_package\.sh.*", makefile)[0]) == claimed
+    assert re.findall(r"3\.\d+", re.search(r"check_package\.sh all.*", makefile)[0]) == claimed
     assert f"Python {claimed[0]} to {claimed[-1]}" in readme

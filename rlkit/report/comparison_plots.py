@@ -177,7 +177,7 @@ def _draw_heat_map(panel: Axes, comparison: Comparison, metric: str) -> None:
         side.set_label_text(axis, parse_math=False)
     panel.set_title(_final(metric), fontsize="medium", parse_math=False)
     if max(grid.shape) <= _MOST_TICKS:
-        for row, column in np.argwhere(np.isfinite(grid)):
+        for row, column in np.argwhere(np.isfinite(grid)).tolist():
             panel.text(column, row, f"{grid[row, column]:.4g}", ha="center", backgroundcolor="w")
 
 
