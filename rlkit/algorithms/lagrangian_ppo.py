@@ -35,7 +35,9 @@ def lagrangian_ppo_update(
     batch = algo.prepare(state, trajectory, algo.minibatches)
     batch, estimate = algo.prepare_costs(state, batch)
     # Integrating one old estimate again and again would wind the multiplier up.
-    controller = select(estimate.is_fresh, algo.control(state, estimate), state.extra["controller"])
+    controller = select(
+        algo.is_news(estimate), algo.control(state, estimate), state.extra["controller"]
+    )
     multiplier = controller.multiplier
     cost_advantage = batch.extra["cost_advantage"]
     if algo.standardize_advantages:
@@ -91,6 +93,14 @@ class LagrangianPPO(PPO, Constrained):
 
     def init_extra(self, params: Params) -> dict[str, Any]:
         return super().init_extra(params) | {"controller": Controller(*jnp.zeros(3, jnp.float32))}
+
+    def is_news(self, estimate: CostEstimate) -> Array:
+        """Whether the latest rollout told the controller something.
+
+        A part of the first episode can show that the cost is too high, but not that it is low.
+        """
+        has_ended = estimate.episode_cost.count > 0
+        return estimate.is_fresh & (has_ended | (self.excess(estimate) > 0))
 
     def control(self, state: LearnerState, estimate: CostEstimate) -> Controller:
         """m = P error + the integral of I error + D (the error's rise), and never below 0."""

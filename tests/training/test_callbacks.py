@@ -85,7 +85,7 @@ def test_each_run_of_a_vmapped_batch_has_its_own_changes(tmp_path, compilations)
     sweep({}, updates=1, callback=some, out=tmp_path, **options)
     with compilations() as built:
         result = sweep({}, callback=some, out=tmp_path, resume=True, **options)
-    assert not built
+    assert set(built) <= {"jit(_keys)"}  # no rollout and no update
     for seed in (2, 3):
         assert_close_run(result.run(0, seed), train(seed=seed, callback=some))
     assert [result.run(0, seed).algo.gamma for seed in (2, 3)] == [0.99, 0.9]

@@ -73,9 +73,6 @@ class Constrained(Algorithm):
         data = batch.trajectory
         name = self.cost_signal
         estimate = state.extra["cost"].update(data, name)
-        # A part of the first episode can show that the cost is too high, but not that it is low.
-        is_telling = (estimate.episode_cost.count > 0) | (self.excess(estimate) > 0)
-        estimate = estimate._replace(is_fresh=estimate.is_fresh & is_telling)
         cost = data.signals[name] / jnp.where(estimate.unit > 0, estimate.unit, 1)
         value = value_pass(self, state, data, COST_CRITIC).value
         advantage, target = estimate_advantages(
