@@ -34,6 +34,7 @@ nav:
   - networks.md
   - environments.md
   - runs.md
+  - diagnosing.md
   - sweeps.md
   - tuning.md
   - agent.md

@@ -46,6 +46,8 @@ SCHEDULES: dict[str, Callable[[Array], Any]] = {
     "linear": lambda progress: 1 - progress,
     "cosine": lambda progress: (1 + jnp.cos(jnp.pi * progress)) / 2,
 }
+# No rule gives the best discount: tasks with episodes of one length want anything from 0.98 to 1.
+DISCOUNTS = [0.9, 0.95, 0.98, 0.99, 0.997, 0.9999]
 _FOR_PICTURES = {"network": "cnn", "activation": "relu"}
 _FIRST_PACE = 0.1
 
@@ -72,6 +74,7 @@ class Algorithm(Configurable):
         copied_networks: Pairs of names. A model that lacks the first gets one like the second.
         default_steps: Of a run, unless it is given `steps`.
         default_num_envs: Likewise for `num_envs`.
+        search_space: What `rlkit.tune` varies unless it is given a space.
         kept_extra: The keys of `state.extra` that a warm start takes from its source, each with
             the name of a setting that overrides it, or None.
     """
@@ -82,6 +85,10 @@ class Algorithm(Configurable):
     copied_networks: ClassVar[tuple[tuple[str, str], ...]] = ()
     default_steps: ClassVar[int] = 200_000
     default_num_envs: ClassVar[int] = 16
+    search_space: ClassVar[Mapping[str, Any]] = {
+        "gamma": DISCOUNTS,
+        "learning_rate": (1e-4, 5e-3, "log"),
+    }
     kept_extra: ClassVar[Mapping[str, str | None]] = {}
 
     model: Model = setting(kw_only=False)

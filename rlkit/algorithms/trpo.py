@@ -1,11 +1,12 @@
 """Trust region policy optimisation (Schulman et al., 2015)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rlkit.algorithms.base import DISCOUNTS
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import commit
 from rlkit.algorithms.common.policy_gradient import PolicyGradient
@@ -60,6 +61,8 @@ class TRPO(PolicyGradient):
         >>> trpo.replace(max_kl=0.03).max_kl
         0.03
     """
+
+    search_space: ClassVar = {"gamma": DISCOUNTS, "lam": (0.8, 1.0), "max_kl": (0.005, 0.05, "log")}
 
     learning_rate: float = setting(default=1e-3, help="learning rate of the critic")
     max_kl: float = setting(

@@ -45,7 +45,7 @@ def build(settings: Settings) -> tuple[Any, Values]:
         grids = [_with_env_options(grid, env_options) for grid in arguments["grid"]]
         arguments["grid"] = [config for grid in grids for config in expand_grid(grid, 1)[0]]
     if "space" in arguments:
-        arguments["space"] = _with_env_options(arguments["space"][0], env_options)
+        arguments["space"] = _with_env_options(arguments["space"][0], env_options) or None
     network_options = arguments.pop("network_options")
     return env, arguments | network_options
 

@@ -1,4 +1,4 @@
-"""The commands that only read: `evaluate`, `record`, `export`, `plot` and `envs`."""
+"""The commands that only read: `evaluate`, `diagnose`, `record`, `export`, `plot` and `envs`."""
 
 import functools
 import json
@@ -20,8 +20,8 @@ from rlkit.deploy import OPSET
 from rlkit.envs import BUILT_IN, available, from_description
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import Setting
-from rlkit.report import is_broken
-from rlkit.training import Run, is_sweep, load, plot_saved
+from rlkit.report import is_broken, mean_interval
+from rlkit.training import Run, diagnose_saved, is_sweep, load, plot_saved
 
 _POLICY = {
     "stochastic": Setting(
@@ -50,6 +50,14 @@ def evaluate(arguments: list[str]) -> Iterator[str]:
         yield _json_evaluation(results, rules["deterministic"])
     else:
         yield from describe_evaluation(run, results)
+
+
+def diagnose(arguments: list[str]) -> Iterator[str]:
+    """`rlkit diagnose`."""
+    given = read_folder_command("diagnose", "Say why a saved run did not learn.", {}, arguments)
+    _check_is_run(given["directory"])
+    findings = diagnose_saved(given["directory"])
+    yield from map(str, findings) if findings else ["no findings"]
 
 
 def record(arguments: list[str]) -> Iterator[str]:
@@ -120,18 +128,24 @@ def played(run: Run, signals: Sequence[str] = (), **rules: Any) -> dict[str, np.
 
 
 def describe_evaluation(run: Run, results: Mapping[str, np.ndarray]) -> Iterator[str]:
-    """A line for each of those: the mean, the spread, and a limit that it breaks."""
+    """A line for each of those: the mean, its interval, and a limit that it breaks."""
     limits = {f"episode_{name}": float(x) for name, x in run.algo.signal_limits.items()}
     for name, values in results.items():
-        with np.errstate(invalid="ignore"):
-            mean = values.mean()
-            deviation = values.std()
-        episodes = "1 episode" if len(values) == 1 else f"{len(values)} episodes"
-        spread = f"mean of {episodes}, standard deviation {deviation:.2f}"
-        line = f"evaluation {name.removeprefix('episode_')}: {mean:.2f} ({spread})"
-        if name in limits and is_broken(mean, limits[name]):
+        line = f"evaluation {name.removeprefix('episode_')}: {describe_mean(values)}"
+        if name in limits and is_broken(values.mean(), limits[name]):
             line += f", over its limit of {limits[name]:g}"
         yield line
+
+
+def describe_mean(values: np.ndarray) -> str:
+    """The mean of some episodes' results, with its 95% interval if they can have one."""
+    if len(values) == 1:
+        return f"{values[0]:.2f} (1 episode)"
+    if not np.isfinite(values).all():
+        return "not finite"
+    low, high = mean_interval(values)
+    interval = f"95% interval {low:.2f} to {high:.2f}"
+    return f"{values.mean():.2f} (mean of {len(values)} episodes, {interval})"
 
 
 def _json_evaluation(results: dict[str, np.ndarray], deterministic: bool) -> str:
@@ -152,11 +166,15 @@ def _number(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None  # JSON has no NaN
 
 
-def _opened(directory: str, stochastic: bool | None = None, **rules: Any) -> tuple[Run, Values]:
-    """A saved run, and the other flags as its methods take them."""
+def _check_is_run(directory: str) -> None:
     if is_sweep(directory):
         first = Path(directory, "members", "0-0")
         raise InputError(f"{directory} holds a sweep; name one of its runs, such as {first}")
+
+
+def _opened(directory: str, stochastic: bool | None = None, **rules: Any) -> tuple[Run, Values]:
+    """A saved run, and the other flags as its methods take them."""
+    _check_is_run(directory)
     run = load(directory)
     rules["deterministic"] = run.algo.takes_mode(None if stochastic is None else not stochastic)
     find_local_code(rules)

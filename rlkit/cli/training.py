@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlkit import envs, training
 from rlkit.cli import options
 from rlkit.cli.building import build, library_arguments
-from rlkit.cli.inspection import describe_evaluation, played
+from rlkit.cli.inspection import describe_evaluation, describe_mean, played
 from rlkit.cli.outputs import new_folder, write_output
 from rlkit.cli.parsing import read_folder_command
 from rlkit.cli.settings import Settings, read_settings
@@ -39,8 +41,6 @@ def sweep(arguments: list[str]) -> Iterator[str]:
 def tune(arguments: list[str]) -> Iterator[str]:
     """`rlkit tune`."""
     settings = read_settings("tune", arguments)
-    if not any(settings.values["space"]):
-        raise InputError("there is nothing to tune: give --space, such as max_kl=0.001:0.1:log")
     result = _trained(training.tune, settings, "tune-")
     yield repr(result)
     yield from _save_outputs(result, settings.values)
@@ -113,13 +113,31 @@ def _resumable(out: str | Path, env: str, env_options: Values) -> Iterator[None]
 
 def _report_run(run: training.Run, values: Values) -> Iterator[str]:
     yield from _save_outputs(run, values)
-    if episodes := values["episodes"]:
-        try:
-            saved = run.settings["training"]
-            most = saved["num_envs"] if saved["evaluate_exclusive"] else None
-            yield from describe_evaluation(run, played(run, episodes=episodes, num_envs=most))
-        except InputError as error:  # an endless episode; the run itself succeeded
-            yield f"no evaluation: {error}"
+    if values["episodes"]:
+        yield from _final_returns(run, values["episodes"])
+    yield from map(str, run.diagnose())
+
+
+def _final_returns(run: training.Run, episodes: int) -> Iterator[str]:
+    """The final policy's results, and a random policy's return."""
+    saved = run.settings["training"]
+    rules: dict[str, Any] = {
+        "episodes": episodes,
+        "num_envs": saved["num_envs"] if saved["evaluate_exclusive"] else None,
+    }
+    try:
+        yield from describe_evaluation(run, played(run, **rules))
+    except InputError as error:  # an endless episode; the run itself succeeded
+        yield f"no evaluation: {error}"
+        return
+    # Under random actions an episode may never end, or the simulation may blow up.
+    longest = np.nanmax(run.history.get("episode_length", 0), initial=100)
+    try:
+        returns = training.random_returns(run.env, max_steps=int(10 * longest), **rules)
+    except (InputError, TrainingError) as error:
+        yield f"no random return: {error}"
+    else:
+        yield f"random return: {describe_mean(returns)}"
 
 
 def _report_sweep(result: Any, values: Values) -> Iterator[str]:

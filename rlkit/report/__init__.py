@@ -6,6 +6,7 @@ Matplotlib, pandas, SciPy and FFmpeg load on first use.
 
 from rlkit.report.comparison import Comparison
 from rlkit.report.curves import plot_histories
+from rlkit.report.findings import Finding, diagnose
 from rlkit.report.labels import Labels
 from rlkit.report.progress import Progress, check_progress
 from rlkit.report.series import final_score, is_broken
@@ -15,10 +16,12 @@ from rlkit.report.video import write_video
 
 __all__ = [
     "Comparison",
+    "Finding",
     "Labels",
     "Progress",
     "check_progress",
     "describe_value",
+    "diagnose",
     "final_score",
     "interquartile_mean",
     "iqm_interval",

@@ -2,11 +2,12 @@
 
 from rlkit.training.agent import Agent
 from rlkit.training.api import evaluate, train, train_scan
+from rlkit.training.baseline import random_returns
 from rlkit.training.cloning import clone
 from rlkit.training.options import Options
 from rlkit.training.resolving import read_source
 from rlkit.training.resuming import resume
-from rlkit.training.run import Run, load, load_history
+from rlkit.training.run import Run, diagnose_saved, load, load_history
 from rlkit.training.sweeps.api import sweep
 from rlkit.training.sweeps.grid import expand_grid
 from rlkit.training.sweeps.machines import Machines
@@ -23,6 +24,7 @@ __all__ = [
     "Sweep",
     "Tuning",
     "clone",
+    "diagnose_saved",
     "evaluate",
     "expand_grid",
     "is_sweep",
@@ -30,6 +32,7 @@ __all__ = [
     "load_history",
     "load_sweep",
     "plot_saved",
+    "random_returns",
     "read_source",
     "resume",
     "sweep",

@@ -247,7 +247,7 @@ class Agent:
             [*self._signals, *self.algo.required_signals], np.zeros_like(rows[0]["reward"])
         )
         steps = stack([{**row, "signals": zeros | row["signals"]} for row in rows])
-        runner, trajectory, _ = assemble(steps, self._start, now.runner, self.algo.gamma)
+        runner, trajectory, _ = assemble(steps, self._start, now.runner, self.algo)
         # The update reports a reward that is not finite, and later ones must not meet it again.
         finite = jax.tree.map(
             lambda x: np.where(np.isfinite(x), x, 0), jax.device_get(runner.episodes)

@@ -32,7 +32,7 @@ class Totals(NamedTuple):
     Attributes:
         signals: Of each signal over those episodes.
         finals: Of each signal at their last steps.
-        logs: Not sums, but the means of a compiled environment's logs over the real steps.
+        logs: Not sums, but means over the real steps, such as of a compiled environment's logs.
         checks: By a part of the observation, a value that its space cannot hold, or NaN.
     """
 

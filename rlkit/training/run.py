@@ -83,6 +83,10 @@ class Run:
         """
         return broken_limits(self.history)
 
+    def diagnose(self) -> list[report.Finding]:
+        """What the history says went wrong, each with `name`, `evidence` and `advice`."""
+        return report.diagnose(self.history, self.settings)
+
     def log(self, **values: Any) -> None:
         """In a callback: add numbers to this update's row, wherever the history goes."""
         if self.logger is None:
@@ -305,3 +309,8 @@ def load_history(directory: PathLike) -> dict[str, np.ndarray]:
     """A saved run's history as of its last checkpoint, which needs none of the user's code."""
     folder = storage.RunFolder(directory)
     return require_checkpoint(folder, read_run_record(folder)).history
+
+
+def diagnose_saved(directory: PathLike) -> list[report.Finding]:
+    """`Run.diagnose` for a saved run, which needs none of the user's code."""
+    return report.diagnose(load_history(directory), read_run_record(storage.RunFolder(directory)))

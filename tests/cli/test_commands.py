@@ -37,10 +37,13 @@ def test_train_saves_to_fresh_folders_and_reports(rlkit):
     run = load(lines["saved in"])
     assert run.algo.gamma == 0.5 and len(run.history["step"]) == 4
     assert lines["evaluation return"].startswith(f"{run.evaluate(episodes=3).mean():.2f} ")
+    assert "mean of 3 episodes, 95% interval" in lines["random return"]
+    assert rlkit("diagnose", lines["saved in"]).out == f"too short: {lines['too short']}\n"
     assert Path(lines["learning curve"]).read_bytes().startswith(b"\x89PNG")
     assert "256/256 steps" in result.err
     result = rlkit(f"{TRAIN} --no-progress")
-    assert (result.out, result.err) == (f"saved in: {Path('runs/a2c-CartPole-v1-2')}\n", "")
+    assert result.out.startswith(f"saved in: {Path('runs/a2c-CartPole-v1-2')}\ntoo short")
+    assert result.err == ""
 
 
 def test_saved_settings_train_the_same_run(rlkit):
@@ -187,6 +190,13 @@ def test_one_command_compares_algorithms_on_tasks(rlkit):
     Path("c.toml").write_text('[grid]\nenv = ["os:getcwd"]')
     assert "names a module" in rlkit("sweep a2c --config c.toml", status=2).err
     assert "is not on" in rlkit("sweep a2c CartPole-v1 --config c.toml", status=2).err
+
+
+def test_tune_needs_no_space_and_leaves_a_given_setting_alone(rlkit):
+    rlkit(f"tune a2c {POLE} --lam 0.5 --trials 2 --rungs 1 --seeds 1 --test-seeds 1 --out a")
+    columns = Path("a/table.csv").read_text().splitlines()[0].split(",")
+    assert {"gamma", "learning_rate"} <= set(columns) and "lam" not in columns
+    assert load("a/test/members/0-0").algo.lam == 0.5
 
 
 def test_tune_writes_a_config_that_trains_the_winner(rlkit):

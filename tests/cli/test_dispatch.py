@@ -34,7 +34,7 @@ from rlkit.cli import inspection, process
         ("sweep trpo CartPole-v1 --grid seed=1,2", "give them as --seeds"),
         ("sweep trpo CartPole-v1 --grid model=mlp", "model"),
         ("sweep trpo CartPole-v1 --grid lam=1 --grid lam=0", "lam is set twice"),
-        ("tune trpo CartPole-v1", "nothing to tune"),
+        ("tune trpo CartPole-v1 --gamma 0.9 --lam 0.9 --max-kl 0.1", "nothing to tune"),
         ("train trpo CartPole-v1 --devices some", "devices must be a count"),
         ("train trpo CartPole-v1 --network-option gamma=1", "a setting of its own"),
         ("train trpo CartPole-v1 more", "unknown argument more"),

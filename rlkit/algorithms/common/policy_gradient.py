@@ -1,5 +1,7 @@
 """What TRPO, PPO and A3C share: a critic of states, and the advantages that it gives."""
 
+from typing import ClassVar
+
 from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch
@@ -11,6 +13,8 @@ from rlkit.trajectory import Trajectory
 
 class PolicyGradient(Algorithm):
     """An algorithm that makes the actions with a high advantage more likely."""
+
+    search_space: ClassVar = {**Algorithm.search_space, "lam": (0.8, 1.0)}
 
     lam: float = setting(
         default=0.95,

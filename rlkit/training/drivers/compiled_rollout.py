@@ -156,8 +156,8 @@ def rollout(
     misfits = {k: jnp.fmax(jnp.nanmax(x), jnp.nanmax(at_start[k])) for k, x in misfits.items()}
     for value in misfits.values():  # the update is then skipped, and the loop names the cause
         rows["reward"] = jnp.where(jnp.isnan(value), rows["reward"], jnp.nan)
-    runner, trajectory, totals = assemble(rows, envs.runner, end.runner, algo.gamma)
-    logs = {name: masked_mean(x, trajectory.valid) for name, x in logs.items()}
+    runner, trajectory, totals = assemble(rows, envs.runner, end.runner, algo)
+    logs = {**totals.logs, **{name: masked_mean(x, trajectory.valid) for name, x in logs.items()}}
     return end._replace(runner=runner), trajectory, totals._replace(logs=logs, checks=misfits)
 
 

@@ -95,7 +95,7 @@ class Collector:
             rows.append(row)
         self._is_unseeded |= generators != _global_generators()
         steps = {name: stack([row[name] for row in rows]) for name in rows[0]}
-        self._runner, trajectory, totals = assemble(steps, self._runner, runner, algo.gamma)
+        self._runner, trajectory, totals = assemble(steps, self._runner, runner, algo)
         trajectory, totals = jax.device_get((trajectory, totals))
         return Collected(trajectory, totals, self._pool.reported, self._is_unseeded)
 

@@ -1,5 +1,6 @@
 """From the steps of a rollout to its trajectory, for every driver and for `Agent`."""
 
+import functools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,9 @@ import numpy as np
 
 from rlkit.algorithms import Algorithm
 from rlkit.envs import Step
+from rlkit.masking import masked_mean
+from rlkit.networks import Model
+from rlkit.networks.actions import bounded_components
 from rlkit.pytrees import take
 from rlkit.training.episodes import EpisodeStatistics, Totals, count_episodes
 from rlkit.trajectory import Trajectory
@@ -62,7 +66,7 @@ def stack(trees: Sequence[Any]) -> Any:
 
 
 def assemble(
-    rows: StepFields, start: Runner, end: Runner, gamma: Any
+    rows: StepFields, start: Runner, end: Runner, algo: Algorithm
 ) -> tuple[Runner, Trajectory, Totals]:
     """The rollout from `start` to `end`: the next runner, the trajectory and its totals.
 
@@ -94,10 +98,25 @@ def assemble(
         valid,
         ended,
         rows["recorded_return"],
-        gamma,
+        algo.gamma,
     )
+    if algo.model.is_continuous:
+        share = _share_on_bounds(algo.model, rows["action"], valid)
+        totals = totals._replace(logs={"actions_on_bounds": share})
     delay = jax.tree.map(lambda x: (x - len(ended)).clip(0), start.delay)
     return end._replace(episodes=episodes, delay=delay), trajectory.replace(ended=finished), totals
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _share_on_bounds(model: Model, raw: Any, valid: Any) -> jax.Array:
+    """The share of the valid steps' action components that are within 1% of their range's end."""
+    space: Any = model.action_space
+    action = model.env_action(raw.reshape(valid.size, -1))
+    is_bounded = bounded_components(space)
+    low = np.where(is_bounded, space.low, np.nan).astype(np.float32)[None]
+    high = np.where(is_bounded, space.high, np.nan).astype(np.float32)[None]
+    is_on_bound = jnp.minimum(action - low, high - action) <= 0.01 * (high - low)
+    return masked_mean(is_on_bound.reshape(*valid.shape, -1).mean(-1, dtype=jnp.float32), valid)
 
 
 def _episodes(rows: StepFields) -> list[Episode]:

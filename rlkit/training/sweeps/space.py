@@ -5,16 +5,19 @@ import logging
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlkit.algorithms import Algorithm
+from rlkit.algorithms.registry import algorithm_named
 from rlkit.descriptions.values import fingerprint, unboxed
 from rlkit.errors import InputError, InputTypeError, import_extra
 from rlkit.hyperparameters import Configurable, describe_settings
 from rlkit.networks.builder import MODEL_SETTINGS
+from rlkit.training.fit import check_algorithm
 from rlkit.training.options import OPTIONS
 from rlkit.training.spec import RunSpec
 from rlkit.training.sweeps.grid import axis_values
@@ -33,6 +36,15 @@ class Range(NamedTuple):
 
 
 Space = dict[str, Range | list[Any]]
+
+
+def own_space(algo: Algorithm | str, given: Collection[str]) -> dict[str, Any]:
+    """An algorithm's `search_space`, without the settings that the user has `given`."""
+    kind = algorithm_named(algo) if isinstance(algo, str) else check_algorithm(algo)
+    space = {name: values for name, values in kind.search_space.items() if name not in given}
+    if not space:
+        raise InputError(f"there is nothing to tune, since {list(kind.search_space)} are given")
+    return space
 
 
 def check_space(space: Any) -> Space:

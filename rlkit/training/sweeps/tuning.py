@@ -31,7 +31,7 @@ from rlkit.training.sweeps.halving import Halving
 from rlkit.training.sweeps.launcher import Launcher, open_controls
 from rlkit.training.sweeps.machines import Machines
 from rlkit.training.sweeps.result import Sweep
-from rlkit.training.sweeps.space import Proposer, Space, check_space, corners
+from rlkit.training.sweeps.space import Proposer, Space, check_space, corners, own_space
 from rlkit.training.sweeps.specs import SpecMaker
 
 _RANKING_OPTIONS = ("stop_at", "evaluate_every", "evaluate_episodes")  # they decide the scores
@@ -106,7 +106,7 @@ class Tuning:
 def tune(  # noqa: PLR0913, PLR0914 (the manual shows these arguments)
     algo: Algorithm | str,
     env: Any,
-    space: dict[str, Any],
+    space: dict[str, Any] | None = None,
     *,
     trials: int = 32,
     seeds: int | Sequence[int] = 3,
@@ -126,7 +126,8 @@ def tune(  # noqa: PLR0913, PLR0914 (the manual shows these arguments)
         algo: As in `sweep`.
         env: As in `sweep`.
         space: By the keys of a sweep's grid: `(low, high)` or `(low, high, "log")` for a range,
-            and a list for a choice.
+            and a list for a choice. By default it is the algorithm's `search_space`, less the
+            settings that are among the `arguments`.
         trials: How many configurations to try, if the space has so many. None is tried twice.
         seeds: Of each trial: a count, for 0 to n - 1, or a list.
         test_seeds: For the winner: a count, for those that follow the largest seed, or a list.
@@ -144,7 +145,7 @@ def tune(  # noqa: PLR0913, PLR0914 (the manual shows these arguments)
         KeyboardInterrupt: After Ctrl-C, once the runs are saved. `resume=True` resumes them.
     """
     check_resumable(resume, out)
-    space = check_space(space)
+    space = check_space(own_space(algo, arguments) if space is None else space)
     trials = check_count("trials", trials, at_most=LIMITS["runs"])
     seeds = read_seeds(seeds, trials)
     test_seeds = _fresh_seeds(test_seeds, seeds)
