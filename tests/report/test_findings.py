@@ -106,6 +106,7 @@ def test_the_share_of_actions_on_their_bounds_is_that_of_the_actions_sent():
     assert 0.1 < expected == pytest.approx(run.history["actions_on_bounds"][0])
 
 
+UNSTEADY_TARGETS = {"gamma": 1.0, "n_step": 1, "target_period": 1, "layer_norm": False}
 BROKEN = {
     "still_improving": (
         "ppo",
@@ -123,7 +124,7 @@ BROKEN = {
     "runaway_values": (
         "dqn",
         "CartPole-v1",
-        {"steps": 20_000, "learning_rate": 0.05, "gamma": 1.0, "n_step": 1, "target_period": 1},
+        {"steps": 20_000, "learning_rate": 0.05, **UNSTEADY_TARGETS},
     ),
 }
 
