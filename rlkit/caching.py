@@ -25,7 +25,9 @@ def enable_compilation_cache(directory: str | os.PathLike[str] | None = None) ->
     Raises:
         OSError: If `directory` cannot be written to.
     """
-    default = str(user_cache_path("rlkit", appauthor=False, opinion=False) / "jax")
+    caches = user_cache_path("rlkit", appauthor=False, opinion=False) / "jax"
+    # JAX compresses the entries in another way from Python 3.14 on, under the same names.
+    default = str(caches / sys.implementation.cache_tag)
     wanted = os.environ.get(_FOLDER, default) if directory is None else os.fspath(directory)
     folder = _writable_folder(wanted)
     if folder is None:

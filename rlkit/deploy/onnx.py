@@ -142,12 +142,12 @@ def _converted(
 ) -> bytes:
     """Convert the batched program to ONNX, and return the content of the file."""
     helper = import_extra("onnx.helper", "onnx")
-    converter = import_extra("jax2onnx", "onnx")
     shapes = [
         jax.ShapeDtypeStruct(("batch", *x.shape), jax.dtypes.canonicalize_dtype(x.dtype))
         for x in inputs.values()
     ]
-    with _quiet("onnx_ir"):
+    with _keeping_cumsum(), _quiet("onnx_ir"):
+        converter = import_extra("jax2onnx", "onnx")
         model = _pruned(converter.to_onnx(batched, shapes, model_name="policy", opset=opset))
     carry = {f"next_{name}": x for name, x in inputs.items() if name.startswith("carry.")}
     action = np.zeros((), stored_dtype(algo.model.action_space))
@@ -169,6 +169,16 @@ def _pruned(model: Any) -> Any:
         passes.RemoveUnusedNodesPass()(editable)
         model = ir.to_proto(editable)
     return model
+
+
+@contextlib.contextmanager
+def _keeping_cumsum() -> Iterator[None]:
+    """Put back `jnp.cumsum`, which jax2onnx replaces for good by one with other parameters."""
+    cumsum = jax.numpy.cumsum
+    try:
+        yield
+    finally:
+        jax.numpy.cumsum = cumsum
 
 
 @contextlib.contextmanager

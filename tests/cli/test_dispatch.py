@@ -126,5 +126,7 @@ def test_a_second_command_finds_its_programs_in_the_cache(tmp_path):
         command = [sys.executable, *line.split(), seed, "--no-progress"]
         done = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
-        entries.append({x: x.stat().st_mtime_ns for x in tmp_path.glob("**/rlkit/jax/*-cache")})
+        entries.append(
+            {x: x.stat().st_mtime_ns for x in tmp_path.glob("**/rlkit/jax/cpython-3*/*-cache")}
+        )
     assert entries[0] and entries[0] == entries[1]

@@ -42,6 +42,17 @@ CASES = {
 }
 
 
+JAX_MODULES = jnp, jax.lax, jax.nn, jax.random
+FUNCTIONS = [{k: x for k, x in vars(module).items() if callable(x)} for module in JAX_MODULES]
+
+
+def test_exporting_leaves_jaxs_functions_as_they_were(tmp_path):
+    algo = rlkit.PPO.for_env("CartPole-v1")
+    export_onnx(algo, algo.init(jax.random.key(0)), tmp_path / "policy.onnx")
+    for module, functions in zip(JAX_MODULES, FUNCTIONS, strict=True):
+        assert [name for name, x in functions.items() if getattr(module, name) is not x] == []
+
+
 def stack(*parts):
     return np.stack(parts)
 
