@@ -1,4 +1,4 @@
-"""What the presets are scored on, what they should reach, and the saved scores."""
+"""What the defaults and the presets are scored on, what they should reach, and the saved scores."""
 
 import json
 from typing import Any, NamedTuple
@@ -28,13 +28,14 @@ class Case(NamedTuple):
 
     `rule` is "mean" (of the seeds), "every" (seed), "four" (seeds of five), "below" (every seed)
     or "near" (every seed's score and cost within 5%). Otherwise the mean cost, if there is one,
-    must keep the limit.
+    must keep the limit. Without `has_preset` the task is treated as an unknown one.
     """
 
     command: str
     seeds: int
     target: float | None = None
     rule: str = "mean"
+    has_preset: bool = True
 
     @property
     def preset(self) -> dict[str, Any]:
@@ -43,7 +44,8 @@ class Case(NamedTuple):
         kind = ALGORITHMS[algorithm]
         defaults = {name: x.default for name, x in hyperparameters(algorithm).items()}
         defaults |= {"steps": kind.default_steps, "num_envs": kind.default_num_envs}
-        return json.loads(json.dumps(defaults | preset(algorithm, task)))
+        tuned = preset(algorithm, task) if self.has_preset else {}
+        return json.loads(json.dumps(defaults | tuned))
 
     def met(self, results: list[dict[str, Any]]) -> bool:
         scores, costs = ([x[name] for x in results if name in x] for name in ("score", "cost"))
@@ -60,25 +62,32 @@ class Case(NamedTuple):
         return bool(rules.get(self.rule, np.mean(scores) >= self.target))
 
 
-_STRICTER = {"trpo Pendulum-v1": (-185,), "trpo MountainCarContinuous-v0": (90, "every")}
+def without_preset(command: str, target: float) -> Case:
+    return Case(command, 3, target, has_preset=False)
+
+
+_MUJOCO = "Hopper-v5", "HalfCheetah-v5", "Walker2d-v5", "Ant-v5"
+_MUJOCO_TARGETS = {
+    "trpo {} --steps 1e6": (3000, 4000, 3800, 3000),
+    "ppo {} --steps 1e6": (3000, 4000, 3800, 3000),
+}
+_STRICTER = {"trpo MountainCarContinuous-v0": (90, "every")}
 GROUPS = {
     "mujoco": [
-        Case("trpo Hopper-v5", 3, 3500),
-        Case("trpo HalfCheetah-v5", 3, 4500),
-        Case("trpo Walker2d-v5", 3, 4502),
-        Case("trpo Swimmer-v5", 3, 320, "every"),
-        Case("trpo Ant-v5", 3, 3554),
-        Case("ppo Hopper-v5", 3, 2609),
-        Case("ppo HalfCheetah-v5", 3, 5000),
-        Case("ppo Walker2d-v5", 3, 3589),
-    ],
+        without_preset(command.format(task), target)
+        for command, targets in _MUJOCO_TARGETS.items()
+        for task, target in zip(_MUJOCO, targets, strict=True)
+    ]
+    + [without_preset("sac Hopper-v5", 2500), without_preset("sac HalfCheetah-v5", 6500)],
     "classic": [
         Case(command := f"{algorithm} {task}", 5, *_STRICTER.get(command, (solved,)))
         for task, solved in SOLVED.items()
         for algorithm in ON_POLICY
     ],
     "others": [
-        Case("ppo LunarLander-v3", 3, 240),
+        without_preset("trpo LunarLander-v3 --steps 1e6", 200),
+        without_preset("ppo LunarLander-v3 --steps 1e6", 200),
+        Case("trpo Swimmer-v5", 3, 320, "every"),
         Case("ppo gymnax:Breakout-MinAtar", 3, 25),
         Case("a3c gymnasium:CartPole-v1", 5, 475, "four"),
         Case("trpo rlkit:CartPoleNoVelocity", 5, 400, "four"),
@@ -95,8 +104,6 @@ GROUPS = {
         Case("dqn MountainCar-v0", 3, -110),
         Case("pqn CartPole-v1", 3, 475),
         Case("pqn gymnax:Breakout-MinAtar", 3, 50),
-        Case("sac HalfCheetah-v5", 3, 5500),
-        Case("sac Hopper-v5", 3, 2000),
         Case("td3 HalfCheetah-v5", 3, 4500),
     ],
     "constraints": [

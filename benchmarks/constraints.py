@@ -12,14 +12,15 @@ from typing import Any
 
 import rlkit
 from benchmarks.results import save
+from benchmarks.workloads import TRPO_WORK
 
 TARGET, UPDATES, STEPS_PER_UPDATE = 2.2, 100, 16 * 128
 
 
 def timer(kind: Any) -> Any:
     """Seconds for an update, as `train` compiles it. Rollouts of this task cost next to nothing."""
-    algo = kind.for_env("rlkit:Thrust")
-    train = functools.partial(rlkit.train, algo, "rlkit:Thrust", progress=False)
+    algo = kind.for_env("rlkit:Thrust", **TRPO_WORK)
+    train = functools.partial(rlkit.train, algo, "rlkit:Thrust", num_envs=16, progress=False)
     train(steps=1)
 
     def seconds() -> float:

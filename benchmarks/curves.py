@@ -10,12 +10,13 @@ COLOURS = {"trpo": "C0", "ppo": "C1"}
 
 
 def main() -> None:
-    measured = {case.command: runs for case in GROUPS["mujoco"] if (runs := shown("mujoco", case))}
+    cases = [case for case in GROUPS["mujoco"] if case.command.split()[0] in COLOURS]
+    measured = {case.command: shown("mujoco", case) for case in cases}
     tasks = list(dict.fromkeys(command.split()[1] for command in measured))
     figure = Figure(figsize=(12, 2.8), layout="constrained")
     axes = dict(zip(tasks, figure.subplots(1, len(tasks), squeeze=False)[0], strict=True))
     for command, runs in measured.items():
-        algorithm, task = command.split()
+        algorithm, task = command.split()[:2]
         ax, colour, length = axes[task], COLOURS[algorithm], runs[0]["steps"] / 1e6
         curves = np.array([run["curve"] for run in runs], float)
         steps = (np.arange(curves.shape[1]) + 0.5) * length / curves.shape[1]

@@ -1,4 +1,4 @@
-"""Scores of the presets, as `rlkit train` runs them, by the final policy over 20 episodes.
+"""Scores of the defaults and the presets, by the final policy over 20 episodes.
 
 Usage: python -m benchmarks.learning GROUP... [--only TEXT]. The groups are in cases.py. A
 constrained policy is scored by 100 sampled episodes. Each result is saved as it comes, and a
@@ -30,6 +30,8 @@ def train_and_score(group: str, case: Case, seed: int) -> dict[str, Any]:
     settings = read_settings("train", case.command.split())
     env, options = build(settings)
     options |= {"seed": seed, "progress": False}
+    if not case.has_preset:
+        options["preset"] = {}
     # A JAX port is scored on Gymnasium's own task.
     is_port = settings.env in BUILT_IN and ":" not in settings.env
     judge = f"gymnasium:{settings.env}" if is_port else None

@@ -77,6 +77,8 @@ def mean_score(results: Results, name: str = "score") -> str:
 
 def pair(case: Case) -> tuple[str, str]:
     algorithm, task = case.command.split(maxsplit=1)
+    if not case.has_preset:  # its only flag is the length, which has a column
+        task = task.split()[0]
     return NAMES.get(algorithm, algorithm.upper()), f"`{task}`"
 
 
@@ -278,12 +280,12 @@ def headlines() -> str:
         for workload, peer in [name.split("; ")]
     )
     means: dict[str, dict[str, str]] = {}
-    for case, results in measured("mujoco") + measured("off-policy"):
-        if (task := case.command.split()[1]).endswith("-v5"):
-            label = f"{pair(case)[0]}, {steps(results[0]['steps'])} steps"
-            means.setdefault(label, {})[task] = mean_score(results)
+    for case, results in measured("mujoco"):
+        label = f"{pair(case)[0]}, {steps(results[0]['steps'])} steps"
+        task = case.command.split()[1]
+        means.setdefault(label, {})[task] = mean_score(results)
     tasks = list(dict.fromkeys(task for own in means.values() for task in own))
-    presets = ([label, *(own.get(task, "") for task in tasks)] for label, own in means.items())
+    returns = ([label, *(own.get(task, "") for task in tasks)] for label, own in means.items())
     sides = read("time_to_policy")["sides"].values()
     own, peer = (np.median(column(runs, "seconds")) for runs in sides)
     return "\n\n".join(
@@ -291,7 +293,7 @@ def headlines() -> str:
             table("Workload | Steps per second | Against", rows),
             f"From the command to a return of 3000 on Hopper takes {own:.0f} seconds, "
             f"and {peer:.0f} with sb3-contrib.",
-            table(" | ".join(["Presets, means of three seeds", *tasks]), presets),
+            table(" | ".join(["Defaults, means of three seeds", *tasks]), returns),
         ]
     )
 

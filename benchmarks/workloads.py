@@ -17,6 +17,8 @@ import numpy as np
 import rlkit
 
 SHAPE: dict[str, Any] = {"num_envs": 16, "rollout_length": 128, "progress": False}
+TRPO_WORK = {"max_kl": 0.01, "damping": 0.01, "value_epochs": 3, "value_minibatch_size": 64}
+PPO_WORK = {"epochs": 4, "minibatches": 4}
 DQN_LAYERS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
 
 
@@ -44,7 +46,7 @@ def users_torso(library: str) -> Any:
 
 
 def standard(name: str, env: Any, **settings: Any) -> Any:
-    """The algorithm of a workload. Its defaults are the standard settings."""
+    """The algorithm of a workload, with the settings that its peers are given too."""
     if name == "sac":
         return rlkit.SAC.for_env(env, learning_starts=0, **settings)
     if name in ("dqn", "dqn-sweep"):
@@ -65,7 +67,9 @@ def standard(name: str, env: Any, **settings: Any) -> Any:
         model["value_network"] = "copy" if name == "trpo" else "shared"
         settings = {"learning_rate": 2.5e-4, "scale_rewards": False, "reward_clip": 1.0} | settings
     built = rlkit.actor_critic(env.observation_space, env.action_space, **model)
-    return (rlkit.TRPO if name == "trpo" else rlkit.PPO)(built, **settings)
+    if name == "trpo":
+        return rlkit.TRPO(built, **TRPO_WORK | settings)
+    return rlkit.PPO(built, **PPO_WORK | settings)
 
 
 def compiled(name: str, algo: Any, env: Any, steps: int, shape: dict[str, Any]) -> None:

@@ -50,6 +50,7 @@ def setting(
     choices: Collection[str] = (),
     kw_only: bool = True,
     static: bool = False,
+    derive: Callable[[Any], Any] | None = None,
     **bounds: float,
 ) -> Any:
     """Declare a field of a `Configurable`, with its help text and its allowed values.
@@ -60,12 +61,19 @@ def setting(
         choices: The strings that the field may hold.
         kw_only: Whether the field must be passed by name.
         static: For a float that decides a shape: it is no leaf, so a new value compiles anew.
+        derive: Gives the value in place of None, from the object whose field this is.
         **bounds: Any of `above`, `at_least`, `below` and `at_most`.
     """
     for name in bounds:
         if name not in _BOUNDS:
             raise InputTypeError(f"setting has no argument {name!r}{suggest(name, _BOUNDS)}")
-    metadata = {"help": help, "choices": tuple(choices), "bounds": bounds, "static": static}
+    metadata = {
+        "help": help,
+        "choices": tuple(choices),
+        "bounds": bounds,
+        "static": static,
+        "derive": derive,
+    }
     return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
 
 
@@ -81,6 +89,7 @@ class Setting(NamedTuple):
         choices: The strings that it may hold. Unless its kind is "str", a function passes too.
         bounds: Any of `above`, `at_least`, `below` and `at_most`.
         static: It is no leaf, though it is a float.
+        derive: Gives the value in place of None, from the object that has the setting.
     """
 
     kind: str
@@ -90,6 +99,7 @@ class Setting(NamedTuple):
     choices: tuple[str, ...] = ()
     bounds: Mapping[str, float] = {}
     static: bool = False
+    derive: Callable[[Any], Any] | None = None
 
     def check(self, name: str, value: Any) -> Any:
         """Return `value` as this kind, or raise an `InputError` that calls it `name`."""
@@ -191,7 +201,10 @@ class Configurable:
                     raise InputTypeError(f"{cls.__name__} has no setting {name!r}{hint}")
             set_fields(self, *args, **values)
             for name, rule in cls._settings.items():
-                object.__setattr__(self, name, rule.check(name, getattr(self, name)))
+                value = getattr(self, name)
+                if value is None and rule.derive:
+                    value = rule.derive(self)
+                object.__setattr__(self, name, rule.check(name, value))
             self.check()
 
         cls.__init__ = set_and_check_fields  # type: ignore[method-assign, assignment]

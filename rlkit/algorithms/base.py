@@ -177,6 +177,8 @@ class Algorithm(Configurable):
         return build_model(observation_space, action_space, cls.critics, settings)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.model, Model):
+            raise InputTypeError(f"model must come from rlkit.actor_critic, got {self.model!r}")
         if isinstance(self.optimizer, optax.GradientTransformation):
             raise InputTypeError(
                 "optimizer must be a function of the learning rate, so that it can be swept "
@@ -184,8 +186,6 @@ class Algorithm(Configurable):
             )
 
     def check(self) -> None:
-        if not isinstance(self.model, Model):
-            raise InputTypeError(f"model must come from rlkit.actor_critic, got {self.model!r}")
         given = [self.freeze] if isinstance(self.freeze, str) else self.freeze
         names = sorted(set(given or ()), key=str)
         model = self.model.with_copies(dict(self.copied_networks))

@@ -72,10 +72,19 @@ class CPO(TRPO, Constrained):
         ['policy', 'value', 'cost_value']
     """
 
+    default_num_envs = 16
+
     schedule: Any = setting(
         default="linear", help="schedule of max_kl and of the critics' learning rate"
     )
+    # Small steps keep the estimate of the cost true of the next policy.
+    max_kl: float = 0.01
+    final_max_kl: float | None = None
+    damping: float = 0.01
+    value_epochs: int = 3
+    value_minibatch_size: int = 64
     entropy_coef: float = 0.0
+    lam: float = 0.95
     excess_gain: float = setting(
         default=1.0, above=0, help="factor on the gap between the cost and its aim, on either side"
     )

@@ -72,7 +72,12 @@ class LagrangianPPO(PPO, Constrained):
 
     kept_extra: ClassVar = {"controller": None}
 
+    # The controller's gains suit a policy that moves at this pace.
+    learning_rate: float = 2e-3
+    epochs: int = 4
+    minibatches: int = 4
     entropy_coef: float = 0.0
+    lam: float = 0.95
     proportional_gain: float = setting(
         default=5.0, at_least=0, help="multiplier for a cost of twice the limit"
     )

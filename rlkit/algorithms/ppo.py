@@ -9,7 +9,7 @@ from jax import Array
 
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import commit
-from rlkit.algorithms.common.policy_gradient import PolicyGradient
+from rlkit.algorithms.common.policy_gradient import ENTROPY_HELP, PolicyGradient, usual_entropy_coef
 from rlkit.algorithms.common.sgd import GradientAlgorithm, minimize
 from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
@@ -33,8 +33,9 @@ def ppo_update(
 class PPO(PolicyGradient, GradientAlgorithm):
     """PPO with the clipped objective and GAE."""
 
-    learning_rate: float = 2e-3
+    learning_rate: float = 4e-4
     schedule: Any = "linear"
+    entropy_coef: float = setting(default=None, derive=usual_entropy_coef, help=ENTROPY_HELP)
     clip: float = setting(default=0.2, above=0, help="clip range of the probability ratio")
     value_clip: float | None = setting(
         default=None, above=0, help="clip range of the critic's change"
@@ -43,10 +44,10 @@ class PPO(PolicyGradient, GradientAlgorithm):
         default=0.5, at_least=0, help="weight of the critic's squared error"
     )
     epochs: int = setting(
-        default=4, at_least=1, at_most=LIMITS["iterations"], help="passes over each batch"
+        default=10, at_least=1, at_most=LIMITS["iterations"], help="passes over each batch"
     )
     minibatches: int = setting(
-        default=4, at_least=1, at_most=LIMITS["batch"], help="minibatches in each epoch"
+        default=8, at_least=1, at_most=LIMITS["batch"], help="minibatches in each epoch"
     )
     target_kl: float | None = setting(
         default=None, above=0, help="KL divergence, 1.5 times which ends an update's epochs early"

@@ -9,7 +9,7 @@ from jax import Array
 from rlkit.algorithms.base import DISCOUNTS
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import commit
-from rlkit.algorithms.common.policy_gradient import PolicyGradient
+from rlkit.algorithms.common.policy_gradient import ENTROPY_HELP, PolicyGradient, usual_entropy_coef
 from rlkit.algorithms.common.sgd import fit_critic
 from rlkit.algorithms.common.validation import refuse_idle
 from rlkit.algorithms.info import Info, Parts
@@ -62,17 +62,25 @@ class TRPO(PolicyGradient):
         0.03
     """
 
-    search_space: ClassVar = {"gamma": DISCOUNTS, "lam": (0.8, 1.0), "max_kl": (0.005, 0.05, "log")}
+    # A natural step is free to change the policy at any state that its batch lacks. Few
+    # environments with long rollouts show it more of an episode.
+    default_num_envs = 8
+    search_space: ClassVar = {"gamma": DISCOUNTS, "lam": (0.8, 1.0), "max_kl": (0.01, 0.08, "log")}
 
     learning_rate: float = setting(default=1e-3, help="learning rate of the critic")
+    schedule: Any = setting(
+        default="linear", help="schedule of max_kl and of the critic's learning rate"
+    )
     max_kl: float = setting(
-        default=0.01, above=0, help="largest mean KL divergence of a policy step"
+        default=0.03, above=0, help="largest mean KL divergence of a policy step"
     )
     final_max_kl: float | None = setting(
-        default=None, above=0, help="what max_kl falls to under a linear or cosine schedule"
+        default=0.002, above=0, help="what max_kl falls to under a linear or cosine schedule"
     )
-    entropy_coef: float = setting(default=0.01, at_least=0, help="weight of the entropy bonus")
-    damping: float = setting(default=0.01, at_least=0, help="damping of the Fisher matrix")
+    entropy_coef: float = setting(
+        default=None, derive=usual_entropy_coef, at_least=0, help=ENTROPY_HELP
+    )
+    damping: float = setting(default=0.03, at_least=0, help="damping of the Fisher matrix")
     fisher_fraction: float = setting(
         default=1.0,
         above=0,
@@ -93,13 +101,13 @@ class TRPO(PolicyGradient):
         help="most halvings of a step in the line search",
     )
     value_epochs: int = setting(
-        default=3,
+        default=10,
         at_least=0,
         at_most=LIMITS["iterations"],
         help="passes of the critic over each batch",
     )
     value_minibatch_size: int = setting(
-        default=64, at_least=1, help="steps in a minibatch of the critic"
+        default=256, at_least=1, help="steps in a minibatch of the critic"
     )
     precision: str = setting(
         default="highest",
@@ -111,8 +119,9 @@ class TRPO(PolicyGradient):
 
     def check(self) -> None:
         super().check()
-        if self.schedule == "constant":
+        if self.schedule == "constant" and self.final_max_kl is not None:
             refuse_idle(self, "final_max_kl", 'with schedule="constant"')
+            self.assign(final_max_kl=None)
         if self.model.is_shared:
             raise InputError(
                 f"{type(self).__name__} cannot use a shared torso: fitting the critic would move "

@@ -96,7 +96,8 @@ MODEL = _arguments(
     head_scale=("float", "initial scale of the policy's last layer"),
     initial_log_std=(
         "float",
-        "initial log standard deviation of a Gaussian head; none for 0, or that of --start-from",
+        "initial log standard deviation of a Gaussian head; none to go by the action's size, or "
+        "to keep that of --start-from",
     ),
     normalize_observations=("bool", "standardise observations by running statistics"),
     clip_observations=("bool", "standardise as VecNormalize does, which depends on the units"),

@@ -32,8 +32,9 @@ class ModelSettings(NamedTuple):
             "state_dependent_std", "squashed_state_dependent_std", "state_dependent_noise",
             "deterministic"; or a module from features to a distribution.
         head_scale: The initial scale of the policy's last layer.
-        initial_log_std: Where a Gaussian head's log standard deviation starts. None is 0 for a
-            new policy, and keeps the deviation of one that a run starts from.
+        initial_log_std: Where a Gaussian head's log standard deviation starts. None gives a new
+            policy a deviation of 1, or of 3 / n for an action of n > 3 numbers, and keeps that of
+            a policy that a run starts from.
         features: A pure function of one observation, applied first.
         normalize_observations: Standardise numbers by running statistics.
         clip_observations: Do so as `VecNormalize` does: add 1e-8 to the variance, clip to [-5, 5],
@@ -107,8 +108,7 @@ def build_model(
 
     head = recipe["head"]
     if isinstance(head, str | None):
-        log_std = recipe["initial_log_std"] or 0.0
-        head = named_head(head, action_space, recipe["head_scale"], log_std)
+        head = named_head(head, action_space, recipe["head_scale"], recipe["initial_log_std"])
     outputs = actions.choice_count(action_space) if recipe["estimate_q"] else 1
     value_head = Linear(outputs or 1, 1.0)
     torso = _torso(recipe["network"], recipe, options)

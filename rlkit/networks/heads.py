@@ -132,7 +132,7 @@ class StateDependentNoiseHead(GaussianHead):
         return distributions.StateDependentNoise(mean, log_std, x)
 
 
-def named_head(name: str | None, space: Any, scale: float, initial_log_std: float) -> nn.Module:
+def named_head(name: str | None, space: Any, scale: float, log_std: float | None) -> nn.Module:
     """The head called `name` for an action space; the first that fits it if `name` is None."""
     size = math.prod(space.shape)
     heads: dict[str, nn.Module]
@@ -145,12 +145,15 @@ def named_head(name: str | None, space: Any, scale: float, initial_log_std: floa
     elif isinstance(space, spaces.MultiBinary):
         heads = {"bernoulli": BernoulliHead(size, scale)}
     else:
+        # With a deviation of 1 in each of many numbers, every action is mostly noise.
+        start = min(math.log(3 / max(size, 1)), 0.0) if log_std is None else log_std
+        offset = log_std or 0.0  # of a deviation that the features give
         heads = {
-            "gaussian": GaussianHead(size, scale, initial_log_std),
-            "state_dependent_std": GaussianHead(size, scale, initial_log_std, state_dependent=True),
-            "state_dependent_noise": StateDependentNoiseHead(size, scale, initial_log_std),
-            "squashed": GaussianHead(size, scale, initial_log_std, squashed=True),
-            "squashed_state_dependent_std": SoftActorHead(size, scale, initial_log_std),
+            "gaussian": GaussianHead(size, scale, start),
+            "state_dependent_std": GaussianHead(size, scale, offset, state_dependent=True),
+            "state_dependent_noise": StateDependentNoiseHead(size, scale, start),
+            "squashed": GaussianHead(size, scale, start, squashed=True),
+            "squashed_state_dependent_std": SoftActorHead(size, scale, offset),
             "deterministic": DeterministicHead(size, scale),
         }
     if name is not None and name not in heads:

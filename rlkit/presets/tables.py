@@ -12,7 +12,6 @@ def _both(**settings: Any) -> Table:
 
 
 _GREEDY = {"entropy_coef": 0.0}
-_BOLD = {**_GREEDY, "max_kl": 0.02}
 # With the mean cost subtracted, the car learns to stand still before it has found the goal.
 _UNCENTRED = {"normalize_values": False}
 _PUSHING = {**_GREEDY, **_UNCENTRED, "lam": 0.9, "learning_rate": 3e-4, "value_learning_rate": 2e-3}
@@ -32,23 +31,6 @@ CLASSIC_CONTROL: dict[str, Table] = {
     "Pendulum-v1": {
         "sac": _SHORT_REPLAY,
         "td3": {**_SHORT_REPLAY, "n_step": 3},
-        "trpo": {
-            **_BOLD,
-            "steps": 100_000,
-            "num_envs": 8,
-            "stagger": 201,
-            "activation": "relu",
-            "gamma": 0.977,
-            "lam": 0.7,
-            "schedule": "linear",
-            "max_kl": 0.05,
-            "final_max_kl": 0.003,
-            "damping": 0.3,  # with 0.1 or less, about one seed in eight fails
-            "fisher_fraction": 0.5,
-            "value_epochs": 10,
-            "learning_rate": 2e-3,
-        },
-        "ppo": {"steps": 400_000, **_GREEDY, "gamma": 0.95},
         "a2c": {
             **_STAGGERED,
             "steps": 1_000_000,
@@ -69,15 +51,13 @@ CLASSIC_CONTROL: dict[str, Table] = {
         "replay-a3c": {**_LONG_REPLAY, "gamma": 0.95, "entropy_coef": 0.001},
     },
     "Acrobot-v1": {
-        "trpo": {"steps": 300_000, **_BOLD},
-        "ppo": {"steps": 300_000, **_GREEDY},
         **_both(**_GREEDY, lam=0.95),
         "replay-a3c": {**_LONG_REPLAY, "entropy_coef": 0.001, "stagger": 100},
         "dqn": {"normalize_observations": False, "gamma": 0.97, "learning_rate": 2e-3},
     },
     "MountainCar-v0": {
         "dqn": {"n_step": 8},
-        "trpo": {"steps": 500_000, **_BOLD},
+        "trpo": {"steps": 500_000, **_GREEDY},
         "ppo": {"steps": 1_000_000},
         "a2c": {
             **_CLIMBING,
@@ -101,7 +81,7 @@ CLASSIC_CONTROL: dict[str, Table] = {
         },
     },
     "MountainCarContinuous-v0": {
-        "trpo": {**_BOLD, "steps": 100_000, "head": "state_dependent_noise", "noise_period": 128},
+        "trpo": {**_GREEDY, "steps": 100_000, "head": "state_dependent_noise", "noise_period": 128},
         "ppo": {"steps": 500_000, **_GREEDY, **_UNCENTRED},
         "a2c": _PUSHING,
         "a3c": {**_PUSHING, "clip_observations": True},
@@ -109,113 +89,42 @@ CLASSIC_CONTROL: dict[str, Table] = {
     },
 }
 
-LUNAR_LANDER: Table = {
-    "ppo": {"steps": 1_000_000, "stagger": 200, "gamma": 0.999, "lam": 0.98, "learning_rate": 1e-3}
-}
+_MILLION = {"steps": 1_000_000}
+LUNAR_LANDER: Table = {"trpo": _MILLION, "ppo": _MILLION}
 
 MUJOCO: Table = {
-    "trpo": {
-        "steps": 1_000_000,
+    "trpo": _MILLION,
+    "ppo": _MILLION,
+    **_both(**_MILLION, **_GREEDY, lam=0.95),
+    "cpo": {
         "rollout_length": 256,
-        "gamma": 0.995,
-        "lam": 0.97,
-        "entropy_coef": 0.0,
         "damping": 0.1,
         "cg_iterations": 15,
         "value_epochs": 5,
-        "value_minibatch_size": 128,
+        "fisher_fraction": 0.25,
+        "value_minibatch_size": 256,
     },
-    "ppo": {
-        "steps": 1_000_000,
-        "learning_rate": 3e-4,
-        "entropy_coef": 0.0,
-        "epochs": 10,
-        "minibatches": 32,
-    },
-    **_both(steps=1_000_000, entropy_coef=0.0, lam=0.95),
+    "lagrangian-ppo": {"learning_rate": 3e-4, "epochs": 10, "minibatches": 32},
 }
-MUJOCO |= {"cpo": MUJOCO["trpo"], "lagrangian-ppo": MUJOCO["ppo"]}
-# On the tasks with episodes of 1,000 steps.
-_WALKING_TRPO = {
-    "num_envs": 8,
-    "stagger": 1000,
-    "gamma": 0.99,
-    "lam": 0.95,
-    "schedule": "linear",
-    "max_kl": 0.03,
-    "final_max_kl": 0.01,
-    "fisher_fraction": 0.25,
-    "value_minibatch_size": 256,
-}
-_WALKING_PPO = {
-    "num_envs": 8,
-    "rollout_length": 256,
-    "stagger": 1000,
-    "learning_rate": 5e-4,
-    "minibatches": 16,
-    "initial_log_std": -0.5,
-}
-_RUNNING = {"gamma": 0.98, "lam": 0.92, "initial_log_std": -1.0}
 MUJOCO_TASKS: dict[str, Table] = {
-    "Hopper": {
-        # Larger steps on smaller batches can leave it standing still, for a return of 1000.
-        "trpo": {
-            "schedule": "linear",
-            "max_kl": 0.016,
-            "final_max_kl": 0.003,
-            "fisher_fraction": 0.25,
-        },
-        "ppo": {**_WALKING_PPO, "gamma": 0.995},
-    },
-    "Walker2d": {
-        "trpo": {
-            **_WALKING_TRPO,
-            "num_envs": 16,
-            "rollout_length": 128,
-            "stagger": 200,
-            "initial_log_std": -0.5,
-            "max_kl": 0.04,
-            "damping": 0.03,
-            "value_epochs": 10,
-        },
-        "ppo": _WALKING_PPO,
-    },
-    "Ant": {
-        "trpo": {
-            **_WALKING_TRPO,
-            "stagger": 200,
-            "gamma": 0.98,
-            "lam": 0.8,
-            "initial_log_std": -0.9,
-            "max_kl": 0.045,
-            "final_max_kl": 0.015,
-            "fisher_fraction": 1.0,
-            "cg_iterations": 20,
-            "value_epochs": 10,
-        }
-    },
-    "HalfCheetah": {
-        "trpo": {
-            **_WALKING_TRPO,
-            **_RUNNING,
-            "max_kl": 0.05,
-            "final_max_kl": 0.005,
-            "damping": 0.03,
-        },
-        "ppo": _WALKING_PPO | _RUNNING,
-    },
+    # A stroke pays only long after it began.
     "Swimmer": {
         "trpo": {
-            **_WALKING_TRPO,
+            **_GREEDY,
+            "stagger": 1000,
             "gamma": 0.9999,
             "lam": 0.97,
             "max_kl": 0.02,
             "final_max_kl": 0.003,
+            "damping": 0.1,
+            "cg_iterations": 15,
+            "fisher_fraction": 0.25,
             "value_epochs": 20,
             "head": "state_dependent_noise",
             "noise_period": 8,
         }
     },
+    **{task: {} for task in ("Hopper", "HalfCheetah", "Walker2d", "Ant")},
     **{task: {} for task in ("Humanoid", "HumanoidStandup", "Pusher", "Reacher")},
     **{task: {} for task in ("InvertedPendulum", "InvertedDoublePendulum")},
 }
@@ -224,8 +133,21 @@ MUJOCO_TASKS: dict[str, Table] = {
 _FRAMES = {"hidden": (512,), "scale_rewards": False, "reward_clip": 1.0, "steps": 10_000_000}
 _SHARED = {"value_network": "shared"}
 ATARI: Table = {
-    "trpo": {**_FRAMES, "max_kl": 0.001, "learning_rate": 1e-4},
-    "ppo": {**_FRAMES, **_SHARED, "learning_rate": 2.5e-4, "clip": 0.1},
+    "trpo": {
+        **_FRAMES,
+        "max_kl": 0.001,
+        "learning_rate": 1e-4,
+        "value_epochs": 3,
+        "value_minibatch_size": 64,
+    },
+    "ppo": {
+        **_FRAMES,
+        **_SHARED,
+        "learning_rate": 2.5e-4,
+        "clip": 0.1,
+        "epochs": 4,
+        "minibatches": 4,
+    },
     **_both(**_FRAMES, **_SHARED, learning_rate=7e-4, optimizer="rmsprop_tf", rollout_length=5),
     "replay-a3c": {**_FRAMES, **_SHARED, "value_learning_rate": 3e-4},
     "dqn": {
@@ -259,7 +181,7 @@ MINATAR: Table = {
         "hidden": (64, 64),
         "num_envs": 64,
         "learning_rate": 5e-3,
-        "minibatches": 8,
+        "epochs": 4,
     },
     "dqn": {"learning_rate": 2.5e-4, "batch_size": 32, "exploration_steps": 100_000},
     "pqn": {
@@ -279,13 +201,8 @@ _LSTM = {"steps": 1_000_000, "network": "lstm", "hidden": (32, 32), "sequence_le
 _SAFE_CPO = {
     "num_envs": 8,
     "rollout_length": 500,
-    "gamma": 0.99,
-    "lam": 0.95,
-    "schedule": "linear",
     "max_kl": 0.03,
     "final_max_kl": 0.001,
-    "fisher_fraction": 0.25,
-    "value_minibatch_size": 256,
     "excess_gain": 10.0,
     "cost_margin": 0.4,
 }

@@ -291,9 +291,10 @@ def _activation(algo: Algorithm) -> str | None:
 
 def _check_schedule(algo: Algorithm) -> None:
     """An agent's run has no known length, so a schedule that was asked for needs its own."""
-    default = describe_settings(type(algo))["schedule"].default
-    is_asked_for = algo.schedule not in ("constant", default)
-    has_an_end = getattr(algo, "final_max_kl", None) is not None
+    rules = describe_settings(type(algo))
+    is_asked_for = algo.schedule not in ("constant", rules["schedule"].default)
+    end = getattr(algo, "final_max_kl", None)
+    has_an_end = end is not None and end != rules["final_max_kl"].default
     if algo.schedule_updates is None and (is_asked_for or has_an_end):
         raise InputError(
             "an agent cannot know how long it will learn, so its schedule would never begin: "

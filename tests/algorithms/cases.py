@@ -88,6 +88,7 @@ def algorithm(name, kind="plain"):
     settings |= {
         "TRPO": {
             "max_kl": 0.02,
+            "final_max_kl": None,
             "damping": 0.1,
             "cg_iterations": 2 if full else 30,
             "max_backtracks": 2,

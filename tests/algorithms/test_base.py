@@ -73,9 +73,9 @@ def test_an_algorithm_is_a_frozen_pytree_of_floats(name):
 
 def test_the_defaults_of_trpo_are_the_documented_ones():
     trpo = rlkit.TRPO(cases.plain_model())
-    assert (trpo.gamma, trpo.lam, trpo.max_kl, trpo.entropy_coef) == (0.99, 0.95, 0.01, 0.01)
-    assert (trpo.damping, trpo.cg_iterations, trpo.max_backtracks) == (0.01, 10, 10)
-    assert (trpo.value_epochs, trpo.value_minibatch_size) == (3, 64)
+    assert (trpo.gamma, trpo.lam, trpo.max_kl, trpo.entropy_coef) == (0.99, 0.95, 0.03, 0.01)
+    assert (trpo.damping, trpo.cg_iterations, trpo.max_backtracks) == (0.03, 10, 10)
+    assert (trpo.value_epochs, trpo.value_minibatch_size) == (10, 256)
     assert (trpo.default_rollout_length(1), trpo.default_rollout_length(16)) == (2048, 128)
 
 

@@ -39,7 +39,7 @@ def test_flags_override_the_file_and_the_file_the_preset(config):
     flags = "--max_kl 0.3 --reward-clip none --no-tensorboard --env-option gravity=2"
     (spec,) = specs_of(f"--config c.toml {flags}")
     algo = spec.algo
-    assert (algo.max_kl, algo.gamma, algo.lam, algo.damping) == (0.3, 0.7, 0.5, 0.01)
+    assert (algo.max_kl, algo.gamma, algo.lam, algo.damping) == (0.3, 0.7, 0.5, 0.03)
     assert algo.reward_clip is None and spec.options.tensorboard is False
     assert (spec.env.force_mag, spec.env.gravity) == (5, 2)
 

@@ -167,8 +167,8 @@ def test_a_name_and_one_instance_give_the_same_clone_and_a_schedule_needs_no_spa
 
 def test_one_instance_gives_the_preset_and_must_fit_the_model():
     env = Owned(gymnasium.make("Pendulum-v1"))
-    algo = algorithm_for("trpo", env, {})
-    assert algo == algorithm_for("trpo", "gymnasium:Pendulum-v1", {}) and algo.gamma == 0.977
+    algo = algorithm_for("a2c", env, {})
+    assert algo == algorithm_for("a2c", "gymnasium:Pendulum-v1", {}) and algo.gamma == 0.95
     with pytest.raises(InputError, match="the environment's is"):
         rlkit.clone(learner(WIDE), [], env=env)
     with pytest.raises(InputError, match="the environment's is"):

@@ -29,6 +29,32 @@ def gaps(task, trained):
     return [real_tasks.gap_closed(task, run.policy(), steps=2400) for run in trained]
 
 
+def model_for(action_space, **settings):
+    return rlkit.actor_critic(spaces.Box(-1, 1, (2,)), action_space, **settings)
+
+
+@pytest.mark.parametrize(
+    ("size", "deviation", "entropy_coef", "lam"),
+    [(1, 1, 0.01, 0.95), (3, 1, 0.01, 0.95), (6, 0.5, 0.004, 0.9), (12, 0.25, 0, 0.8)],
+)
+def test_a_wide_action_gets_less_noise_and_a_shorter_trace(size, deviation, entropy_coef, lam):
+    model = model_for(spaces.Box(-1, 1, (size,)))
+    for algo in rlkit.TRPO(model), rlkit.PPO(model):
+        assert (algo.entropy_coef, algo.lam) == (entropy_coef, lam)
+    first = np.ones((1, 1), bool)
+    policy = algo.predict(algo.init(jax.random.key(0)), (), np.zeros((1, 1, 2)), first).distribution
+    np.testing.assert_allclose(np.exp(policy.log_std), deviation, rtol=1e-6)
+
+
+def test_many_choices_are_no_wide_action_and_a_given_setting_holds():
+    choices = rlkit.PPO(model_for(spaces.MultiDiscrete([2] * 12)))
+    assert (choices.entropy_coef, choices.lam) == (0.01, 0.95)
+    wide = rlkit.PPO(model_for(spaces.Box(-1, 1, (12,))), lam=0, entropy_coef=0.5)
+    assert (wide.entropy_coef, wide.lam) == (0.5, 0)
+    assert wide.replace(lam=None).lam == 0.8
+    assert rlkit.A3C(wide.model).lam == 1
+
+
 @pytest.mark.slow
 def test_a_name_a_class_and_the_command_train_the_same_weights_in_a_short_run(tmp_path):
     task, options = "tests.own_task:Board", {"steps": 256, "seed": 3, **QUIET}

@@ -1,5 +1,6 @@
 """What TRPO, PPO and A3C share: a critic of states, and the advantages that it gives."""
 
+import math
 from typing import ClassVar
 
 from rlkit.algorithms.base import Algorithm
@@ -10,6 +11,30 @@ from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.trajectory import Trajectory
 
+ENTROPY_HELP = "weight of the entropy bonus; by default 0.01, or less for over three numbers"
+
+
+def usual_lambda(algo: Algorithm) -> float:
+    """0.95, less 0.05 for each number of an action beyond five, and at least 0.8.
+
+    Each number adds its noise to the later rewards, so a wide action gains more from the critic.
+    """
+    surplus = max(_continuous_size(algo) - 5, 0)
+    return max(95 - 5 * surplus, 80) / 100
+
+
+def usual_entropy_coef(algo: Algorithm) -> float:
+    """0.01, less 0.002 for each number of an action beyond three, and at least 0.
+
+    Noise keeps a policy from a brittle habit, but a wide action never becomes precise under it.
+    """
+    surplus = max(_continuous_size(algo) - 3, 0)
+    return max(10 - 2 * surplus, 0) / 1000
+
+
+def _continuous_size(algo: Algorithm) -> int:
+    return math.prod(algo.model.action_shape) if algo.model.is_continuous else 0
+
 
 class PolicyGradient(Algorithm):
     """An algorithm that makes the actions with a high advantage more likely."""
@@ -17,10 +42,12 @@ class PolicyGradient(Algorithm):
     search_space: ClassVar = {**Algorithm.search_space, "lam": (0.8, 1.0)}
 
     lam: float = setting(
-        default=0.95,
+        default=None,
+        derive=usual_lambda,
         at_least=0,
         at_most=1,
-        help="lambda of generalised advantage estimation; 1 for n-step returns",
+        help="lambda of generalised advantage estimation; 1 for n-step returns; by default 0.95, "
+        "or down to 0.8 for an action of more than five numbers",
     )
     standardize_advantages: bool = setting(
         default=True, help="standardise the advantages of each batch"

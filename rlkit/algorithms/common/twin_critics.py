@@ -9,7 +9,6 @@ from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Sample
 from rlkit.algorithms.info import Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError
-from rlkit.networks import Model
 from rlkit.pytrees import Params
 
 _FADE = 0.05  # what is left of the pull towards a warm start's source after `warmup_steps`
@@ -25,8 +24,7 @@ class TwinCritics(OffPolicyAlgorithm):
     distribution: ClassVar[type]
 
     def check(self) -> None:
-        if isinstance(self.model, Model):
-            self.critics.check_actions(self.model.action_space, type(self).__name__)
+        self.critics.check_actions(self.model.action_space, type(self).__name__)
         super().check()
         given = self.model.distribution_type
         if not issubclass(given, self.distribution):
