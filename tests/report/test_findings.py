@@ -133,6 +133,8 @@ BROKEN = {
 @pytest.mark.parametrize("expected", BROKEN)
 def test_a_broken_run_names_its_fault(expected):
     algorithm, env, settings = BROKEN[expected]
+    if algorithm == "ppo":  # how a run breaks depends on these, so they do not follow the defaults
+        settings = {"learning_rate": 2e-3, "epochs": 4, "minibatches": 4} | settings
     run = rlkit.train(algorithm, env, preset={}, progress=False, **settings)
     assert set(expected.split()) <= set(names(run.diagnose()))
 
