@@ -108,7 +108,8 @@ CONTEXTS = np.tile(np.float32([[-1], [1]]), (64, 1))
 
 def learn_bandit(model, reward_of):
     """TRPO on one-step episodes in the contexts -1 and 1. Gives its prediction and best action."""
-    trpo = rlkit.TRPO(model, max_kl=0.02, entropy_coef=0, learning_rate=0.02, value_epochs=2)
+    critic = {"learning_rate": 0.02, "value_epochs": 2, "value_minibatch_size": 64}
+    trpo = rlkit.TRPO(model, max_kl=0.02, damping=0.01, entropy_coef=0, **critic)
     observation, first = np.stack([CONTEXTS] * 2), np.ones((2, len(CONTEXTS)), bool)
 
     def update(state, key):
