@@ -70,6 +70,7 @@ _MUJOCO = "Hopper-v5", "HalfCheetah-v5", "Walker2d-v5", "Ant-v5"
 _MUJOCO_TARGETS = {
     "trpo {} --steps 1e6": (3000, 4000, 3800, 3000),
     "ppo {} --steps 1e6": (3000, 4000, 3800, 3000),
+    "sac {}": (2500, 6500, 2000, 1500),
 }
 _STRICTER = {"trpo MountainCarContinuous-v0": (90, "every")}
 GROUPS = {
@@ -77,8 +78,7 @@ GROUPS = {
         without_preset(command.format(task), target)
         for command, targets in _MUJOCO_TARGETS.items()
         for task, target in zip(_MUJOCO, targets, strict=True)
-    ]
-    + [without_preset("sac Hopper-v5", 2500), without_preset("sac HalfCheetah-v5", 6500)],
+    ],
     "classic": [
         Case(command := f"{algorithm} {task}", 5, *_STRICTER.get(command, (solved,)))
         for task, solved in SOLVED.items()
@@ -97,10 +97,11 @@ GROUPS = {
         Case("trpo rlkit:Catch", 3, 0.9),
     ],
     "off-policy": [
-        Case("sac Pendulum-v1", 3, -175),
-        Case("td3 Pendulum-v1", 3, -175),
+        without_preset("sac Pendulum-v1 --steps 2e4", -175),
+        without_preset("td3 Pendulum-v1 --steps 2e4", -175),
         Case("dqn CartPole-v1", 3, 475),
         Case("dqn Acrobot-v1", 3, -90),
+        without_preset("dqn LunarLander-v3 --steps 3e5", 200),
         Case("dqn MountainCar-v0", 3, -110),
         Case("pqn CartPole-v1", 3, 475),
         Case("pqn gymnax:Breakout-MinAtar", 3, 50),

@@ -19,6 +19,7 @@ import rlkit
 SHAPE: dict[str, Any] = {"num_envs": 16, "rollout_length": 128, "progress": False}
 TRPO_WORK = {"max_kl": 0.01, "damping": 0.01, "value_epochs": 3, "value_minibatch_size": 64}
 PPO_WORK = {"epochs": 4, "minibatches": 4}
+SAC_WORK = {"batch_size": 256, "layer_norm": False, "policy_delay": 1, "learning_starts": 0}
 DQN_LAYERS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
 
 
@@ -48,7 +49,7 @@ def users_torso(library: str) -> Any:
 def standard(name: str, env: Any, **settings: Any) -> Any:
     """The algorithm of a workload, with the settings that its peers are given too."""
     if name == "sac":
-        return rlkit.SAC.for_env(env, learning_starts=0, **settings)
+        return rlkit.SAC.for_env(env, **SAC_WORK, **settings)
     if name in ("dqn", "dqn-sweep"):
         return rlkit.DQN.for_env(
             env,

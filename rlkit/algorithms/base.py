@@ -294,6 +294,11 @@ class Algorithm(Configurable):
             return self.replace(schedule_updates=updates)
         return self
 
+    @property
+    def has_chosen_schedule(self) -> bool:
+        """Whether the settings ask for a decay other than the class's own."""
+        return self.schedule not in ("constant", type(self).schedule)
+
     def init_buffer(self) -> Any:
         """The first `LearnerState.buffer`: an empty `ReplayBuffer`, or None."""
         return None

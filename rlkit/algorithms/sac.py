@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+from gymnasium.spaces import Space
 from jax import Array
 
 from rlkit.algorithms.common.off_policy import Sample
@@ -15,6 +16,8 @@ from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution, SquashedGaussian
 from rlkit.hyperparameters import setting
+from rlkit.networks import Model
+from rlkit.networks.torsos import with_layer_norm
 from rlkit.pytrees import Params
 from rlkit.trajectory import Trajectory
 
@@ -37,6 +40,8 @@ class SAC(TwinCritics):
     distribution = SquashedGaussian
     kept_extra: ClassVar = {"transitions": None, "log_temperature": "temperature"}
 
+    batch_size: int = 128
+    tau: float = 0.02
     temperature: float = setting(
         default=0.02, above=0, help="weight of the entropy; where it starts, if it is learned"
     )
@@ -46,6 +51,10 @@ class SAC(TwinCritics):
     target_entropy: float | None = setting(
         default=None, help="entropy to keep; none for minus the count of an action's numbers"
     )
+
+    @classmethod
+    def build_model(cls, observation_space: Space, action_space: Space, **settings: Any) -> Model:
+        return super().build_model(observation_space, action_space, **with_layer_norm(settings))
 
     def check(self) -> None:
         super().check()
@@ -105,10 +114,10 @@ class SAC(TwinCritics):
     ) -> tuple[LearnerState, Parts]:
         critic_key, policy_key = jax.random.split(key)
         state, critic = self.descend("critics", self.critic_loss, state, sample, critic_key)
-        state, actor = self.descend("policy", self.policy_loss, state, sample, policy_key)
+        state, actor = self.delayed_step(self.policy_loss, state, sample, policy_key)
         if self.learn_temperature:
             state = self._adjust_temperature(state, actor["entropy"])
-        return self.follow(state), Info.of(critic, actor)
+        return state, Info.of(critic, actor)
 
     def _adjust_temperature(self, state: LearnerState, entropy: Array) -> LearnerState:
         """Descend log(alpha) * (entropy - target)."""

@@ -10,7 +10,6 @@ from rlkit.algorithms.common.off_policy import Sample
 from rlkit.algorithms.common.twin_critics import TwinCritics
 from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
-from rlkit.descriptions.limits import LIMITS
 from rlkit.distributions import Deterministic, Distribution
 from rlkit.hyperparameters import setting
 from rlkit.pytrees import Params
@@ -45,12 +44,6 @@ class TD3(TwinCritics):
         default=0.01,
         at_least=0,
         help="weight of a loss that keeps actions from sticking at a bound",
-    )
-    policy_delay: int = setting(
-        default=2,
-        at_least=1,
-        at_most=LIMITS["iterations"],
-        help="gradient steps of the critics for each one of the policy",
     )
 
     def explore(self, state: LearnerState, policy: Distribution, key: Array) -> tuple[Array, Array]:
@@ -92,18 +85,8 @@ class TD3(TwinCritics):
     def gradient_step(
         self, state: LearnerState, sample: Sample, key: Array
     ) -> tuple[LearnerState, Parts]:
-        def move_policy(state: LearnerState) -> tuple[LearnerState, Parts]:
-            state, parts = self.descend("policy", self.policy_loss, state, sample)
-            return self.follow(state), parts
-
-        def measure_policy(state: LearnerState) -> tuple[LearnerState, Parts]:
-            """The info's means span every gradient step. Without parts this compiles to nothing."""
-            _, parts = self.policy_loss(state.params, state, sample)
-            return state, parts
-
         state, critic = self.descend("critics", self.critic_loss, state, sample, key)
-        is_due = self.is_due(state, self.policy_delay)
-        state, actor = jax.lax.cond(is_due, move_policy, measure_policy, state)
+        state, actor = self.delayed_step(self.policy_loss, state, sample)
         return state, Info.of(critic, actor)
 
 

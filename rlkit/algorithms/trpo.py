@@ -128,6 +128,11 @@ class TRPO(PolicyGradient):
                 'the policy out of its trust region. Use value_network="copy"'
             )
 
+    @property
+    def has_chosen_schedule(self) -> bool:
+        has_chosen_end = self.final_max_kl not in (None, type(self).final_max_kl)
+        return has_chosen_end or super().has_chosen_schedule
+
     def surrogate(self, policy: Distribution, steps: Steps) -> Array:
         """What the policy's step maximises."""
         ratio = jnp.exp(steps.log_ratio(policy))

@@ -25,12 +25,9 @@ _STAGGERED = {
     "standardize_advantages": True,
 }
 _CLIMBING = {**_STAGGERED, "steps": 2_000_000, "entropy_coef": 2e-4, "value_learning_rate": 5e-3}
-_SHORT_REPLAY = {"steps": 20_000, "gamma": 0.98, "hidden": (64, 64), "batch_size": 128}
 
 CLASSIC_CONTROL: dict[str, Table] = {
     "Pendulum-v1": {
-        "sac": _SHORT_REPLAY,
-        "td3": {**_SHORT_REPLAY, "n_step": 3},
         "a2c": {
             **_STAGGERED,
             "steps": 1_000_000,
@@ -53,7 +50,6 @@ CLASSIC_CONTROL: dict[str, Table] = {
     "Acrobot-v1": {
         **_both(**_GREEDY, lam=0.95),
         "replay-a3c": {**_LONG_REPLAY, "entropy_coef": 0.001, "stagger": 100},
-        "dqn": {"normalize_observations": False, "gamma": 0.97, "learning_rate": 2e-3},
     },
     "MountainCar-v0": {
         "dqn": {"n_step": 8},

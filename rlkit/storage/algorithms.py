@@ -18,7 +18,7 @@ from rlkit.networks.description import described_settings
 
 _OLDER_SCALING = (
     "the weights were saved by rlkit 0.2 or earlier: build their model with "
-    "clip_observations=True, and with scale_actions=False unless it was True then"
+    "clip_observations=True, and with scale_actions and layer_norm as they were then"
 )
 
 

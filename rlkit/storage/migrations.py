@@ -13,6 +13,7 @@ import numpy as np
 from rlkit.algorithms.common.cost_estimate import AGE_BINS
 from rlkit.descriptions.limits import LIMITS
 from rlkit.networks.description import PARTS
+from rlkit.networks.torsos import with_layer_norm
 from rlkit.storage import FORMAT
 
 Record = dict[str, Any]
@@ -37,6 +38,8 @@ def _record_from_1(record: Record) -> Record:
     added |= {"tensorboard": False, "save_buffer": True, "stagger": 0}
     record = {**record, "training": added | record["training"]}
     record["training"]["steps"] = min(record["training"]["steps"], LIMITS["steps"])
+    if "max_kl" in record["hyperparameters"]:
+        record["hyperparameters"] = {"final_max_kl": None} | record["hyperparameters"]
     space = record["observation_space"]
     model = record["model"]
     env = record["env"]
@@ -78,16 +81,23 @@ def _sweep_from_1(content: Record) -> Record:
 
 def _record_from_2(record: Record) -> Record:
     """Writes out what format 3 made a setting of, so that the run goes on as it was trained."""
+    saved = record["hyperparameters"]
+    is_sac = "learn_temperature" in saved
     added: Record = {"normalize_values": False, "warmup_steps": None}
-    if "target_period" in record["hyperparameters"]:
+    if "target_period" in saved:
         added["huber_threshold"] = 1.0
-    if "policy_delay" in record["hyperparameters"]:
+    if "target_noise" in saved:
         added["saturation_penalty"] = 0.0
-    settings = record["hyperparameters"] | added
+    if is_sac:
+        added["policy_delay"] = 1
+    settings = saved | added
     record = record | {"hyperparameters": settings | _as_they_acted(settings)}
     if not isinstance(record["model"], dict):
         return record
-    return record | {"model": record["model"] | {"clip_observations": True}}
+    model = record["model"] | {"clip_observations": True}
+    if is_sac:
+        model = with_layer_norm(model, default=False)
+    return record | {"model": model}
 
 
 def _as_they_acted(settings: Record) -> Record:

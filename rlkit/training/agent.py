@@ -16,7 +16,7 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs.boundary import Observations, as_numbers
 from rlkit.envs.host import Step, action_caster
 from rlkit.errors import CheckpointError, InputError, InputTypeError
-from rlkit.hyperparameters import check_count, describe_settings
+from rlkit.hyperparameters import check_count
 from rlkit.networks.description import describe_networks, described_settings
 from rlkit.runtime.interrupts import uninterrupted
 from rlkit.storage.algorithms import scaling_of
@@ -291,11 +291,7 @@ def _activation(algo: Algorithm) -> str | None:
 
 def _check_schedule(algo: Algorithm) -> None:
     """An agent's run has no known length, so a schedule that was asked for needs its own."""
-    rules = describe_settings(type(algo))
-    is_asked_for = algo.schedule not in ("constant", rules["schedule"].default)
-    end = getattr(algo, "final_max_kl", None)
-    has_an_end = end is not None and end != rules["final_max_kl"].default
-    if algo.schedule_updates is None and (is_asked_for or has_an_end):
+    if algo.schedule_updates is None and algo.has_chosen_schedule:
         raise InputError(
             "an agent cannot know how long it will learn, so its schedule would never begin: "
             "set schedule_updates"

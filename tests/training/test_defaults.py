@@ -236,7 +236,7 @@ def test_a_finished_run_that_is_resumed_with_more_steps_goes_on_learning(route, 
         after = after.run(0, 0) if route == "sweep" else after
     else:
         after = call(4 * UPDATE)
-    np.testing.assert_allclose(after.history["learning_rate"], [2e-3, 1e-3, 1e-3, 5e-4], 1e-6)
+    np.testing.assert_allclose(after.history["learning_rate"], [4e-4, 2e-4, 2e-4, 1e-4], 1e-6)
     assert distance(after.state.params, before.state.params) > 1e-4
 
 
@@ -247,7 +247,7 @@ def test_a_schedule_in_a_grid_spans_the_run_as_it_does_in_train():
     swept = rlkit.sweep("ppo", ENV, {"schedule": ["linear"]}, seeds=1, **options)
     alone = rlkit.train("ppo", ENV, schedule="linear", **options)
     for run in (swept.run(0, 0), alone):
-        np.testing.assert_allclose(run.history["learning_rate"], np.arange(5, 0, -1) * 4e-4, 1e-5)
+        np.testing.assert_allclose(run.history["learning_rate"], np.arange(5, 0, -1) * 8e-5, 1e-5)
 
 
 def test_a_vector_environment_decides_the_number_of_environments():

@@ -116,7 +116,8 @@ def test_q_learning_takes_an_actor_critics_model_and_keeps_its_policy_while_it_l
 
 @pytest.mark.slow
 def test_weights_carry_their_models_description():
-    state = rlkit.clone("trpo", swings()[:2], env="Pendulum-v1", epochs=20, **QUIET)
+    settings = {"activation": "relu", "epochs": 20, **QUIET}
+    state = rlkit.clone("trpo", swings()[:2], env="Pendulum-v1", **settings)
     run = rlkit.train("ppo", "Pendulum-v1", start_from=state, **ONE_UPDATE)
     cloned = Policy(rlkit.TRPO.for_env("Pendulum-v1", activation="relu"), state)
     observations = swings()[3]["observations"][:20]

@@ -1,14 +1,18 @@
 """What SAC and TD3 share: a policy over a bounded `Box` of actions, and two critics."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Sample
 from rlkit.algorithms.info import Parts
 from rlkit.algorithms.state import LearnerState
+from rlkit.descriptions.limits import LIMITS
 from rlkit.errors import InputError
+from rlkit.hyperparameters import setting
 from rlkit.pytrees import Params
 
 _FADE = 0.05  # what is left of the pull towards a warm start's source after `warmup_steps`
@@ -22,6 +26,13 @@ class TwinCritics(OffPolicyAlgorithm):
     """
 
     distribution: ClassVar[type]
+
+    policy_delay: int = setting(
+        default=2,
+        at_least=1,
+        at_most=LIMITS["iterations"],
+        help="gradient steps of the critics for each one of the policy and the targets",
+    )
 
     def check(self) -> None:
         self.critics.check_actions(self.model.action_space, type(self).__name__)
@@ -40,6 +51,22 @@ class TwinCritics(OffPolicyAlgorithm):
         q = sample.critics(params, sample.observation, action)
         error = jnp.square(q - sample.target(next_value)[None]).mean()
         return error, {"value_loss": error, "q_mean": q.mean()}
+
+    def delayed_step(
+        self, loss: Callable[..., tuple[Array, Parts]], state: LearnerState, *rest: Any
+    ) -> tuple[LearnerState, Parts]:
+        """At every `policy_delay`th gradient step, descend the policy and move the targets."""
+
+        def move(state: LearnerState) -> tuple[LearnerState, Parts]:
+            state, parts = self.descend("policy", loss, state, *rest)
+            return self.follow(state), parts
+
+        def measure(state: LearnerState) -> tuple[LearnerState, Parts]:
+            """The info's means span every gradient step. Without parts this compiles to nothing."""
+            _, parts = loss(state.params, state, *rest)
+            return state, parts
+
+        return jax.lax.cond(self.is_due(state, self.policy_delay), move, measure, state)
 
     def departure(self, params: Params, state: LearnerState, sample: Sample) -> Any:
         """A loss that holds a warm-started policy near its source, and fades with the warm-up.
