@@ -57,7 +57,7 @@ suites: | $(BIN)/uv
 # Minari and MLflow; the guide.
 deploy: | $(BIN)/uv
 	$(call fresh,.venv-runtime,3.12) "onnxruntime==1.17.0" "numpy<2"
-	$(call fresh,.venv-deploy,3.12) -e ".[onnx,plot]" pytest "minari[create,hdf5]" mlflow-skinny sqlalchemy alembic
+	$(call fresh,.venv-deploy,3.12) -e ".[onnx,plot,multi-agent]" pytest "minari[create,hdf5]" mlflow-skinny sqlalchemy alembic
 	RLKIT_RUNTIME_PYTHON=$(abspath .venv-runtime/bin/python) .venv-deploy/bin/python -m pytest -q -m suite tests/deploy
 
 # On the oldest Python and the lowest versions that pyproject.toml allows: the mathematics, and

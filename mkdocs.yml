@@ -29,6 +29,8 @@ nav:
   - algorithms.md
   - off-policy.md
   - constraints.md
+  - structured-actions.md
+  - several-agents.md
   - recipes.md
   - pure-functions.md
   - networks.md

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import limits, real_tasks
+from benchmarks import limits, real_tasks, unseen
 from benchmarks.cases import GROUPS, ON_POLICY, SOLVED, Case, shown
+from benchmarks.cases import rows as lines_of
 from benchmarks.real_units import TARGET, saved_gaps
 from benchmarks.results import RESULTS, ROOT
 from benchmarks.speed import ROWS
@@ -238,6 +239,60 @@ def tuning() -> str:
     )
     winners = "Winner of `tune` | Winner of the full search, with its 95% t interval"
     return table(f"Task | Share of the steps | {winners} | Median trial", rows)
+
+
+def discount_search() -> str:
+    x = read("discount_search")
+    settings = ", ".join(f"`{name}={value:.3g}`" for name, value in x["best"].items())
+    seeds = ", ".join(map(score, x["scores"]))
+    return (
+        f"It chose {settings}, which score {score(np.mean(x['scores']))} on three fresh seeds "
+        f"({seeds}). The search and those three runs took {x['runs']:.1f} million steps."
+    )
+
+
+def unseen_tasks() -> str:
+    saved = unseen.saved()
+    players = "random", "rule", "trpo", "ppo"
+    rows = (
+        [task, *(rate(saved[x, task]) if (x, task) in saved else "" for x in players)]
+        for task in unseen.SUPPLY_CHAINS | unseen.CONTROL
+    )
+    return table("Task | Random actions | The (s, S) rule | TRPO | PPO", rows)
+
+
+def structured() -> str:
+    rows = (
+        [
+            algorithm.upper(),
+            version,
+            ", ".join(f"{gap:.0%}" for gap in x["gaps"]),
+            ", ".join(map(score, x["costs"])),
+        ]
+        for algorithm, versions in read("structured").items()
+        for version, x in versions.items()
+    )
+    return table("Algorithm | Action | Share of the gap closed | Wear, kWh a day", rows)
+
+
+def games() -> str:
+    critics: dict[str, list[float]] = {}
+    for row in sorted(lines_of("games"), key=lambda row: (row["critic"], row["seed"])):
+        critics.setdefault(row["critic"], []).append(row["score"])
+    rows = (
+        [critic, score(np.mean(seeds)), ", ".join(map(score, seeds))]
+        for critic, seeds in critics.items()
+    )
+    return table("Critic | Mean | Seeds", rows)
+
+
+def game_time() -> str:
+    x = read("game_time")
+    own, game = x["rlkit_microseconds"], x["game_microseconds"]
+    return (
+        f"A step of the game takes {np.median(game):.0f} µs in mpe2, and {np.median(own):.0f} µs "
+        f"in rlkit, with the updates. The ratio is {spread(np.divide(own, game).tolist())}."
+    )
 
 
 def own_task() -> str:

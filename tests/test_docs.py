@@ -80,6 +80,8 @@ SAVINGS = {
     "README.md": "short_runs",
     "constraints.md": "short_runs",
     "off-policy.md": "short_runs",
+    "several-agents.md": "short_runs",
+    "structured-actions.md": "short_runs",
     "sweeps.md": "one_model",
     "tuning.md": "one_model",
 }

@@ -144,6 +144,9 @@ def test_the_migration_writes_out_what_the_release_took_for_granted(tmp_path):
     added = {"normalize_values": False, "warmup_steps": None, "huber_threshold": 1.0}
     assert added.items() <= settings["hyperparameters"].items()
     assert settings["model"]["clip_observations"] is True
+    sac = rlkit.load(copied(2, "sac", tmp_path)[0]).algo
+    assert sac.policy_delay == 1 and sac.model.recipe["layer_norm"] is False
+    assert rlkit.load(shutil.copytree(SAVED / "format-1", tmp_path / "1")).algo.final_max_kl is None
 
 
 def test_older_weights_whose_scaling_is_unknown_are_refused_until_the_model_says_it(tmp_path):

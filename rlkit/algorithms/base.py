@@ -56,7 +56,7 @@ class Action(NamedTuple):
     """One step of `B` environments: the raw sample, what to send, and what goes with it."""
 
     action: Array
-    env_action: Array
+    env_action: Any
     log_prob: Array
     value: Array
     carry: Carry

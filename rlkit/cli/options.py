@@ -7,7 +7,8 @@ from rlkit import train, tune
 from rlkit.algorithms import ALGORITHMS
 from rlkit.hyperparameters import LIMITS, Setting, describe_settings
 from rlkit.networks import ModelSettings
-from rlkit.training import Machines, Options
+from rlkit.training import Machines
+from rlkit.training.options import OPTIONS
 
 Table = dict[str, Setting]
 
@@ -19,13 +20,12 @@ def _arguments(function: Any, **described: tuple[str, str]) -> Table:
     return {name: Setting(*described[name], x, optional=x is None) for name, x in defaults.items()}
 
 
-_OPTIONS = describe_settings(Options)
 _MACHINES = describe_settings(Machines)
 
-SHARED = {name: setting for name, setting in _OPTIONS.items() if name != "seed"} | {
+SHARED = {name: setting for name, setting in OPTIONS.items() if name != "seed"} | {
     # The preset or the algorithm gives these two.
-    "steps": _OPTIONS["steps"]._replace(default=None),
-    "num_envs": _OPTIONS["num_envs"]._replace(default=None),
+    "steps": OPTIONS["steps"]._replace(default=None),
+    "num_envs": OPTIONS["num_envs"]._replace(default=None),
     "start_from": Setting("path", "folder of a run whose weights to begin with", optional=True),
     **_arguments(
         train,
@@ -34,7 +34,7 @@ SHARED = {name: setting for name, setting in _OPTIONS.items() if name != "seed"}
         resume=("bool", "resume what --out already holds"),
     ),
 }
-SEED = {"seed": _OPTIONS["seed"]}
+SEED = {"seed": OPTIONS["seed"]}
 MACHINES = {name: _MACHINES[name] for name in ("members_per_batch", "memory_limit", "threads")} | {
     "scheduler": Setting(
         "name", "address of a Dask scheduler whose workers train the runs", optional=True

@@ -2,12 +2,10 @@
 
 import collections
 import contextlib
-import functools
 import logging
-import operator
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +18,14 @@ from jax.extend import core
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.deploy.noise import Noise
 from rlkit.deploy.policy import policy_space, policy_step, zero_carry
-from rlkit.descriptions.spaces import map_space, space_leaves
+from rlkit.descriptions.spaces import choice_sizes, map_space, part_at, sorted_leaves, space_leaves
 from rlkit.distributions import Distribution
 from rlkit.envs.boundary import stored_dtype
 from rlkit.errors import InputError, MissingExtraError, import_extra
 from rlkit.hyperparameters import check_count, check_flag
 from rlkit.networks import Model
 from rlkit.networks.actions import is_bounded
-from rlkit.networks.observations import MASK
+from rlkit.networks.masks import MASK
 from rlkit.pytrees import take
 from rlkit.storage.files import replacing
 
@@ -50,8 +48,8 @@ def export_onnx(
     """Write the policy with its normaliser, mask and action mapping, and return the path.
 
     The inputs are `observation`, or `observation.KEY` for each part, and `carry.0`, ..., which
-    start at zero. The outputs are `action`, `next_carry.0`, ... and `valid`, which is false where
-    `Policy` would raise. Each has a free batch axis.
+    start at zero. The outputs are `action`, or `action.KEY` for each part, `next_carry.0`, ... and
+    `valid`, which is false where `Policy` would raise. Each has a free batch axis.
 
     Args:
         algo: The algorithm.
@@ -102,13 +100,21 @@ def export_onnx(
 
 def _example_inputs(model: Model) -> dict[str, np.ndarray]:
     """Zeros for each part of the observation and of the carry, with no batch axis."""
-    parts = list(space_leaves(policy_space(model)))
-    names = [".".join(map(str, ("observation", *path))) for path, _ in parts]
-    if len(set(names)) < len(names):
-        raise InputError(f"two parts of the observation would share an input's name: {names}")
-    zeros = [np.zeros(space.shape, stored_dtype(space)) for _, space in parts]
+    parts = _named("observation", space_leaves(policy_space(model)))
+    zeros = {name: np.zeros(space.shape, stored_dtype(space)) for name, space in parts.items()}
     carry = {f"carry.{index}": x for index, x in enumerate(zero_carry(model))}
-    return collections.OrderedDict(zip(names, zeros, strict=True)) | carry  # JAX sorts a dict
+    return collections.OrderedDict(zeros) | carry  # JAX sorts a dict
+
+
+def _named(whole: str, leaves: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    """The spaces of an observation's or an action's parts, by their names in the graph."""
+    parts = {}
+    for path, space in leaves:
+        name = ".".join(map(str, (whole, *path)))
+        if name in parts:
+            raise InputError(f"two parts of the {whole} would share the name {name!r} in the graph")
+        parts[name] = space
+    return parts
 
 
 def _trace(
@@ -150,8 +156,9 @@ def _converted(
         converter = import_extra("jax2onnx", "onnx")
         model = _pruned(converter.to_onnx(batched, shapes, model_name="policy", opset=opset))
     carry = {f"next_{name}": x for name, x in inputs.items() if name.startswith("carry.")}
-    action = np.zeros((), stored_dtype(algo.model.action_space))
-    _name_ends(helper, model.graph, inputs, {"action": action, **carry, "valid": np.True_})
+    parts = _named("action", sorted_leaves(algo.model.action_space))
+    actions = {name: np.zeros((), stored_dtype(space)) for name, space in parts.items()}
+    _name_ends(helper, model.graph, inputs, {**actions, **carry, "valid": np.True_})
     # The converter writes a recent version of the format, which alone makes old runtimes refuse.
     model.ir_version = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     if "noise" in inputs:
@@ -234,6 +241,7 @@ def _check(
     """Raise unless onnxruntime and JAX agree over a few steps, at two batch sizes."""
     rng = np.random.default_rng(0)
     names = [output.name for output in session.get_outputs()]
+    parts = _named("action", sorted_leaves(model.action_space))
     for size in (1, 7):
         given = {name: np.zeros((size, *x.shape), x.dtype) for name, x in inputs.items()}
         for _ in range(_CHECKED_STEPS):
@@ -244,8 +252,7 @@ def _check(
             results = session.run(None, given)
             expected = jax.device_get(reference(*given.values()))
             for name, got, wanted in zip(names, results, expected, strict=True):
-                space = model.action_space if name == "action" else None
-                if not _agree(got, wanted, space):
+                if not _agree(got, wanted, parts.get(name)):
                     raise InputError(
                         f"nothing was exported: onnxruntime gives the {name} {got!r:.200}, "
                         f"and rlkit {wanted!r:.200}"
@@ -257,7 +264,7 @@ def _check(
 def _agree(got: np.ndarray, expected: np.ndarray, space: Any) -> bool:
     """Whether choices are equal, and numbers close for their bounds or else for their size."""
     scale = np.abs(expected).max(initial=1) if expected.dtype.kind == "f" else 0
-    if is_bounded(space):
+    if space is not None and is_bounded(space):
         scale = space.high.astype(float) - space.low
     return got.shape == expected.shape and np.allclose(got, expected, _ROUNDING, _TOLERANCE * scale)
 
@@ -270,10 +277,10 @@ def _typical_observation(
         shape = (size, *space.shape)
         seen = None
         if not model.encoder.features:
-            seen = functools.reduce(operator.getitem, path, state.normalizer)
-        if path == (MASK,):
+            seen = part_at(state.normalizer, path)
+        if path[:1] == (MASK,):
             x = rng.random(shape) < 0.7
-            counts = np.ravel(getattr(model.action_space, "nvec", x[0].size))
+            counts = choice_sizes(part_at(model.action_space, path[1:]))
             x.reshape(size, -1)[:, np.cumsum(counts) - 1] = True  # some choice must be allowed
         elif seen is not None and seen.mean.shape == space.shape:  # an image has one mean
             x = seen.mean + np.sqrt(seen.var) * rng.normal(size=shape)

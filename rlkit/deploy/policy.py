@@ -27,12 +27,12 @@ class Decision(NamedTuple):
     """What the policy makes of a batch of observations.
 
     Attributes:
-        action: In the action space, `[B, ...]`.
+        action: In the action space, a pytree of `[B, ...]`.
         carry: The arrays of the next carry.
         is_valid: `[B]`; where it is false, the action means nothing.
     """
 
-    action: Array
+    action: Any
     carry: list[Array]
     is_valid: Array
 
@@ -121,6 +121,10 @@ class Policy:
         state: Its learner state, which is copied.
         deterministic: Take each distribution's mode, or else explore as in training.
         seed: Decides that exploration.
+
+    Attributes:
+        observation_space: The part of the model's that the policy reads.
+        action_space: The model's.
     """
 
     def __init__(
@@ -139,7 +143,9 @@ class Policy:
             return quick(_step, fixed), action_caster(model.action_space, size)
 
         self._functions_for = functions_for
-        self._reader = Observations(policy_space(model))
+        self.observation_space = policy_space(model)
+        self.action_space = model.action_space
+        self._reader = Observations(self.observation_space)
         self._start = zero_carry(model)
         self._noise_period = algo.noise_period
         self._draw = 0  # steps with the same number use the same random numbers
@@ -168,9 +174,9 @@ class Policy:
             return self._act(self._reader.copy(observation, size), size)
         self._reader.begin(1)
         self._reader.put(0, observation)
-        return self._act(self._reader.finish(), 1)[0]
+        return take(self._act(self._reader.finish(), 1), 0)
 
-    def _act(self, batch: Any, size: int) -> np.ndarray:
+    def _act(self, batch: Any, size: int) -> Any:
         if size == 0:
             raise InputError("the batch holds no observation")
         if not self._reader.is_finite():

@@ -32,6 +32,32 @@ def space_leaves(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[tu
         yield from space_leaves(part, (*path, key))
 
 
+def sorted_leaves(space: spaces.Space) -> list[tuple[Any, Any]]:
+    """`space_leaves` in the order of a pytree's leaves, in which a dict's keys are sorted."""
+    return sorted(space_leaves(space), key=lambda leaf: leaf[0])
+
+
+def has_parts(space: spaces.Space) -> bool:
+    """Whether it is a `Dict` or a `Tuple`."""
+    return isinstance(space, spaces.Dict | spaces.Tuple)
+
+
+def choice_sizes(space: spaces.Space) -> list[int]:
+    """The number of values of each choice in a space's `Discrete` and `MultiDiscrete` parts."""
+    sizes = []
+    for _, leaf in sorted_leaves(space):
+        if isinstance(leaf, spaces.Discrete):
+            sizes.append(int(leaf.n))
+        elif isinstance(leaf, spaces.MultiDiscrete):
+            sizes += leaf.nvec.ravel().tolist()
+    return sizes
+
+
+def part_name(path: tuple[Any, ...], whole: str = "observation") -> str:
+    """What messages call the part that a path leads to."""
+    return whole + "".join(f"[{key!r}]" for key in path)
+
+
 def part_at(tree: Any, path: tuple[Any, ...]) -> Any:
     """The part of a value that a path of `space_leaves` leads to."""
     for key in path:

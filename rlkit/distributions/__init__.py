@@ -6,6 +6,7 @@ from rlkit.distributions.deterministic import Deterministic, clip_actions
 from rlkit.distributions.factored import Bernoulli, MultiCategorical
 from rlkit.distributions.gaussian import Gaussian, SquashedGaussian, StateDependentNoise
 from rlkit.distributions.mellowmax import Mellowmax
+from rlkit.distributions.product import Product
 
 __all__ = [
     "Bernoulli",
@@ -15,6 +16,7 @@ __all__ = [
     "Gaussian",
     "Mellowmax",
     "MultiCategorical",
+    "Product",
     "SquashedGaussian",
     "StateDependentNoise",
     "clip_actions",

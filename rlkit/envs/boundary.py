@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.descriptions.spaces import map_space, part_at, space_leaves
+from rlkit.descriptions.spaces import map_space, part_at, part_name, space_leaves
 from rlkit.errors import InputError
 
 SIX_VALUES = (
@@ -58,11 +58,6 @@ def whole_range(space: Any) -> tuple[Any, Any]:
         return 0, 1
     limits = np.iinfo(compiled_dtype(space))
     return limits.min, limits.max
-
-
-def part_name(path: Path) -> str:
-    """What messages call a part of an observation."""
-    return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
 def check_misfits(space: spaces.Space, values: Mapping[str, Any]) -> None:
@@ -206,6 +201,11 @@ def as_numbers(name: str, value: Any, size: int = 1, dtype: type = np.float32) -
         each = f" for each of {size} environments" if size > 1 else ""
         raise InputError(f"{name} must be {wanted}{each}, got {value!r}")
     return array.astype(dtype).reshape(size)
+
+
+def as_number(name: str, value: Any) -> float:
+    """One number, such as a reward."""
+    return float(value if isinstance(value, _NUMBERS) else as_numbers(name, value)[0])
 
 
 def reset_env(env: Any, **arguments: Any) -> Any:

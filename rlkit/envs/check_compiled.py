@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rlkit.descriptions.spaces import map_space
 from rlkit.envs.boundary import compiled_dtype
 from rlkit.envs.problems import Problems, kind_of
 from rlkit.errors import InputError
@@ -15,9 +16,6 @@ from rlkit.errors import InputError
 
 def trace(env: Any, problems: Problems) -> bool:
     """Check shapes and dtypes without computing anything. Returns whether it can be played."""
-    if env.action_space.shape is None:
-        problems.add("action_space must be a Box, Discrete, MultiDiscrete or MultiBinary")
-        return False
     with problems.catching("reset or step, traced as by jit,"):
         start, result, logs = jax.eval_shape(_first_step, env)
         state, first_observation = start
@@ -43,7 +41,7 @@ def _first_step(env: Any) -> tuple[Any, Any, Any]:
     """What `reset` returns, the five values of the step after it, and that step's logs."""
     key = jax.random.key(0)
     start = _checked(env.reset(key), "reset must return (state, observation)", 2)
-    action = jnp.zeros(env.action_space.shape, compiled_dtype(env.action_space))
+    action = map_space(lambda part: jnp.zeros(part.shape, compiled_dtype(part)), env.action_space)
     rule = "step must return (state, observation, reward, terminated, truncated)"
     result = _checked(env.step(start[0], action, key), rule, 5, 6)
     logs = result[5] if len(result) == 6 else {}

@@ -71,8 +71,9 @@ def _play_pool(env: HostEnv, steps: int, seed: int, problems: Problems) -> None:
         if isinstance(pool, SinglePool):
             _play(pool.envs[0], steps, seed, problems)
             return
-        problems.check_observation("reset", space, pool.reset(), size)
         rounds = math.ceil(steps / size)
+        size *= len(env.agents) or 1
+        problems.check_observation("reset", space, pool.reset(), size)
         for actions in _random_actions(batch_space(env.action_space, size), rounds, seed):
             step = pool.step(actions)
             problems.check_finite("reward", step.reward)

@@ -53,18 +53,11 @@ def call_instances(core: Any, method: str, asked: np.ndarray) -> list[Any]:
     return results
 
 
-def check_keeps_final_step(twin: gymnasium.Env) -> None:
-    """Raise if a reset overwrites the last step, which a same-step worker sends only afterwards."""
-    mask = reset_env(twin, seed=0)[1].get("action_mask")
-    actions: Any = copy.deepcopy(twin.action_space)
-    actions.seed(0)
-    if mask is None:
-        action = actions.sample()
-    elif isinstance(actions, gymnasium.spaces.Discrete):
-        action = actions.sample(np.asarray(mask, np.int8))
-    else:
-        parts = np.split(np.hstack(mask).astype(np.int8), np.cumsum(actions.nvec)[:-1])
-        action = actions.sample(tuple(parts))
+def check_keeps_final_step(twin: gymnasium.Env, action: Any) -> None:
+    """Raise if a reset overwrites the last step, which a same-step worker sends only afterwards.
+
+    `twin` has just been reset, and may take `action`.
+    """
     observation, *_, info = step_single(twin, action)
     numbers = [name for name, value in info.items() if isinstance(value, float | int | np.ndarray)]
     before = copy.deepcopy((observation, [info[name] for name in numbers]))

@@ -2,16 +2,16 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
 
 from rlkit.descriptions.limits import LIMITS
-from rlkit.descriptions.spaces import describe_space
+from rlkit.descriptions.spaces import describe_space, has_parts, map_space
 from rlkit.envs.redaction import hidden_in_errors, redacted
-from rlkit.errors import InputError, InputTypeError
+from rlkit.errors import InputError
 from rlkit.hyperparameters import check_count
 
 NO_PICTURE = (
@@ -33,6 +33,8 @@ class Step(NamedTuple):
         signals: float32 `[B]` for each name that the pool watches.
         recorded_return: `[B]`: at an ending, the return that a wrapper such as
             `RecordEpisodeStatistics` reported; else NaN. None stands for all NaN.
+        games: If the rows are agents: each game's episode so far, `[games]`. That is its "length",
+            whether it has "ended", and the agents' mean "return", "episode_NAME" and "final_NAME".
     """
 
     observation: Any
@@ -43,6 +45,12 @@ class Step(NamedTuple):
     final_observation: Any = None
     signals: Mapping[str, Any] = {}
     recorded_return: Any = None
+    games: Mapping[str, Any] = {}
+
+    @property
+    def ended(self) -> np.ndarray:
+        """For each environment or game, whether this step ended its episode."""
+        return self.games["ended"] if self.games else self.terminated | self.truncated
 
 
 class Pool(abc.ABC):
@@ -65,8 +73,8 @@ class Pool(abc.ABC):
         """Begin an episode everywhere, and return the observations, `[B, ...]`."""
 
     @abc.abstractmethod
-    def step(self, actions: np.ndarray) -> Step:
-        """Apply `actions`, `[B, ...]`, cast to the action space's dtype and bounds."""
+    def step(self, actions: Any) -> Step:
+        """Apply `actions`, a pytree of `[B, ...]`, cast to the action space's dtype and bounds."""
 
     @abc.abstractmethod
     def render(self) -> np.ndarray:
@@ -118,6 +126,7 @@ class HostEnv:
         secrets: The text of its secret options, which its errors must not quote.
         render_fps: Steps in a second of the task's own time, if it says.
         in_lockstep: It is a vector environment, whose instances cannot wait for one another.
+        agents: The names of a game's agents. Its spaces are those of one, and each is a row.
     """
 
     observation_space: spaces.Space
@@ -131,14 +140,11 @@ class HostEnv:
     secrets: Collection[str] = ()
     render_fps: float | None = None
     in_lockstep: bool = False
+    agents: tuple[Any, ...] = ()
 
     def __post_init__(self) -> None:
         describe_space(self.observation_space)
-        if describe_space(self.action_space)["kind"] in ("Dict", "Tuple"):
-            raise InputTypeError(
-                f"unsupported action space {self.action_space}: use Box, Discrete, MultiDiscrete "
-                "or MultiBinary. A Gymnasium wrapper can convert it"
-            )
+        describe_space(self.action_space)
 
     def open(self, num_envs: int, seed: int, render: bool = False) -> Pool:
         """Build `num_envs` instances. Instance i is seeded `seed + i` at the first reset."""
@@ -166,8 +172,16 @@ class HostEnv:
         return f"HostEnv({self.id or 'custom'!r}{options})"
 
 
-def action_caster(space: Any, num_envs: int) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from a batch of actions to a new array whose rows `space` contains."""
+def agents_of(env: Any) -> tuple[Any, ...]:
+    """The names of a game's agents; none for any other result of `make`."""
+    return env.agents if isinstance(env, HostEnv) else ()
+
+
+def action_caster(space: Any, num_envs: int) -> Callable[[Any], Any]:
+    """A function from a batch of actions to new arrays whose rows `space` contains."""
+    if has_parts(space):
+        casters = map_space(lambda part: action_caster(part, num_envs), space)
+        return lambda actions: map_space(lambda _, cast, x: cast(x), space, casters, actions)
     shape = (num_envs, *space.shape)
     is_bounded = isinstance(space, spaces.Box)
     is_whole = space.dtype.kind != "f"
@@ -184,6 +198,19 @@ def action_caster(space: Any, num_envs: int) -> Callable[[np.ndarray], np.ndarra
         return actions.astype(space.dtype)
 
     return cast
+
+
+def action_rows(space: spaces.Space, actions: Any) -> Iterable[Any]:
+    """Each row of a batch of actions, in the form that an environment takes."""
+    if isinstance(space, spaces.Discrete):
+        return actions.tolist()  # a Python int can be the key of a dict
+    if isinstance(space, spaces.Tuple):
+        return zip(*map(action_rows, space.spaces, actions), strict=True)
+    if isinstance(space, spaces.Dict):
+        parts = [action_rows(part, actions[key]) for key, part in space.items()]
+        return [dict(zip(space, row, strict=True)) for row in zip(*parts, strict=True)]
+    # A Box of shape () wants an array, not a NumPy scalar.
+    return map(np.array, actions) if actions.ndim == 1 else actions
 
 
 def as_frame(image: Any) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Action masks from `info` or from sb3-contrib's `action_masks()`, moved into the observation."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
+from rlkit.descriptions.spaces import choice_sizes, has_parts, map_space, space_leaves
 from rlkit.envs.boundary import reset_env, step_env, step_single
 from rlkit.envs.gymnasium_vectors import autoreset_mode, call_instances
 from rlkit.envs.layers import layers_of
@@ -22,19 +24,20 @@ LATE_MASK = (
 )
 
 
-def _has_mask(observation_space: spaces.Space) -> bool:
+def has_mask(observation_space: spaces.Space) -> bool:
+    """Whether observations of this space hold an action mask."""
     return isinstance(observation_space, spaces.Dict) and MASK in observation_space.spaces
 
 
 def may_be_masked(observation_space: spaces.Space, action_space: spaces.Space) -> bool:
-    """Whether the actions are choices, and the observation holds no mask for them yet."""
-    choices = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    return isinstance(action_space, choices) and not _has_mask(observation_space)
+    """Whether some actions are choices, and the observation holds no mask for them yet."""
+    has_choices = any(not isinstance(leaf, spaces.Box) for _, leaf in space_leaves(action_space))
+    return has_choices and not has_mask(observation_space)
 
 
 def check_mask_is_read(model_space: spaces.Space, env_space: spaces.Space) -> None:
     """Raise if an environment's observation space has an action mask, and a model's has none."""
-    if _has_mask(env_space) and not _has_mask(model_space):
+    if has_mask(env_space) and not has_mask(model_space):
         raise InputError(
             "the environment has an action mask and this model has none, so it would take banned "
             f"actions: build the model from the spaces of rlkit.envs.make(env); {_TURN_OFF}"
@@ -47,15 +50,37 @@ def mask_method(layers: Sequence[Any]) -> Callable[[], Any] | None:
     return next(filter(callable, methods), None)
 
 
-def masked_space(observation_space: spaces.Space, action_space: Any) -> spaces.Dict:
-    """The space of an observation with a flag for each choice beside it."""
-    if isinstance(action_space, spaces.MultiBinary):
+def masked_space(observation_space: spaces.Space, action_space: Any, mask: Any) -> spaces.Dict:
+    """The space of an observation that has a mask beside it, with the parts that `mask` has."""
+    return spaces.Dict(observation=observation_space, action_mask=_mask_space(action_space, mask))
+
+
+def _mask_space(action_space: Any, mask: Any) -> spaces.Space:
+    if has_parts(action_space) and _is_by_part(mask) and _given_parts(mask):
+        parts = _given_parts(mask)
+        known = _given_parts(action_space.spaces)
+        unknown = [key for key in parts if key not in known]
+        if unknown:
+            raise InputError(f"the mask names {unknown[0]!r}, which is no part of {action_space}")
+        return spaces.Dict({key: _mask_space(known[key], part) for key, part in parts.items()})
+    if not choice_sizes(action_space):
         raise InputError(
-            "a mask of MultiBinary actions cannot be obeyed: declare them as "
-            f"MultiDiscrete([2, 2, ...]), which takes the same mask; {_TURN_OFF}"
+            f"a mask of {type(action_space).__name__} actions cannot be obeyed: declare them as "
+            f"Discrete or MultiDiscrete, such as [2, 2, ...] for bits; {_TURN_OFF}"
         )
-    mask = spaces.MultiBinary(int(spaces.flatdim(action_space)))
-    return spaces.Dict(observation=observation_space, action_mask=mask)
+    return spaces.MultiBinary(sum(choice_sizes(action_space)))
+
+
+def _is_by_part(mask: Any) -> bool:
+    """Whether a mask is a dict, or a sequence of anything but single flags."""
+    is_sequence = isinstance(mask, tuple | list)
+    return isinstance(mask, Mapping) or (is_sequence and not all(map(np.isscalar, mask)))
+
+
+def _given_parts(mask: Any) -> dict[Any, Any]:
+    """The parts of a mask by their keys or indices, without those that are None."""
+    parts = mask.items() if isinstance(mask, Mapping) else enumerate(mask)
+    return {key: part for key, part in parts if part is not None}
 
 
 def flat_mask(mask: Any) -> np.ndarray:
@@ -64,21 +89,46 @@ def flat_mask(mask: Any) -> np.ndarray:
     return np.concatenate(list(map(flat_mask, mask))) if is_nested else np.ravel(mask)
 
 
-def _usable(mask: Any, action_space: spaces.Space, is_final: bool = False) -> np.ndarray:
-    """`mask` as one row of flags. None allows every action."""
+def usable_mask(mask: Any, space: Any, is_final: bool = False) -> Any:
+    """`mask` as a value of a mask's `space`. None allows every action, also in one part."""
+    if isinstance(space, spaces.Dict):
+        parts = {} if mask is None else _given_parts(mask)
+        late = [key for key in parts if key not in space.spaces]
+        if late:
+            raise InputError(f"step reports a mask for {late[0]!r}: report it from reset too")
+        return {key: usable_mask(parts.get(key), part, is_final) for key, part in space.items()}
     flags = None if mask is None else flat_mask(mask)
     # The policy reads a final observation too, and no choice at all would make it NaN.
     if flags is None or (is_final and not flags.any()):
-        return np.ones(spaces.flatdim(action_space), np.int8)
+        return np.ones(space.shape, np.int8)
     return flags
 
 
-class MaskInObservation(gymnasium.Wrapper):
-    """Moves an environment's action mask into a `Dict` observation, where a policy reads it."""
+def allowed_action(space: Any, mask: Any) -> Any:
+    """An action that a mask in any form allows; the same one at every call."""
+    if mask is None or not choice_sizes(space):
+        space = copy.deepcopy(space)
+        space.seed(0)
+        return space.sample()
+    if not has_parts(space):
+        flags = np.split(flat_mask(mask), np.cumsum(choice_sizes(space))[:-1])
+        choices = np.reshape([np.argmax(x) for x in flags], space.shape)
+        return (space.start + choices).astype(space.dtype)
+    parts = _given_parts(space.spaces)
+    if not _is_by_part(mask):
+        ends = np.cumsum([sum(choice_sizes(part)) for part in parts.values()])
+        mask = dict(zip(parts, np.split(flat_mask(mask), ends[:-1]), strict=True))
+    action = {key: allowed_action(x, _given_parts(mask).get(key)) for key, x in parts.items()}
+    return action if isinstance(space, spaces.Dict) else tuple(action.values())
 
-    def __init__(self, env: gymnasium.Env) -> None:
+
+class MaskInObservation(gymnasium.Wrapper):
+    """Moves an environment's action mask into an observation of a `masked_space`."""
+
+    def __init__(self, env: gymnasium.Env, space: spaces.Dict) -> None:
         super().__init__(env)
-        self.observation_space = masked_space(env.observation_space, env.action_space)
+        self.observation_space = space
+        self._mask_space = space[MASK]
         self._method = mask_method(layers_of(env))
 
     def _mask(self, info: Mapping[str, Any]) -> Any:
@@ -86,15 +136,34 @@ class MaskInObservation(gymnasium.Wrapper):
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = reset_env(self.env, **arguments)
-        mask = _usable(self._mask(info), self.action_space)
+        mask = usable_mask(self._mask(info), self._mask_space)
         return {"observation": observation, MASK: mask}, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = step_single(self.env, action)
         # sb3-contrib never asks for the mask of a terminal state, so the method may have none.
         given = info.get(MASK) if terminated else self._mask(info)
-        mask = _usable(given, self.action_space, is_final=terminated or truncated)
+        mask = usable_mask(given, self._mask_space, is_final=terminated or truncated)
         return {"observation": observation, MASK: mask}, reward, terminated, truncated, info
+
+
+def vector_masks(env: VectorEnv, info: Mapping[str, Any], asked: np.ndarray) -> Sequence[Any]:
+    """Each instance's mask or None: from `info`, or else from a method where it is `asked`."""
+    if MASK in info:
+        return [_reported(info, MASK, index) for index in range(env.num_envs)]
+    method = mask_method(layers_of(env))
+    return method() if method else call_instances(env.unwrapped, _METHOD, asked)
+
+
+def _reported(info: Mapping[Any, Any], key: Any, index: int) -> Any:
+    """What one instance reported under `key` in the `info` of a vector environment, or None."""
+    if f"_{key}" in info and not info[f"_{key}"][index]:
+        return None
+    batch = info[key]
+    if not isinstance(batch, Mapping):
+        return batch[index]
+    flags = {f"_{name}" for name in batch}
+    return {name: _reported(batch, name, index) for name in batch if name not in flags}
 
 
 class VectorMaskInObservation(VectorWrapper):
@@ -104,12 +173,10 @@ class VectorMaskInObservation(VectorWrapper):
         asks_instances: The masks come from the `action_masks` method of each instance.
     """
 
-    def __init__(self, env: VectorEnv, asks_instances: bool) -> None:
+    def __init__(self, env: VectorEnv, space: spaces.Dict, asks_instances: bool) -> None:
         super().__init__(env)
-        self.single_observation_space = masked_space(
-            env.single_observation_space, env.single_action_space
-        )
-        self._method = mask_method(layers_of(env))
+        self.single_observation_space = space
+        self._mask_space = space[MASK]
         self._asks_instances = asks_instances
         self._is_same_step = autoreset_mode(env) == AutoresetMode.SAME_STEP
 
@@ -117,18 +184,12 @@ class VectorMaskInObservation(VectorWrapper):
         self, observation: Any, info: Mapping[str, Any], terminated: Any = 0, truncated: Any = 0
     ) -> dict[str, Any]:
         """A batch of observations with their masks. The flags say which of them are final."""
-        everywhere = np.ones(self.num_envs, bool)
-        goes_on = everywhere & (np.ravel(terminated) == 0)
-        if MASK in info:
-            pairs = zip(info[MASK], everywhere & info.get(f"_{MASK}", True), strict=True)
-            given = [mask if is_reported else None for mask, is_reported in pairs]
-        elif self._method:
-            given = self._method()
-        else:  # as in a single environment, a terminal state may have no mask
-            given = call_instances(self.env.unwrapped, _METHOD, goes_on & self._asks_instances)
+        goes_on = np.ones(self.num_envs, bool) & (np.ravel(terminated) == 0)
+        given = vector_masks(self.env, info, goes_on & self._asks_instances)
         rows = zip(given, np.logical_or(~goes_on, np.ravel(truncated)), strict=True)
-        masks = [_usable(mask, self.single_action_space, is_final) for mask, is_final in rows]
-        return {"observation": observation, MASK: np.array(masks)}
+        masks = [usable_mask(mask, self._mask_space, is_final) for mask, is_final in rows]
+        batch = map_space(lambda _, *flags: np.array(flags), self._mask_space, *masks)
+        return {"observation": observation, MASK: batch}
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = reset_env(self.env, **arguments)

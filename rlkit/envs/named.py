@@ -12,7 +12,7 @@ import jax
 
 from rlkit.envs.compiled import Fixed, SuiteEnv, as_compiled
 from rlkit.envs.options import check_arguments
-from rlkit.errors import InputError, InputTypeError, suggest
+from rlkit.errors import InputError, InputTypeError, missing_extra, suggest
 
 Wrapper = Callable[[gymnasium.Env], gymnasium.Env]
 _PREFIXES = ["rlkit", "gymnasium", "envpool", "gymnax", "playground"]
@@ -30,6 +30,8 @@ def import_module(module: str, name: str) -> ModuleType:
     except Exception as error:  # a module's own code can fail in any way
         hint = suggest(module, _PREFIXES)
         is_absent = isinstance(error, ModuleNotFoundError) and module.startswith(str(error.name))
+        if is_absent and getattr(error, "name", None) in ("mpe2", "pettingzoo"):
+            raise missing_extra(module.partition(".")[0], "multi-agent") from error
         is_misspelt = is_absent and hint.endswith("?")
         raise InputError(
             f"unknown environment or wrapper {name!r}: the module {module!r} cannot be imported "

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from rlkit.envs import masks
@@ -24,20 +26,20 @@ def from_single_probe(
     """The `HostEnv` whose instances come from `build(render)`, as `probe` did. It closes that."""
 
     def build_masked(render: bool) -> gymnasium.Env:
-        return masks.MaskInObservation(build(render))
+        return masks.MaskInObservation(build(render), space)
 
     with contextlib.closing(probe):
         layers = layers_of(probe)
         check_layers(layers)
         traits = env_traits(probe, is_fresh=True)
-        space = probe.observation_space
+        space: Any = probe.observation_space
         looks_for_mask = wants_mask and masks.may_be_masked(space, probe.action_space)
-        has_mask = looks_for_mask and (
-            masks.mask_method(layers) or masks.MASK in reset_env(probe, seed=0)[1]
-        )
+        info = reset_env(probe, seed=0)[1] if looks_for_mask else {}
+        method = masks.mask_method(layers) if looks_for_mask else None
         opener = functools.partial(SinglePool, build, refuses_masks=looks_for_mask)
-        if has_mask:
-            space = masks.masked_space(space, probe.action_space)
+        if method or masks.MASK in info:
+            mask = method() if method and masks.MASK not in info else info[masks.MASK]
+            space = masks.masked_space(space, probe.action_space, mask)
             opener = functools.partial(SinglePool, build_masked)
         render_fps = probe.metadata.get("render_fps")
         return HostEnv(space, probe.action_space, opener, traits=traits, render_fps=render_fps)
@@ -62,17 +64,21 @@ def from_vector_probe(
         traits = vector_traits(probe, instances, are_fresh=is_remote or is_owned)
         has_method = masks.mask_method(stacks[0]) is not None
         if is_remote and autoreset_mode(probe) == AutoresetMode.SAME_STEP and not has_method:
-            check_keeps_final_step(instances[0])
+            twin = instances[0]
+            mask = reset_env(twin, seed=0)[1].get(masks.MASK)
+            check_keeps_final_step(twin, masks.allowed_action(twin.action_space, mask))
     recorder = find_recorder(stacks[0])
-    space = probe.single_observation_space
+    space: Any = probe.single_observation_space
     looks_for_mask = wants_mask and masks.may_be_masked(space, probe.single_action_space)
     # EnvPool and ale-py have no masks, and a reset would move EnvPool's generators on.
-    has_mask = looks_for_mask and not suite_options and _reports_mask(probe, has_method)
+    found = _first_masks(probe, has_method) if looks_for_mask and not suite_options else []
+    has_mask = bool(found)
     if has_mask:
-        space = masks.masked_space(space, probe.single_action_space)
+        mask = next((x for x in found if x is not None), None)
+        space = masks.masked_space(space, probe.single_action_space, mask)
 
     def opener(num_envs: int, seed: int, render: bool) -> Pool:
-        env = masks.VectorMaskInObservation(build(), has_method) if has_mask else build()
+        env = masks.VectorMaskInObservation(build(), space, has_method) if has_mask else build()
         return VectorPool(env, seed, is_owned, recorder, looks_for_mask and not has_mask)
 
     return HostEnv(
@@ -86,14 +92,15 @@ def from_vector_probe(
     )
 
 
-def _reports_mask(probe: VectorEnv, has_method: bool) -> bool:
-    """Whether a vector environment has a mask, in its `info` or from `action_masks()`."""
-    if masks.MASK in reset_env(probe, seed=0)[1]:
-        return True
-    if has_method and autoreset_mode(probe) == AutoresetMode.SAME_STEP:
+def _first_masks(probe: VectorEnv, has_method: bool) -> list[Any]:
+    """Each instance's mask after a reset, from `info` or `action_masks()`; `[]` without either."""
+    _, info = reset_env(probe, seed=0)
+    if masks.MASK not in info and not has_method:
+        return []
+    if masks.MASK not in info and autoreset_mode(probe) == AutoresetMode.SAME_STEP:
         raise InputError(
             "a same-step vector environment resets before action_masks() can be asked about the "
             "final observation: pass autoreset_mode='NextStep', or report the mask as "
             "info['action_mask']"
         )
-    return has_method
+    return list(masks.vector_masks(probe, info, np.ones(probe.num_envs, bool)))

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.descriptions.spaces import describe_space, part_at, space_leaves
-from rlkit.envs.boundary import part_name, whole_range
+from rlkit.descriptions.spaces import describe_space, part_at, part_name, space_leaves
+from rlkit.envs.boundary import whole_range
 from rlkit.errors import InputError
 
 _KINDS: dict[str, Any] = {"bool": jnp.bool_, "integer": jnp.integer, "float": jnp.floating}

@@ -21,6 +21,7 @@ from rlkit.envs.compiled import (
     missing_parts,
     unadapted,
 )
+from rlkit.envs.games.probing import is_game, refuse_other_games
 from rlkit.envs.host import HostEnv
 from rlkit.envs.named import NamedEnv, find_code
 from rlkit.envs.probing import from_vector_probe
@@ -53,8 +54,8 @@ def make(env: Any, /, **options: Any) -> Any:
 
     Args:
         env: An id, `module:Class` or `module:function`, a compiled environment, a function that
-            returns a `gymnasium.Env`, a Gymnasium vector environment, or an earlier result of
-            `make`.
+            returns a `gymnasium.Env` or a PettingZoo `ParallelEnv`, a Gymnasium vector
+            environment, or an earlier result of `make`.
         **options: Fields of a compiled environment, or arguments for the id's constructor or the
             function. On an earlier result they change it and keep its other options. `wrappers` is
             a list of Gymnasium wrappers, or of their names as `module:Class`, the innermost first.
@@ -102,6 +103,12 @@ def _made(env: Any, options: dict[str, Any]) -> Any:
         return _from_id(env, options)
     if isinstance(env, HostEnv):
         return _from_source(env.source, env.id, {**env.options, **options}) if options else env
+    refuse_other_games(env)
+    if is_game(env):
+        raise InputTypeError(
+            "got one game, but rlkit builds several: pass a function that returns a new "
+            "ParallelEnv, such as its module's parallel_env"
+        )
     if isinstance(env, EnvSpec | VectorEnv) or (callable(env) and not is_compiled(env)):
         return _from_source(env, None, options)
     if isinstance(env, gymnasium.Env):

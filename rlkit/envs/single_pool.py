@@ -2,21 +2,21 @@
 
 import collections
 import contextlib
-import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import gymnasium
 import jax
 import numpy as np
-from gymnasium import spaces
 
+from rlkit.descriptions.spaces import map_space
 from rlkit.envs.boundary import Observations, as_numbers, reset_env, step_single
-from rlkit.envs.host import NO_PICTURE, Pool, Step, action_caster, as_frame
+from rlkit.envs.host import NO_PICTURE, Pool, Step, action_caster, action_rows, as_frame
 from rlkit.envs.layers import MISSED_ENDING, can_replay, find_recorder, layers_of
 from rlkit.envs.masks import LATE_MASK, MASK
 from rlkit.envs.state import plain_state
 from rlkit.errors import InputError
+from rlkit.pytrees import take
 
 # The log keeps the latest actions. An episode that outlasts it cannot be restored.
 _LOG_BYTES = 2**25
@@ -113,22 +113,17 @@ class SinglePool(Pool):
         self._refuses_masks = refuses_masks
         self._recorder = find_recorder(layers_of(first))
         self._batch = Observations(first.observation_space)
-        self._is_discrete = isinstance(first.action_space, spaces.Discrete)
+        self._action_space = first.action_space
         self._cast = action_caster(first.action_space, num_envs)
-        self._no_actions = np.zeros((num_envs, *first.action_space.shape), first.action_space.dtype)
-        fitting = _LOG_BYTES // self._no_actions.nbytes
+        zeros = map_space(lambda x: np.zeros((num_envs, *x.shape), x.dtype), first.action_space)
+        self._no_actions = jax.tree.leaves(zeros)
+        self._action_structure: Any = jax.tree.structure(zeros)
+        fitting = _LOG_BYTES // sum(part.nbytes for part in self._no_actions)
         self._longest = min(max(fitting, _FEWEST_LOGGED_STEPS), _MOST_LOGGED_STEPS)
-        self._log: collections.deque[np.ndarray] = collections.deque(maxlen=self._longest)
+        self._log: collections.deque[list[Any]] = collections.deque(maxlen=self._longest)
         self._no_returns = np.full(num_envs, np.nan, np.float32)  # a copy is quicker than a fill
         self._held: set[int] = set()
         self._observation: Any = None
-
-    def _split(self, actions: np.ndarray) -> Iterable[Any]:
-        """Each row of `actions`, in the form that an environment takes."""
-        if self._is_discrete:
-            return actions.tolist()  # a Python int can be the key of a dict
-        # A Box of shape () wants an array, not a NumPy scalar.
-        return map(np.array, actions) if actions.ndim == 1 else actions
 
     def _observe(self, observations: Iterable[Any]) -> Any:
         """Make one observation of each instance the present batch, and return that."""
@@ -147,12 +142,13 @@ class SinglePool(Pool):
     def hold(self, which: np.ndarray) -> None:
         self._held = set(np.flatnonzero(which).tolist())
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: Any) -> Step:
         if self._observation is None:
             raise RuntimeError("call reset or restore before step")
         actions = self._cast(actions)
-        self._log.append(actions.copy())  # an environment may write to its action
-        size = len(actions)
+        # The log has copies, since an environment may write to its action.
+        self._log.append([part.copy() for part in self._action_structure.flatten_up_to(actions)])
+        size = len(self.envs)
         step = Step(
             observation=None,
             reward=np.zeros(size, np.float32),
@@ -162,7 +158,7 @@ class SinglePool(Pool):
             signals={name: np.zeros(size, np.float32) for name in self.signals},
             recorded_return=self._no_returns.copy(),
         )
-        rows = enumerate(self._split(actions))
+        rows = enumerate(action_rows(self._action_space, actions))
         self._observe(self._step_instance(index, action, step) for index, action in rows)
         self._held = set()
         return step._replace(observation=self._observation)
@@ -172,7 +168,7 @@ class SinglePool(Pool):
         instance = self._instances[index]
         if index in self._held:
             step.first[index] = True
-            return jax.tree.map(operator.itemgetter(index), self._observation)
+            return take(self._observation, index)
         if instance.paused:
             step.first[index] = True
             return instance.begin()
@@ -222,7 +218,9 @@ class SinglePool(Pool):
         if lengths.max() > self._longest or None in present + origins:
             return None
         latest = list(self._log)[len(self._log) - lengths.max() :]
-        log = np.array([batch[rows] for batch in [self._no_actions, *latest]]).swapaxes(0, 1)
+        logs = [
+            np.stack(part, axis=1)[rows] for part in zip(self._no_actions, *latest, strict=True)
+        ]
         leaves = jax.tree.leaves(self._observation)
         return {
             "seed": np.array(self._seed + rows.start, np.int64),
@@ -230,7 +228,7 @@ class SinglePool(Pool):
             "generator_before": np.array(origins, np.uint64),
             "generator_now": np.array(present, np.uint64),
             "lengths": lengths,
-            "actions": log[_in_episode(lengths)],
+            **{_log_name(index): log[_in_episode(lengths)] for index, log in enumerate(logs)},
             "paused": np.array([x.paused for x in instances]),
             **{f"observation_{index}": leaf[rows].copy() for index, leaf in enumerate(leaves)},
         }
@@ -260,11 +258,13 @@ class SinglePool(Pool):
             for seed, (instance, from_seed, origin) in enumerate(starts, self._seed)
         )
         is_played = _in_episode(saved["lengths"])
-        log = np.repeat(self._no_actions[:, None], is_played.shape[1], axis=1)
-        log[is_played] = saved["actions"]
+        logs = [np.repeat(x[:, None], is_played.shape[1], axis=1) for x in self._no_actions]
+        for index, log in enumerate(logs):
+            log[is_played] = saved[_log_name(index)]
+        actions = self._action_structure.unflatten(logs)
         for time, is_waiting in enumerate(~is_played.T):
             self.hold(is_waiting)
-            self.step(log[:, time])
+            self.step(take(actions, np.s_[:, time]))
 
     def outlives_episodes(self) -> bool:
         if self.snapshot() is None:
@@ -280,6 +280,11 @@ class SinglePool(Pool):
         """Whether a pool of one, by playing an instance's episode, gets to that one's state."""
         saved: Any = self.snapshot(slice(row, row + 1))
         return twin.restore(saved) and plain_state(twin.envs[0]) == plain_state(self.envs[row])
+
+
+def _log_name(part: int) -> str:
+    """What a snapshot calls the log of one part of the actions."""
+    return f"actions_{part}" if part else "actions"
 
 
 def _in_episode(lengths: np.ndarray) -> np.ndarray:

@@ -47,7 +47,7 @@ class VectorPool(Pool):
         self._paused[:] = False
         return self._batch.copy(observation, self._size)
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: Any) -> Step:
         with exact_info(self.env.unwrapped):
             result = step_env(self.env, self._cast(actions))
         observation, reward, terminated, truncated, info = result

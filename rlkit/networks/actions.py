@@ -1,5 +1,10 @@
-"""Between a distribution's raw samples and the actions of the environment's space."""
+"""Between a distribution's raw samples and the actions of the environment's space.
 
+A raw sample is one array. For a `Dict` or a `Tuple` it holds the parts' raw samples end to end, in
+the order of a pytree's leaves, so no update needs to know that an action has parts.
+"""
+
+import functools
 import math
 from typing import Any
 
@@ -9,7 +14,14 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from rlkit.distributions import Distribution, MultiCategorical, SquashedGaussian, clip_actions
+from rlkit.descriptions.spaces import (
+    choice_sizes,
+    describe_space,
+    has_parts,
+    map_space,
+    sorted_leaves,
+)
+from rlkit.distributions import clip_actions
 from rlkit.errors import InputError, InputTypeError
 
 _BELOW_ONE = 1 - 1e-6
@@ -19,22 +31,64 @@ def raw_shape(space: spaces.Space) -> tuple[int, ...]:
     """The shape of one raw sample: a scalar for `Discrete`, and flat for the others."""
     if isinstance(space, spaces.Discrete):
         return ()
-    if isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
-        return (math.prod(space.shape),)
-    raise InputTypeError(
-        f"unsupported action space {space!r}: use Discrete, Box, MultiDiscrete or MultiBinary. "
-        "A Gymnasium ActionWrapper can convert it"
-    )
+    return (sum(math.prod(leaf.shape) for leaf in leaves_of(space)),)
+
+
+def leaves_of(space: spaces.Space) -> list[Any]:
+    """The spaces of an action's parts, in the order of a raw sample."""
+    return [leaf for _, leaf in sorted_leaves(space)]
+
+
+def boxes_of(space: spaces.Space) -> list[spaces.Box]:
+    """The `leaves_of` a space that are continuous."""
+    return [leaf for leaf in leaves_of(space) if isinstance(leaf, spaces.Box)]
+
+
+def is_all_boxes(space: spaces.Space) -> bool:
+    """Whether a space is a `Box`, or any nesting of them."""
+    return len(boxes_of(space)) == len(leaves_of(space))
+
+
+def continuous_size(space: spaces.Space) -> int:
+    """How many numbers the `Box`es of an action hold."""
+    return sum(math.prod(box.shape) for box in boxes_of(space))
 
 
 def choice_count(space: spaces.Space) -> int | None:
-    """How many logits, and so mask entries, a space of choices has; None for other spaces."""
-    if isinstance(space, spaces.Discrete):
-        return int(space.n)
-    return int(space.nvec.sum()) if isinstance(space, spaces.MultiDiscrete) else None
+    """How many logits, and so mask entries, a space's choices have; None if it has none."""
+    return sum(choice_sizes(space)) or None
 
 
-def to_env_action(space: Any, raw: Array, squashed: bool, scaled: bool = False) -> Array:
+def split(space: spaces.Space, raw: Array) -> Any:
+    """Raw samples `[B, ...]` as those of each part, nested as the space is."""
+    leaves, structure = jax.tree.flatten(map_space(lambda leaf: leaf, space))
+    ends = np.cumsum([math.prod(leaf.shape) for leaf in leaves])
+    columns = jnp.split(raw.reshape(len(raw), ends[-1]), ends[:-1], axis=1)
+    pairs = zip(leaves, columns, strict=True)
+    return jax.tree.unflatten(structure, [x.reshape(len(x), *raw_shape(leaf)) for leaf, x in pairs])
+
+
+def join(space: spaces.Space, parts: Any) -> Array:
+    """The inverse of `split`."""
+    columns = [x.reshape(len(x), math.prod(x.shape[1:])) for x in jax.tree.leaves(parts)]
+    if boxes_of(space) and len(columns) > 1:
+        columns = [x.astype(jnp.float32) for x in columns]
+    return jnp.concatenate(columns, axis=1).reshape(len(columns[0]), *raw_shape(space))
+
+
+def to_env_action(space: Any, raw: Array, squashed: bool, scaled: bool = False) -> Any:
+    """Raw samples `[B, ...]` as actions of the space: an array, or dicts and tuples of arrays."""
+    convert = functools.partial(_part_to_env, squashed=squashed, scaled=scaled)
+    return map_space(convert, space, split(space, raw))
+
+
+def to_raw_action(space: Any, action: Any, squashed: bool, scaled: bool = False) -> Array:
+    """The raw samples that `to_env_action` maps to `action`, `[B, ...]`; finite on the bounds."""
+    convert = functools.partial(_part_to_raw, squashed=squashed, scaled=scaled)
+    return join(space, map_space(convert, space, action))
+
+
+def _part_to_env(space: Any, raw: Array, squashed: bool, scaled: bool) -> Array:
     """Reshape raw samples `[B, ...]`, then add the space's start, or squash, scale and clip."""
     dtype = jax.dtypes.canonicalize_dtype(space.dtype)
     action = raw.reshape(len(raw), *space.shape)
@@ -51,14 +105,15 @@ def to_env_action(space: Any, raw: Array, squashed: bool, scaled: bool = False) 
     return action.astype(dtype)
 
 
-def to_raw_action(space: Any, action: Any, squashed: bool, scaled: bool = False) -> Array:
-    """The raw samples that `to_env_action` maps to `action`, `[B, ...]`; finite on the bounds."""
+def _part_to_raw(space: Any, action: Any, squashed: bool, scaled: bool) -> Array:
     action = jnp.asarray(action)
     if action.shape[1:] != space.shape or not action.ndim:
         raise ValueError(f"action must have shape [B, *{space.shape}], got {action.shape}")
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         action = action - np.asarray(space.start, action.dtype)[None]
-    action = action.astype(jnp.float32 if isinstance(space, spaces.Box) else jnp.int32)
+    if not isinstance(space, spaces.Box):
+        return action.astype(jnp.int32).reshape(len(action), *raw_shape(space))
+    action = action.astype(jnp.float32)
     if squashed or scaled:
         middle, radius = _middle_and_radius(space, squashed)
         action = (action - middle) / np.where(radius > 0, radius, 1)
@@ -68,79 +123,89 @@ def to_raw_action(space: Any, action: Any, squashed: bool, scaled: bool = False)
 
 
 def is_bounded(space: spaces.Space) -> bool:
-    """Whether `space` is a `Box` with real bounds: the largest float often stands for none."""
-    return isinstance(space, spaces.Box) and bool(bounded_components(space).all())
+    """Whether `space` has only `Box`es with real bounds. A huge bound stands for none."""
+    return bool(bounded_components(space).all())
 
 
-def bounded_components(space: spaces.Box) -> np.ndarray:
-    """For each component, whether it has two real bounds."""
+def bounded_components(space: spaces.Space) -> np.ndarray:
+    """For each number of a raw sample, whether it belongs to a `Box` and has two real bounds."""
+    return np.concatenate([_has_bounds(leaf).ravel() for leaf in leaves_of(space)])
+
+
+def _has_bounds(space: Any) -> np.ndarray:
+    if not isinstance(space, spaces.Box):
+        return np.zeros(space.shape, bool)
     largest = 1e30 if space.dtype.kind == "f" else 2**31 - 1
     return np.abs([space.low, space.high], dtype=float).max(0) < largest
 
 
 def is_scalable(space: spaces.Space) -> bool:
     """Whether mapping [-1, 1] onto the bounds changes any component of an action."""
-    if not isinstance(space, spaces.Box):
-        return False
-    return bool(np.any(bounded_components(space) & ((space.low != -1) | (space.high != 1))))
+    return any(np.any(_has_bounds(x) & ((x.low != -1) | (x.high != 1))) for x in boxes_of(space))
 
 
-def check_resolution(space: spaces.Space) -> None:
-    """Raise if actions, which are computed in float32, cannot vary between two distinct bounds."""
-    if not isinstance(space, spaces.Box):
-        return
-    low, high = _inner_bounds(space)
-    if np.any((space.low < space.high) & (low >= high)):
-        raise InputError(
-            f"actions are computed in float32, which cannot tell apart the bounds of {space}: "
-            "shift them towards 0 with a wrapper, such as Gymnasium's RescaleAction"
-        )
+def is_on_bound(space: spaces.Space, action: Any) -> Array:
+    """Whether each continuous number of actions is within 1% of its range's end, `[B, n]`."""
+    flags = []
+    for leaf, x in zip(leaves_of(space), jax.tree.leaves(action), strict=True):
+        if isinstance(leaf, spaces.Box):
+            low = np.where(_has_bounds(leaf), leaf.low, np.nan).astype(np.float32)[None]
+            high = np.where(_has_bounds(leaf), leaf.high, np.nan).astype(np.float32)[None]
+            is_near = jnp.minimum(x - low, high - x) <= 0.01 * (high - low)
+            flags.append(is_near.reshape(len(x), -1))
+    return jnp.concatenate(flags, axis=1)
 
 
-def check_policy(space: Any, output: Any, batch: tuple[int, ...]) -> None:
-    """Raise unless `output`, given as shapes, is a `batch` of distributions over raw actions."""
-    if not isinstance(output, Distribution):
-        raise TypeError(
-            "it must return a distribution, such as rlkit.distributions.Categorical(logits), "
-            f"got {output}"
-        )
-    mode = jax.eval_shape(lambda distribution: distribution.mode(), output)
-    if mode.shape != batch + raw_shape(space) or output.batch_shape != batch:
-        raise ValueError(
-            f"for {space} its samples must have shape "
-            f"{batch + raw_shape(space)} and its batch shape must be {batch}, "
-            f"got {mode.shape} and {output.batch_shape}"
-        )
-    if isinstance(space, spaces.Box) != jnp.issubdtype(mode.dtype, jnp.floating):
-        raise ValueError(f"{type(output).__name__} does not fit {space}")
-    count = choice_count(space)
-    if count and hasattr(type(output), "probs"):
-        probs = jax.eval_shape(lambda distribution: distribution.probs, output)
-        given = sum(x.shape[-1] for x in jax.tree.leaves(probs))
-        if given != count:
-            raise ValueError(f"{space} needs {count} logits, got {given}")
-    if isinstance(output, MultiCategorical):
-        sizes = tuple(np.ravel(getattr(space, "nvec", np.full(space.shape, 2))).tolist())
-        if output.sizes != sizes:
-            raise ValueError(f"{space} needs the sizes {sizes}, got {output.sizes}")
-    if isinstance(output, SquashedGaussian) and not space.is_bounded():
-        raise ValueError(f"a squashed policy needs finite bounds, got {space}")
+def check_action_space(space: spaces.Space) -> None:
+    """Raise unless a policy can act in this space. Its actions are computed in float32."""
+    try:
+        describe_space(space)
+    except InputTypeError as error:
+        raise InputTypeError(f"for the actions, {error}") from error
+    if has_parts(space) and raw_shape(space) == (0,):
+        raise InputError(f"the action space {space} holds nothing to choose")
+    for box in boxes_of(space):
+        low, high = _inner_bounds(box)
+        if np.any((box.low < box.high) & (low >= high)):
+            raise InputError(
+                f"actions are computed in float32, which cannot tell apart the bounds of {box}: "
+                "shift them towards 0 with a wrapper, such as Gymnasium's RescaleAction"
+            )
+
+
+def is_raw_action(space: spaces.Space, raw: Array) -> Array:
+    """Whether each number of raw samples `[B, ...]` is finite, or else one of its choices."""
+
+    def is_sound(leaf: Any, x: Array) -> Array:
+        if isinstance(leaf, spaces.Box):
+            return jnp.isfinite(x)
+        sizes = np.reshape(choice_sizes(leaf) or 2, (1, -1)).astype(np.int32)
+        x = x.reshape(len(x), -1)
+        return (x == x.astype(jnp.int32).astype(x.dtype)) & (x >= 0) & (x.astype(jnp.int32) < sizes)
+
+    return jnp.concatenate(jax.tree.leaves(map_space(is_sound, space, split(space, raw))), axis=1)
 
 
 def encode_action(space: Any, raw: Array) -> Array:
-    """Raw samples `[T, B, ...]` as a network reads them: one-hot choices, or float32 numbers."""
-    if choice_count(space) is None:
+    """Raw samples `[T, B, ...]` as a network reads them: one-hot choices, and float32 numbers."""
+    sizes = choice_sizes(space)
+    if not sizes:
         return raw.astype(jnp.float32)
-    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
     raw = raw.reshape(*raw.shape[:2], -1)
-    codes = [jax.nn.one_hot(raw[..., i], size, dtype=jnp.float32) for i, size in enumerate(sizes)]
+    if has_parts(space):
+        leaves = leaves_of(space)
+        ends = np.cumsum([math.prod(leaf.shape) for leaf in leaves])
+        codes = list(map(encode_action, leaves, jnp.split(raw, ends[:-1], axis=-1)))
+    else:
+        raw = raw.astype(jnp.int32)
+        codes = [jax.nn.one_hot(raw[..., i], n, dtype=jnp.float32) for i, n in enumerate(sizes)]
     return jnp.concatenate(codes, axis=-1)
 
 
 def _middle_and_radius(space: spaces.Box, squashed: bool) -> tuple[np.ndarray, np.ndarray]:
     """What maps [-1, 1] onto each component's bounds, `[1, ...]`; 0 and 1 where it has none."""
     low, high = _inner_bounds(space)
-    is_mapped = bounded_components(space) | squashed
+    is_mapped = _has_bounds(space) | squashed
     middle = np.where(is_mapped, low / 2 + high / 2, np.float32(0))
     radius = np.where(is_mapped, high / 2 - low / 2, np.float32(1))
     return middle[None], radius[None]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gymnasium import spaces
 
 from rlkit.errors import InputError
-from rlkit.networks.actions import is_bounded
+from rlkit.networks.actions import is_all_boxes, is_bounded
 from rlkit.networks.model import Model, Network, input_keys
 
 
@@ -32,7 +32,7 @@ class Critics(NamedTuple):
 
     def check_actions(self, space: spaces.Space, owner: str) -> None:
         """Raise unless these critics can value the actions of `space`."""
-        is_box = isinstance(space, spaces.Box)
+        is_box = is_all_boxes(space)
         is_discrete = isinstance(space, spaces.Discrete)
         if self.action and not is_bounded(space):
             advice = "use DQN, PQN or PPO" if is_discrete else "use PPO or TRPO"
@@ -124,7 +124,7 @@ def QModel(
             `[T, B, 1]`. The model has two of it, "critic_1" and "critic_2".
         **options: The `ModelSettings` from `features` on.
     """
-    is_box = isinstance(action_space, spaces.Box)
+    is_box = is_all_boxes(action_space)
     critics = Critics(2, action=True) if is_box else Critics(0)
     critics.check_actions(action_space, "QModel")
     if is_box == (critic is None):

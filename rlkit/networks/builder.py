@@ -77,7 +77,7 @@ def actor_critic(
     Args:
         observation_space: `Box`, `Discrete`, `MultiDiscrete`, `MultiBinary`, or a `Dict` or
             `Tuple` of these. An "action_mask" entry of a `Dict` masks actions.
-        action_space: `Discrete`, `Box`, `MultiDiscrete` or `MultiBinary`.
+        action_space: Likewise. The policy of a `Dict` or a `Tuple` has a head for each part.
         **settings: Any of the `ModelSettings`, and options of the named torsos, such as `depth`
             or `channels`.
 
@@ -99,7 +99,7 @@ def build_model(
     settings: Mapping[str, Any],
 ) -> Model:
     """Build a policy and the declared `critics` from the `settings` that `actor_critic` takes."""
-    actions.raw_shape(action_space)  # refuses the kinds of space that have no head
+    actions.check_action_space(action_space)
     check_names("the model", settings)
     options = {name: value for name, value in settings.items() if name not in MODEL_SETTINGS}
     recipe = _normal_form(observation_space, MODEL_SETTINGS | dict(settings))

@@ -4,12 +4,15 @@ import math
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from gymnasium import spaces
 from jax import Array
 
 from rlkit import distributions
+from rlkit.descriptions.spaces import has_parts, map_space
 from rlkit.errors import InputError, suggest
+from rlkit.networks.actions import continuous_size, is_all_boxes, leaves_of
 from rlkit.networks.layers import Linear
 
 
@@ -132,8 +135,43 @@ class StateDependentNoiseHead(GaussianHead):
         return distributions.StateDependentNoise(mean, log_std, x)
 
 
+class ProductHead(nn.Module):
+    """A `Product` of several heads on the same features.
+
+    Attributes:
+        heads: One for each part of the action.
+        structure: The `PyTreeDef` that nests them as the action space nests its parts.
+    """
+
+    heads: tuple[nn.Module, ...]
+    structure: Any
+
+    def __call__(self, x: Array) -> distributions.Product:
+        return distributions.Product(self.structure.unflatten([head(x) for head in self.heads]))
+
+
 def named_head(name: str | None, space: Any, scale: float, log_std: float | None) -> nn.Module:
-    """The head called `name` for an action space; the first that fits it if `name` is None."""
+    """The head called `name` for an action space; the first that fits it if `name` is None.
+
+    A nesting of `Box`es has one head for all its numbers. In any other, each part has the head
+    called `name` if that fits it, and else its first.
+    """
+    size = continuous_size(space)
+    parts = [spaces.Box(-1, 1, (size,))] if is_all_boxes(space) else leaves_of(space)
+    offers = [_heads_for(part, scale, log_std, size) for part in parts]
+    names = [known for offer in offers for known in offer]
+    if name is not None and name not in names:
+        raise InputError(f"head {name!r} does not fit the actions {space}{suggest(name, names)}")
+    heads = [offer[name] if name in offer else next(iter(offer.values())) for offer in offers]
+    if is_all_boxes(space) or not has_parts(space):
+        return heads[0]
+    return ProductHead(tuple(heads), jax.tree.structure(map_space(lambda _: 0, space)))
+
+
+def _heads_for(
+    space: Any, scale: float, log_std: float | None, numbers: int
+) -> dict[str, nn.Module]:
+    """By name, the heads that fit one part of an action that has so many continuous `numbers`."""
     size = math.prod(space.shape)
     heads: dict[str, nn.Module]
     if isinstance(space, spaces.Discrete):
@@ -146,7 +184,7 @@ def named_head(name: str | None, space: Any, scale: float, log_std: float | None
         heads = {"bernoulli": BernoulliHead(size, scale)}
     else:
         # With a deviation of 1 in each of many numbers, every action is mostly noise.
-        start = min(math.log(3 / max(size, 1)), 0.0) if log_std is None else log_std
+        start = min(math.log(3 / max(numbers, 1)), 0.0) if log_std is None else log_std
         offset = log_std or 0.0  # of a deviation that the features give
         heads = {
             "gaussian": GaussianHead(size, scale, start),
@@ -156,6 +194,4 @@ def named_head(name: str | None, space: Any, scale: float, log_std: float | None
             "squashed_state_dependent_std": SoftActorHead(size, scale, offset),
             "deterministic": DeterministicHead(size, scale),
         }
-    if name is not None and name not in heads:
-        raise InputError(f"head {name!r} does not fit the actions {space}{suggest(name, heads)}")
-    return heads[name or next(iter(heads))]
+    return heads

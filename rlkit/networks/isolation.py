@@ -25,7 +25,7 @@ def is_built_in(layer: Any) -> bool:
     """Whether a layer holds only rlkit's own code, which keeps environments apart by itself."""
     if isinstance(layer, list | tuple):
         return all(map(is_built_in, layer))
-    if isinstance(layer, int | float | str | np.generic | None):
+    if isinstance(layer, int | float | str | np.generic | jax.tree_util.PyTreeDef | None):
         return True
     name = jax_function_name(layer)
     if name:

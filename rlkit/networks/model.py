@@ -3,7 +3,6 @@
 import copy
 import functools
 import json
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,14 +15,17 @@ from jax import Array
 from rlkit.descriptions.spaces import describe_space, map_space
 from rlkit.descriptions.values import fingerprint
 from rlkit.distributions import Categorical, Distribution, SquashedGaussian
+from rlkit.distributions.product import factors_of
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_flag
 from rlkit.networks import actions
 from rlkit.networks.carries import check_carry
 from rlkit.networks.containers import initial_carry_of, is_empty_carry
 from rlkit.networks.isolation import is_built_in
-from rlkit.networks.observations import MASK, Encoded, Encoder
+from rlkit.networks.masks import MASK
+from rlkit.networks.observations import Encoded, Encoder
 from rlkit.networks.part import Part
+from rlkit.networks.policy_check import check_policy
 from rlkit.pytrees import Carry, Observation, Params
 
 COST_CRITIC = "cost_value"  # the network with which a constrained algorithm values costs
@@ -79,6 +81,8 @@ class Model:
         scale_actions: Map raw actions in [-1, 1] onto each bounded component of a `Box`.
 
     Attributes:
+        is_continuous: Some part of the action is a `Box`, so raw samples are floats.
+        is_squashed: Those parts pass through tanh on their way to the environment.
         recipe: The settings that it was built from, or None if it is made of whole networks.
         frozen: The structure of the weights that do not learn, down to a `()` for each part.
         copies: For each network that an algorithm added, the one that it is built like.
@@ -99,11 +103,14 @@ class Model:
     ) -> None:
         self.observation_space = observation_space
         self.action_space = action_space
+        actions.check_action_space(action_space)
         self.action_shape = actions.raw_shape(action_space)
-        self.is_continuous = isinstance(action_space, spaces.Box)
+        self.is_continuous = bool(actions.boxes_of(action_space))
         self.scale_actions = check_flag("scale_actions", scale_actions) and self.is_continuous
         clip = check_flag("clip_observations", clip_observations)
-        self.encoder = Encoder(observation_space, features, normalize_observations, clip)
+        self.encoder = Encoder(
+            observation_space, action_space, features, normalize_observations, clip
+        )
         self.ensemble = tuple(ensemble)
         self.estimate_q = bool(estimate_q)
         self.has_state_critic = self.ensemble == ("value",)
@@ -122,7 +129,9 @@ class Model:
         self._own_parts: dict[str, Part] = {}
         for name in sorted(networks, key=lambda name: (name != "shared", name != "policy")):
             self._add(name, networks[name])
-        self.distribution_type = type(self._parts["policy"].output)
+        policy = self._parts["policy"].output
+        self.distribution_type = type(policy)
+        self.is_squashed = any(isinstance(x, SquashedGaussian) for x in factors_of(policy))
         self.is_recurrent = any(part.is_recurrent for part in self._parts.values())
 
         built = {
@@ -295,11 +304,11 @@ class Model:
         absent = {key: shapes[key] for key in shapes.keys() - needed - observation.keys()}
         return {**observation, **jax.tree.map(jnp.zeros_like, absent)}, not absent
 
-    def env_action(self, raw: Array) -> Array:
+    def env_action(self, raw: Array) -> Any:
         """Raw samples `[B, ...]` as actions in the action space."""
         return actions.to_env_action(self.action_space, raw, self.is_squashed, self.scale_actions)
 
-    def raw_action(self, action: Array) -> Array:
+    def raw_action(self, action: Any) -> Array:
         """The inverse of `env_action`: actions of the space, `[B, ...]`, as raw samples."""
         space = self.action_space
         return actions.to_raw_action(space, action, self.is_squashed, self.scale_actions)
@@ -307,11 +316,6 @@ class Model:
     def blank_action(self) -> Array:
         """Zeros with the shape and the dtype of one raw sample."""
         return jnp.zeros(self.action_shape, jnp.float32 if self.is_continuous else jnp.int32)
-
-    @property
-    def is_squashed(self) -> bool:
-        """Whether raw samples pass through tanh on their way to the environment."""
-        return issubclass(self.distribution_type, SquashedGaussian)
 
     @property
     def _parts(self) -> dict[str, Part]:
@@ -417,7 +421,7 @@ class Model:
 
     def _check_output(self, name: str, output: Any) -> None:
         if name == "policy":
-            actions.check_policy(self.action_space, output, Part.EXAMPLE)
+            check_policy(self.action_space, output, Part.EXAMPLE)
             if self.is_own_critic and not isinstance(output, Categorical):
                 raise ValueError(f"it must return Categorical(action values), got {output}")
         elif self._is_critic(name):
@@ -431,16 +435,8 @@ class Model:
     def _check_spaces(self) -> None:
         space = self.action_space
         map_space(_check_range, spaces.Tuple([self.observation_space, space]))
-        actions.check_resolution(space)
         if self.estimate_q and not isinstance(space, spaces.Discrete):
             raise InputError(f"estimate_q needs Discrete actions, got {space}")
-        if self.encoder.has_mask:
-            mask = self.observation_space[MASK]  # type: ignore[index]
-            if math.prod(mask.shape or ()) != actions.choice_count(space):
-                raise InputError(
-                    f"{MASK} must have one entry for each choice of Discrete or MultiDiscrete "
-                    f"actions, got {mask} for {space}"
-                )
 
 
 def input_keys(name: str, keys: Any) -> tuple[str, ...] | None:

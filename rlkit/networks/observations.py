@@ -15,10 +15,9 @@ from rlkit.errors import InputError
 from rlkit.masking import masked_mean
 from rlkit.networks.actions import choice_count, encode_action, is_bounded
 from rlkit.networks.layers import shapes_of
+from rlkit.networks.masks import MASK, check_mask_space, mask_row
 from rlkit.normalization import Normalizer
 from rlkit.pytrees import Normalizers, Observation
-
-MASK = "action_mask"
 
 
 class Encoded(NamedTuple):
@@ -33,6 +32,7 @@ class Encoder:
 
     Args:
         space: Of one observation.
+        action_space: What a mask in the observation applies to.
         features: A pure function of one observation, or None.
         normalize: Whether there are running statistics.
         clip: Treat numbers as `VecNormalize` does, and divide an image by its bound alone.
@@ -40,7 +40,8 @@ class Encoder:
 
     def __init__(
         self,
-        space: spaces.Space,
+        space: Any,
+        action_space: spaces.Space,
         features: Callable[[Any], Any] | None,
         normalize: bool,
         clip: bool = False,
@@ -55,10 +56,13 @@ class Encoder:
         self.normalize = normalize
         self.clip = clip
         self.has_mask = isinstance(space, spaces.Dict) and MASK in space.spaces
+        if self.has_mask:
+            check_mask_space(space[MASK], action_space)
+        self._action_space = action_space
         encoded = _space_of(jax.eval_shape(features, self.example())) if features else space
         if isinstance(encoded, spaces.Dict) and MASK in encoded.spaces:
             # A mask passes unchanged, whatever kind of space declares it.
-            encoded = spaces.Dict({**encoded, MASK: spaces.MultiBinary(encoded[MASK].shape or 1)})
+            encoded = spaces.Dict({**encoded, MASK: _as_flags(encoded[MASK])})
         self._encoded_space = encoded
         self.size = sum(jax.tree.leaves(map_space(_encoded_size, encoded)))
 
@@ -96,8 +100,7 @@ class Encoder:
         inputs = map_space(self._encode_part, self._encoded_space, normalizer, featured)
         if not self.has_mask:
             return Encoded(inputs, None)
-        mask = observation[MASK].astype(jnp.float32)  # onnxruntime 1.17 cannot compare bytes
-        return Encoded(inputs, mask.reshape(*mask.shape[:2], -1) != 0)
+        return Encoded(inputs, mask_row(self.space[MASK], self._action_space, observation[MASK]))
 
     def observe(self, normalizer: Normalizers, observation: Observation, mask: Array) -> Any:
         """The statistics after taking in the observations `[T, B, ...]` where `mask` is true."""
@@ -163,6 +166,14 @@ class Encoder:
 def map_normalizers(f: Callable[..., Any], *trees: Any) -> Any:
     """Apply `f` to each `Normalizer` of a pytree, with those at the same place in the others."""
     return jax.tree.map(f, *trees, is_leaf=lambda x: isinstance(x, Normalizer))
+
+
+def _as_flags(space: Any) -> spaces.Space:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict({key: _as_flags(part) for key, part in space.items()})
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(_as_flags, space))
+    return spaces.MultiBinary(space.shape or 1)
 
 
 def _space_of(features: Any) -> spaces.Space:

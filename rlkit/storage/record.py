@@ -15,6 +15,7 @@ from rlkit import envs
 from rlkit.algorithms.base import OPTIMIZERS
 from rlkit.descriptions.values import CUSTOM, plain
 from rlkit.envs.descriptions import outline
+from rlkit.envs.host import agents_of
 from rlkit.errors import CheckpointError, InputError
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.networks.layers import ACTIVATIONS
@@ -38,6 +39,8 @@ def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 def describe_env(env: Any) -> dict[str, Any]:
     """An environment's id and options; for the user's own, what can be compared of it."""
     description = envs.describe(env)
+    if agents_of(env):
+        description["agents"] = list(agents_of(env))
     # Format 1 kept only the outline if an option was a tuple or the like.
     is_plain = description["id"] and '"__' not in json.dumps(description["options"])
     return description if is_plain else {**description, "outline": outline(env)}

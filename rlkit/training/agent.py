@@ -18,6 +18,7 @@ from rlkit.envs.host import Step, action_caster
 from rlkit.errors import CheckpointError, InputError, InputTypeError
 from rlkit.hyperparameters import check_count
 from rlkit.networks.description import describe_networks, described_settings
+from rlkit.pytrees import take
 from rlkit.runtime.interrupts import uninterrupted
 from rlkit.storage.algorithms import scaling_of
 from rlkit.storage.checkpoints import read_agent
@@ -120,7 +121,7 @@ class Agent:
         now.chosen = self._act()((runner.carry, observation, runner.first, draw))
         now.runner = runner
         env_action = action_caster(self.algo.model.action_space, width)(now.chosen.env_action)
-        return env_action[0] if single else env_action
+        return take(env_action, 0) if single else env_action
 
     def observe(
         self,

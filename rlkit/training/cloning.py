@@ -15,11 +15,12 @@ from rlkit import report
 from rlkit.algorithms import Algorithm, Batch, LearnerState, Steps, check_trajectory, minimize
 from rlkit.algorithms.registry import algorithm_named
 from rlkit.descriptions.limits import LIMITS
-from rlkit.distributions import Gaussian
+from rlkit.distributions import Distribution, Gaussian
+from rlkit.distributions.product import factors_of
 from rlkit.errors import InputTypeError, NonFiniteError
 from rlkit.hyperparameters import check_count, check_number, describe_settings
 from rlkit.networks import Model
-from rlkit.networks.observations import MASK
+from rlkit.networks.masks import MASK
 from rlkit.networks.unread import without_unread_weights
 from rlkit.training.borrowing import algorithm_for
 from rlkit.training.demonstrations import read_demonstrations
@@ -180,18 +181,25 @@ def _losses(params: Any, steps: Steps, lesson: _Lesson) -> tuple[Array, Array]:
     """What to descend, and its plain part: the mean of -log p(action), or the squared error."""
     inputs = steps.observation.inputs
     if isinstance(inputs, dict) and MASK in inputs:  # masks that were made up are no input
-        inputs = inputs | {MASK: jnp.where(lesson.lack_masks, 0, inputs[MASK])}
+        mask = jax.tree.map(lambda x: jnp.where(lesson.lack_masks, 0, x), inputs[MASK])
+        inputs = inputs | {MASK: mask}
         steps = steps._replace(observation=steps.observation._replace(inputs=inputs))
     policy = steps.policy(params).unsquashed
     if not policy.has_density:
         error = steps.mean(jnp.square(policy.mode() - steps.action).sum(-1))
         return error, error
     surprise = -steps.mean(steps.log_ratio(policy))  # the stored log-probabilities are 0
-    if isinstance(policy, Gaussian):  # what noise on each demonstrated action would add
-        noise = jnp.square(lesson.least_deviation / policy.std).sum(-1) / 2
-        return surprise + steps.mean(noise), surprise
     undecided = steps.policy(lesson.first_params).unsquashed
-    return surprise + _SMOOTHING * steps.mean(undecided.kl(policy)), surprise
+    pairs = zip(factors_of(policy), factors_of(undecided), strict=True)
+    penalties = [steps.mean(_certainty(now, new, lesson.least_deviation)) for now, new in pairs]
+    return surprise + sum(penalties), surprise
+
+
+def _certainty(policy: Distribution, undecided: Distribution, least_deviation: Array) -> Array:
+    """A loss `[T, B]` that keeps one part of a policy exploring."""
+    if isinstance(policy, Gaussian):  # what noise on each demonstrated action would add
+        return jnp.square(least_deviation / policy.std).sum(-1) / 2
+    return _SMOOTHING * undecided.kl(policy)
 
 
 def _least_deviation(model: Model) -> float:
@@ -250,4 +258,5 @@ def _ignoring_mask(model: Model, state: LearnerState) -> Any:
     unread = model.encoder.unmeasured(state.normalizer)
     if not (isinstance(unread, dict) and MASK in unread):
         return state.params
-    return without_unread_weights(model, state.params, unread | {MASK: True})
+    whole_mask = jax.tree.map(lambda _: True, unread[MASK])
+    return without_unread_weights(model, state.params, unread | {MASK: whole_mask})

@@ -8,13 +8,15 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
+from rlkit.descriptions.spaces import choice_sizes, map_space, part_at, part_name, space_leaves
 from rlkit.distributions import Deterministic
 from rlkit.envs.boundary import Observations, whole_range
-from rlkit.envs.masks import flat_mask
+from rlkit.envs.masks import usable_mask
 from rlkit.errors import InputError, InputTypeError
 from rlkit.networks import Model
-from rlkit.networks.actions import is_bounded
-from rlkit.networks.observations import MASK
+from rlkit.networks.actions import bounded_components, is_bounded, leaves_of
+from rlkit.networks.masks import MASK, mask_row
+from rlkit.pytrees import take
 from rlkit.trajectory.packing import Episode, pack, padded_length
 from rlkit.trajectory.trajectory import Trajectory, recorded_fields, recorded_masks
 
@@ -46,15 +48,15 @@ def read_demonstrations(model: Model, episodes: Iterable[Any]) -> Demonstrations
     for index, given in enumerate(episodes):
         try:
             observations, actions = recorded_fields(given, "observations", "actions")
-            raw = _raw_actions(model, np.asarray(actions))
+            raw = _raw_actions(model, actions)
             if _keeps_mask_apart(model, observations):
-                masks = list(map(flat_mask, recorded_masks(given)))
+                masks = recorded_masks(given)
                 lack_masks |= not masks
                 observation = _with_masks(model.observation_space, observations, masks, len(raw))
             else:
                 observation = _observations(model.observation_space, observations, len(raw))
             if model.encoder.has_mask:
-                _check_allowed(model.action_space, observation[MASK][:-1], raw)
+                _check_allowed(model, take(observation[MASK], np.s_[None, :-1]), raw)
         except ValueError as error:
             raise InputError(f"in episode {index}: {error}") from error
         unused = np.zeros(len(raw))
@@ -88,25 +90,61 @@ def _keeps_mask_apart(model: Model, observations: Any) -> bool:
     return not (isinstance(first, Mapping) and MASK in first)
 
 
-def _with_masks(space: Any, given: Any, masks: list[np.ndarray], steps: int) -> Any:
+def _with_masks(space: Any, given: Any, masks: list[Any], steps: int) -> Any:
     """The observations with their masks, or else with masks that allow everything."""
-    masks = masks or [np.ones(space[MASK].shape)] * steps
+    masks = [usable_mask(mask, space[MASK]) for mask in masks or [None] * steps]
     return {
         "observation": _observations(space["observation"], given, steps),
         MASK: _observations(space[MASK], masks, steps, "masks, beginning with that of the reset"),
     }
 
 
-def _check_allowed(space: spaces.Space, masks: np.ndarray, raw: np.ndarray) -> None:
-    counts = np.ravel(getattr(space, "nvec", 0))
-    places = raw.reshape(len(raw), -1) + np.cumsum(counts) - counts
-    allowed = np.take_along_axis(masks.reshape(len(raw), -1), places, -1).all(-1)
+def _check_allowed(model: Model, masks: Any, raw: np.ndarray) -> None:
+    """Raise if one of the `masks`, `[1, steps, ...]`, bans the raw action of its step."""
+    space: Any = model.observation_space
+    padded = jax.tree.map(lambda x: _padded(x[0])[None], masks)
+    flags = np.asarray(mask_row(space[MASK], model.action_space, padded))[0, : len(raw)]
+    leaves = leaves_of(model.action_space)
+    is_choice = np.concatenate([np.full(x.shape, bool(choice_sizes(x))).ravel() for x in leaves])
+    sizes = choice_sizes(model.action_space)
+    places = raw.reshape(len(raw), -1)[:, is_choice].astype(int) + np.cumsum(sizes) - sizes
+    allowed = np.take_along_axis(flags, places, -1).all(-1)
     if not allowed.all():
         raise InputError(f"the action of step {allowed.argmin()} is one that its mask bans")
 
 
-def _raw_actions(model: Model, actions: np.ndarray) -> np.ndarray:
-    space: Any = model.action_space
+def _raw_actions(model: Model, given: Any) -> np.ndarray:
+    space = model.action_space
+    parts = [_checked_part(leaf, _actions_at(given, path)) for path, leaf in space_leaves(space)]
+    steps = len(parts[0])
+    if any(len(part) != steps for part in parts):
+        raise InputError(f"the parts of its actions differ in length: {list(map(len, parts))}")
+    padded = map(_padded, parts)
+    raw = np.asarray(_to_raw(model, map_space(lambda _: next(padded), space)))[:steps]
+    limit = math.atanh(_NEAREST_TO_BOUND) if model.is_squashed else _NEAREST_TO_BOUND
+    is_scaled = model.scale_actions and is_bounded(space)
+    if model.is_squashed or (is_scaled and issubclass(model.distribution_type, Deterministic)):
+        return np.where(bounded_components(space), raw.clip(-limit, limit), raw)
+    return raw
+
+
+def _padded(steps: np.ndarray) -> np.ndarray:
+    """With more rows, so that episodes of many lengths need only a few compiled programs."""
+    return np.resize(steps, (padded_length(len(steps)), *steps.shape[1:]))
+
+
+def _actions_at(given: Any, path: tuple[Any, ...]) -> np.ndarray:
+    """One part of the actions, from a list of steps or from dicts and tuples of arrays."""
+    try:
+        if isinstance(given, list | np.ndarray) and path:
+            return np.asarray([part_at(step, path) for step in given])
+        return np.asarray(part_at(given, path))
+    except (LookupError, TypeError) as error:
+        raise InputError(f"it lacks {part_name(path, 'actions')}") from error
+
+
+def _checked_part(space: Any, actions: np.ndarray) -> np.ndarray:
+    """The actions of one leaf space, if that contains them."""
     if actions.shape[:1] == (0,):
         raise InputError("it has no actions")
     if actions.shape[1:] != space.shape or not actions.ndim or actions.dtype.kind not in "biuf":
@@ -122,15 +160,8 @@ def _raw_actions(model: Model, actions: np.ndarray) -> np.ndarray:
     if len(outside := np.argwhere(~(inside & np.isfinite(actions)))):
         step = outside[0, 0]
         raise InputError(f"the action {actions[step]} of step {step} is outside {space}")
-    if not isinstance(space, spaces.Box):  # a narrower dtype may not hold the space's start
-        actions = actions.astype(np.int32)
-    padded = np.resize(actions, (padded_length(len(actions)), *space.shape))
-    raw = np.asarray(_to_raw(model, padded))[: len(actions)]
-    limit = math.atanh(_NEAREST_TO_BOUND) if model.is_squashed else _NEAREST_TO_BOUND
-    is_scaled = model.scale_actions and is_bounded(space)
-    if model.is_squashed or (is_scaled and issubclass(model.distribution_type, Deterministic)):
-        return raw.clip(-limit, limit)
-    return raw
+    # A narrower dtype may not hold the space's start.
+    return actions if isinstance(space, spaces.Box) else actions.astype(np.int32)
 
 
 _to_raw = jax.jit(Model.raw_action, static_argnums=0)

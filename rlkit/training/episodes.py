@@ -96,3 +96,16 @@ def count_episodes(
     after = EpisodeStatistics(running[0], running[1], running[2], of_signals(running))
     counts = ended.sum(0, dtype=jnp.int32)
     return after, EndedEpisodes(counts, finished[1], of_signals(finished)), totals
+
+
+@jax.jit
+def with_games(totals: Totals, games: Mapping[str, Array]) -> Totals:
+    """`totals`, in which an episode is a game's. `games` holds each `Step.games`, `[T, games]`."""
+    sums = {name: jnp.where(games["ended"], x, 0).sum() for name, x in games.items()}
+    return totals._replace(
+        episodes=games["ended"].sum(dtype=jnp.int32),
+        episode_return=sums["return"],
+        episode_length=sums["length"],
+        signals={name: sums[f"episode_{name}"] for name in totals.signals},
+        finals={name: sums[f"final_{name}"] for name in totals.signals},
+    )

@@ -1,7 +1,6 @@
 """Whole episodes of a fixed policy: their returns, lengths and signals."""
 
 import itertools
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from rlkit.envs.boundary import check_misfits
 from rlkit.errors import InputError, InputTypeError, NonFiniteError
 from rlkit.hyperparameters import Configurable, setting
 from rlkit.masking import select
+from rlkit.pytrees import take
 from rlkit.runtime.xla import outer_jit
 from rlkit.training.drivers.acting import actor
 from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
@@ -130,7 +130,6 @@ def _no_results(rules: Rules, number: type = np.float64, count: type = np.int64)
 
 def _counted(results: Any, observation: Any, step: envs.Step) -> Any:
     """The results of episodes under way, after the step that each took from `observation`."""
-    arrays = jnp if isinstance(step.reward, jax.Array) else np
     new = {"return": results["return"] + step.reward, "length": results["length"] + 1}
     if step.recorded_return is not None:
         new["return"] = np.where(
@@ -138,12 +137,25 @@ def _counted(results: Any, observation: Any, step: envs.Step) -> Any:
         )
     for name, x in step.signals.items():
         new |= {f"episode_{name}": results[f"episode_{name}"] + x, f"final_{name}": x}
-    code = arrays.where(arrays.isfinite(step.reward), 0, int(NonFinite.REWARD))
+    code = _nonfinite_codes(observation, step.reward)
+    return new | {"ended": step.ended | (code > 0), "nonfinite": code}
+
+
+def _counted_games(observation: Any, step: envs.Step) -> Results:
+    """The results of every game, which its pool counts."""
+    code = _nonfinite_codes(observation, step.reward).reshape(len(step.ended), -1).max(1)
+    return {**step.games, "ended": step.ended | (code > 0), "nonfinite": code}
+
+
+def _nonfinite_codes(observation: Any, reward: Any) -> Any:
+    """The `NonFinite` code of each row's step, or 0."""
+    arrays = jnp if isinstance(reward, jax.Array) else np
+    code = arrays.where(arrays.isfinite(reward), 0, int(NonFinite.REWARD))
     for part in jax.tree.leaves(observation):
         if part.dtype.kind == "f":
             is_finite = arrays.isfinite(part).all(tuple(range(1, part.ndim)))
             code = arrays.where(is_finite, code, int(NonFinite.OBSERVATION))
-    return new | {"ended": step.terminated | step.truncated | (code > 0), "nonfinite": code}
+    return code
 
 
 class _Episodes(NamedTuple):
@@ -233,15 +245,18 @@ def _play_in_pool(player: Player, rules: Rules, results: Results) -> frozenset[s
         for before, step in itertools.pairwise(play_pool(player, pool, rules.deterministic)):
             rows = np.flatnonzero(is_real & (turn < len(episodes)))
             playing = episodes[turn[rows]]
-            own = {name: x[playing] for name, x in results.items()}
-            taken = before.observation, step._replace(observation=None, final_observation=None)
-            for name, x in _counted(own, *jax.tree.map(operator.itemgetter(rows), taken)).items():
+            if step.games:
+                counted = take(_counted_games(before.observation, step), rows)
+            else:
+                taken = before.observation, step._replace(observation=None, final_observation=None)
+                counted = _counted(take(results, playing), *take(taken, rows))
+            for name, x in counted.items():
                 results[name][playing] = x
             is_cut = (results["length"][playing] >= rules.max_steps) & ~results["ended"][playing]
             turn[rows[is_cut]] = len(episodes)
-            ended = step.terminated | step.truncated
-            turn += width * ended
-            is_real = step.first | ~ended
+            turn += width * step.ended
+            if not step.games:  # a game counts its real steps itself
+                is_real = step.first | ~step.ended
             gives_up = results["nonfinite"].any() or (is_cut.any() and not rules.plays_on)
             if gives_up or (turn >= len(episodes)).all():
                 break

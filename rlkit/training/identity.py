@@ -9,7 +9,7 @@ from typing import Any
 from rlkit.algorithms import ALGORITHMS, Algorithm
 from rlkit.envs.descriptions import aligned, without_clear_secrets
 from rlkit.errors import InputError
-from rlkit.hyperparameters import check_count, describe_settings, settings_of
+from rlkit.hyperparameters import check_count, describe_settings
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.storage import RunFolder
 from rlkit.storage.migrations import migrate_record
@@ -23,7 +23,7 @@ from rlkit.storage.record import (
     reading_json,
     versions,
 )
-from rlkit.training.options import Options
+from rlkit.training.options import Options, options_of
 
 # The settings of an algorithm that follow a run's length, and so change when it goes further.
 FOLLOWING_LENGTH = ("schedule_updates", "learning_starts")
@@ -60,7 +60,7 @@ def saved_record(out: Any) -> Record | None:
 def identity(record: Mapping[str, Any]) -> Record:
     """The part of a record that a resumed run must share."""
     options = Options(**record["training"])
-    shaping = {"seed": options.seed, **settings_of(options.rollouts)}
+    shaping = {"seed": options.seed, **options_of(options.rollouts)}
     return {name: record[name] for name in PARTS} | plain_settings(shaping)
 
 

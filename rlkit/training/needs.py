@@ -18,7 +18,7 @@ def least_ram(spec: RunSpec) -> dict[str, int]:
     state = state_shapes(spec.algo)
     step = _bytes(model.encoder.example()) + 4 * math.prod(model.action_shape) + 64
     return {
-        "num_envs or rollout_length": 2 * step * options.num_envs * (options.length + 1),
+        "num_envs or rollout_length": 2 * step * options.rows * (options.length + 1),
         "hidden": 2 * _bytes(state.replace(buffer=None)),
         "capacity": _bytes(state.buffer),  # it is written in place
     }

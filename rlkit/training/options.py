@@ -4,20 +4,24 @@ A field here is all that a new option needs. `train`, `sweep` and `tune` take it
 command gets a flag and a config key, `run.json` keeps it, and a resumed run takes it over.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from rlkit.errors import InputTypeError
-from rlkit.hyperparameters import LIMITS, Configurable, describe_settings, setting
+from rlkit.hyperparameters import LIMITS, Configurable, describe_settings, setting, settings_of
 
 
 class Rollouts(Configurable):
-    """How experience is collected. These shape the compiled programs, and resuming keeps them."""
+    """How experience is collected. These shape the compiled programs, and resuming keeps them.
+
+    Attributes:
+        agents: The rows that each environment has. The environment decides it, so it is no option.
+    """
 
     num_envs: int = setting(
-        default=16, at_least=1, help="environments, over all workers and devices"
+        default=16, at_least=1, help="environments or games, over all workers and devices"
     )
     rollout_length: int | None = setting(
         default=None,
@@ -35,6 +39,7 @@ class Rollouts(Configurable):
     )
     asynchronous: bool = setting(default=False, help="apply each worker's gradient as it arrives")
     signals: tuple[str, ...] = setting(default=(), help="keys of the environment's info to collect")
+    agents: int = 1
 
     def check(self) -> None:
         self.assign(signals=signal_names(self.signals))
@@ -46,8 +51,13 @@ class Rollouts(Configurable):
         return self.rollout_length
 
     @property
+    def rows(self) -> int:
+        """The `B` of a trajectory."""
+        return self.num_envs * self.agents
+
+    @property
     def steps_per_update(self) -> int:
-        return self.num_envs * self.length
+        return self.rows * self.length
 
     @property
     def delays(self) -> np.ndarray | None:
@@ -101,6 +111,11 @@ class Options(Saving, Evaluations, Rollouts):
         default=0, at_least=0, below=2**32, help="seed of the weights, the episodes and the actions"
     )
 
+    @classmethod
+    def of_record(cls, record: Mapping[str, Any]) -> "Options":
+        """The options of a saved run."""
+        return cls(**record["training"], agents=len(record["env"].get("agents", ())) or 1)
+
     @property
     def rollouts(self) -> Rollouts:
         """That group alone, so that no other option makes a program compile anew."""
@@ -112,7 +127,12 @@ class Options(Saving, Evaluations, Rollouts):
         return self.updates_for(self.steps)
 
 
-OPTIONS = describe_settings(Options)
+OPTIONS = {name: rule for name, rule in describe_settings(Options).items() if name != "agents"}
+
+
+def options_of(group: Configurable) -> dict[str, Any]:
+    """The values of the `OPTIONS` that a group has, by name."""
+    return {name: value for name, value in settings_of(group).items() if name in OPTIONS}
 
 
 def check_seed(seed: Any) -> int:

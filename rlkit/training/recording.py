@@ -95,10 +95,10 @@ def _frames(player: Player, pool: envs.Pool, rules: Rules) -> Generator[np.ndarr
     for episode in range(rules.episodes):
         own = player._replace(seed=host_seed(2, player.seed, episode))
         steps = play_pool(own, pool, rules.deterministic)
-        for index, step in enumerate(itertools.islice(steps, rules.max_steps + 1)):
-            if not (index and step.first[0]):  # else the pool shows the next episode already
+        for step in itertools.islice(steps, rules.max_steps + 1):
+            if pool.pauses or not step.ended[0]:  # else the pool shows the next episode already
                 yield pool.render()
-            if step.terminated[0] or step.truncated[0]:
+            if step.ended[0]:
                 break
 
 
@@ -118,7 +118,7 @@ class _CompiledPool(envs.Pool):
         self._state, observation, _ = _reset(self._env, self._keys())
         return jax.device_get(observation)
 
-    def step(self, actions: np.ndarray) -> envs.Step:
+    def step(self, actions: Any) -> envs.Step:
         self._state, step, *_ = _step(self._env, self._state, actions, self._keys())
         return jax.device_get(step)
 

@@ -116,10 +116,15 @@ class Run:
 
     def policy(
         self, best: bool = False, deterministic: bool | None = None, seed: int = 0
-    ) -> deploy.Policy:
-        """The final policy, or the `best` one, as a function of one raw observation."""
+    ) -> deploy.Policy | deploy.GamePolicy:
+        """The final policy, or the `best` one, as a function of one raw observation.
+
+        A game's takes a dict of observations by agent, and returns a dict of actions.
+        """
         deterministic = self.algo.takes_mode(deterministic)
-        return deploy.Policy(self.algo, self._state(best), deterministic, check_seed(seed))
+        policy = deploy.Policy(self.algo, self._state(best), deterministic, check_seed(seed))
+        agents = self.settings["env"].get("agents")
+        return deploy.GamePolicy(policy, agents) if agents else policy
 
     def export(
         self,
@@ -237,7 +242,7 @@ def save_checkpoint(
     needs_buffer: bool = False,
 ) -> None:
     """Write one file that holds the run and its driver's snapshot."""
-    options = Options(**run.settings["training"])
+    options = Options.of_record(run.settings)
     record = run.settings
     if run.changes and run.env is not None:
         record = RunSpec(run.algo, run.env, options).describe()

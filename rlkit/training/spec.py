@@ -10,13 +10,14 @@ import jax
 from rlkit import envs
 from rlkit.algorithms import Algorithm
 from rlkit.algorithms.registry import name_of
+from rlkit.envs.host import agents_of
 from rlkit.errors import InputError
 from rlkit.hyperparameters import settings_of
 from rlkit.networks.description import describe_model
 from rlkit.storage.record import Record, describe_env, plain_settings
 from rlkit.training import fit
 from rlkit.training.identity import FOLLOWING_LENGTH
-from rlkit.training.options import Options
+from rlkit.training.options import Options, options_of
 from rlkit.training.warm import Source, inherit
 
 
@@ -51,13 +52,14 @@ class RunSpec:
         return self.replace(options=self.options.replace(**changes))
 
     def checked(self) -> Self:
-        """This run with its `rollout_length`, `signals` and `workers` settled.
+        """This run with its `agents`, `rollout_length`, `signals` and `workers` settled.
 
         It raises unless all its parts suit each other.
         """
         algo, env, options = self.algo, self.env, self.options
+        options = options.replace(agents=len(agents_of(env)) or 1)
         options = options.replace(
-            rollout_length=options.rollout_length or algo.default_rollout_length(options.num_envs),
+            rollout_length=options.rollout_length or algo.default_rollout_length(options.rows),
             signals=(*options.signals, *algo.required_signals),
         )
         fit.check_fit(algo, env)
@@ -93,7 +95,7 @@ class RunSpec:
             "hyperparameters": plain_settings(settings),
             **describe_model(self.algo.model),
             "env": describe_env(self.env),
-            "training": plain_settings(settings_of(self.options)),
+            "training": plain_settings(options_of(self.options)),
         }
         if self.options.evaluate_every:
             other = self.evaluate_env

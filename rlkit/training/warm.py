@@ -9,9 +9,11 @@ import numpy as np
 
 from rlkit import storage
 from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.descriptions.spaces import build_space
 from rlkit.errors import CheckpointError, InputError
 from rlkit.hyperparameters import describe_settings
 from rlkit.networks import Model
+from rlkit.networks.actions import boxes_of
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.networks.description import PARTS, describe_model, inherited_settings
 from rlkit.networks.unread import without_unread_weights
@@ -216,6 +218,6 @@ def _traits(record: dict[str, Any]) -> dict[str, Any]:
             name: model[name] for name in (*_MEANING, "stacked_channels_first", "value_inputs")
         }
     traits |= record.get("scaling", {})
-    if "action_space" in record and record["action_space"]["kind"] != "Box":
+    if "action_space" in record and not boxes_of(build_space(record["action_space"])):
         traits.pop("scale_actions", None)
     return traits

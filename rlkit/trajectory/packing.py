@@ -97,7 +97,7 @@ def _checked(given: Episode | Mapping[str, Any]) -> Episode:
         )
     episode = episode._replace(
         observation=jax.tree.map(_as_arrays, episode.observation, is_leaf=_is_list),
-        action=np.asarray(episode.action),
+        action=jax.tree.map(_as_arrays, episode.action, is_leaf=_is_list),
         log_prob=np.asarray(episode.log_prob, np.float32),
         reward=reward,
         terminated=(np.arange(steps) == steps - 1) & ended[-1],

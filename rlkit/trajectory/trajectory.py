@@ -149,8 +149,16 @@ def recorded_masks(recording: Any) -> list[Any]:
     """Each step's action mask, if the episode has `infos`: a dict of sequences, or the reverse."""
     infos = _field(recording, "infos")
     if isinstance(infos, Mapping):
-        return list(infos.get(_MASK, ()))
+        return steps_of(infos.get(_MASK, ()))
     return [info[_MASK] for info in (() if infos is None else infos) if _MASK in info]
+
+
+def steps_of(recorded: Any) -> list[Any]:
+    """A sequence of steps as a list; and likewise a dict with a sequence for each of its parts."""
+    if not isinstance(recorded, Mapping):
+        return list(recorded)
+    parts = zip(*map(steps_of, recorded.values()), strict=True)
+    return [dict(zip(recorded, step, strict=True)) for step in parts]
 
 
 def _from_recording(recording: Any) -> Episode:

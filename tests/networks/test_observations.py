@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from rlkit.networks.observations import Encoder
 
 BOX = spaces.Box(-np.inf, np.inf, (2,))
+CHOICE = spaces.Discrete(3)
 
 
 def encode(encoder, seen, observation, kept=None):
@@ -43,7 +44,7 @@ def encode(encoder, seen, observation, kept=None):
 )
 def test_without_normalising_the_code_is_gymnasiums_flattening(space):
     space.seed(0)
-    encoder, samples = Encoder(space, None, False), [space.sample() for _ in range(6)]
+    encoder, samples = Encoder(space, CHOICE, None, False), [space.sample() for _ in range(6)]
     batch = jax.tree.map(lambda *leaves: np.stack(leaves)[None], *samples)
     leaves = jax.tree.leaves(jax.jit(encoder.encode)(encoder.initial_normalizer(), batch))
     assert all(x.dtype == np.float32 and x.ndim >= 3 for x in leaves)
@@ -73,7 +74,7 @@ def test_with_clipping_only_numbers_are_normalised_and_only_by_kept_rows():
         }
 
     seen = [observation(3), observation(np.nan), observation(7)]
-    clipping = Encoder(space, None, True, clip=True)
+    clipping = Encoder(space, CHOICE, None, True, clip=True)
     inputs, mask = encode(clipping, seen, observation(7.5), [True, False, True])
     assert_allclose(inputs.pop("numbers"), [1.25, 5], rtol=1e-5)
     assert_allclose(inputs.pop("image"), [[0.2, 1]], rtol=1e-6)
@@ -87,19 +88,19 @@ def test_features_come_before_the_normaliser_and_leave_the_mask_in_force():
         return {"x": np.float32([x, 0]), "action_mask": np.int8([1, 0])}
 
     space = spaces.Dict(x=BOX, action_mask=spaces.MultiBinary(2))
-    encoder = Encoder(space, lambda o: o["x"][:1] ** 2, True)
+    encoder = Encoder(space, CHOICE, lambda o: o["x"][:1] ** 2, True)
     inputs, mask = encode(encoder, [observation(1), observation(3)], observation(-4))
     assert_allclose(inputs, [(16 - 5) / 4], rtol=1e-5)
     assert mask.tolist() == [True, False]
 
 
 def test_non_finite_observations_and_features_are_found():
-    is_finite = jax.jit(Encoder(BOX, lambda x: jnp.log(x[0]), True).is_finite)
+    is_finite = jax.jit(Encoder(BOX, CHOICE, lambda x: jnp.log(x[0]), True).is_finite)
     assert is_finite(np.float32([[[1, 1], [-1, 1], [1, np.inf]]])).tolist() == [[1, 0, 0]]
 
 
 def test_a_wrong_observation_is_named():
-    encoder = Encoder(spaces.Dict(x=BOX), None, True)
+    encoder = Encoder(spaces.Dict(x=BOX), CHOICE, None, True)
     encoder.check({"x": np.zeros((3, 2))}, (3,), "observation")
     for wrong in ({"x": np.zeros((3, 3))}, {"y": np.zeros((3, 2))}, np.zeros((3, 2))):
         with pytest.raises(ValueError, match="observation must have shape"):
@@ -110,7 +111,7 @@ def test_a_wrong_observation_is_named():
     ("high", "dtype", "lit"), [(255, np.uint8, 2), (2, np.uint8, 2), (1e9, np.float32, 1e6)]
 )
 def test_a_picture_is_scaled_by_its_lit_pixels_and_not_by_its_bound(high, dtype, lit):
-    encoder = Encoder(spaces.Box(0, high, (6, 6, 1), dtype), None, True)
+    encoder = Encoder(spaces.Box(0, high, (6, 6, 1), dtype), CHOICE, None, True)
     image = (lit * np.eye(6)[None, None, ..., None]).astype(dtype)
     fresh = encoder.initial_normalizer()
     assert not encoder.encode(fresh, image).inputs.any()
@@ -119,7 +120,7 @@ def test_a_picture_is_scaled_by_its_lit_pixels_and_not_by_its_bound(high, dtype,
 
 
 def test_a_grid_with_a_large_offset_keeps_its_contrast():
-    encoder = Encoder(spaces.Box(0, 400, (6, 6, 1)), None, True)
+    encoder = Encoder(spaces.Box(0, 400, (6, 6, 1)), CHOICE, None, True)
     grids = np.random.default_rng(0).normal(290, 1, (9, 1, 6, 6, 1)).astype(np.float32)
     measured = encoder.observe(encoder.initial_normalizer(), grids, np.ones((9, 1), bool))
     assert encoder.encode(measured, grids).inputs.std() == pytest.approx(0.3, rel=0.01)

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from gymnasium import spaces
 from jax import Array
 
 from rlkit.algorithms.base import Algorithm
@@ -124,9 +125,10 @@ def encode_rows(
     """Encode observations `[T, B, ...]`, with zeros in the rows that are not `used`.
 
     Such a row may hold NaN, which a mask on the loss alone would let into the gradient. For the
-    same reason a row where nobody `acted` allows every action if its mask allows none.
+    same reason a row where nobody `acted` allows every action, unless its value needs its mask.
     """
     inputs, mask = model.encoder.encode(normalizer, observation)
     if mask is not None:
-        mask |= (~acted & ~mask.any(-1))[..., None]
+        is_needed = mask.any(-1) & isinstance(model.action_space, spaces.Discrete)
+        mask |= (~acted & ~is_needed)[..., None]
     return Encoded(select(used, inputs, 0), mask)

@@ -1,6 +1,5 @@
 """What TRPO, PPO and A3C share: a critic of states, and the advantages that it gives."""
 
-import math
 from typing import ClassVar
 
 from rlkit.algorithms.base import Algorithm
@@ -9,6 +8,7 @@ from rlkit.algorithms.common.batch import Batch
 from rlkit.algorithms.common.validation import require_actor_critic
 from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
+from rlkit.networks.actions import continuous_size
 from rlkit.trajectory import Trajectory
 
 ENTROPY_HELP = "weight of the entropy bonus; by default 0.01, or less for over three numbers"
@@ -19,7 +19,7 @@ def usual_lambda(algo: Algorithm) -> float:
 
     Each number adds its noise to the later rewards, so a wide action gains more from the critic.
     """
-    surplus = max(_continuous_size(algo) - 5, 0)
+    surplus = max(continuous_size(algo.model.action_space) - 5, 0)
     return max(95 - 5 * surplus, 80) / 100
 
 
@@ -28,12 +28,8 @@ def usual_entropy_coef(algo: Algorithm) -> float:
 
     Noise keeps a policy from a brittle habit, but a wide action never becomes precise under it.
     """
-    surplus = max(_continuous_size(algo) - 3, 0)
+    surplus = max(continuous_size(algo.model.action_space) - 3, 0)
     return max(10 - 2 * surplus, 0) / 1000
-
-
-def _continuous_size(algo: Algorithm) -> int:
-    return math.prod(algo.model.action_shape) if algo.model.is_continuous else 0
 
 
 class PolicyGradient(Algorithm):

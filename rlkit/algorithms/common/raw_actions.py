@@ -9,8 +9,9 @@ from jax import Array
 from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import NonFinite
+from rlkit.descriptions.spaces import has_parts, map_space
 from rlkit.errors import InputError
-from rlkit.networks.actions import is_scalable
+from rlkit.networks.actions import is_scalable, join
 from rlkit.pytrees import Params
 from rlkit.trajectory import Trajectory
 
@@ -29,16 +30,28 @@ def with_raw_actions(algo: Algorithm, recorded: Trajectory) -> Trajectory:
             "were recorded: use rlkit.clone, or SAC, TD3, DQN or PQN"
         )
     leading = np.shape(recorded.reward)
-    action = jnp.asarray(recorded.action)
-    if action.shape[2:] != space.shape:
-        raise ValueError(f"the episodes' actions must be in {space}, got shape {action.shape[2:]}")
-    action = action.reshape(-1, *space.shape)
+    action = recorded.action
+    if isinstance(action, tuple) and not has_parts(space):  # each step's numbers were a tuple
+        action = jnp.stack(action, axis=2)
+    action = map_space(_recorded_part, space, action)
     raw = model.raw_action(action)
     if model.is_continuous:
-        slack = _ROUNDING * (space.high - space.low)
-        is_inside = (action >= (space.low - slack)[None]) & (action <= (space.high + slack)[None])
-        raw = jnp.where(is_inside.reshape(raw.shape), raw, jnp.nan)
+        is_inside = join(space, map_space(_is_inside, space, action))
+        raw = jnp.where(is_inside, raw, jnp.nan)
     return recorded.replace(action=raw.reshape(*leading, *raw.shape[1:]), is_recorded=False)
+
+
+def _recorded_part(space: Any, action: Any) -> Array:
+    """Actions `[T, B, ...]` of one part as `[T * B, ...]`."""
+    action = jnp.asarray(action)
+    if action.shape[2:] != space.shape:
+        raise ValueError(f"the episodes' actions must be in {space}, got shape {action.shape[2:]}")
+    return action.reshape(-1, *space.shape)
+
+
+def _is_inside(box: Any, action: Array) -> Array:
+    slack = _ROUNDING * (box.high - box.low)
+    return (action >= (box.low - slack)[None]) & (action <= (box.high + slack)[None])
 
 
 def rejecting_foreign_actions(batch: Batch, params: Params) -> Batch:

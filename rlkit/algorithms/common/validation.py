@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import spaces
 from jax import Array
 
 from rlkit.algorithms.base import Algorithm
@@ -13,6 +12,7 @@ from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import describe_settings
 from rlkit.networks import Model
+from rlkit.networks.actions import is_raw_action
 from rlkit.trajectory import Trajectory
 
 
@@ -83,6 +83,8 @@ def first_nonfinite(
 ) -> Array:
     """The `NonFinite` code of a trajectory's valid steps, and of the critic's targets there."""
     valid = trajectory.valid
+    # An action that is none of the choices would get the ratio 0, and drop out in silence.
+    action = trajectory.action.reshape(valid.size, *model.action_shape)
 
     def where_valid(holds: Array) -> Array:
         return (holds.reshape(*valid.shape, -1).all(-1) | ~valid).all()
@@ -91,20 +93,11 @@ def first_nonfinite(
         {
             NonFinite.OBSERVATION: observations_finite,
             NonFinite.REWARD: where_valid(jnp.isfinite(trajectory.reward)),
-            NonFinite.ACTION: where_valid(_is_raw_action(model, trajectory.action)),
+            NonFinite.ACTION: where_valid(is_raw_action(model.action_space, action)),
             NonFinite.LOG_PROB: where_valid(jnp.isfinite(trajectory.log_prob)),
             NonFinite.VALUE: where_valid(jnp.isfinite(target)),
         }
     )
-
-
-def _is_raw_action(model: Model, action: Array) -> Array:
-    """Finite, or one of the choices. Any other would get the ratio 0 and drop out in silence."""
-    space = model.action_space
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        return (action >= 0) & (action < np.reshape(sizes, (1, 1, *model.action_shape)))
-    return jnp.isfinite(action) if model.is_continuous else (action == 0) | (action == 1)
 
 
 def _check_learner(algo: Algorithm, state: LearnerState) -> None:

@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
+from rlkit.envs.games.probing import from_game_probe, is_game, refuse_other_games
 from rlkit.envs.host import NO_PICTURE, HostEnv
 from rlkit.envs.named import Wrapper, find_wrappers, import_module, wrapped
 from rlkit.envs.options import check_arguments, takes
@@ -20,7 +21,7 @@ from rlkit.envs.probing import from_single_probe, from_vector_probe
 from rlkit.envs.suites import atari
 from rlkit.envs.traits import factory_traits
 from rlkit.errors import InputError, InputTypeError, import_extra, missing_extra, suggest
-from rlkit.hyperparameters import check_count
+from rlkit.hyperparameters import check_count, check_flag
 
 _EXTRAS = {"mujoco": "MuJoCo", "box2d": "Box2D"}
 
@@ -114,8 +115,10 @@ def _build_from_spec(
 def from_function(
     function: Callable[..., Any], options: Mapping[str, Any], wants_mask: bool
 ) -> Any:
-    """Whatever `function(**options)` builds: a single, a vector or a compiled environment."""
+    """Whatever `function(**options)` builds: a game, or any kind of environment."""
     wrappers, arguments = _split_options(options, function)
+    is_ours = "game_state" not in inspect.signature(function).parameters
+    wants_state = check_flag("game_state", arguments.pop("game_state", True)) if is_ours else True
     owner = getattr(function, "__name__", "the function")
     check_arguments(owner, function, arguments, {})
     try:
@@ -130,7 +133,12 @@ def from_function(
         return wrapped(function(**arguments), wrappers)
 
     probe = call()
-    if isinstance(probe, VectorEnv):
+    refuse_other_games(probe)
+    if is_game(probe):
+        made = from_game_probe(probe, call, wants_mask, wants_state)
+    elif not wants_state:
+        raise InputError("game_state has no effect, since this is no PettingZoo game: omit it")
+    elif isinstance(probe, VectorEnv):
         with contextlib.closing(probe):
             made = from_vector_probe(probe, call, wants_mask, is_owned=True)
     elif isinstance(probe, gymnasium.Env):

@@ -18,7 +18,7 @@ class Choice(NamedTuple):
     """An `Action` without its value, in NumPy arrays."""
 
     action: np.ndarray
-    env_action: np.ndarray
+    env_action: Any
     log_prob: np.ndarray
     carry: Any
 

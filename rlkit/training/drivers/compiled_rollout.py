@@ -12,9 +12,9 @@ from gymnasium import spaces
 from jax import Array
 
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.descriptions.spaces import map_space, part_at, space_leaves
+from rlkit.descriptions.spaces import map_space, part_at, part_name, space_leaves
 from rlkit.envs import Step
-from rlkit.envs.boundary import compiled_dtype, part_name, whole_range
+from rlkit.envs.boundary import compiled_dtype, whole_range
 from rlkit.envs.compiled import strongly_typed
 from rlkit.masking import masked_mean, select
 from rlkit.training.drivers.rollout import Runner, assemble

@@ -188,7 +188,8 @@ class HostDriver:
         if not pool:
             return None
         share = self._shares[number]
-        observation = empty_observations(self._spec.env.observation_space, len(share))
+        rows = len(share) * self._options.agents
+        observation = empty_observations(self._spec.env.observation_space, rows)
         template = start_runner(self._spec.algo, observation, self._options, share)
         return {"pool": pool, "runner": saved.fill(template, f"{number}/runner")}
 

@@ -122,7 +122,7 @@ def start_runner(
     algo: Algorithm, observation: Any, rollouts: Rollouts, share: np.ndarray
 ) -> Runner:
     """The runner state of the environments whose numbers are `share`, at their start."""
-    delay = take(rollouts.delays, share)
+    delay = take(rollouts.delays, share.repeat(rollouts.agents))
     return Runner.start(algo, observation, rollouts.signals, delay)
 
 

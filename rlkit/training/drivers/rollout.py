@@ -1,7 +1,6 @@
 """From the steps of a rollout to its trajectory, for every driver and for `Agent`."""
 
 import functools
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,9 +12,9 @@ from rlkit.algorithms import Algorithm
 from rlkit.envs import Step
 from rlkit.masking import masked_mean
 from rlkit.networks import Model
-from rlkit.networks.actions import bounded_components
+from rlkit.networks.actions import is_on_bound
 from rlkit.pytrees import take
-from rlkit.training.episodes import EpisodeStatistics, Totals, count_episodes
+from rlkit.training.episodes import EpisodeStatistics, Totals, count_episodes, with_games
 from rlkit.trajectory import Trajectory
 from rlkit.trajectory.packing import STEP_FIELDS, Episode, pack
 
@@ -100,6 +99,8 @@ def assemble(
         rows["recorded_return"],
         algo.gamma,
     )
+    if rows["games"]:
+        totals = with_games(totals, rows["games"])
     if algo.model.is_continuous:
         share = _share_on_bounds(algo.model, rows["action"], valid)
         totals = totals._replace(logs={"actions_on_bounds": share})
@@ -110,13 +111,9 @@ def assemble(
 @functools.partial(jax.jit, static_argnums=0)
 def _share_on_bounds(model: Model, raw: Any, valid: Any) -> jax.Array:
     """The share of the valid steps' action components that are within 1% of their range's end."""
-    space: Any = model.action_space
     action = model.env_action(raw.reshape(valid.size, -1))
-    is_bounded = bounded_components(space)
-    low = np.where(is_bounded, space.low, np.nan).astype(np.float32)[None]
-    high = np.where(is_bounded, space.high, np.nan).astype(np.float32)[None]
-    is_on_bound = jnp.minimum(action - low, high - action) <= 0.01 * (high - low)
-    return masked_mean(is_on_bound.reshape(*valid.shape, -1).mean(-1, dtype=jnp.float32), valid)
+    flags = is_on_bound(model.action_space, action).reshape(*valid.shape, -1)
+    return masked_mean(flags.mean(-1, dtype=jnp.float32), valid)
 
 
 def _episodes(rows: StepFields) -> list[Episode]:
@@ -124,7 +121,7 @@ def _episodes(rows: StepFields) -> list[Episode]:
     ends = np.flatnonzero((rows["terminated"] | rows["truncated"])[:-1]) + 1
     episodes = []
     for start, end in zip([0, *ends], [*ends, len(rows["first"])], strict=True):
-        part = jax.tree.map(operator.itemgetter(slice(start, end)), rows)
+        part = take(rows, slice(start, end))
         observation = jax.tree.map(
             lambda x, final: np.concatenate([x, final[-1:]]),
             part["observation"],

@@ -78,7 +78,7 @@ def _groups_in(directory: PathLike) -> Iterator[_Group]:
     if not is_sweep(directory):
         record = read_run_record(storage.RunFolder(directory))
         history = load_history(directory)
-        if len(history["step"]) < Options(**record["training"]).updates:
+        if len(history["step"]) < Options.of_record(record).updates:
             # A curve ends with its shortest run, so one that is cut short gets its own.
             record["training"]["steps"] = int(history["step"].max(initial=1))
         yield _group(directory, record, {record["training"]["seed"]: (history, "finished")})

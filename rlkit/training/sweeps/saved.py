@@ -82,7 +82,7 @@ def load_sweep(directory: PathLike) -> Sweep:
     """
     folder = sweep_folder(directory)
     saved = read_sweep_record(directory)
-    options = [Options(**run["training"]) for run in saved.runs]
+    options = [Options.of_record(run) for run in saved.runs]
     errors: dict[tuple[int, int], str] = {}
 
     def entry(config: int, seed: int) -> RunOnDisk | None:

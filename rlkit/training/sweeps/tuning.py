@@ -15,13 +15,13 @@ import numpy as np
 from rlkit import envs, report
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError, import_extra
-from rlkit.hyperparameters import CUSTOM, LIMITS, check_count, describe_settings, settings_of
+from rlkit.hyperparameters import CUSTOM, LIMITS, check_count, settings_of
 from rlkit.networks.description import described_settings
 from rlkit.storage import RunFolder, write_table, write_text
 from rlkit.storage.record import Record, damage_named, plain_settings, settings_toml, write_json
 from rlkit.storage.search import read_search, search_folder
 from rlkit.training.identity import check_same, identity
-from rlkit.training.options import Rollouts, check_seed
+from rlkit.training.options import Rollouts, check_seed, options_of
 from rlkit.training.resolving import without_absent
 from rlkit.training.run import PathLike, Run
 from rlkit.training.spec import RunSpec
@@ -252,7 +252,7 @@ def _with_saved_settings(arguments: dict[str, Any], saved: Record, by_name: bool
     if len(pairs) > 1:  # each has its own length and its own preset
         return arguments
     shared = {"steps": saved["steps"]}
-    for name in describe_settings(Rollouts):
+    for name in options_of(Rollouts()):
         if all(run[name] == first[name] for run in others):
             shared[name] = first[name]
     if not by_name:

@@ -1,0 +1,89 @@
+"""PPO's defaults on mpe2's simple_spread, and rlkit's share of the time of a game's step.
+
+Usage: python -m benchmarks.games central|local SEED..., or python -m benchmarks.games time.
+Each score is saved as it comes, and one that is saved is not measured again.
+"""
+
+import json
+import sys
+import time
+from typing import Any
+
+import numpy as np
+from mpe2 import simple_spread_v4
+
+import rlkit
+from benchmarks.learning import curve
+from benchmarks.results import RESULTS, save
+
+PATH = RESULTS / "games.jsonl"
+GAME_STEPS = 1_000_000
+AGENTS = 3
+TARGET = -17
+CRITICS: dict[str, Any] = {"central": {}, "local": {"value_inputs": ("observation", "agent")}}
+TIMED_UPDATES = 20
+ROUNDS = 5
+
+
+def saved() -> list[dict[str, Any]]:
+    return list(map(json.loads, PATH.read_text().splitlines() if PATH.exists() else []))
+
+
+def score(critic: str, seed: int) -> None:
+    if any((row["critic"], row["seed"]) == (critic, seed) for row in saved()):
+        return
+    env = rlkit.envs.make("mpe2.simple_spread_v4:parallel_env", continuous_actions=True)
+    steps = AGENTS * GAME_STEPS
+    run = rlkit.train("ppo", env, steps=steps, seed=seed, progress=False, **CRITICS[critic])
+    mean = round(float(run.evaluate(episodes=500, seed=seed).mean()), 2)
+    row = {"critic": critic, "seed": seed, "score": mean, "curve": curve(run.history, 10)}
+    with PATH.open("a") as file:
+        print(json.dumps(row), file=file)
+    print(row, flush=True)
+
+
+class TimedGame:
+    """Builds games, and adds up the seconds that they spend in their own code."""
+
+    seconds = 0.0
+
+    def __call__(self) -> Any:
+        game = simple_spread_v4.parallel_env(continuous_actions=True)
+        for name in ("reset", "step", "state"):
+            setattr(game, name, self._timed(getattr(game, name)))
+        return game
+
+    def _timed(self, method: Any) -> Any:
+        def timed(*arguments: Any, **named: Any) -> Any:
+            began = time.perf_counter()
+            result = method(*arguments, **named)
+            self.seconds += time.perf_counter() - began
+            return result
+
+        return timed
+
+
+def shares() -> None:
+    """Time whole updates, with their rollouts, after the first two have compiled everything."""
+    game = TimedGame()
+    marks = []
+
+    def mark(run: rlkit.Run) -> None:
+        marks.append((time.perf_counter(), game.seconds, run.history["step"][-1] / AGENTS))
+
+    steps = 2064 * (ROUNDS * TIMED_UPDATES + 2)
+    rlkit.train("ppo", game, steps=steps, callback=mark, progress=False)
+    whole, own, game_steps = np.diff(marks[1::TIMED_UPDATES], axis=0).T
+    result = {
+        "game_microseconds": (1e6 * own / game_steps).round().tolist(),
+        "rlkit_microseconds": (1e6 * (whole - own) / game_steps).round().tolist(),
+    }
+    print(result)
+    save("game_time", result)
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "time":
+        shares()
+    for seed in sys.argv[2:]:
+        score(sys.argv[1], int(seed))

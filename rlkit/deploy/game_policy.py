@@ -1,0 +1,55 @@
+"""The policy that a game's agents share, for a dict of their observations."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rlkit.deploy.policy import Policy
+from rlkit.envs.boundary import Observations
+from rlkit.envs.games.observations import AGENT, Agents, naming, own_parts
+from rlkit.envs.host import action_rows
+from rlkit.envs.masks import has_mask
+from rlkit.errors import InputError, InputTypeError
+
+
+class GamePolicy:
+    """Maps a dict of observations by agent to a dict of actions. `run.policy()` makes one.
+
+    Each agent has a carry of its own. An agent that a call leaves out has left the game, and gets
+    a fresh carry if it joins again. A key that is no agent is ignored.
+
+    Args:
+        policy: The policy for a batch of rows.
+        agents: The game's `possible_agents`.
+    """
+
+    def __init__(self, policy: Policy, agents: Agents) -> None:
+        self._policy = policy
+        self._rows = {agent: row for row, agent in enumerate(agents)}
+        self._reader = Observations(policy.observation_space)
+        self._is_masked = has_mask(policy.observation_space)
+
+    def reset(self, agents: Iterable[Hashable] | None = None) -> None:
+        """Begin a new episode, for everyone or for some `agents`."""
+        self._policy.reset(None if agents is None else [self._rows[agent] for agent in agents])
+
+    def __call__(self, observations: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        """An action for each agent that has an observation."""
+        if not isinstance(observations, Mapping):
+            raise InputTypeError(f"pass a dict of observations by agent: {list(self._rows)}")
+        present = {agent: row for agent, row in self._rows.items() if agent in observations}
+        if not present:
+            raise InputError(f"none of {list(observations)} is an agent: {list(self._rows)}")
+        self._reader.begin(len(self._rows))
+        for agent, row in present.items():
+            with naming(agent):
+                parts = own_parts(observations[agent], self._is_masked) | {AGENT: row}
+                self._reader.put(row, parts)
+        absent = np.setdiff1d(np.arange(len(self._rows)), list(present.values()))
+        for row in absent.tolist():  # every call has one size, so that one program serves all
+            self._reader.put(row, parts)
+        batch = self._policy(self._reader.finish())
+        self._policy.reset(absent)
+        actions = list(action_rows(self._policy.action_space, batch))
+        return {agent: actions[row] for agent, row in present.items()}

@@ -1,0 +1,1 @@
+"""PettingZoo games, in which each agent is a row of the pool."""

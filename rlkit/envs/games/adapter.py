@@ -1,0 +1,182 @@
+"""One PettingZoo game as one Gymnasium environment, which a `SinglePool` can run and restore."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+
+from rlkit.envs.boundary import Observations, as_number, reset_env, step_env
+from rlkit.envs.games.observations import STATE, Agents, naming, own_parts
+from rlkit.envs.games.scores import Scores
+from rlkit.envs.host import action_rows
+from rlkit.envs.masks import LATE_MASK, MASK, usable_mask
+from rlkit.errors import InputError
+
+
+class Layout(NamedTuple):
+    """What a look at one game found.
+
+    Attributes:
+        agents: Its `possible_agents`.
+        own_space: Of each agent's `own_parts`.
+        action_space: Of each agent.
+        state_space: Of `state()`; None if that is not read.
+        masks: Where an agent's mask is: in its "observation" or its "info". With "refused", one
+            in an `info` is an error, since nothing would obey it. With None it is ignored.
+    """
+
+    agents: Agents
+    own_space: spaces.Dict
+    action_space: spaces.Space
+    state_space: spaces.Space | None
+    masks: str | None
+
+
+class Move(NamedTuple):
+    """What one step did to one agent that acted."""
+
+    row: int
+    reward: float
+    terminated: bool
+    truncated: bool
+    signals: Mapping[str, float]
+
+
+class Turn:
+    """What one step of a game did to its agents, and the `scores` of its episode after that."""
+
+    def __init__(self, scores: Scores) -> None:
+        self.scores = scores
+        self.moves: list[Move] = []
+        self.reported: set[str] = set()
+
+
+class GameAdapter(gymnasium.Env):
+    """Its observations and actions have a row for each agent, and it ends when the game does.
+
+    It is truncated if some agent was, since that agent's final observation needs a row.
+
+    Args:
+        watched: Gives the keys of each agent's `info` that are signals.
+
+    Attributes:
+        turn: Of the latest step, until the pool takes it.
+    """
+
+    def __init__(self, game: Any, layout: Layout, watched: Callable[[], tuple[str, ...]]) -> None:
+        self.game = game
+        self.turn: Turn | None = None
+        self.render_mode = getattr(game.unwrapped, "render_mode", None)
+        parts = dict(batch_space(layout.own_space, len(layout.agents)))  # type: ignore[call-overload]
+        if layout.state_space is not None:
+            parts[STATE] = layout.state_space
+        self.observation_space = spaces.Dict(parts)
+        self.action_space = batch_space(layout.action_space, len(layout.agents))
+        self._layout = layout
+        self._rows = {agent: row for row, agent in enumerate(layout.agents)}
+        self._reader = Observations(layout.own_space)
+        self._attributes = vars(game.unwrapped)  # so that comparing two adapters compares the games
+        self._watched = watched
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        # PettingZoo has no common generator to save, so each episode gets a seed from ours.
+        super().reset(seed=seed)
+        if seed is None:
+            seed = int(self.np_random.integers(2**31))
+        observations, infos = reset_env(self.game, seed=seed)
+        self._present = self._listed()
+        if not self._present:
+            raise InputError("the game's reset left `agents` empty: list the agents that begin")
+        self._scores = Scores(len(self._rows), self._watched())
+        self._observe(observations, infos, self._present, final=[])
+        return self._observation, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observations, rewards, terminations, truncations, infos = self._play(action)
+        listed = self._listed()
+        self.turn = turn = Turn(self._scores)
+        cut = []
+        for agent in self._present:
+            is_cut = bool(truncations.get(agent)) and not terminations.get(agent)
+            has_ended = not is_cut and bool(terminations.get(agent) or agent not in listed)
+            reward, signals = self._earnings(agent, rewards, infos, turn)
+            turn.moves.append(Move(self._rows[agent], reward, has_ended, is_cut, signals))
+            self._scores.add(self._rows[agent], reward, signals)
+            if is_cut:
+                cut.append(agent)
+        self._scores.length += 1
+        self._present = [x for x in listed if not (terminations.get(x) or truncations.get(x))]
+        if self._present or cut:
+            self._observe(observations, infos, self._present, final=cut)
+        is_over = not self._present
+        return self._observation, 0.0, is_over and not cut, is_over and bool(cut), {}
+
+    def render(self) -> Any:
+        return self.game.render()
+
+    def close(self) -> None:
+        self.game.close()
+
+    def _play(self, action: Any) -> Any:
+        """Send each present agent its row of `action`, and return the game's five dicts."""
+        rows = list(action_rows(self._layout.action_space, action))
+        results = step_env(self.game, {agent: rows[self._rows[agent]] for agent in self._present})
+        if not all(isinstance(result, Mapping) for result in results):
+            raise InputError(f"a game's step must return five dicts by agent, got {results!r:.200}")
+        return results
+
+    def _listed(self) -> list[Hashable]:
+        """The game's `agents`, in a list of our own."""
+        listed = list(self.game.agents)
+        for agent in listed:
+            if agent not in self._rows:
+                raise InputError(f"the game's agent {agent!r} is not among its possible_agents")
+        return listed
+
+    def _earnings(
+        self, agent: Hashable, rewards: Any, infos: Any, turn: Turn
+    ) -> tuple[float, dict[str, float]]:
+        """An agent's reward and its signals."""
+        with naming(agent):
+            reward = as_number("the reward", _entry(rewards, agent, "reward"))
+            names = self._watched()
+            if not names:
+                return reward, {}
+            info = infos.get(agent) or {}
+            turn.reported.update(info)
+            return reward, {x: as_number(f"the signal {x!r}", info.get(x, 0)) for x in names}
+
+    def _observe(self, observations: Any, infos: Any, present: Agents, final: Agents) -> None:
+        """Make the observation, with a row for each agent. An absent one has a copy of another."""
+        reader = self._reader
+        reader.begin(len(self._rows))
+        unread = set(self._rows.values())
+        for agent in (*present, *final):
+            with naming(agent):
+                observation = _entry(observations, agent, "observation")
+                parts = self._parts(observation, infos.get(agent) or {}, agent in final)
+                reader.put(self._rows[agent], parts)
+            unread.remove(self._rows[agent])
+        for row in unread:
+            reader.put(row, parts)
+        self._observation = reader.finish()
+        if self._layout.state_space is not None:
+            self._observation[STATE] = self.game.state()
+
+    def _parts(self, observation: Any, info: Mapping[str, Any], is_final: bool) -> dict[str, Any]:
+        masks = self._layout.masks
+        if masks == "refused" and MASK in info:
+            raise InputError(LATE_MASK)
+        parts = own_parts(observation, is_masked=masks == "observation")
+        if masks == "info":
+            parts[MASK] = usable_mask(info.get(MASK), self._layout.own_space[MASK], is_final)
+        return parts
+
+
+def _entry(results: Any, agent: Hashable, what: str) -> Any:
+    try:
+        return results[agent]
+    except (LookupError, TypeError) as error:
+        raise InputError(f"the game gave it no {what}: return a dict by agent") from error

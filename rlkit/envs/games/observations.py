@@ -1,0 +1,48 @@
+"""What the shared policy and its critic read for one agent of a game."""
+
+import contextlib
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+from gymnasium import spaces
+
+from rlkit.envs.masks import MASK, has_mask
+from rlkit.errors import InputError
+
+AGENT = "agent"  # the agent's place in `possible_agents`
+STATE = "privileged_state"  # only critics read it
+
+Agents = Sequence[Hashable]
+
+
+def own_parts(observation: Any, is_masked: bool) -> dict[str, Any]:
+    """An agent's own observation, or its space, under "observation", with any mask beside it."""
+    if not is_masked:
+        return {"observation": observation}
+    if not isinstance(observation, Mapping) or MASK not in observation.keys():  # noqa: SIM118
+        raise InputError(f"the observation must be a dict that holds the {MASK!r}")
+    rest = {key: part for key, part in observation.items() if key != MASK}
+    if rest.keys() == {"observation"}:
+        return {**rest, MASK: observation[MASK]}
+    inner = spaces.Dict(rest) if isinstance(observation, spaces.Dict) else rest
+    return {"observation": inner, MASK: observation[MASK]}
+
+
+def own_space(space: spaces.Space) -> spaces.Dict:
+    """The space of `own_parts`, for an agent that observes `space`."""
+    return spaces.Dict(own_parts(space, has_mask(space)))
+
+
+def row_space(own: Mapping[str, Any], agents: Agents, state: spaces.Space | None) -> spaces.Dict:
+    """The space of one row: an agent's `own_parts`, who it is, and the game's state."""
+    parts = {**own, AGENT: spaces.Discrete(len(agents))}
+    return spaces.Dict(parts if state is None else parts | {STATE: state})
+
+
+@contextlib.contextmanager
+def naming(agent: Hashable) -> Iterator[None]:
+    """Say in an error which agent it concerns."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"for the agent {agent!r}, {error}") from error
