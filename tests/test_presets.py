@@ -21,7 +21,7 @@ def test_every_preset_names_only_settings_that_exist(algorithm):
 
 
 def test_a_task_is_recognised_in_any_suite():
-    assert preset("dqn", "gymnasium:Acrobot-v1") == preset("dqn", "Acrobot-v1") != {}
+    assert preset("dqn", "gymnasium:MountainCar-v0") == preset("dqn", "MountainCar-v0") != {}
     assert preset("trpo", "envpool:Swimmer-v5")["gamma"] == 0.9999
     assert preset("ppo", "envpool:Pong-v5") == preset("ppo", "ALE/Pong-v5")
     assert preset("ppo", "ALE/Pong-v5")["reward_clip"] == 1

@@ -164,5 +164,5 @@ def test_older_weights_whose_scaling_is_unknown_are_refused_until_the_model_says
         rlkit.load(folder, by_hand())
     run = rlkit.load(folder, by_hand(clip_observations=True, scale_actions=False))
     assert_is(run, expected["saved"])
-    with pytest.raises(InputError, match="scale_actions=False"):
+    with pytest.raises(InputError, match="scale_actions and layer_norm as they were"):
         rlkit.Agent(rlkit.A3C.for_env("Pendulum-v1")).load(SAVED / "format-2-agent")

@@ -7,8 +7,7 @@ from rlkit import train, tune
 from rlkit.algorithms import ALGORITHMS
 from rlkit.hyperparameters import LIMITS, Setting, describe_settings
 from rlkit.networks import ModelSettings
-from rlkit.training import Machines
-from rlkit.training.options import OPTIONS
+from rlkit.training import OPTIONS, Machines
 
 Table = dict[str, Setting]
 

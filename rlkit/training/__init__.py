@@ -4,7 +4,7 @@ from rlkit.training.agent import Agent
 from rlkit.training.api import evaluate, train, train_scan
 from rlkit.training.baseline import random_returns
 from rlkit.training.cloning import clone
-from rlkit.training.options import Options
+from rlkit.training.options import OPTIONS, Options
 from rlkit.training.resolving import read_source
 from rlkit.training.resuming import resume
 from rlkit.training.run import Run, diagnose_saved, load, load_history
@@ -17,6 +17,7 @@ from rlkit.training.sweeps.saved import is_sweep, load_sweep
 from rlkit.training.sweeps.tuning import Tuning, tune
 
 __all__ = [
+    "OPTIONS",
     "Agent",
     "Machines",
     "Options",

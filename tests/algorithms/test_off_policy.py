@@ -125,7 +125,8 @@ def one_step(algo, state, sample):
 
 @pytest.mark.parametrize("learned", [True, False])
 def test_a_step_of_sac_is_the_papers(learned):
-    algo = rlkit.SAC(model("SAC"), temperature=0.4, learn_temperature=learned, **PLAIN)
+    settings = {"temperature": 0.4, "learn_temperature": learned, "policy_delay": 1}
+    algo = rlkit.SAC(model("SAC"), **settings, **PLAIN)
     state, (sample, (x, raw, reward, discount, after, _)) = learner(algo, 1), minibatch(algo)
     w, old, keys = weights(state.params), weights(state.extra["target"]), jax.random.split(KEY)
 

@@ -135,7 +135,7 @@ def test_a_mask_that_cannot_be_obeyed_is_refused():
     class Switches(ByMethod):
         action_space = spaces.MultiBinary(3)
 
-    with pytest.raises(InputError, match="declare them as MultiDiscrete"):
+    with pytest.raises(InputError, match="declare them as Discrete or MultiDiscrete"):
         envs.make(Switches)
     with pytest.raises(InputError, match="autoreset_mode='NextStep'"):
         envs.make(vector(ByMethod, "SameStep"))

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from rlkit.networks.observations import Encoder
 
 BOX = spaces.Box(-np.inf, np.inf, (2,))
-CHOICE = spaces.Discrete(3)
+CHOICE = spaces.Discrete(2)
 
 
 def encode(encoder, seen, observation, kept=None):

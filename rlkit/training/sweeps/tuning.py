@@ -15,7 +15,7 @@ import numpy as np
 from rlkit import envs, report
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError, import_extra
-from rlkit.hyperparameters import CUSTOM, LIMITS, check_count, settings_of
+from rlkit.hyperparameters import CUSTOM, LIMITS, check_count
 from rlkit.networks.description import described_settings
 from rlkit.storage import RunFolder, write_table, write_text
 from rlkit.storage.record import Record, damage_named, plain_settings, settings_toml, write_json
@@ -216,7 +216,7 @@ def _describe(space: Space, examples: list[RunSpec]) -> Record:
     """The `tune.json` of a new search, whose `examples` are the runs at its space's corners."""
     first = examples[0]
     runs = {str(index): identity(spec.describe()) for index, spec in enumerate(examples)}
-    options = {name: x for name, x in settings_of(first.options).items() if name not in runs["0"]}
+    options = {name: x for name, x in options_of(first.options).items() if name not in runs["0"]}
     return {
         "space": plain_settings(envs.redacted(space)),
         "runs": runs,
