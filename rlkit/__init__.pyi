@@ -23,6 +23,7 @@ from .algorithms import SAC as SAC
 from .algorithms import TD3 as TD3
 from .algorithms import TRPO as TRPO
 from .algorithms import Algorithm as Algorithm
+from .algorithms import CrossQ as CrossQ
 from .algorithms import LagrangianPPO as LagrangianPPO
 from .algorithms import ReplayA3C as ReplayA3C
 from .algorithms import a3c_apply as a3c_apply

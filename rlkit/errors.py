@@ -72,6 +72,12 @@ class NonFiniteError(TrainingError):
     def __str__(self) -> str:
         if self.evaluating:
             return f"non-finite {self.quantity} at step {self.step} of an evaluation's episode"
+        if self.quantity == "computed_reward":
+            return (
+                f"by step {self.step} the environment's step has paid other rewards than its "
+                "compute_reward gives for the same goals, so relabelled rewards would be wrong: "
+                "make them agree, or pass hindsight=0"
+            )
         return (
             f"non-finite {self.quantity} in the update at step {self.step}; "
             "that update was skipped and the last good state is kept"

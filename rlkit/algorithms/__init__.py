@@ -13,11 +13,13 @@ from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.common.commit import Experience, NonFinite, commit
 from rlkit.algorithms.common.cost_estimate import CostEstimate
 from rlkit.algorithms.common.costs import Constrained
-from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Sample
+from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm
 from rlkit.algorithms.common.rewards import Rewards, learning_rewards
+from rlkit.algorithms.common.sample import Replayed, Sample
 from rlkit.algorithms.common.sgd import GradientAlgorithm, fit_critic, minimize
 from rlkit.algorithms.common.validation import check_trajectory
 from rlkit.algorithms.cpo import CPO, cpo_update
+from rlkit.algorithms.crossq import CrossQ
 from rlkit.algorithms.dqn import DQN, dqn_update
 from rlkit.algorithms.info import Info
 from rlkit.algorithms.lagrangian_ppo import LagrangianPPO, lagrangian_ppo_update
@@ -46,6 +48,7 @@ __all__ = [
     "Batch",
     "Constrained",
     "CostEstimate",
+    "CrossQ",
     "Experience",
     "Gradient",
     "GradientAlgorithm",
@@ -56,6 +59,7 @@ __all__ = [
     "OffPolicyAlgorithm",
     "ReplayA3C",
     "ReplayBuffer",
+    "Replayed",
     "Rewards",
     "Sample",
     "StagedBuffer",

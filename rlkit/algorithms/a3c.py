@@ -10,11 +10,12 @@ from jax import Array
 from rlkit.algorithms.common.batch import Steps
 from rlkit.algorithms.common.commit import Experience, commit
 from rlkit.algorithms.common.policy_gradient import PolicyGradient
-from rlkit.algorithms.common.sgd import GradientAlgorithm, apply_gradient
+from rlkit.algorithms.common.sgd import GradientAlgorithm, apply_gradient, gradient_of
 from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
+from rlkit.networks.training_mode import without_state
 from rlkit.pytrees import Params
 from rlkit.trajectory import Trajectory
 
@@ -39,9 +40,15 @@ class Gradient(NamedTuple):
 def a3c_gradient(a3c: "A3C", state: LearnerState, trajectory: Trajectory) -> Gradient:
     """The gradient on a trajectory, at the weights that collected it. It needs no `opt_state`."""
     batch = a3c.prepare(state, trajectory)
-    differentiate = jax.grad(a3c.loss, has_aux=True)
+    differentiate = gradient_of(a3c.loss, _dropout_key(state, batch.value))
     gradient, losses = batch.mean(lambda steps: differentiate(state.params, steps))
     return Gradient(gradient, losses, batch.experience, state.updates)
+
+
+def _dropout_key(state: LearnerState, value: Array) -> Array:
+    """A gradient is given no key, so this makes one of what differs between runs and updates."""
+    bits = jax.lax.bitcast_convert_type(value, jnp.uint32).sum(dtype=jnp.uint32)
+    return jax.random.fold_in(jax.random.key(bits), state.updates)
 
 
 @jax.jit
@@ -52,7 +59,7 @@ def a3c_apply(a3c: "A3C", state: LearnerState, gradient: Gradient) -> tuple[Lear
     # Momentum would move the weights even on a trajectory of padding steps alone.
     has_steps = gradient.experience.steps > 0
     params, opt_state = select(has_steps, stepped, (state.params, state.opt_state))
-    norm = optax.tree.norm(gradient.params)
+    norm = optax.tree.norm(without_state(gradient.params))
     staleness = state.updates - gradient.updates
     state, outcome = commit(
         state,

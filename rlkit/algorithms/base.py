@@ -68,7 +68,7 @@ class Algorithm(Configurable):
     A subclass adds fields and `update`. That is all that `train` and `sweep` need.
 
     Attributes:
-        critics: The critics that `for_env` builds beside the policy, and what they read.
+        default_critics: The critics that `for_env` builds beside the policy, and what they read.
         model_defaults: The `ModelSettings` that `for_env` uses unless it is given others.
         required_signals: The signals that `update` reads. Every driver then collects them.
         copied_networks: Pairs of names. A model that lacks the first gets one like the second.
@@ -79,7 +79,7 @@ class Algorithm(Configurable):
             the name of a setting that overrides it, or None.
     """
 
-    critics: ClassVar[Critics] = Critics()
+    default_critics: ClassVar[Critics] = Critics()
     model_defaults: ClassVar[Mapping[str, Any]] = {}
     required_signals: ClassVar[tuple[str, ...]] = ()
     copied_networks: ClassVar[tuple[tuple[str, str], ...]] = ()
@@ -165,16 +165,16 @@ class Algorithm(Configurable):
         check_names(cls.__name__, others, fields)
         if own.get("model") is None:
             own["model"] = cls.build_model(env.observation_space, env.action_space, **others)
-        return cls(**own)
+        return cls(**own).for_task(env)
 
     @classmethod
     def build_model(cls, observation_space: Space, action_space: Space, **settings: Any) -> Model:
-        """A policy and this algorithm's `critics`, from the settings and its `model_defaults`."""
-        cls.critics.check_actions(action_space, cls.__name__)
+        """A policy and this algorithm's critics, from the settings and its `model_defaults`."""
+        cls.default_critics.check_actions(action_space, cls.__name__)
         for name, default in cls.model_defaults.items():
             if settings.get(name) is None:
                 settings[name] = default
-        return build_model(observation_space, action_space, cls.critics, settings)
+        return build_model(observation_space, action_space, cls.default_critics, settings)
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, Model):
@@ -285,6 +285,17 @@ class Algorithm(Configurable):
         if pace is None or self.model.is_own_critic:
             return None
         return dict.fromkeys(self.model.policy_networks, pace)
+
+    def for_task(self, env: Any) -> Self:
+        """This algorithm with what it needs of a task besides its spaces. Training calls it.
+
+        `env` is a result of `rlkit.envs.make`, or one `gymnasium.Env`.
+        """
+        return self.with_goals(envs.goals_of(env))
+
+    def with_goals(self, goals: Any) -> Self:
+        """`for_task`, for a task whose rewards for any goal are these; None if it has no goals."""
+        return self
 
     def for_run(self, steps: int, updates: int) -> Self:
         """This algorithm for a run of that length, in which a schedule must not end early."""

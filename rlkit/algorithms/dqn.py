@@ -8,7 +8,8 @@ import optax
 from jax import Array
 
 from rlkit.algorithms.common.epsilon import EpsilonGreedy
-from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Sample
+from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm
+from rlkit.algorithms.common.sample import Sample
 from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
@@ -75,13 +76,13 @@ class DQN(EpsilonGreedy, OffPolicyAlgorithm):
         q = at_action(values.logits, sample.action)
         target = sample.target(self.next_value(state, sample))
         if self.huber_threshold is None:
-            loss = optax.l2_loss(q, target).mean()
+            loss = sample.mean(optax.l2_loss(q, target))
         else:
-            loss = optax.huber_loss(q, target, delta=jnp.float32(self.huber_threshold)).mean()
-        parts = {"value_loss": loss, "q_mean": q.mean()}
+            loss = sample.mean(optax.huber_loss(q, target, delta=jnp.float32(self.huber_threshold)))
+        parts = {"value_loss": loss, "q_mean": sample.mean(q)}
         if state.start is not None:
             source = sample.policy(state.start.params, sample.observation)
-            loss += self.departure(state, values, source).mean()
+            loss += sample.mean(self.departure(state, values, source))
         return loss, parts
 
     def gradient_step(

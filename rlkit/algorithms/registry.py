@@ -3,6 +3,7 @@
 from rlkit.algorithms.a3c import A3C
 from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.cpo import CPO
+from rlkit.algorithms.crossq import CrossQ
 from rlkit.algorithms.dqn import DQN
 from rlkit.algorithms.lagrangian_ppo import LagrangianPPO
 from rlkit.algorithms.ppo import PPO
@@ -22,6 +23,7 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "ppo": PPO,
     "replay-a3c": ReplayA3C,
     "sac": SAC,
+    "crossq": CrossQ,
     "td3": TD3,
     "dqn": DQN,
     "pqn": PQN,

@@ -14,7 +14,7 @@ from rlkit.algorithms.common.chunks import encode_rows
 from rlkit.algorithms.common.commit import Experience, commit
 from rlkit.algorithms.common.repetition import repeat
 from rlkit.algorithms.common.rewards import in_learning_units
-from rlkit.algorithms.common.sgd import GradientAlgorithm, apply_gradient
+from rlkit.algorithms.common.sgd import GradientAlgorithm, apply_gradient, gradient_of
 from rlkit.algorithms.common.validation import refuse_idle, require_actor_critic
 from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
@@ -23,6 +23,7 @@ from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
 from rlkit.networks import Prediction
+from rlkit.networks.training_mode import held
 from rlkit.pytrees import Normalizers, Observation, Params, take
 from rlkit.replay import ReplayBuffer
 from rlkit.returns import explained_variance
@@ -50,14 +51,14 @@ def replay_losses(
     d is the TD error and w the truncated importance weight. w and the target are constants.
     """
 
-    def predict(observation: Observation, acted: bool) -> Prediction:
+    def predict(weights: Params, observation: Observation, acted: bool) -> Prediction:
         row = jnp.ones((1, len(sample.reward)), bool)
         observation = take(observation, None)
         encoded = encode_rows(algo.model, normalizer, observation, row, row & acted)
-        return algo.model.apply(params, (), encoded, row)
+        return algo.model.apply(weights, (), encoded, row)
 
-    now = predict(sample.observation, acted=True)
-    after = predict(sample.next_observation, acted=False)
+    now = predict(params, sample.observation, acted=True)
+    after = predict(held(params), sample.next_observation, acted=False)
     policy = now.distribution[0]
     fitted = now.fitted(sample.action[None])[0]
     log_prob = policy.unsquashed.log_prob(sample.action)
@@ -89,7 +90,7 @@ def replay_a3c_update(
     def step(weights: Weights, key: Array) -> tuple[Weights, Parts]:
         sample = buffer.sample(key, algo.batch_size)
         sample = sample._replace(reward=in_learning_units(algo, sample.reward, batch.rewards.unit))
-        stepped, parts = _step_both(algo, reading, weights, sample)
+        stepped, parts = _step_both(algo, reading, weights, sample, jax.random.fold_in(key, 1))
         return select(buffer.size > 0, stepped, weights), select(buffer.size > 0, parts, 0)
 
     weights = state.params, state.opt_state
@@ -106,7 +107,7 @@ def replay_a3c_update(
 
 
 def _step_both(
-    algo: "ReplayA3C", state: LearnerState, weights: Weights, sample: Transition
+    algo: "ReplayA3C", state: LearnerState, weights: Weights, sample: Transition, key: Array
 ) -> tuple[Weights, Parts]:
     """One step of the actor's optimiser and one of the critic's, both from the same weights."""
 
@@ -119,7 +120,7 @@ def _step_both(
     params = dict(old_params)
     opt_state = {}
     for head, optimizer in algo.optimizers(state.updates).items():
-        gradient, parts = jax.grad(loss, has_aux=True)(old_params, head)
+        gradient, parts = gradient_of(loss, key)(old_params, head)
         stepped, opt_state[head] = apply_gradient(
             optimizer, _reached_by(head, gradient), _reached_by(head, params), old_opt_state[head]
         )

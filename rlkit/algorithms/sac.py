@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from gymnasium.spaces import Space
 from jax import Array
 
-from rlkit.algorithms.common.off_policy import Sample
+from rlkit.algorithms.common.sample import Sample
 from rlkit.algorithms.common.sgd import apply_gradient
 from rlkit.algorithms.common.twin_critics import TwinCritics
 from rlkit.algorithms.common.validation import refuse_idle
@@ -95,18 +95,19 @@ class SAC(TwinCritics):
         """The squared errors against r + discount * (min Q'(s', a') - alpha log pi(a'))."""
         after = sample.next_observation
         action, log_prob = sample.policy(state.params, after).sample_and_log_prob(key)
-        value = sample.critics(self.target_params(state), after, action).min(0)
+        value = self.lowest(sample.critics(self.target_params(state), after, action), key)
         soft_value = value - self.alpha(state) * log_prob
-        return self.critic_error(params, sample, jnp.tanh(sample.action), soft_value)
+        q = sample.critics(params, sample.observation, jnp.tanh(sample.action))
+        return self.critic_error(q, sample, soft_value)
 
     def policy_loss(
         self, params: Params, state: LearnerState, sample: Sample, key: Array
     ) -> tuple[Array, Parts]:
         """alpha log pi(a) - min Q(s, a), with `a` drawn from the policy."""
         action, log_prob = sample.policy(params, sample.observation).sample_and_log_prob(key)
-        value = sample.critics(state.params, sample.observation, action).min(0)
-        loss = jnp.mean(self.alpha(state) * log_prob - value)
-        parts = {"policy_loss": loss, "entropy": -log_prob.mean()}
+        value = self.lowest(sample.critics(state.params, sample.observation, action), key)
+        loss = sample.mean(self.alpha(state) * log_prob - value)
+        parts = {"policy_loss": loss, "entropy": -sample.mean(log_prob)}
         return loss + self.departure(params, state, sample), parts
 
     def gradient_step(

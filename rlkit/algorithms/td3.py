@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.common.off_policy import Sample
+from rlkit.algorithms.common.sample import Sample
 from rlkit.algorithms.common.twin_critics import TwinCritics
 from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
@@ -66,19 +66,19 @@ class TD3(TwinCritics):
         bound = jnp.float32(self.target_noise_clip)
         noise = jnp.float32(self.target_noise) * jax.random.normal(key, action.shape, action.dtype)
         action = jnp.clip(action + noise.clip(-bound, bound), -1, 1)
-        next_value = sample.critics(weights, after, action).min(0)
-        return self.critic_error(params, sample, sample.action, next_value)
+        next_value = self.lowest(sample.critics(weights, after, action), key)
+        q = sample.critics(params, sample.observation, sample.action)
+        return self.critic_error(q, sample, next_value)
 
     def policy_loss(
         self, params: Params, state: LearnerState, sample: Sample
     ) -> tuple[Array, Parts]:
         """-Q(s, pi(s)), by the first critic."""
         action = sample.policy(params, sample.observation).mode()
-        first_critic = self.model.ensemble[0]
-        value = sample.model.q(first_critic, state.params, sample.observation, action).mean()
+        value = sample.mean(sample.critics(state.params, sample.observation, action)[0])
         # Near a bound tanh passes almost no gradient, so an action that got there could not return.
         before_tanh = jnp.arctanh(jnp.abs(action).clip(0, _BELOW_ONE))
-        saturation = jnp.square(jnp.maximum(before_tanh - _SATURATED, 0)).sum(-1).mean()
+        saturation = sample.mean(jnp.square(jnp.maximum(before_tanh - _SATURATED, 0)).sum(-1))
         penalty = self.saturation_penalty * saturation + self.departure(params, state, sample)
         return penalty - value, {}
 

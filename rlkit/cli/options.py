@@ -106,6 +106,7 @@ MODEL = _arguments(
         "keys of the observation that the policy reads; none for all but privileged_state",
     ),
     value_inputs=("names", "keys of the observation that the critic reads; none for all"),
+    critics=("int", "number of critics that take the action; none for the algorithm's own"),
     scale_actions=("bool", "map the policy's [-1, 1] onto the bounds of the actions"),
 )
 

@@ -8,6 +8,7 @@ LIMITS = {
     "batch": 2**24,  # steps in a minibatch, or minibatches in an epoch
     "capacity": 2**30,  # of a replay buffer, learning_starts and target_period
     "n_step": 100,  # or frames in a stack
+    "sequence": 10_000,  # replayed steps, and those before them or until a goal
     "episodes": 100_000,
     "host environments": 16_384,
     "workers": 1_024,  # processes or threads

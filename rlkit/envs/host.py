@@ -127,6 +127,7 @@ class HostEnv:
         render_fps: Steps in a second of the task's own time, if it says.
         in_lockstep: It is a vector environment, whose instances cannot wait for one another.
         agents: The names of a game's agents. Its spaces are those of one, and each is a row.
+        goals: Its rewards for any goal, if it has `compute_reward`; else None.
     """
 
     observation_space: spaces.Space
@@ -141,6 +142,7 @@ class HostEnv:
     render_fps: float | None = None
     in_lockstep: bool = False
     agents: tuple[Any, ...] = ()
+    goals: Any = None
 
     def __post_init__(self) -> None:
         describe_space(self.observation_space)

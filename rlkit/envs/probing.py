@@ -11,6 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from rlkit.envs import masks
 from rlkit.envs.boundary import reset_env
+from rlkit.envs.goals import goals_like
 from rlkit.envs.gymnasium_vectors import autoreset_mode, check_keeps_final_step, instances_of
 from rlkit.envs.host import HostEnv, Pool
 from rlkit.envs.layers import check_layers, find_recorder, layers_of, options_of
@@ -41,8 +42,14 @@ def from_single_probe(
             mask = method() if method and masks.MASK not in info else info[masks.MASK]
             space = masks.masked_space(space, probe.action_space, mask)
             opener = functools.partial(SinglePool, build_masked)
-        render_fps = probe.metadata.get("render_fps")
-        return HostEnv(space, probe.action_space, opener, traits=traits, render_fps=render_fps)
+        return HostEnv(
+            space,
+            probe.action_space,
+            opener,
+            traits=traits,
+            render_fps=probe.metadata.get("render_fps"),
+            goals=goals_like(probe, functools.partial(build, False)),
+        )
 
 
 def from_vector_probe(
@@ -62,6 +69,7 @@ def from_vector_probe(
         for layers in stacks:
             check_layers(layers)
         traits = vector_traits(probe, instances, are_fresh=is_remote or is_owned)
+        goals = goals_like(instances[0], probe.unwrapped.env_fns[0]) if instances else None  # type: ignore[attr-defined]
         has_method = masks.mask_method(stacks[0]) is not None
         if is_remote and autoreset_mode(probe) == AutoresetMode.SAME_STEP and not has_method:
             twin = instances[0]
@@ -89,6 +97,7 @@ def from_vector_probe(
         traits=traits,
         render_fps=probe.metadata.get("render_fps"),
         in_lockstep=True,
+        goals=goals,
     )
 
 

@@ -3,7 +3,7 @@
 from rlkit.networks.assembly import ActorCritic, Critics, QModel
 from rlkit.networks.builder import ModelSettings, actor_critic
 from rlkit.networks.carries import concatenate_carries, reset_carry, run_sequences, take_carry
-from rlkit.networks.containers import Branched, Recurrent, Sequential
+from rlkit.networks.containers import Branched, Recurrent, RecurrentCritic, Sequential
 from rlkit.networks.heads import (
     BernoulliHead,
     DeterministicHead,
@@ -39,6 +39,7 @@ __all__ = [
     "Prediction",
     "QModel",
     "Recurrent",
+    "RecurrentCritic",
     "Sequential",
     "SoftActorHead",
     "SoftmaxHead",

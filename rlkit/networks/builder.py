@@ -6,11 +6,18 @@ from typing import Any, NamedTuple
 import jax
 from gymnasium import spaces
 
+from rlkit.descriptions.limits import LIMITS
 from rlkit.errors import InputError, InputTypeError, suggest
-from rlkit.hyperparameters import check_flag, check_number
+from rlkit.hyperparameters import check_count, check_flag, check_number
 from rlkit.networks import actions
 from rlkit.networks.assembly import Critics, assemble
-from rlkit.networks.containers import Recurrent, Sequential, is_cell
+from rlkit.networks.containers import (
+    Recurrent,
+    RecurrentCritic,
+    Sequential,
+    initial_carry_of,
+    is_cell,
+)
 from rlkit.networks.heads import named_head
 from rlkit.networks.layers import Activation, Linear, join
 from rlkit.networks.model import Model, Network, input_keys
@@ -45,6 +52,7 @@ class ModelSettings(NamedTuple):
         value_inputs: Those that the critics read; None for all.
         scale_actions: Map the policy's [-1, 1] onto each bounded component of a `Box`.
         networks: More networks by name, for an algorithm of your own.
+        critics: How many critics take the action; None for the algorithm's own number.
     """
 
     network: Any = "mlp"
@@ -62,9 +70,11 @@ class ModelSettings(NamedTuple):
     value_inputs: Sequence[str] | None = None
     scale_actions: bool = True
     networks: Mapping[str, Network] | None = None
+    critics: int | None = None
 
 
 MODEL_SETTINGS = ModelSettings._field_defaults
+_CRITICS_OWN = "value_"
 _FLAGS = ("normalize_observations", "clip_observations", "estimate_q", "scale_actions")
 _PASSED_ON = (*_FLAGS, "features", "policy_inputs", "value_inputs", "networks")
 
@@ -79,7 +89,8 @@ def actor_critic(
             `Tuple` of these. An "action_mask" entry of a `Dict` masks actions.
         action_space: Likewise. The policy of a `Dict` or a `Tuple` has a head for each part.
         **settings: Any of the `ModelSettings`, and options of the named torsos, such as `depth`
-            or `channels`.
+            or `channels`. An option with the prefix `value_`, such as `value_dropout` or
+            `value_hidden`, is for the critic's torso alone.
 
     Example:
         >>> model = actor_critic(spaces.Box(-1, 1, (4,)), spaces.Discrete(2), network="lstm")
@@ -103,6 +114,7 @@ def build_model(
     check_names("the model", settings)
     options = {name: value for name, value in settings.items() if name not in MODEL_SETTINGS}
     recipe = _normal_form(observation_space, MODEL_SETTINGS | dict(settings))
+    critics = _counted(critics, recipe["critics"])
     if critics != Critics():
         _check_fit_for_action_values(recipe, critics)
 
@@ -111,13 +123,17 @@ def build_model(
         head = named_head(head, action_space, recipe["head_scale"], recipe["initial_log_std"])
     outputs = actions.choice_count(action_space) if recipe["estimate_q"] else 1
     value_head = Linear(outputs or 1, 1.0)
-    torso = _torso(recipe["network"], recipe, options)
+    options = {name: recipe[name] for name in ("hidden", "activation")} | options
+    torso = _torso(recipe["network"], _for_policy(options))
     modules: dict[str, Any] = {"policy": Sequential([*torso, head]), "critic": value_head}
     if critics.count and recipe["value_network"] == "shared":
+        _refuse_critic_options(options)
         modules |= {"shared": Sequential(torso), "policy": head}
     elif critics.count:
-        choice = recipe["network" if recipe["value_network"] == "copy" else "value_network"]
-        modules["critic"] = Sequential([*_torso(choice, recipe, options), value_head])
+        choice = _critic_torso(recipe)
+        modules["critic"] = _critic(choice, _for_critic(options), critics, value_head)
+    else:
+        _refuse_critic_options(options)
 
     passed_on = {name: recipe[name] for name in _PASSED_ON}
     model = assemble(observation_space, action_space, critics, modules, **passed_on)
@@ -131,11 +147,19 @@ def check_names(owner: str, settings: Mapping[str, Any], others: Collection[str]
         *MODEL_SETTINGS,
         *options_of(settings.get("network", "mlp")),
         *options_of(settings.get("value_network")),
+        *(_CRITICS_OWN + name for name in options_of(_critic_torso(settings))),
     }
     unknown = [name for name in settings if name not in known]
     if unknown and "**" not in known:
         hint = suggest(unknown[0], [*known, *others])
         raise InputTypeError(f"{owner} has no setting {unknown[0]!r}{hint}")
+
+
+def with_critic_options(settings: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
+    """A model's settings, with `defaults` for the options that its critics' torso takes."""
+    taken = options_of(_critic_torso(settings))
+    own = {_CRITICS_OWN + name: value for name, value in defaults.items() if name in taken}
+    return own | dict(settings)
 
 
 def check_all_read(model: Model, given: Mapping[str, Any]) -> None:
@@ -194,10 +218,50 @@ def _check_fit_for_action_values(recipe: dict[str, Any], critics: Critics) -> No
             raise InputError(f"a model of action values cannot have {name}={value!r}: omit it")
 
 
-def _torso(choice: Any, recipe: dict[str, Any], options: dict[str, Any]) -> list[Any]:
+def _counted(critics: Critics, count: int | None) -> Critics:
+    if count is None:
+        return critics
+    if not critics.action:
+        raise InputError("critics counts those that take the action, and this model has none")
+    return critics._replace(count=check_count("critics", count, at_most=LIMITS["layers"]))
+
+
+def _for_policy(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: x for name, x in options.items() if not name.startswith(_CRITICS_OWN)}
+
+
+def _for_critic(options: dict[str, Any]) -> dict[str, Any]:
+    own = {name: x for name, x in options.items() if name.startswith(_CRITICS_OWN)}
+    merged = _for_policy(options) | {name.removeprefix(_CRITICS_OWN): x for name, x in own.items()}
+    return merged | {"hidden": layer_sizes("value_hidden", merged["hidden"])}
+
+
+def _refuse_critic_options(options: dict[str, Any]) -> None:
+    own = options.keys() - _for_policy(options).keys()
+    if own:
+        raise InputError(f"{min(own)} would have no effect: no critic has a torso of its own")
+
+
+def _critic_torso(settings: Mapping[str, Any]) -> Any:
+    """The name or the module that the settings choose for it."""
+    choice = settings.get("value_network", "copy")
+    return settings.get("network", "mlp") if choice == "copy" else choice
+
+
+def _critic(choice: Any, options: dict[str, Any], critics: Critics, head: Linear) -> Any:
+    """A torso and the head. After a recurrent torso, the action joins in one more layer."""
+    torso = _torso(choice, options)
+    is_recurrent = jax.tree.leaves(jax.eval_shape(lambda: initial_carry_of(torso[0], 1)))
+    if not (critics.action and is_recurrent):
+        return Sequential([*torso, head])
+    last_layer = _torso("mlp", options | {"hidden": options["hidden"][-1:]})
+    return RecurrentCritic(Sequential(torso), Sequential([*last_layer, head]))
+
+
+def _torso(choice: Any, options: dict[str, Any]) -> list[Any]:
     """The layers of a torso that is chosen by its name, or given as a module or a cell."""
     if isinstance(choice, str):
-        choice = named_torso(choice, recipe["hidden"], recipe["activation"], options)
+        choice = named_torso(choice, **options)
     module = as_linen(choice)
     return [Recurrent(module) if is_cell(module) else module, _features]
 

@@ -3,7 +3,8 @@
 A sequence module has `initial_carry(batch_size)` and is called as
 `carry, y = module(carry, x, first)`, with `x` of `[T, B, ...]` and `first` of `[T, B]`.
 Any other module or function is feed-forward, and has the carry `()`. The user's layers are
-given one environment at a time, and if they are feed-forward, one step.
+given one environment at a time, and if they are feed-forward, one step. Only where dropout and
+batch statistics are on does a feed-forward layer get all the steps, as `[T * B, 1, ...]`.
 """
 
 import functools
@@ -20,8 +21,9 @@ from rlkit.descriptions.limits import LIMITS
 from rlkit.hyperparameters import check_count
 from rlkit.networks.carries import check_carry, reset_carry
 from rlkit.networks.cells import Core
-from rlkit.networks.isolation import call_apart, is_built_in
+from rlkit.networks.isolation import call_apart, call_together, is_built_in
 from rlkit.networks.nnx_adapter import as_linen
+from rlkit.networks.training_mode import STREAM, current_mode
 from rlkit.pytrees import Carry, take
 
 
@@ -58,12 +60,19 @@ def call_layers(
     """Call layers of a bound module in a row, and keep environments apart in those of the user."""
     # What is initialised, written to a collection or drawn from a key could not leave a vmap.
     is_pure = owner.scope is not None and not owner.scope.mutable and not owner.scope.rngs
+    mode = current_mode()
     new_carries: list[Any] = []
     for group in _groups(carries):
         members = layers[group]
         call = functools.partial(_call_in_turn, members)
-        is_nested = isinstance(members[0], _Container) and jax.tree.leaves(carries[group])
-        if is_pure and not is_nested and not is_built_in(members):  # a nested one comes here itself
+        is_recurrent = bool(jax.tree.leaves(carries[group]))
+        is_nested = is_recurrent and isinstance(members[0], _Container | RecurrentCritic)
+        is_users = not is_nested and not is_built_in(members)  # a nested one comes here itself
+        if mode.is_training and not is_recurrent:
+            call = functools.partial(call_together, call, owner.make_rng(STREAM), mode.used)
+        elif mode.is_training and is_users:
+            call = functools.partial(_call_apart_with_keys, members[0], owner.make_rng(STREAM))
+        elif is_pure and is_users:
             call = functools.partial(call_apart, call)
         after, x = call(carries[group], x, first)
         new_carries += after
@@ -87,6 +96,23 @@ def _call_in_turn(
         carry, x = call_layer(layer, carry, x, first)
         new_carries.append(carry)
     return new_carries, x
+
+
+def _call_apart_with_keys(
+    layer: nn.Module, key: Array, carries: Sequence[Any], x: Any, first: Array
+) -> tuple[list[Any], Any]:
+    """Call a recurrent layer on one environment at a time, each with dropout of its own."""
+    pure_call = nn.apply(call_layer, layer.clone(parent=None))
+    variables = layer.variables
+
+    def call(keyed: tuple[Carry, Array], x: Any, first: Array) -> tuple[Any, Any]:
+        carry, keys = keyed
+        carry, y = pure_call(variables, carry, x, first, rngs={STREAM: keys[0]})
+        return (carry, keys), y
+
+    keys = jax.random.split(key, first.shape[1])
+    (carry, _), y = call_apart(call, (carries[0], keys), x, first)
+    return [carry], y
 
 
 def call_alone(owner: nn.Module, layer: Any, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
@@ -178,7 +204,16 @@ def _unroll(cell: nn.Module, carry: Carry, initial: Any, x: Any, first: Array) -
     if cell.is_initializing():  # one step creates the weights, which the scan then only reads
         step(cell, carry, take((x, first), 0))
     pure_step = nn.apply(step, cell.clone(parent=None))
-    return jax.lax.scan(functools.partial(pure_step, cell.variables), carry, (x, first))
+    variables = cell.variables
+    rngs = {}
+    if cell.has_rng(STREAM):
+        rngs[STREAM] = jax.random.split(cell.make_rng(STREAM), len(first))
+
+    def step_with_keys(carry: Carry, row: tuple[Any, Any]) -> tuple[Any, Any]:
+        inputs, own_rngs = row
+        return pure_step(variables, carry, inputs, rngs=own_rngs)
+
+    return jax.lax.scan(step_with_keys, carry, ((x, first), rngs))
 
 
 class _Container(nn.Module):
@@ -243,3 +278,28 @@ class Branched(_Container):
         children = zip(self.layers, self._carries(carry, first), strict=True)
         results = [call_alone(self, *child, x, first) for child in children]
         return _joined([carry for carry, _ in results]), tuple(y for _, y in results)
+
+
+class RecurrentCritic(nn.Module):
+    """A critic that takes the action, and whose carry follows the observations alone.
+
+    So the value of another action at one step changes nothing at the later ones.
+
+    Attributes:
+        torso: A sequence module, which reads the observation.
+        head: Reads its output and the action.
+    """
+
+    torso: Sequential
+    head: Sequential
+
+    @nn.nowrap
+    def initial_carry(self, batch_size: int) -> Any:
+        """That of the torso."""
+        return self.torso.initial_carry(batch_size)
+
+    def __call__(self, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
+        *observation, action = x
+        carry, features = self.torso(carry, tuple(observation), first)
+        _, value = self.head((), (features, action), first)
+        return carry, value

@@ -47,4 +47,5 @@ def described_settings(description: Mapping[str, Any]) -> dict[str, Any]:
 def inherited_settings(description: Mapping[str, Any]) -> dict[str, Any]:
     """`described_settings`, for another algorithm, whose default might add layer normalisation."""
     settings = described_settings(description)
+    settings.pop("critics", None)  # it may have none that take the action
     return with_layer_norm(settings, default=False) if "network" in settings else settings

@@ -11,6 +11,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -51,6 +52,30 @@ def call_apart(call: Call, carry: Carry, x: Any, first: Array) -> tuple[Any, Any
     if jax.tree.leaves(carry):
         return _by_environment(call, carry, x, first)
     return carry, _by_step(call, carry, x, first)
+
+
+def call_together(
+    call: Call, key: Array, used: Array | None, carry: Carry, x: Any, first: Array
+) -> tuple[Any, Any]:
+    """A feed-forward `call` on all the steps as `[T * B, 1, ...]`, as batch statistics need.
+
+    Every Flax layer takes the first axis for the batch. A step that is not `used` is replaced by
+    a random one that is, so that padding reaches no statistic.
+    """
+
+    def as_steps(y: Array) -> Array:
+        own_shape = y.shape[2:] if y.shape[1:2] == (1,) else y.shape[1:]
+        return y.reshape(*first.shape, *own_shape)
+
+    rows = jax.tree.map(lambda leaf: leaf.reshape(first.size, 1, *leaf.shape[2:]), (x, first))
+    if used is not None and used.shape == first.shape:  # or an outer layer has done this
+        used = used.ravel()
+        (real,) = jnp.nonzero(used, size=used.size)
+        stand_ins = real[jax.random.randint(key, used.shape, 0, used.sum())]
+        order = jnp.where(used, jnp.arange(used.size), stand_ins)
+        rows = jax.tree.map(lambda leaf: jnp.asarray(leaf)[order], rows)
+    _, y = call(carry, *rows)
+    return carry, jax.tree.map(as_steps, y)
 
 
 def _by_step(call: Call, carry: Carry, x: Any, first: Array) -> Any:

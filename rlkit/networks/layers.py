@@ -11,8 +11,11 @@ import numpy as np
 from jax import Array
 
 from rlkit.networks.convolution import convolve
+from rlkit.networks.training_mode import is_training
 
 Activation = Callable[[Array], Array]
+
+_EPSILON = 1e-5
 
 ACTIVATIONS: dict[str, Activation] = {
     name: getattr(nn, name)
@@ -70,6 +73,42 @@ class Conv(nn.Module):
         bias = weight(self, "bias", (self.features,), 0.0)
         y = convolve(x, kernel, (self.stride,) * 2) + bias[None, None, None]
         return y.reshape(*image.shape[:-3], *y.shape[1:])
+
+
+class BatchRenorm(nn.Module):
+    """Batch normalisation of `[n, features]`, which is corrected once its statistics are settled.
+
+    The correction (Ioffe, 2017) makes a gradient step see the outputs that the running statistics
+    give. Without it, an odd minibatch can derail a long run (Bhatt et al., 2024).
+    """
+
+    momentum: float = 0.99
+    settling_steps: int = 100_000
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        width = x.shape[-1:]
+        mean = self.variable("batch_stats", "mean", jnp.zeros, width, jnp.float32)
+        var = self.variable("batch_stats", "var", jnp.ones, width, jnp.float32)
+        steps = self.variable("batch_stats", "steps", jnp.zeros, (), jnp.float32)
+        scale = 1 + weight(self, "scale", width, 0.0)
+        bias = weight(self, "bias", width, 0.0)
+        deviation = jnp.sqrt(var.value + _EPSILON)
+        if not is_training():
+            return (x - mean.value[None]) * (scale / deviation)[None] + bias[None]
+
+        batch_mean = x.mean(0)
+        centered = x - batch_mean[None]
+        batch_var = jnp.square(centered).mean(0)
+        batch_deviation = jnp.sqrt(batch_var + _EPSILON)
+        is_settled = steps.value >= self.settling_steps
+        stretch = jnp.where(is_settled, jnp.clip(batch_deviation / deviation, 1 / 3, 3), 1)
+        shift = jnp.where(is_settled, jnp.clip((batch_mean - mean.value) / deviation, -5, 5), 0)
+        stretch, shift = jax.lax.stop_gradient((stretch, shift))
+        mean.value += (1 - self.momentum) * (batch_mean - mean.value)
+        var.value += (1 - self.momentum) * (batch_var - var.value)
+        steps.value += 1
+        return centered * (scale * stretch / batch_deviation)[None] + (scale * shift + bias)[None]
 
 
 def weight(module: nn.Module, name: str, shape: tuple[int, ...], scale: float) -> Array:

@@ -20,12 +20,13 @@ from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_flag
 from rlkit.networks import actions
 from rlkit.networks.carries import check_carry
-from rlkit.networks.containers import initial_carry_of, is_empty_carry
+from rlkit.networks.containers import RecurrentCritic, initial_carry_of, is_empty_carry
 from rlkit.networks.isolation import is_built_in
 from rlkit.networks.masks import MASK
 from rlkit.networks.observations import Encoded, Encoder
 from rlkit.networks.part import Part
 from rlkit.networks.policy_check import check_policy
+from rlkit.networks.training_mode import STATE, held
 from rlkit.pytrees import Carry, Observation, Params
 
 COST_CRITIC = "cost_value"  # the network with which a constrained algorithm values costs
@@ -86,6 +87,7 @@ class Model:
         recipe: The settings that it was built from, or None if it is made of whole networks.
         frozen: The structure of the weights that do not learn, down to a `()` for each part.
         copies: For each network that an algorithm added, the one that it is built like.
+        goals: The task's rewards for any goal, if an algorithm has asked for them; else None.
     """
 
     def __init__(  # noqa: PLR0913 (a documented signature)
@@ -120,6 +122,7 @@ class Model:
         self.recipe: dict[str, Any] | None = None
         self.frozen: dict[str, Any] = {}
         self.copies: dict[str, str] = {}
+        self.goals: Any = None
         self._check_spaces()
         for name in ("policy", *ensemble):
             if name not in networks:
@@ -148,7 +151,8 @@ class Model:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Model):
             return False
-        return self._identity == other._identity and self.copies == other.copies
+        has_like_additions = (self.copies, self.goals) == (other.copies, other.goals)
+        return self._identity == other._identity and has_like_additions
 
     def __hash__(self) -> int:
         return hash(self._identity)
@@ -204,6 +208,7 @@ class Model:
         """
         names = ["policy", "value"] if self.has_state_critic else ["policy"]
         names += [name for name, part in self._parts.items() if part.is_recurrent]
+        names = [name for name in names if not self.networks[name].action]
         carry, outputs = self._run(names, params, carry, x, first)
         policy = outputs["policy"]
         q = None
@@ -216,7 +221,8 @@ class Model:
             q = policy.logits
             value = at_action(q, policy.mode())
         elif self.ensemble:
-            value = self.critics(params, x, policy.mode()).min(0)
+            carry, values = self._run(self.ensemble, params, carry, x, first, policy.mode())
+            value = jnp.stack([values[name].reshape(first.shape) for name in self.ensemble]).min(0)
         else:
             value = jnp.full(first.shape, jnp.nan, jnp.float32)
         return Prediction(policy, value, q, carry)
@@ -241,6 +247,13 @@ class Model:
         carry, outputs = self._run(["policy"], params, carry, x, first)
         return carry, outputs["policy"]
 
+    def advance(self, name: str, params: Params, carry: Carry, x: Encoded, first: Array) -> Carry:
+        """The carry in which only one network has moved, with the torso if it reads that."""
+        names = [*self.policy_networks, name] if self.networks[name].torso else [name]
+        action = jnp.zeros_like(self.blank_action(), shape=first.shape + self.action_shape)
+        carry, _ = self._run(names, params, carry, x, first, action)
+        return carry
+
     def critic(
         self, params: Params, carry: Carry, x: Encoded, first: Array, action: Array
     ) -> Array:
@@ -251,7 +264,7 @@ class Model:
         return at_action(output, action) if self.estimate_q else output.reshape(first.shape)
 
     def critics(self, params: Params, x: Encoded, action: Array) -> Array:
-        """The value of actions in [-1, 1] by each critic of the ensemble, `[critics, T, B]`."""
+        """The value of actions in [-1, 1] by each feed-forward critic, `[critics, T, B]`."""
         return jnp.stack([self.q(name, params, x, action) for name in self.ensemble])
 
     def q(self, name: str, params: Params, x: Encoded, action: Array) -> Array:
@@ -265,8 +278,8 @@ class Model:
             return self.run("shared", params, carry, x, first)
         own_carry = dict(carry).get("policy", ()) if carry else ()
         inputs = _chosen(x.inputs, self.networks["policy"].inputs)
-        params = map_frozen(jax.lax.stop_gradient, self.frozen, params, params)
-        return self._parts["policy"].features(params["policy"], own_carry, inputs, first)
+        params = map_frozen(held, self.frozen, params, params)
+        return self._parts["policy"].features(params["policy"], own_carry, inputs, first, x.used)
 
     def freezing(self, names: Sequence[str]) -> "Model":
         """An equal model, through whose named networks, or "torso", no gradient reaches weights."""
@@ -274,7 +287,7 @@ class Model:
         if "torso" in names and self.is_shared:
             frozen["shared"] = ()
         elif "torso" in names:
-            frozen["policy"] = dict.fromkeys(self._parts["policy"].torso_names(), ())
+            frozen["policy"] = dict.fromkeys([*self._parts["policy"].torso_names(), STATE], ())
         frozen |= {name: () for name in names if name in self.networks}
         return self._with("frozen", frozen)
 
@@ -283,6 +296,10 @@ class Model:
         own = self._networks
         lacking = {name: like for name, like in copies.items() if name not in own and like in own}
         return self._with("copies", lacking)
+
+    def with_goals(self, goals: Any) -> "Model":
+        """The model with other `goals`."""
+        return self._with("goals", goals)
 
     def keys_read_by(self, name: str) -> set[str] | None:
         """The keys of the raw observation that a network needs; None for the whole of it."""
@@ -344,7 +361,7 @@ class Model:
         """The carry after the named networks have run, and their outputs."""
         carries = dict(carry or ())
         outputs: dict[str, Any] = {}
-        params = map_frozen(jax.lax.stop_gradient, self.frozen, params, params)
+        params = map_frozen(held, self.frozen, params, params)
         if self.is_shared and any(self.networks[name].torso for name in names):
             names = ["shared", *names]
         for name in dict.fromkeys(names):
@@ -353,8 +370,8 @@ class Model:
             if network.torso and not self.is_shared:
                 torso = self.torso(params, carry, x, first)
             inputs = self._inputs(network, x, torso, action)
-            run = self._parts[name].apply
-            carries[name], outputs[name] = run(params[name], carries.get(name, ()), inputs, first)
+            run = functools.partial(self._parts[name].apply, params[name], carries.get(name, ()))
+            carries[name], outputs[name] = run(inputs, first, x.used)
         if x.mask is not None and "policy" in outputs:
             outputs["policy"] = outputs["policy"].with_mask(x.mask)
         return carries if carry else (), outputs
@@ -388,8 +405,17 @@ class Model:
             lenient=name in self.policy_networks or self._is_critic(name),
             is_twin=any(network.module is other.module for other in self.networks.values()),
         )
-        if network.action and part.is_recurrent:
-            raise InputError(f"the {name} network takes an action, so it cannot be recurrent")
+        if network.action and part.is_recurrent and not isinstance(part.module, RecurrentCritic):
+            raise InputError(
+                f"the {name} network takes an action, so it cannot be recurrent, unless it is a "
+                "rlkit.networks.RecurrentCritic, whose carry does not depend on the action"
+            )
+        if self.has_state_critic and name in self.policy_networks and part.varies_in_training():
+            raise InputError(
+                f"the {name} network has dropout or batch statistics, but a policy gradient needs "
+                "the very policy that acted: keep them to the critic, as in value_network=, or use "
+                "LayerNorm"
+            )
         must_differ = part.is_twin and name in self.ensemble[1:]
         if must_differ and not is_built_in(part.module) and not part.has_random_weights():
             raise InputError(

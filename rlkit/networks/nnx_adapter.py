@@ -1,5 +1,6 @@
 """NNX modules as Linen modules: a static graph and a plain dict of parameters."""
 
+import itertools
 import sys
 from typing import Any
 
@@ -7,16 +8,20 @@ import flax.linen as nn
 import jax
 
 from rlkit.networks.convolution import conv_general_dilated
+from rlkit.networks.training_mode import STREAM, is_training, lacks_training, takes_training
+
+Arrays = dict[str, jax.Array]
 
 TWIN = "twin"  # the stream of keys that only the second of two like networks is initialised with
+_FLAGS = ("deterministic", "use_running_average")  # of nnx.Dropout and nnx.BatchNorm
 
 
 def from_nnx(module: Any) -> nn.Module:
     """Adapt an NNX module, so that it can stand wherever a Linen module can.
 
     Containers and `actor_critic` do this themselves when they meet an NNX module. Layers that
-    share weights stay tied. A module that changes its own state when called (dropout, batch
-    statistics) is refused.
+    share weights stay tied. Its dropout and batch statistics are on in gradient steps, unless
+    you have turned them off with `eval()`. If its `__call__` takes `training`, it gets that.
 
     Args:
         module: An `nnx.Module`, whose present weights start every run; or a function
@@ -48,7 +53,9 @@ class _Graph:
         if not isinstance(source, nnx.Module):
             raise TypeError(f"from_nnx needs an nnx.Module, got {type(source).__name__}")
         self.template: Any = nnx.clone(source)
+        self.has_modes = takes_training(type(source).__call__)
         for _, layer in nnx.iter_modules(self.template):
+            self.has_modes |= any(getattr(layer, flag, None) is False for flag in _FLAGS)
             if getattr(layer, "conv_general_dilated", None) is jax.lax.conv_general_dilated:
                 layer.conv_general_dilated = conv_general_dilated  # type: ignore[attr-defined]
         parts: Any = nnx.split(self.template, nnx.Param, ...)
@@ -65,21 +72,43 @@ class _Graph:
             weights = list(map(_shuffled, jax.random.split(key, len(weights)), weights))
         return dict(zip(self.names, weights, strict=True))
 
-    def call(self, weights: dict[str, jax.Array], *inputs: Any) -> Any:
+    def call(
+        self, weights: Arrays, state: Arrays, key: jax.Array | None, *inputs: Any
+    ) -> tuple[Any, Arrays]:
+        """The output, and the variables that the call changed. With a `key` it is in training.
+
+        `state` holds the variables that have changed before.
+        """
         from flax import nnx
 
+        def present(path: Any, initial: jax.Array) -> jax.Array:
+            is_key = jax.dtypes.issubdtype(getattr(initial, "dtype", float), jax.dtypes.prng_key)
+            if is_key and key is not None:
+                return jax.random.split(jax.random.fold_in(key, next(streams)), initial.shape)
+            return state.get(_name(path), initial)
+
+        streams = itertools.count()
         params = jax.tree.unflatten(self.structure, [weights[name] for name in self.names])
-        module = nnx.merge(self.definition, params, self.constants, copy=True)
-        before = jax.tree.leaves_with_path(nnx.state(module))
-        output = module(*inputs)
-        after = dict(jax.tree.leaves_with_path(nnx.state(module)))
-        changed = [jax.tree_util.keystr(path) for path, x in before if after[path] is not x]
-        if changed:
-            raise ValueError(
-                f"{type(module).__name__} has mutable state (dropout or batch statistics): a call "
-                f"changed {changed[0]}. Remove that layer, use LayerNorm, or call .eval() first"
-            )
-        return output
+        others = jax.tree.map_with_path(present, self.constants)
+        module = nnx.merge(self.definition, params, others, copy=True)
+        if key is None:
+            module.eval()
+        watched = nnx.Everything() if key is None else nnx.Not(nnx.RngState)
+        before = _by_name(nnx.state(module, watched))
+        named = {}
+        if lacks_training(type(module).__call__, (module, *inputs), {}):
+            named["training"] = key is not None
+        output = module(*inputs, **named)
+        after = _by_name(nnx.state(module, watched))
+        return output, {name: after[name] for name, x in before.items() if after[name] is not x}
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def _by_name(tree: Any) -> Arrays:
+    return {_name(path): x for path, x in jax.tree.leaves_with_path(tree)}
 
 
 def _shuffled(key: jax.Array, weights: jax.Array) -> jax.Array:
@@ -95,9 +124,31 @@ class _Adapter(nn.Module):
     @nn.compact
     def __call__(self, *inputs: Any) -> Any:
         if self.is_initializing():
-            weights = self.param("weights", self.graph.init, self.has_rng(TWIN))
-            return self.graph.call(weights, *inputs)
-        return self.graph.call(self.get_variable("params", "weights"), *inputs)
+            self._create(*inputs)
+        key = self.make_rng(STREAM) if self.graph.has_modes and is_training() else None
+        weights = self.get_variable("params", "weights")
+        state = self.get_variable("batch_stats", "variables", {})
+        output, changed = self.graph.call(weights, state, key, *inputs)
+        unexpected = changed if key is None else changed.keys() - state.keys()
+        if unexpected:
+            raise ValueError(
+                f"{type(self.graph.template).__name__} changes its {min(unexpected)} in acting "
+                "too: give its __call__ an argument `training`, and change it only with that"
+            )
+        if changed:
+            self.put_variable("batch_stats", "variables", state | changed)
+        return output
+
+    @nn.nowrap
+    def _create(self, *inputs: Any) -> None:
+        """Make the weights, and a state of the variables that a call in training changes."""
+        weights = self.param("weights", self.graph.init, self.has_rng(TWIN))
+        if not self.graph.has_modes:
+            return
+        _, changed = self.graph.call(weights, {}, jax.random.key(0), *inputs)
+        state = {name: x for name, x in _by_name(self.graph.constants).items() if name in changed}
+        if state:
+            self.put_variable("batch_stats", "variables", state)
 
 
 class _SequenceAdapter(_Adapter):

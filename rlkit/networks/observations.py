@@ -21,10 +21,17 @@ from rlkit.pytrees import Normalizers, Observation
 
 
 class Encoded(NamedTuple):
-    """What a network reads: a pytree of float32 `[T, B, ...]`, and the action mask or None."""
+    """What a network reads.
+
+    Attributes:
+        inputs: A pytree of float32 `[T, B, ...]`.
+        mask: Of the actions, or None.
+        used: `[T, B]`, false in the rows that are padding; None if there are none.
+    """
 
     inputs: Any
     mask: Array | None
+    used: Array | None = None
 
 
 class Encoder:

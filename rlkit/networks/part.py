@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlkit.errors import InputError, InputTypeError
+from rlkit.networks import training_mode
 from rlkit.networks.containers import (
     Branched,
     Sequential,
@@ -24,12 +25,12 @@ from rlkit.networks.convolution import conv_general_dilated
 from rlkit.networks.layers import join, shapes_of
 from rlkit.networks.nnx_adapter import TWIN, as_linen
 from rlkit.networks.torsos import CNN, MLP
+from rlkit.networks.training_mode import KEY, STATE, STREAM, Mode
 from rlkit.pytrees import Carry, Params
 
-_TRAINING_FLAGS = ("deterministic", "use_running_average")  # of nn.Dropout and nn.BatchNorm
-_NO_STATE = (
-    "A policy must give the same output for the same input: remove dropout and batch "
-    "statistics, or use LayerNorm"
+_ALWAYS_ON = (
+    "Dropout and batch statistics must be off in acting: give the module's __call__ an argument "
+    "`training`, and turn them on only with that. A recurrent layer can hold no batch statistics"
 )
 
 
@@ -76,7 +77,7 @@ class Part:
             self.module = candidate
             self._layout = layout
             try:
-                self.output = jax.eval_shape(functools.partial(self._try, check))
+                self.output, self._shapes = jax.eval_shape(functools.partial(self._try, check))
             except Exception as error:  # noqa: BLE001 (a user's module may raise anything)
                 errors.append(error)
             else:
@@ -93,24 +94,30 @@ class Part:
         ) from errors[0]
 
     def init(self, key: Array) -> Any:
-        """Fresh parameters."""
+        """Fresh parameters, with the state if the module has dropout or batch statistics."""
         _, params = self._initialized(key)
         return params
 
     def has_random_weights(self) -> bool:
         """Whether `init` gives other weights for another key, or there are none."""
+        return not jax.tree.leaves(self._shapes) or _depends_on_key(self.init)
 
-        def for_two_keys() -> Any:
-            return jax.vmap(self.init, out_axes=None)(jax.random.split(jax.random.key(0)))
+    def varies_in_training(self) -> bool:
+        """Whether it has batch statistics or draws random numbers."""
 
-        try:
-            return not jax.tree.leaves(jax.eval_shape(for_two_keys))
-        except ValueError:  # vmap's answer to a result that depends on the mapped key
-            return True
+        def output_for(key: Array) -> Any:
+            params = jax.tree.map(jnp.zeros_like, self._shapes)
+            return self._in_training(params, key)
 
-    def apply(self, params: Params, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
-        """The next carry and the output."""
-        return _apply(self.module, params, carry, self._layout(x), first)
+        if STATE not in self._shapes:
+            return False
+        return bool(self._shapes[STATE]) or _depends_on_key(output_for)
+
+    def apply(
+        self, params: Params, carry: Carry, x: Any, first: Array, used: Array | None = None
+    ) -> tuple[Any, Any]:
+        """The next carry and the output. Only steps that are `used` enter batch statistics."""
+        return _apply(self.module, params, used, carry, self._layout(x), first)
 
     def torso_names(self) -> list[str]:
         """What the weights of all but the last layer of a `Sequential` are kept under."""
@@ -120,12 +127,12 @@ class Part:
             )
         return [f"layers_{index}" for index in range(len(self.module.layers) - 1)]
 
-    def features(self, params: Params, carry: Carry, x: Any, first: Array) -> Any:
+    def features(self, params: Params, carry: Carry, x: Any, first: Array, used: Any) -> Any:
         """The output of all but the last layer of a `Sequential`."""
         count = len(self.torso_names())
         torso = self.module.clone(layers=self.module.layers[:count])
         carry = carry[:-1] if jax.tree.leaves(carry[:-1]) else ()
-        _, features = _apply(torso, params, carry, self._layout(x), first)
+        _, features = _apply(torso, params, used, carry, self._layout(x), first)
         return features
 
     def _example(self) -> tuple[Any, Any, Array]:
@@ -138,23 +145,30 @@ class Part:
         if self.is_twin:
             keys[TWIN] = key
         initialize = nn.init_with_output(call_layer, self.module)
-        (_, output), variables = initialize(keys, *self._example())
-        mutable = sorted(set(variables) - {"params"})
-        if mutable:
-            raise ValueError(f"it has mutable state {mutable}. {_NO_STATE}")
-        return output, variables.get("params", {})
+        mode = Mode()
+        with training_mode.calling_in(mode):
+            (_, output), variables = initialize(keys, *self._example())
+        params = variables.pop("params", {})
+        if any(x.dtype.kind in "biu" for x in map(jnp.asarray, jax.tree.leaves(variables))):
+            raise ValueError(f"its mutable state {sorted(variables)} must hold only floats")
+        has_modes = mode.was_read or variables
+        return output, params | {STATE: variables} if has_modes else params
 
-    def _try(self, check: Callable[[Any], None]) -> Any:
-        """The output. One step alone could not show which axes the module takes for the batch."""
+    def _in_training(self, params: Params, key: Array) -> Any:
+        marked = training_mode.in_training(params, key)
+        return _apply(self.module, marked, None, *self._example())
+
+    def _try(self, check: Callable[[Any], None]) -> tuple[Any, Params]:
+        """The output and the weights. One step alone could not show which axes are the batch."""
+        whole, params = self._initialized(jax.random.key(0))
         try:
-            whole, params = self._initialized(jax.random.key(0))
-            _, output = nn.apply(_call, self.module)({"params": params}, *self._example())
+            _, output = _apply(self.module, params, None, *self._example())
+            if STATE in params:
+                self._in_training(params, jax.random.key(0))
         except flax.errors.InvalidRngError as error:
-            raise ValueError(f"it draws random numbers, as dropout does. {_NO_STATE}") from error
-        except ValueError as error:
-            if any(f'Parameter "{flag}"' in str(error) for flag in _TRAINING_FLAGS):
-                raise ValueError(f"it has a layer with mutable state. {_NO_STATE}") from error
-            raise
+            raise ValueError(f"it draws random numbers. {_ALWAYS_ON}") from error
+        except flax.errors.ModifyScopeVariableError as error:
+            raise ValueError(f"it changes its mutable state. {_ALWAYS_ON}") from error
         check(jax.eval_shape(_unchanged, whole))
         shapes = [jnp.shape(y) for y in jax.tree.leaves(whole)]
         if shapes != [jnp.shape(y) for y in jax.tree.leaves(output)]:
@@ -162,16 +176,34 @@ class Part:
                 "it must treat each step alone and give each an output of its own, "
                 f"[T, B, ...], got the shapes {shapes}"
             )
-        return output
+        return output, params
+
+
+def _depends_on_key(f: Callable[[Array], Any]) -> bool:
+    try:
+        jax.eval_shape(lambda: jax.vmap(f, out_axes=None)(jax.random.split(jax.random.key(0))))
+    except ValueError:  # vmap's answer to a result that depends on the mapped key
+        return True
+    return False
 
 
 def _call(module: nn.Module, *inputs: Any) -> tuple[Any, Any]:
     return call_alone(module, module, *inputs)
 
 
-def _apply(module: nn.Module, params: Params, *inputs: Any) -> tuple[Any, Any]:
-    with nn.intercept_methods(_with_fast_convolution):
-        return nn.apply(_call, module)({"params": params}, *inputs)
+def _apply(module: nn.Module, params: Params, used: Array | None, *inputs: Any) -> tuple[Any, Any]:
+    """The next carry and the output, in the mode that the weights are marked with."""
+    weights = dict(params)
+    state = dict(weights.pop(STATE, {}))
+    key = state.pop(KEY, None)
+    variables = {"params": weights, **jax.lax.stop_gradient(state)}
+    mode = Mode(is_training=key is not None, used=used)
+    with training_mode.calling_in(mode), nn.intercept_methods(_with_fast_convolution):
+        if not mode.is_training:
+            return nn.apply(_call, module)(variables, *inputs)
+        call = nn.apply(_call, module, mutable=list(state))
+        results, new_state = call(variables, *inputs, rngs={STREAM: key})
+    return training_mode.reporting_change(results, state, jax.lax.stop_gradient(new_state))
 
 
 def _with_fast_convolution(method: Any, arguments: Any, named: Any, context: Any) -> Any:

@@ -14,28 +14,37 @@ from jax import Array
 
 from rlkit.descriptions.limits import LIMITS
 from rlkit.errors import InputError, InputTypeError, suggest
-from rlkit.hyperparameters import check_count, check_flag
+from rlkit.hyperparameters import check_count, check_flag, check_number
 from rlkit.networks.cells import GRUCore, LSTMCore
 from rlkit.networks.containers import Recurrent, Sequential
-from rlkit.networks.layers import ACTIVATIONS, Activation, Conv, Linear, join
+from rlkit.networks.layers import ACTIVATIONS, Activation, BatchRenorm, Conv, Linear, join
+from rlkit.networks.training_mode import is_training
 
 
 class MLP(nn.Module):
     """Dense layers of the widths `hidden`, each with its activation, on the flattened inputs.
 
-    `layer_norm` normalises each layer's output before its activation.
+    Before its activation, each layer's output passes through `dropout` at that rate, `layer_norm`
+    and `batch_norm`, as far as they are set.
     """
 
     hidden: Sequence[int] = (64, 64)
     activation: Activation = nn.tanh
     layer_norm: bool = dataclasses.field(default=False, kw_only=True)
+    batch_norm: bool = dataclasses.field(default=False, kw_only=True)
+    dropout: float = dataclasses.field(default=0.0, kw_only=True)
 
     @nn.compact
     def __call__(self, *inputs: Any) -> Array:
         x = join(inputs)
         rows = x.reshape(-1, x.shape[-1])
         for width in self.hidden:
-            rows = _activated(self, Linear(width)(rows))
+            rows = Linear(width)(rows)
+            if check_number("dropout", self.dropout, at_least=0, below=1):
+                rows = nn.Dropout(self.dropout, deterministic=not is_training())(rows)
+            if check_flag("batch_norm", self.batch_norm):
+                rows = BatchRenorm()(rows)
+            rows = _activated(self, rows)
         return rows.reshape(*x.shape[:2], -1)
 
 
@@ -138,8 +147,11 @@ def _mlp_recurrent(
     activation: Activation,
     depth: int = 1,
     layer_norm: bool = False,
+    batch_norm: bool = False,
+    dropout: float = 0.0,
 ) -> Sequential:
-    return _recurrent(MLP(hidden, activation, layer_norm=layer_norm), core, depth)
+    encoder = MLP(hidden, activation, layer_norm=layer_norm, batch_norm=batch_norm, dropout=dropout)
+    return _recurrent(encoder, core, depth)
 
 
 _NETWORKS: dict[str, Callable[..., Any]] = {
@@ -172,9 +184,7 @@ def register_network(name: str, factory: Callable[..., Any] | None = None) -> An
     return factory
 
 
-def named_torso(
-    name: str, hidden: Sequence[int], activation: str | Activation, options: dict[str, Any]
-) -> Any:
+def named_torso(name: str, /, activation: str | Activation, **options: Any) -> Any:
     """Build the torso registered as `name`."""
     if name not in _NETWORKS:
         raise InputError(f"unknown network {name!r}{suggest(name, _NETWORKS)}")
@@ -183,7 +193,7 @@ def named_torso(
             raise InputError(f"unknown activation {activation!r}{suggest(activation, ACTIVATIONS)}")
         activation = ACTIVATIONS[activation]
     accepted = options_of(name)
-    given = {"hidden": hidden, "activation": activation, **options}
+    given = {"activation": activation, **options}
     if "**" not in accepted:
         given = {option: value for option, value in given.items() if option in accepted}
     return _NETWORKS[name](**given)

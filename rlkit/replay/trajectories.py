@@ -22,6 +22,7 @@ from rlkit.trajectory import Trajectory
 
 _OPEN = -1  # in `ahead`: the episode goes on from here, by a step that has yet to be stored
 _MOST_DRAWS = 200
+_UNROLLED = 4  # steps, so that a short window needs no loop
 
 # From an attempt's number to a random row for each sample, and whether that row begins a step.
 Candidates = Callable[[Array], tuple[Array, Array]]
@@ -102,30 +103,60 @@ class Replay:
         return buffer.stage(items, layout.is_written, rewrite=is_filled.sum(dtype=jnp.int32))
 
     def sample(self, buffer: Ring, key: Array, count: int, length: int) -> Trajectory:
-        """`count` windows of `length` steps, whose first steps are uniform over those stored.
+        """`count` windows of `length` steps, whose first steps are uniform over those stored."""
+        return self.window(buffer, self.starts(buffer, key, count), length)
+
+    def window(self, buffer: Ring, starts: Array, length: int, before: int = 0) -> Trajectory:
+        """The `length` steps from each of the rows `starts` on, after the `before` that led there.
 
         A window stops at its episode's end and at the newest step. Padding steps fill the rest and
-        repeat its last row. After a termination, that is the observation before it. `first[0]` and
-        `log_prob` are not stored, and are zeros. The buffer must hold a step.
+        repeat its last row. After a termination, that is the observation before it. Likewise they
+        fill what lies before the episode's start. `first[0]` and `log_prob` are zeros.
         """
-        rows = [self._starts(buffer, key, count)]
-        first = [jnp.zeros(count, bool)]
-        steps = []
-        for _ in range(length):
-            row = buffer.read(rows[-1])
-            is_taken = row.has_step & ~first[-1]
-            steps.append((row.action, row.reward, row.terminated & is_taken))
-            first.append(~is_taken | row.terminated)
-            rows.append((rows[-1] + jnp.maximum(row.ahead, 0)) % buffer.capacity)
-        action, reward, terminated = _stack(steps)
+
+        def forward(now: tuple[Array, Array], _: None) -> tuple[Any, Any]:
+            rows, has_ended = now
+            row = buffer.read(rows)
+            terminated = row.terminated & ~has_ended
+            has_ended |= row.terminated | ~row.has_step
+            rows = (rows + jnp.maximum(row.ahead, 0)) % buffer.capacity
+            return (rows, has_ended), (rows, has_ended, terminated)
+
+        def backward(rows: Array, _: None) -> tuple[Array, Any]:
+            earlier = self._previous(buffer, rows)
+            return earlier, (earlier, earlier == rows)
+
+        nowhere = jnp.zeros(starts.shape, bool)
+        _, ahead = jax.lax.scan(forward, (starts, nowhere), length=length, unroll=_UNROLLED)
+        later, has_ended, terminated = ahead
+        _, (earlier, is_start) = jax.lax.scan(backward, starts, length=before, reverse=True)
+        rows = jnp.concatenate([earlier, starts[None], later])
+        steps = buffer.read(rows[:-1])
+        observation, _ = self._observation(buffer, rows)
         return Trajectory(
-            observation=_stack([self._observation(buffer, each)[0] for each in rows]),
-            first=jnp.stack(first),
-            action=action,
-            log_prob=jnp.zeros_like(reward),
-            reward=reward,
-            terminated=terminated,
+            observation=observation,
+            first=jnp.concatenate([nowhere[None], is_start, has_ended]),
+            action=steps.action,
+            log_prob=jnp.zeros_like(steps.reward),
+            reward=steps.reward,
+            terminated=jnp.concatenate([jnp.zeros_like(is_start), terminated]),
         )
+
+    def later(self, buffer: Ring, starts: Array, key: Array, horizon: int) -> tuple[Any, Array]:
+        """For each row, one of its episode's next `horizon` observations, and if it has any."""
+        _, left = _walk(buffer, starts, jnp.full_like(starts, horizon))
+        distance = jax.random.randint(key, starts.shape, 1, left + 1, starts.dtype)
+        rows, _ = _walk(buffer, starts, jnp.minimum(distance, left))
+        observation, _ = self._observation(buffer, rows)
+        return observation, left > 0
+
+    def _previous(self, buffer: Ring, rows: Array) -> Array:
+        """The rows of the steps that led to `rows`; the same rows where the ring has none."""
+        back = buffer.read(rows).back
+        earlier = (rows - back) % buffer.capacity
+        _, is_whole = self._observation(buffer, earlier)
+        is_kept = is_whole & (buffer.age(rows) + back < buffer.size)
+        return jnp.where(is_kept & (buffer.read(earlier).ahead == back), earlier, rows)
 
     def _goes_on_from(self, buffer: Ring, ends: Array, trajectory: Trajectory) -> Array:
         """`[B]`: an environment's first step leaves the observation in its row of `ends`."""
@@ -134,8 +165,11 @@ class Replay:
         is_open = buffer.read(ends).ahead == _OPEN
         return is_open & is_same & trajectory.valid[0] & ~trajectory.first[0]
 
-    def _starts(self, buffer: Ring, key: Array, count: int) -> Array:
-        """Random rows that begin a step. A sample that finds none takes another sample's."""
+    def starts(self, buffer: Ring, key: Array, count: int) -> Array:
+        """Random rows that begin a step, of which the buffer must hold one.
+
+        A sample that finds none takes another sample's.
+        """
 
         def candidates(attempt: Array) -> tuple[Array, Array]:
             rows = buffer.draw(jax.random.fold_in(key, attempt), count)
@@ -211,6 +245,20 @@ class _Layout:
         return Row(frame, action, reward, terminated, self.ahead, self.back)
 
 
+def _walk(buffer: Ring, rows: Array, most: Array) -> tuple[Array, Array]:
+    """The rows up to `most` steps later in the same episodes, and how many steps that is."""
+
+    def step(walk: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        rows, taken, _ = walk
+        ahead = buffer.read(rows).ahead
+        moves = (ahead > 0) & (taken < most)
+        return (rows + jnp.where(moves, ahead, 0)) % buffer.capacity, taken + moves, moves.any()
+
+    start = rows, jnp.zeros_like(rows), jnp.bool_(True)
+    rows, taken, _ = jax.lax.while_loop(lambda walk: walk[-1], step, start)
+    return rows, taken
+
+
 def _with_older(older_frames: list[Any], rows: Row) -> Row:
     """The rows `[T + 1, B]` end to end, each after one for every older frame of its stack."""
     blank = jax.tree.map(jnp.zeros_like, rows)._replace(back=jnp.ones_like(rows.back))
@@ -249,7 +297,3 @@ def search_at_once(candidates: Candidates) -> tuple[Array, Array]:
 def _with_last_row(steps: Array) -> Array:
     """`[T, ...]` as `[T + 1, ...]`, with zeros for the observation that no step leaves."""
     return jnp.concatenate([steps, jnp.zeros_like(steps[:1])])
-
-
-def _stack(trees: list[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)

@@ -4,7 +4,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from rlkit.pytrees import take
 from rlkit.trajectory import Trajectory
+
+_STEP = ("action", "log_prob", "reward", "terminated")
 
 
 def n_step_returns(window: Trajectory, gamma: ArrayLike) -> tuple[Array, Array]:
@@ -19,3 +22,15 @@ def n_step_returns(window: Trajectory, gamma: ArrayLike) -> tuple[Array, Array]:
     reward = jnp.sum(gamma**delays * jnp.where(valid, window.reward, 0), 0)
     length = valid.sum(0, dtype=jnp.float32)
     return reward, jnp.where(window.terminated.any(0), 0, gamma**length)
+
+
+def steps_from(window: Trajectory, start: ArrayLike, length: int) -> Trajectory:
+    """`length` steps of each window from `start` on. Padding steps fill what it lacks."""
+    steps = len(window.reward)
+    times = start + jnp.arange(length + 1)
+    rows = jnp.minimum(times, steps)
+    is_past_end = (times > steps)[:, None]
+    own = take({name: getattr(window, name) for name in _STEP}, jnp.minimum(rows[:-1], steps - 1))
+    own["terminated"] &= ~is_past_end[1:]
+    observation = take(window.observation, rows)
+    return Trajectory(observation, first=window.first[rows] | is_past_end, **own)

@@ -88,6 +88,8 @@ def _record_from_2(record: Record) -> Record:
         added["huber_threshold"] = 1.0
     if "target_noise" in saved:
         added["saturation_penalty"] = 0.0
+    if "n_step" in saved:
+        added["hindsight"] = 0.0
     if is_sac:
         added["policy_delay"] = 1
     settings = saved | added

@@ -69,6 +69,7 @@ def check_model_size(record: Record) -> None:
     """Refuse what would take long to build. Widths cost nothing: only their shapes are made."""
     recipe = described_settings(record)
     layers = sum(np.size(recipe.get(name) or ()) for name in ("hidden", "channels"))
+    layers += np.size(recipe.get("value_hidden", ())) + int(recipe.get("value_depth", 0))
     sizes = {"layers": layers + int(recipe.get("depth", 0)), "parts": 0, "numbers": 0.0}
     waiting = [record["observation_space"], record["action_space"]]
     while waiting:

@@ -43,6 +43,10 @@ class RunSpec:
     evaluate_env: Any = None
     source: Source | None = None
 
+    def __post_init__(self) -> None:
+        if self.env is not None:
+            object.__setattr__(self, "algo", self.algo.for_task(self.env))
+
     def replace(self, **changes: Any) -> Self:
         """A copy with other fields."""
         return dataclasses.replace(self, **changes)

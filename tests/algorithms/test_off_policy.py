@@ -12,10 +12,11 @@ from gymnasium import spaces
 from scipy.special import rel_entr
 
 import rlkit
-from rlkit.algorithms import Sample
+from rlkit.algorithms import Replayed, Sample
 from rlkit.distributions import Categorical, Deterministic, SquashedGaussian
 from rlkit.errors import InputError
 from rlkit.networks import QModel
+from rlkit.pytrees import take
 from tests.algorithms.cases import (
     CONTROLS,
     KEY,
@@ -110,9 +111,9 @@ def minibatch(algo):
         action, mask = rng.integers(3, size=ROWS), rng.random((ROWS, 3)) < 0.4
         mask[np.arange(ROWS), action] = True
         observations = [{"x": part, "action_mask": mask.astype(np.int8)} for part in observations]
-    encoder = algo.model.encoder
+    encoder, first = algo.model.encoder, np.ones((1, ROWS), bool)
     before, later = (
-        encoder.encode(encoder.initial_normalizer(), jax.tree.map(lambda x: x[None], part))
+        Replayed(*encoder.encode(encoder.initial_normalizer(), take(part, None)), first)
         for part in observations
     )
     steps = (jnp.asarray(part)[None] for part in (action, reward, discount))
@@ -390,7 +391,7 @@ UNBOUNDED = spaces.Box(-np.inf, np.inf, (1,))
         ("TD3", UNBOUNDED, {}, "finite bounds.*declare them"),
         ("DQN", CONTROLS, {}, "needs Discrete actions.*use SAC, TD3 or PPO"),
         ("PQN", spaces.MultiBinary(2), {}, "needs Discrete actions.*use PPO or TRPO"),
-        ("DQN", spaces.Discrete(2), {"network": "lstm"}, "recurrent model.*use PQN"),
+        ("DQN", spaces.Discrete(2), {"burn_in": 4}, "no effect in DQN with a feed-forward model"),
         ("SAC", CONTROLS, {"value_network": "gru"}, "recurrent"),
         ("SAC", CONTROLS, {"scale_actions": False}, "cannot have scale_actions=False"),
         ("TD3", CONTROLS, {"head": "squashed"}, "use head='deterministic'"),

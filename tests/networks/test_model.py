@@ -218,10 +218,10 @@ def test_a_wrong_output_is_named(allowed, networks, message):
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
-        (nn.Dropout(0.5), "mutable state.*LayerNorm"),
-        (nn.Dropout(0.5, deterministic=False), "dropout.*LayerNorm"),
-        (nn.BatchNorm(), "mutable state.*LayerNorm"),
-        (nn.BatchNorm(use_running_average=False), "batch_stats.*LayerNorm"),
+        (nn.Dropout(0.5), "keep them to the critic.*LayerNorm"),
+        (nn.Dropout(0.5, deterministic=False), "draws random numbers.*`training`"),
+        (nn.BatchNorm(), "keep them to the critic.*LayerNorm"),
+        (nn.BatchNorm(use_running_average=False), "changes its mutable state.*`training`"),
         (lambda x: x.mean(), r"torso must return features of shape \[T, B, n\]"),
         (lambda x: x.swapaxes(0, 1), "samples must have shape"),
     ],

@@ -89,9 +89,9 @@ def test_a_sequence_module_keeps_its_carry():
 @pytest.mark.parametrize(
     "build", [lambda rngs: nnx.Dropout(0.5, rngs=rngs), lambda rngs: nnx.BatchNorm(2, rngs=rngs)]
 )
-def test_mutable_state_is_refused_until_it_is_frozen(build):
+def test_mutable_state_is_refused_in_a_policy_gradient_until_it_is_frozen(build):
     module = nnx.Sequential(linear(), build(nnx.Rngs(0)))
-    with pytest.raises(ValueError, match=r"mutable state.*eval\(\)"):
+    with pytest.raises(ValueError, match="keep them to the critic"):
         actor_critic(*SPACES, network=module)
     module.eval()
     assert not actor_critic(*SPACES, network=module).is_recurrent

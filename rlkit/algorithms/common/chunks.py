@@ -127,8 +127,8 @@ def encode_rows(
     Such a row may hold NaN, which a mask on the loss alone would let into the gradient. For the
     same reason a row where nobody `acted` allows every action, unless its value needs its mask.
     """
-    inputs, mask = model.encoder.encode(normalizer, observation)
+    inputs, mask, _ = model.encoder.encode(normalizer, observation)
     if mask is not None:
         is_needed = mask.any(-1) & isinstance(model.action_space, spaces.Discrete)
         mask |= (~acted & ~is_needed)[..., None]
-    return Encoded(select(used, inputs, 0), mask)
+    return Encoded(select(used, inputs, 0), mask, used)

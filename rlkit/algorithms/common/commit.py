@@ -22,6 +22,7 @@ class NonFinite(enum.IntEnum):
     """The first quantity of an update that held NaN or infinity: the code in `info.nonfinite`.
 
     `ACTION` also stands for an action that is no raw sample, such as one in the task's own units.
+    `COMPUTED_REWARD` says that hindsight's `compute_reward` disagreed with the rewards.
     """
 
     NONE = 0
@@ -34,6 +35,7 @@ class NonFinite(enum.IntEnum):
     LOSS = 7
     STATE = 8
     SIGNAL = 9
+    COMPUTED_REWARD = 10
 
 
 class Experience(NamedTuple):

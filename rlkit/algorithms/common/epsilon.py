@@ -23,7 +23,7 @@ _MARGIN = 0.1  # in the learner's units
 class EpsilonGreedy(Algorithm):
     """Takes a random allowed action with a chance that falls with the transitions seen."""
 
-    critics = Critics(count=0)
+    default_critics = Critics(count=0)
     kept_extra: ClassVar[Mapping[str, str | None]] = {"transitions": "initial_epsilon"}
 
     initial_epsilon: float = setting(
@@ -43,7 +43,7 @@ class EpsilonGreedy(Algorithm):
 
     def check(self) -> None:
         super().check()
-        self.critics.check_actions(self.model.action_space, type(self).__name__)
+        self.default_critics.check_actions(self.model.action_space, type(self).__name__)
         require_action_values(self)
 
     def warm_start(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,71 +10,37 @@ import optax
 from jax import Array
 
 from rlkit.algorithms.base import Algorithm
-from rlkit.algorithms.common.advantages import prepare_batch
-from rlkit.algorithms.common.batch import Batch
-from rlkit.algorithms.common.chunks import encode_rows, spread
 from rlkit.algorithms.common.commit import commit
 from rlkit.algorithms.common.repetition import repeat
-from rlkit.algorithms.common.rewards import in_learning_units
-from rlkit.algorithms.common.sgd import apply_gradient, clipped
+from rlkit.algorithms.common.replaying import draw_sample, prepare_rollout, side_key
+from rlkit.algorithms.common.sample import Sample
+from rlkit.algorithms.common.sgd import apply_gradient, clipped, gradient_of
 from rlkit.algorithms.common.validation import refuse_idle, require_action_values
 from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
-from rlkit.distributions import Distribution
 from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
-from rlkit.networks import Critics, Model
-from rlkit.networks.observations import Encoded
+from rlkit.networks import Critics
+from rlkit.networks.training_mode import in_training
 from rlkit.pytrees import Params
-from rlkit.replay import Replay, ReplayBuffer, n_step_returns
+from rlkit.replay import Replay, ReplayBuffer
 from rlkit.trajectory import Trajectory
 
 _LEARNING_STARTS = 1000
 _WARM_TAU = 0.05
-
-
-class Sample(NamedTuple):
-    """A replayed minibatch, `[1, n]`. The critic's target is `reward + discount * next value`.
-
-    Attributes:
-        observation: Encoded, and normalised by today's statistics.
-        action: Raw.
-        reward: The discounted sum of up to `n_step` rewards, in the learner's units.
-        discount: Gamma to the number of those steps; 0 after a termination.
-        next_observation: After the last of them; like `observation`.
-    """
-
-    model: Model
-    observation: Encoded
-    action: Array
-    reward: Array
-    discount: Array
-    next_observation: Encoded
-
-    def policy(self, params: Params, x: Encoded) -> Distribution:
-        """The policy at `observation` or `next_observation`."""
-        return self.model.policy(params, (), x, jnp.ones(self.reward.shape, bool))
-
-    def critics(self, params: Params, x: Encoded, action: Array) -> Array:
-        """Each critic's value of actions in [-1, 1], `[critics, 1, n]`."""
-        return self.model.critics(params, x, action)
-
-    def target(self, next_value: Array) -> Array:
-        """The critic's target, as a constant. After a termination `next_value` may be anything."""
-        future = jnp.where(self.discount > 0, self.discount * next_value, 0)
-        return jax.lax.stop_gradient(self.reward + future)
+_HINDSIGHT = 0.8  # four relabelled goals for each real one
 
 
 class OffPolicyAlgorithm(Algorithm):
     """An algorithm that learns from a replay buffer.
 
-    A subclass declares its `critics` and `model_defaults`, and writes `explore` and
+    A subclass declares its `default_critics` and `model_defaults`, and writes `explore` and
     `gradient_step`. This base keeps the buffer, the target weights and the counts. If the subclass
     has state of its own, `init_extra` returns a dict, whose entries join those of `state.extra`.
     """
 
-    critics = Critics(count=2, action=True)
+    default_critics = Critics(count=2, action=True)
     default_steps = 100_000
     default_num_envs = 1
     kept_extra: ClassVar[Mapping[str, str | None]] = {"transitions": None}
@@ -112,22 +78,61 @@ class OffPolicyAlgorithm(Algorithm):
         at_most=LIMITS["n_step"],
         help="frames in an observation, each stored once; none for 4 in images like Atari's",
     )
+    sequence_length: int | None = setting(
+        default=None,
+        at_least=1,
+        at_most=LIMITS["sequence"],
+        help="steps in a replayed sequence of a recurrent model; none for 16",
+    )
+    burn_in: int = setting(
+        default=8,
+        at_least=1,
+        at_most=LIMITS["sequence"],
+        help="steps before a replayed sequence, from which a recurrent model gets its carry",
+    )
+    hindsight: float | None = setting(
+        default=None,
+        at_least=0,
+        at_most=1,
+        static=True,
+        help="share of the samples that get a later goal of their own episode; none for 0.8 if the "
+        "task has goals",
+    )
+    goal_horizon: int = setting(
+        default=100,
+        at_least=1,
+        at_most=LIMITS["sequence"],
+        help="most steps from a sample to the goal that hindsight gives it",
+    )
 
     def check(self) -> None:
         super().check()
         name = type(self).__name__
         require_action_values(self)
-        if self.model.is_recurrent:
-            raise InputError(
-                f"{name} replays single steps, so it cannot train a recurrent model: stack frames "
-                "with a wrapper, or use PQN, PPO or TRPO"
-            )
-        refuse_idle(self, "sequence_length", f"in {name}, which replays single steps")
+        if not self.model.is_recurrent:
+            for idle in ("sequence_length", "burn_in"):
+                refuse_idle(self, idle, f"in {name} with a feed-forward model")
+        if self.hindsight:  # a relabelled episode may end where no real one does
+            self.assign(normalize_values=False)
         Replay(self.model.observation_space, self.frame_stack)  # refuses a stack that is not there
 
     def default_rollout_length(self, num_envs: int) -> int:
         """About 64 steps an update."""
         return math.ceil(64 / num_envs)
+
+    def with_goals(self, goals: Any) -> Self:
+        """Hindsight is on for a task with goals, unless it is set to 0."""
+        share = self.hindsight
+        if share and goals is None:
+            raise InputError(
+                f"hindsight={share} needs an environment with compute_reward, and a Dict "
+                "observation with achieved_goal and desired_goal"
+            )
+        is_bound = share and goals == self.model.goals
+        if share == 0 or goals is None or is_bound:
+            return self
+        goals.check()
+        return self.replace(hindsight=share or _HINDSIGHT, model=self.model.with_goals(goals))
 
     def for_run(self, steps: int, updates: int) -> Self:
         """A run too short for the default `learning_starts` learns from its second half on."""
@@ -211,13 +216,23 @@ class OffPolicyAlgorithm(Algorithm):
     def descend(
         self, group: str, loss: Callable[..., tuple[Array, Parts]], state: LearnerState, *rest: Any
     ) -> tuple[LearnerState, Parts]:
-        """One step of a group's optimiser on `loss(params, state, *rest) -> (loss, parts)`."""
+        """One step of a group's optimiser on `loss(params, state, *rest) -> (loss, parts)`.
+
+        The group's networks have their dropout and batch statistics on. The others, and the target
+        weights, have their dropout on unless they hold batch statistics.
+        """
+        place = list(self.optimizer_groups()).index(group)
+        step_key = state.extra.get("step_key", jax.random.key(0))
+        own_key, others_key = jax.random.split(jax.random.fold_in(step_key, place))
+        others = state.params, state.extra
+        params, extra = in_training(others, others_key, statistics=False)
+        reading = state.replace(params=params, extra=extra)
 
         def loss_of_group(own: Params) -> tuple[Array, Parts]:
-            return loss(state.params | own, state, *rest)
+            return loss(params | own, reading, *rest)
 
         own = _among(state.params, self.optimizer_groups()[group])
-        gradient, parts = jax.grad(loss_of_group, has_aux=True)(own)
+        gradient, parts = gradient_of(loss_of_group, own_key)(own)
         optimizer = clipped(self.optimizer_at(state.updates), self.max_grad_norm)
         own, opt_state = apply_gradient(optimizer, gradient, own, state.opt_state[group])
         state = state.replace(
@@ -255,16 +270,18 @@ class OffPolicyAlgorithm(Algorithm):
         self, state: LearnerState, trajectory: Trajectory, key: Array
     ) -> tuple[LearnerState, Info]:
         """Store the trajectory, and make `replay_ratio` gradient steps for each transition."""
-        batch = prepare_batch(self, state, trajectory, lam=0.0)
+        batch = prepare_rollout(self, state, trajectory, side_key(key))
         buffer = self.replay.add(state.buffer, batch.trajectory)
         count, extra = self._earned_steps(state, batch.experience.steps, buffer.size)
 
         def step(learner: LearnerState, key: Array) -> tuple[LearnerState, Parts]:
             sample_key, step_key = jax.random.split(key)
-            window = self.replay.sample(buffer, sample_key, self.batch_size, self.n_step)
+            sample = draw_sample(self, buffer, batch, sample_key)
             made = learner.extra["gradient_steps"] + 1
-            learner = learner.replace(extra=learner.extra | {"gradient_steps": made})
-            return self.gradient_step(learner, self._sample(window, batch), step_key)
+            extra = learner.extra | {"gradient_steps": made, "step_key": side_key(key)}
+            learner, parts = self.gradient_step(learner.replace(extra=extra), sample, step_key)
+            extra = {name: x for name, x in learner.extra.items() if name != "step_key"}
+            return learner.replace(extra=extra), parts
 
         learner, parts = repeat(step, state.replace(buffer=None, extra=extra), key, count)
         if "q_mean" in parts:
@@ -293,25 +310,6 @@ class OffPolicyAlgorithm(Algorithm):
         count = jnp.floor(credit)
         extra = state.extra | {"transitions": seen, "credit": credit - count}
         return count.astype(jnp.int32), extra
-
-    def _sample(self, window: Trajectory, batch: Batch) -> Sample:
-        """Each window as one step, in the learner's units."""
-        everywhere = jnp.ones((1, self.batch_size), bool)
-
-        def encoded(time: int, acted: Array) -> Encoded:
-            observation = jax.tree.map(lambda x: spread(x[time : time + 1]), window.observation)
-            return encode_rows(self.model, batch.normalizer, observation, everywhere, acted)
-
-        rewards = in_learning_units(self, window.reward, batch.rewards.unit)
-        reward, discount = n_step_returns(window.replace(reward=rewards), self.gamma)
-        return Sample(
-            model=self.model,
-            observation=encoded(0, acted=everywhere),
-            action=spread(window.action[:1]),
-            reward=spread(reward[None]),
-            discount=spread(discount[None]),
-            next_observation=encoded(self.n_step, acted=~everywhere),
-        )
 
 
 def transitions_after(state: LearnerState, more: Array) -> Array:

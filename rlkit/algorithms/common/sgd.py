@@ -13,6 +13,7 @@ from rlkit.algorithms.common.batch import Batch, Steps
 from rlkit.algorithms.state import LearnerState
 from rlkit.hyperparameters import setting
 from rlkit.masking import select
+from rlkit.networks.training_mode import in_training, with_state_from, without_state
 from rlkit.pytrees import Params
 
 
@@ -36,7 +37,7 @@ def minimize(  # noqa: PLR0913 (a documented signature)
         optimizer: Any Optax transformation.
         opt_state: Its state.
         batch: From `prepare_batch`.
-        key: For the shuffles.
+        key: For the shuffles, and for dropout.
         epochs: Passes over the batch.
         minibatch_size: In sequence chunks, each of `batch.cut.length` steps.
         stop: metrics -> whether to take no step on this minibatch, nor on any later one.
@@ -44,10 +45,11 @@ def minimize(  # noqa: PLR0913 (a documented signature)
     Returns:
         The parameters, the optimiser's state, and the metrics' means over every step used.
     """
-    differentiate = jax.grad(loss, has_aux=True)
 
-    def descend(current: tuple[Params, Any, Any], chunks: Array) -> tuple[Any, Any]:
+    def descend(current: tuple[Params, Any, Any], minibatch: tuple[Array, Array]) -> Any:
         params, opt_state, stopped = current
+        chunks, dropout_key = minibatch
+        differentiate = gradient_of(loss, dropout_key)
         gradient, metrics = batch.mean(lambda steps: differentiate(params, steps), chunks)
         stepped = apply_gradient(optimizer, gradient, params, opt_state)
         count = batch.blocks(chunks)["mask"].sum()
@@ -63,7 +65,8 @@ def minimize(  # noqa: PLR0913 (a documented signature)
     order = batch.cut.groups(batch.cut.shuffles(key, epochs), size)
     stopped = jnp.bool_(False) if stop else None
     start = params, opt_state, stopped
-    (params, opt_state, _), (counts, metrics) = jax.lax.scan(descend, start, order)
+    keys = jax.random.split(jax.random.fold_in(key, 2), len(order))
+    (params, opt_state, _), (counts, metrics) = jax.lax.scan(descend, start, (order, keys))
     weights = (counts / jnp.maximum(counts.sum(), 1)).astype(jnp.float32)
     return params, opt_state, jax.tree.map(lambda x: jnp.sum(weights * x), metrics)
 
@@ -102,12 +105,20 @@ def fit_critic(
     )
 
 
+def gradient_of(loss: Callable[..., tuple[Array, Any]], key: Array) -> Callable[..., Any]:
+    """Like `jax.grad(loss, has_aux=True)`, with dropout and batch statistics on.
+
+    In the place of those statistics the gradient has their change, for `apply_gradient`.
+    """
+    return jax.grad(lambda params, *rest: loss(in_training(params, key), *rest), has_aux=True)
+
+
 def apply_gradient(
     optimizer: optax.GradientTransformation, gradient: Params, params: Params, opt_state: Any
 ) -> tuple[Params, Any]:
     """The weights and the optimiser's state after one step."""
-    updates, opt_state = optimizer.update(gradient, opt_state, params)
-    return optax.apply_updates(params, updates), opt_state
+    updates, opt_state = optimizer.update(without_state(gradient), opt_state, params)
+    return optax.apply_updates(params, with_state_from(gradient, updates)), opt_state
 
 
 def clipped(optimizer: optax.GradientTransformation, bound: Any) -> optax.GradientTransformation:

@@ -1,4 +1,4 @@
-"""What SAC and TD3 share: a policy over a bounded `Box` of actions, and two critics."""
+"""What SAC and TD3 share: a policy over a bounded `Box` of actions, and an ensemble of critics."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm, Sample
+from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm
+from rlkit.algorithms.common.sample import Sample
 from rlkit.algorithms.info import Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
@@ -35,7 +36,7 @@ class TwinCritics(OffPolicyAlgorithm):
     )
 
     def check(self) -> None:
-        self.critics.check_actions(self.model.action_space, type(self).__name__)
+        self.default_critics.check_actions(self.model.action_space, type(self).__name__)
         super().check()
         given = self.model.distribution_type
         if not issubclass(given, self.distribution):
@@ -44,13 +45,19 @@ class TwinCritics(OffPolicyAlgorithm):
                 f"{given.__name__}: use head={self.model_defaults['head']!r}"
             )
 
-    def critic_error(
-        self, params: Params, sample: Sample, action: Array, next_value: Array
-    ) -> tuple[Array, Parts]:
-        """The critics' mean squared error at the replayed actions in [-1, 1], and its parts."""
-        q = sample.critics(params, sample.observation, action)
-        error = jnp.square(q - sample.target(next_value)[None]).mean()
-        return error, {"value_loss": error, "q_mean": q.mean()}
+    def lowest(self, values: Array, key: Array) -> Array:
+        """The lower of two critics' values; of a random two if there are more (Chen et al., 2021).
+
+        The lowest of them all would fall further with each critic that is added.
+        """
+        if len(values) > 2:
+            values = jax.random.choice(jax.random.fold_in(key, 1), values, (2,), replace=False)
+        return values.min(0)
+
+    def critic_error(self, q: Array, sample: Sample, next_value: Array) -> tuple[Array, Parts]:
+        """The mean squared error of each critic's values `q` of the replayed actions."""
+        error = sample.mean(jnp.square(q - sample.target(next_value)[None]))
+        return error, {"value_loss": error, "q_mean": sample.mean(q)}
 
     def delayed_step(
         self, loss: Callable[..., tuple[Array, Parts]], state: LearnerState, *rest: Any
@@ -78,6 +85,6 @@ class TwinCritics(OffPolicyAlgorithm):
             return 0.0
         action = sample.policy(params, sample.observation).mode()
         source = sample.policy(state.start.params, sample.observation).mode()
-        distance = jnp.square(action - source).sum(-1).mean()
+        distance = sample.mean(jnp.square(action - source).sum(-1))
         warmups = jnp.maximum(state.start.steps / jnp.float32(self.warmup_steps), 0)
         return _FADE**warmups * distance

@@ -1,0 +1,164 @@
+"""Dropout and batch statistics, which are on in gradient steps and off everywhere else.
+
+A network that has them keeps its state among its weights, under `STATE`, so that the state is
+saved, swept and copied with them. Its mode travels with the weights too: `in_training` puts a
+random key beside the state. The change of the state comes back as that part of the gradient, and
+`apply_gradient` applies it whole. So no loss has to pass a flag, a key or new statistics along.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rlkit.pytrees import Params
+
+STATE = "mutable_state"
+KEY = "mark of training"  # the name of the random key in a state
+STREAM = "dropout"  # what Flax's layers call it
+
+_FLAGS = {nn.Dropout: "deterministic", nn.BatchNorm: "use_running_average"}
+
+
+@dataclasses.dataclass
+class Mode:
+    """How the network that is being traced is called.
+
+    Attributes:
+        is_training: It is in a gradient step.
+        used: `[T, B]`, false at padding steps; None if there are none.
+        was_read: Some layer has asked for `is_training`.
+    """
+
+    is_training: bool = False
+    used: Array | None = None
+    was_read: bool = False
+
+
+_MODE: contextvars.ContextVar[Mode] = contextvars.ContextVar("mode")
+
+
+def current_mode() -> Mode:
+    """The mode of the innermost `calling_in`; outside any, that of acting."""
+    return _MODE.get(Mode())
+
+
+def is_training() -> bool:
+    """Whether dropout and batch statistics are on, for a layer that has them."""
+    mode = current_mode()
+    mode.was_read = True
+    return mode.is_training
+
+
+@contextlib.contextmanager
+def calling_in(mode: Mode) -> Iterator[None]:
+    """Give the mode to each Linen module that takes `training`, and to Flax's own two layers."""
+    token = _MODE.set(mode)
+    try:
+        with nn.intercept_methods(_with_flag):
+            yield
+    finally:
+        _MODE.reset(token)
+
+
+def _with_flag(method: Any, arguments: Any, named: Any, context: Any) -> Any:
+    layer = context.module
+    if context.method_name != "__call__":
+        return method(*arguments, **named)
+    call = type(layer).__call__
+    flag = _FLAGS.get(type(layer))
+    if flag and getattr(layer, flag) is None and len(arguments) < 2 and named.get(flag) is None:
+        named = named | {flag: not is_training()}
+    elif lacks_training(call, (layer, *arguments), named):
+        named = named | {"training": is_training()}
+    return method(*arguments, **named)
+
+
+def takes_training(call: Callable[..., Any]) -> bool:
+    """Whether a function has a parameter `training`."""
+    return "training" in inspect.signature(call).parameters
+
+
+def lacks_training(call: Callable[..., Any], arguments: Any, named: Any) -> bool:
+    """Whether a function takes `training`, and is not given it among these arguments."""
+    if not takes_training(call):
+        return False
+    given = inspect.signature(call).bind_partial(*arguments, **named).arguments
+    if jnp.ndim(given.get("training", False)):
+        raise TypeError("it got one input too many, in the place of `training`")
+    return "training" not in given
+
+
+def in_training(params: Params, key: Array, statistics: bool = True) -> Params:
+    """The weights of any networks, marked so that their dropout and batch statistics are on.
+
+    Args:
+        params: The weights that a loss is differentiated in.
+        key: Each network gets its own from this.
+        statistics: False marks only networks without batch statistics. That is for those that a
+            loss reads and does not move, which should judge every batch by the same statistics.
+    """
+    places = itertools.count()
+
+    def marked(state: dict[str, Any]) -> dict[str, Any]:
+        if state and not statistics:
+            return state
+        return state | {KEY: jax.random.fold_in(key, next(places))}
+
+    return _map_states(marked, params)
+
+
+def held(params: Params) -> Params:
+    """Weights that no gradient reaches, and whose dropout and batch statistics are off."""
+    if not isinstance(params, dict):
+        return jax.lax.stop_gradient(params)
+    return {name: held(part) for name, part in params.items() if name != KEY}
+
+
+def _map_states(f: Callable[[Any], Any], params: Params) -> Params:
+    def has_state(node: Any) -> bool:
+        return isinstance(node, dict) and STATE in node
+
+    def changed(node: Any) -> Any:
+        return node | {STATE: f(node[STATE])} if has_state(node) else node
+
+    return jax.tree.map(changed, params, is_leaf=has_state)
+
+
+def without_state(gradient: Params) -> Params:
+    """A gradient with zeros in place of the changes of state."""
+    return _map_states(lambda state: jax.tree.map(jnp.zeros_like, state), gradient)
+
+
+def with_state_from(gradient: Params, updates: Params) -> Params:
+    """An optimiser's `updates`, in which each state makes the change that `gradient` holds."""
+
+    def chosen(path: Any, change: Array, update: Array) -> Array:
+        return change if jax.tree_util.DictKey(STATE) in path else update
+
+    return jax.tree.map_with_path(chosen, gradient, updates)
+
+
+@jax.custom_vjp
+def reporting_change(output: Any, old_state: Any, new_state: Any) -> Any:
+    """`output`. The gradient in `old_state` of any loss that depends on it is the change."""
+    return output
+
+
+def _keep_change(output: Any, old_state: Any, new_state: Any) -> tuple[Any, Any]:
+    return output, jax.tree.map(jnp.subtract, new_state, old_state)
+
+
+def _report_change(change: Any, cotangent: Any) -> tuple[Any, Any, None]:
+    return cotangent, change, None
+
+
+reporting_change.defvjp(_keep_change, _report_change)
