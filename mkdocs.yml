@@ -28,6 +28,7 @@ nav:
   - concepts.md
   - algorithms.md
   - off-policy.md
+  - goals.md
   - constraints.md
   - structured-actions.md
   - several-agents.md

@@ -79,6 +79,7 @@ def one_model(monkeypatch):
 SAVINGS = {
     "README.md": "short_runs",
     "constraints.md": "short_runs",
+    "goals.md": "short_runs",
     "off-policy.md": "short_runs",
     "several-agents.md": "short_runs",
     "structured-actions.md": "short_runs",

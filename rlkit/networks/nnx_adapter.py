@@ -126,8 +126,8 @@ class _Adapter(nn.Module):
         if self.is_initializing():
             self._create(*inputs)
         key = self.make_rng(STREAM) if self.graph.has_modes and is_training() else None
-        weights = self.get_variable("params", "weights")
-        state = self.get_variable("batch_stats", "variables", {})
+        weights: Any = self.get_variable("params", "weights")
+        state: Any = self.get_variable("batch_stats", "variables", {})
         output, changed = self.graph.call(weights, state, key, *inputs)
         unexpected = changed if key is None else changed.keys() - state.keys()
         if unexpected:

@@ -147,7 +147,8 @@ class Part:
         initialize = nn.init_with_output(call_layer, self.module)
         mode = Mode()
         with training_mode.calling_in(mode):
-            (_, output), variables = initialize(keys, *self._example())
+            (_, output), made = initialize(keys, *self._example())
+        variables: dict[str, Any] = dict(made)
         params = variables.pop("params", {})
         if any(x.dtype.kind in "biu" for x in map(jnp.asarray, jax.tree.leaves(variables))):
             raise ValueError(f"its mutable state {sorted(variables)} must hold only floats")

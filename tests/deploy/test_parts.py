@@ -1,4 +1,4 @@
-"""Exported policies of actions with parts, and of games. `make deploy` runs these."""
+"""Exported policies with parts, with state, and of games. `make deploy` runs these."""
 
 import jax
 import numpy as np
@@ -8,6 +8,7 @@ import rlkit
 from rlkit.deploy import Policy, export_onnx
 from tests.deploy.runtime import play
 from tests.deploy.test_graph import learner
+from tests.stateful import LinenTorso, NNXTorso
 from tests.structured import ACTIONS, BOXES, Plant
 
 pytestmark = pytest.mark.suite
@@ -75,3 +76,13 @@ def test_a_games_graph_takes_a_row_for_each_agent_and_no_state(tmp_path):
     played = play(run.export(tmp_path / "policy.onnx"), inputs)
     expected = run.policy()({f"agent_{row}": x for row, x in enumerate(seen[0])})
     np.testing.assert_allclose(played["action"][0], list(expected.values()), atol=1e-5)
+
+
+@pytest.mark.parametrize("torso", [LinenTorso(), rlkit.networks.from_nnx(NNXTorso)])
+def test_a_graph_has_the_running_statistics_and_no_dropout(torso, tmp_path):
+    options = {"learning_starts": 64, "batch_size": 16, "head_scale": 1.0, "progress": False}
+    run = rlkit.train("dqn", "CartPole-v1", network=torso, steps=1000, **options)
+    seen = RNG.normal(size=(1, 200, 4)).astype(np.float32) / 10
+    played = play(run.export(tmp_path / "policy.onnx"), {"observation": seen})
+    expected = run.policy()(seen[0])
+    assert (played["action"][0] == expected).all() and 0 < expected.mean() < 1
