@@ -97,10 +97,15 @@ class Centering(struct.PyTreeNode):
         )
 
     @property
+    def ends_early(self) -> Array:
+        """Whether some episode may have terminated sooner than another."""
+        has_one_length = (self.shortest < _NEVER) & (self.shortest >= self.longest)
+        return self.has_terminated & ~has_one_length
+
+    @property
     def applies(self) -> Array:
         """Whether the rewards vary, and no episode terminated sooner than another."""
-        has_one_length = (self.shortest < _NEVER) & (self.shortest >= self.longest)
-        return self.rewards.is_measured & (has_one_length | ~self.has_terminated)
+        return self.rewards.is_measured & ~self.ends_early
 
     @property
     def center(self) -> Array:

@@ -41,6 +41,7 @@ class SAC(TwinCritics):
     kept_extra: ClassVar = {"transitions": None, "log_temperature": "temperature"}
 
     batch_size: int = 128
+    n_step: int | None = None
     tau: float = 0.02
     temperature: float = setting(
         default=0.02, above=0, help="weight of the entropy; where it starts, if it is learned"

@@ -1,5 +1,7 @@
 """What a learner computes from the windows that `Replay.sample` draws."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -24,12 +26,13 @@ def n_step_returns(window: Trajectory, gamma: ArrayLike) -> tuple[Array, Array]:
     return reward, jnp.where(window.terminated.any(0), 0, gamma**length)
 
 
-def steps_from(window: Trajectory, start: ArrayLike, length: int) -> Trajectory:
-    """`length` steps of each window from `start` on. Padding steps fill what it lacks."""
+def steps_from(window: Trajectory, start: Any, length: int, count: Any = None) -> Trajectory:
+    """Each window's steps from `start` on, or `count` of them, padded or cut to `length`."""
     steps = len(window.reward)
+    end = steps if count is None else jnp.minimum(start + count, steps)
     times = start + jnp.arange(length + 1)
-    rows = jnp.minimum(times, steps)
-    is_past_end = (times > steps)[:, None]
+    rows = jnp.minimum(times, end)
+    is_past_end = (times > end)[:, None]
     own = take({name: getattr(window, name) for name in _STEP}, jnp.minimum(rows[:-1], steps - 1))
     own["terminated"] &= ~is_past_end[1:]
     observation = take(window.observation, rows)

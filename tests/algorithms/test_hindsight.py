@@ -82,7 +82,8 @@ def test_samples_have_later_goals_and_the_rewards_of_raw_goals_in_the_learners_u
     @jax.jit
     def drawn(rollout):
         batch = prepare_rollout(algo, state, rollout, KEY)
-        sample = draw_sample(algo, algo.replay.add(state.buffer, batch.trajectory), batch, KEY)
+        buffer = algo.replay.add(state.buffer, batch.trajectory)
+        sample = draw_sample(algo, state, buffer, batch, KEY)
         return sample[1:], batch.normalizer, batch.rewards.unit
 
     (now, _, reward, _, after, _), statistics, unit = drawn(

@@ -302,6 +302,19 @@ def test_a_window_that_is_cut_short_loses_the_mean_reward_only_for_the_steps_tha
     assert 0 < info.value_loss <= 2 / 2.5**0.5 + 1e-4
 
 
+@pytest.mark.parametrize(("columns", "steps"), [(("....", "...."), 1), ((".x..", "...."), 3)])
+def test_sacs_targets_grow_to_three_rewards_once_an_episode_has_terminated_early(columns, steps):
+    class Reporting(rlkit.SAC):
+        def gradient_step(self, state, sample, key):
+            return state, {"least": sample.discount.min(where=sample.discount > 0, initial=1)}
+
+    algo = Reporting(model("SAC"), gamma=0.5, learning_starts=0, batch_size=64, capacity=64)
+    state, data = algo.init(KEY), data_for("SAC", columns=columns)
+    state, before = algo.update(state, data, KEY)
+    _, after = algo.update(state, data, KEY)
+    assert (before.least, after.least) == (0.5, 0.5**steps)
+
+
 def test_raw_observations_are_stored_and_only_new_ones_move_the_statistics():
     class Reporting(rlkit.DQN):
         def gradient_step(self, state, sample, key):

@@ -63,8 +63,12 @@ class OffPolicyAlgorithm(Algorithm):
     replay_ratio: float = setting(
         default=1.0, at_least=0, at_most=LIMITS["iterations"], help="gradient steps per transition"
     )
-    n_step: int = setting(
-        default=1, at_least=1, at_most=LIMITS["n_step"], help="most rewards in a critic's target"
+    n_step: int | None = setting(
+        default=1,
+        at_least=1,
+        at_most=LIMITS["n_step"],
+        help="most rewards in a critic's target; none for 3 once an episode has terminated early, "
+        "and until then 1",
     )
     tau: float = setting(
         default=0.005, at_least=0, at_most=1, help="share of the way that a target network moves"
@@ -276,7 +280,7 @@ class OffPolicyAlgorithm(Algorithm):
 
         def step(learner: LearnerState, key: Array) -> tuple[LearnerState, Parts]:
             sample_key, step_key = jax.random.split(key)
-            sample = draw_sample(self, buffer, batch, sample_key)
+            sample = draw_sample(self, state, buffer, batch, sample_key)
             made = learner.extra["gradient_steps"] + 1
             extra = learner.extra | {"gradient_steps": made, "step_key": side_key(key)}
             learner, parts = self.gradient_step(learner.replace(extra=extra), sample, step_key)

@@ -17,9 +17,11 @@ from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError
 from rlkit.replay import hindsight
 from rlkit.replay.ring import Ring
+from rlkit.replay.windows import steps_from
 from rlkit.trajectory import Trajectory
 
 _SEQUENCE_LENGTH = 16
+_N_STEP = 3
 
 
 def side_key(key: Array) -> Array:
@@ -43,15 +45,16 @@ def prepare_rollout(algo: Any, state: LearnerState, rollout: Trajectory, key: Ar
     return batch.replace(trajectory=rollout, experience=experience)
 
 
-def draw_sample(algo: Any, buffer: Ring, batch: Batch, key: Array) -> Sample:
+def draw_sample(algo: Any, state: LearnerState, buffer: Ring, batch: Batch, key: Array) -> Sample:
     """A minibatch of `batch_size` steps, or just over, in the units that `batch` has measured."""
     is_recurrent = algo.model.is_recurrent
+    n_step = algo.n_step or _N_STEP
     if is_recurrent:
         length = algo.sequence_length or _SEQUENCE_LENGTH
         count = math.ceil(algo.batch_size / length)
         burn_in = algo.burn_in
     else:
-        length = algo.n_step
+        length = n_step
         count = algo.batch_size
         burn_in = 0
 
@@ -66,5 +69,18 @@ def draw_sample(algo: Any, buffer: Ring, batch: Batch, key: Array) -> Sample:
     window = window.replace(reward=in_learning_units(algo, window.reward, batch.rewards.unit))
 
     if is_recurrent:
-        return sequences(algo.model, batch.normalizer, window, algo.gamma, algo.n_step, burn_in)
+        return sequences(algo.model, batch.normalizer, window, algo.gamma, n_step, burn_in)
+    if algo.n_step is None:
+        window = steps_from(window, 0, n_step, count=_usual_steps(state))
     return single_steps(algo.model, batch.normalizer, window, algo.gamma)
+
+
+def _usual_steps(state: LearnerState) -> Any:
+    """The rewards in a target, if `n_step` is None.
+
+    The cause of an early ending, such as a fall, lies several steps before it, and a longer target
+    finds that sooner. Without such endings its bias towards older policies outweighs the gain.
+    """
+    if state.centering is None:
+        return 1
+    return jnp.where(state.centering.ends_early, _N_STEP, 1)
