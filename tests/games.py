@@ -83,14 +83,18 @@ class Market(ParallelEnv):
 
 def episode_means(log):
     """For each finished episode of a `Market`'s log: means over those who took part, by a loop."""
-    results, sums, length = [], {}, 0
+    results, sums, length, stays, acting = [], {}, 0, 0, set()
     for step in log:
         length += 1
+        stays += len(step["moves"].keys() - acting)
+        acting = step["moves"].keys()
         for agent, move in step["moves"].items():
             earned, paid, _ = sums.get(agent, (0, 0, 0))
             sums[agent] = earned + move["reward"], paid + move["cost"], move["cost"]
         if step["is_over"]:
-            results.append([*np.mean(list(sums.values()), 0), length])
-            sums, length = {}, 0
+            results.append(
+                [*np.sum(list(sums.values()), 0) / [len(sums), stays, len(sums)], length]
+            )
+            sums, length, stays, acting = {}, 0, 0, set()
     names = "return", "episode_cost", "final_cost", "length"
     return dict(zip(names, np.transpose(results), strict=True))

@@ -34,8 +34,14 @@ def rmsprop_tf(learning_rate: Any) -> optax.GradientTransformation:
     return optax.rmsprop(learning_rate, decay=0.99, eps=1e-5, initial_scale=1.0)
 
 
+def adam_low_momentum(learning_rate: Any) -> optax.GradientTransformation:
+    """Adam with a momentum of 0.5, for targets that move with the weights."""
+    return optax.adam(learning_rate, b1=0.5)
+
+
 OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
     "adam": optax.adam,
+    "adam_low_momentum": adam_low_momentum,
     "adamw": optax.adamw,
     "rmsprop": optax.rmsprop,
     "rmsprop_tf": rmsprop_tf,

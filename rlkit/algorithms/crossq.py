@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from gymnasium.spaces import Space
 from jax import Array
 
+from rlkit.algorithms.base import adam_low_momentum
 from rlkit.algorithms.common.sample import Sample
 from rlkit.algorithms.common.validation import refuse_idle
 from rlkit.algorithms.info import Parts
@@ -25,6 +26,7 @@ class CrossQ(SAC):
         True
     """
 
+    optimizer: Any = setting(default=adam_low_momentum)
     policy_delay: int = setting(default=3, help="steps of the critics for each one of the policy")
 
     @classmethod

@@ -32,7 +32,14 @@ class GamePolicy:
 
     def reset(self, agents: Iterable[Hashable] | None = None) -> None:
         """Begin a new episode, for everyone or for some `agents`."""
-        self._policy.reset(None if agents is None else [self._rows[agent] for agent in agents])
+        if agents is None:
+            self._policy.reset()
+            return
+        agents = list(agents)
+        unknown = [agent for agent in agents if agent not in self._rows]
+        if unknown:
+            raise InputError(f"{unknown[0]!r} is no agent: they are {list(self._rows)}")
+        self._policy.reset([self._rows[agent] for agent in agents])
 
     def __call__(self, observations: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         """An action for each agent that has an observation."""

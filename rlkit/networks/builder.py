@@ -7,6 +7,7 @@ import jax
 from gymnasium import spaces
 
 from rlkit.descriptions.limits import LIMITS
+from rlkit.descriptions.spaces import space_leaves
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count, check_flag, check_number
 from rlkit.networks import actions
@@ -192,7 +193,14 @@ def _normal_form(space: spaces.Space, settings: dict[str, Any]) -> dict[str, Any
     """The settings, checked, each in the one form that a saved run holds."""
     recipe = dict(settings)
     keys = set(space) if isinstance(space, spaces.Dict) else set()
-    if recipe["policy_inputs"] is None and recipe["features"] is None and keys > {PRIVILEGED}:
+    reads_all = recipe["policy_inputs"] is None and recipe["features"] is None
+    if reads_all and keys and any(PRIVILEGED in path[1:] for path, _ in space_leaves(space)):
+        raise InputError(
+            f"the policy would read {PRIVILEGED!r}, which lies inside another part of {space}: "
+            "put an action mask into the observation's own Dict, or in a game return the state "
+            "from state(). To let the policy read it, name its policy_inputs"
+        )
+    if reads_all and keys > {PRIVILEGED}:
         recipe["policy_inputs"] = keys - {PRIVILEGED}
         if recipe["value_network"] == "shared" and recipe["value_inputs"] is None:
             recipe["value_inputs"] = recipe["policy_inputs"]

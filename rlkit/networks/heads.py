@@ -165,6 +165,8 @@ def named_head(name: str | None, space: Any, scale: float, log_std: float | None
     heads = [offer[name] if name in offer else next(iter(offer.values())) for offer in offers]
     if is_all_boxes(space) or not has_parts(space):
         return heads[0]
+    if name == "deterministic":
+        raise InputError(f"head {name!r} has no density, which each part of {space} needs")
     return ProductHead(tuple(heads), jax.tree.structure(map_space(lambda _: 0, space)))
 
 

@@ -59,6 +59,12 @@ def _lack_of_data(history: History, trend: Trend, is_warm: bool) -> Finding | No
             f"no episode ended in {history['step'].max(initial=0):,} steps",
             "Give the environment a time limit, or raise steps, or lower num_envs",
         )
+    if "gradient_steps" in history and not history["gradient_steps"].any():
+        return Finding(
+            "no_gradient_step",
+            f"the run made none in its {history['step'][-1]:,} transitions",
+            "Raise steps or replay_ratio, or lower learning_starts",
+        )
     if len(trend.returns) < _FEWEST_UPDATES:
         return Finding(
             "too_short",

@@ -4,6 +4,7 @@ An array in a checkpoint is named by its path in a pytree. To rename a field, ra
 `storage.FORMAT` and add the old name to `_RENAMED`; to add one, give it a value in a step here.
 """
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -97,6 +98,10 @@ def _record_from_2(record: Record) -> Record:
     if not isinstance(record["model"], dict):
         return record
     model = record["model"] | {"clip_observations": True}
+    parts = record["observation_space"].get("spaces")
+    reads_all = not model.get("policy_inputs") and not model.get("features")
+    if reads_all and isinstance(parts, dict) and '"privileged_state"' in json.dumps(parts):
+        model["policy_inputs"] = sorted(parts)  # a nested one is now read only on request
     if is_sac:
         model = with_layer_norm(model, default=False)
     return record | {"model": model}

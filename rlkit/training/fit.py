@@ -1,7 +1,7 @@
 """Checks that an algorithm, an environment and a run's options suit each other."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ from rlkit import envs
 from rlkit.algorithms import Algorithm
 from rlkit.descriptions.spaces import describe_space
 from rlkit.envs.check_compiled import logged_names
+from rlkit.envs.games.observations import STATE
 from rlkit.envs.masks import check_mask_is_read
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import settings_of
@@ -87,11 +88,23 @@ def check_rollouts(algo: Algorithm, env: Any, rollouts: Rollouts) -> None:
             check_divides(rollouts.num_envs, rollouts.workers, "asynchronous workers")
         return
     env.check_size(rollouts.num_envs)
+    _check_state_is_hidden(algo.model, env)
     check_workers(env, rollouts.workers > 1 or rollouts.asynchronous)
     if rollouts.stagger and env.in_lockstep:
         raise InputError(
             "stagger makes some environments wait, and a vector environment steps all of "
             "them at once; set it to 0, or pass a function that returns one gymnasium.Env"
+        )
+
+
+def _check_state_is_hidden(model: Model, env: envs.HostEnv) -> None:
+    """Raise if a game's policy reads the game's state, which it will not have when it plays."""
+    has_state = env.agents and STATE in cast(spaces.Dict, env.observation_space).spaces
+    if has_state and STATE in (model.keys_read_by("policy") or [STATE]):
+        raise InputError(
+            "the policy could read the game's state(), which is for the critic alone: pass "
+            "policy_inputs=('observation', 'agent') and no features, or the environment's option "
+            "game_state=False"
         )
 
 

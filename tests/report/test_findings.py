@@ -160,3 +160,9 @@ def test_a_run_that_ends_over_its_limit_says_so():
 def test_healthy_runs_have_no_finding(algorithm, env):
     runs = [rlkit.train(algorithm, env, preset={}, seed=seed, progress=False) for seed in range(4)]
     assert [run.diagnose() for run in runs] == [[]] * 4
+
+
+def test_a_run_that_made_no_gradient_step_says_so():
+    options = {"hidden": 4, "replay_ratio": 0, "learning_starts": 0, "capacity": 500}
+    [finding] = miniature.train(3, "dqn", **options).diagnose()
+    assert finding.name == "no_gradient_step"

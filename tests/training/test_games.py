@@ -50,7 +50,8 @@ def keeper():
         return rlkit.distributions.Categorical(0 * x["agent"])
 
     spaces_ = env.observation_space, env.action_space
-    model = rlkit.ActorCritic(*spaces_, uniform, linear_value, normalize_observations=False)
+    options = {"normalize_observations": False, "policy_inputs": "agent"}
+    model = rlkit.ActorCritic(*spaces_, uniform, linear_value, **options)
     return Keeper(model, gamma=GAMMA, scale_rewards=False)
 
 
@@ -169,6 +170,47 @@ def test_the_state_reaches_only_the_critic_and_only_if_there_is_one():
     ]
     assert all(set(env.observation_space) == {"observation", "agent"} for env in without)
     rlkit.envs.check(Market, steps=50)
+
+
+def test_a_policy_that_could_read_a_state_is_refused():
+    with pytest.raises(InputError, match="for the critic alone"):
+        rlkit.train("a2c", Market, features=lambda x: x["observation"], **SMALL)
+    own = spaces.Dict(x=spaces.Discrete(2), privileged_state=spaces.Discrete(2))
+    with pytest.raises(InputError, match="lies inside another part"):
+        rlkit.PPO.for_env(changed(observation_space=lambda *_: own))
+
+
+@pytest.mark.parametrize("needs_action", [True, False])
+def test_an_agent_that_ends_and_plays_on_is_refused(needs_action):
+    def step(game, actions):
+        rewards = {x: actions[x] if needs_action else 0 for x in game.agents}
+        observations, infos = game.observe(game.agents, 0)
+        game.time += 1
+        return observations, rewards, {"abe": game.time == 1}, {}, infos
+
+    def reset(game, seed=None, options=None):
+        Market.reset(game, seed)
+        game.agents = ["zoe", "abe"]
+        return game.observe(game.agents, 0)
+
+    with rlkit.envs.make(changed(step=step, reset=reset)).open(1, 0) as pool:
+        pool.reset()
+        pool.step(np.zeros(3, int))
+        with pytest.raises(InputError, match="'abe' was terminated or truncated, but goes on"):
+            pool.step(np.zeros(3, int))
+
+
+def test_agents_may_mask_different_parts():
+    def reset(game, seed=None, options=None):
+        Market.reset(game, seed)
+        game.agents = ["zoe", "abe"]
+        infos = {"zoe": {"action_mask": {"x": [1, 0]}}, "abe": {"action_mask": {"y": [0, 1]}}}
+        return game.observe(game.agents, 0)[0], infos
+
+    parts = spaces.Dict(x=spaces.Discrete(2), y=spaces.Discrete(2))
+    with rlkit.envs.make(changed(reset=reset, action_space=lambda *_: parts)).open(1, 0) as pool:
+        masks = pool.reset()["action_mask"]
+    assert masks["x"][:2].tolist() == [[1, 0], [1, 1]] and masks["y"][1].tolist() == [0, 1]
 
 
 def stepping(change):

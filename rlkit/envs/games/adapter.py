@@ -89,25 +89,35 @@ class GameAdapter(gymnasium.Env):
         self._present = self._listed()
         if not self._present:
             raise InputError("the game's reset left `agents` empty: list the agents that begin")
-        self._scores = Scores(len(self._rows), self._watched())
+        self._scores: Scores | None = None  # the signals may be named until the first step
+        self._staying: Agents = []  # those of the present ones that acted in the step before
+        self._lingering: Agents = []  # those that have ended, and that the game still lists
         self._observe(observations, infos, self._present, final=[])
         return self._observation, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observations, rewards, terminations, truncations, infos = self._play(action)
         listed = self._listed()
-        self.turn = turn = Turn(self._scores)
+        for agent in self._lingering:
+            if agent in listed and not (terminations.get(agent) or truncations.get(agent)):
+                raise _still_playing(agent)
+        self._scores = scores = self._scores or Scores(self._watched())
+        scores.stays += len(set(self._present) - set(self._staying))
+        self.turn = turn = Turn(scores)
         cut = []
         for agent in self._present:
             is_cut = bool(truncations.get(agent)) and not terminations.get(agent)
             has_ended = not is_cut and bool(terminations.get(agent) or agent not in listed)
             reward, signals = self._earnings(agent, rewards, infos, turn)
             turn.moves.append(Move(self._rows[agent], reward, has_ended, is_cut, signals))
-            self._scores.add(self._rows[agent], reward, signals)
+            scores.add(self._rows[agent], reward, signals)
             if is_cut:
                 cut.append(agent)
-        self._scores.length += 1
-        self._present = [x for x in listed if not (terminations.get(x) or truncations.get(x))]
+        scores.length += 1
+        self._lingering = [x for x in listed if terminations.get(x) or truncations.get(x)]
+        acted = self._present
+        self._present = [x for x in listed if x not in self._lingering]
+        self._staying = [x for x in self._present if x in acted]
         if self._present or cut:
             self._observe(observations, infos, self._present, final=cut)
         is_over = not self._present
@@ -122,7 +132,13 @@ class GameAdapter(gymnasium.Env):
     def _play(self, action: Any) -> Any:
         """Send each present agent its row of `action`, and return the game's five dicts."""
         rows = list(action_rows(self._layout.action_space, action))
-        results = step_env(self.game, {agent: rows[self._rows[agent]] for agent in self._present})
+        try:
+            results = step_env(self.game, {x: rows[self._rows[x]] for x in self._present})
+        except KeyError as error:
+            for agent in self._lingering:
+                if error.args == (agent,):
+                    raise _still_playing(agent) from error
+            raise
         if not all(isinstance(result, Mapping) for result in results):
             raise InputError(f"a game's step must return five dicts by agent, got {results!r:.200}")
         return results
@@ -173,6 +189,13 @@ class GameAdapter(gymnasium.Env):
         if masks == "info":
             parts[MASK] = usable_mask(info.get(MASK), self._layout.own_space[MASK], is_final)
         return parts
+
+
+def _still_playing(agent: Hashable) -> InputError:
+    return InputError(
+        f"the agent {agent!r} was terminated or truncated, but goes on playing: take it out of "
+        "`agents` for at least one step, or do not say that it has ended"
+    )
 
 
 def _entry(results: Any, agent: Hashable, what: str) -> Any:

@@ -20,7 +20,9 @@ def own_parts(observation: Any, is_masked: bool) -> dict[str, Any]:
     if not is_masked:
         return {"observation": observation}
     if not isinstance(observation, Mapping) or MASK not in observation.keys():  # noqa: SIM118
-        raise InputError(f"the observation must be a dict that holds the {MASK!r}")
+        raise InputError(
+            f"the observation needs its mask: pass {{'observation': ..., {MASK!r}: ...}}"
+        )
     rest = {key: part for key, part in observation.items() if key != MASK}
     if rest.keys() == {"observation"}:
         return {**rest, MASK: observation[MASK]}

@@ -1,8 +1,9 @@
 """A `HostEnv` from a look at one built game, and the refusal of what is no such game."""
 
+import collections
 import contextlib
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,20 @@ def _layout(game: Any, wants_mask: bool, wants_state: bool) -> Layout:
         given = [info[masks.MASK] for info in first_infos if masks.MASK in info]
         source = "info" if given else "refused"
         if given:
-            observed = masks.masked_space(observed, action_space, given[0])
+            observed = masks.masked_space(observed, action_space, _widest(given))
     return Layout(agents, own_space(observed), action_space, state_space, source)
+
+
+def _widest(given: list[Any]) -> Any:
+    """A mask with every part that some agent's has."""
+    if not all(isinstance(mask, Mapping) for mask in given):
+        return given[0]
+    parts = collections.defaultdict(list)
+    for mask in given:
+        for key, part in mask.items():
+            if part is not None:
+                parts[key].append(part)
+    return {key: _widest(versions) for key, versions in parts.items()}
 
 
 def _possible_agents(game: Any) -> tuple[Hashable, ...]:
@@ -129,6 +142,9 @@ def _state_space(game: Any) -> spaces.Space | None:
         state = game.state()
     except NotImplementedError:
         return None
+    except Exception as error:
+        error.add_note("To train without the game's state(), pass game_state=False to make.")
+        raise
     declared = getattr(game, "state_space", None)
     if isinstance(declared, spaces.Space):
         return declared
