@@ -72,6 +72,7 @@ _MUJOCO_TARGETS = {
     "ppo {} --steps 1e6": (3000, 4000, 3800, 3000),
     "sac {}": (2500, 6500, 2000, 1500),
 }
+_PARTIAL = "benchmarks.partial_tasks"
 _STRICTER = {"trpo MountainCarContinuous-v0": (90, "every")}
 GROUPS = {
     "mujoco": [
@@ -99,6 +100,7 @@ GROUPS = {
     "off-policy": [
         without_preset("sac Pendulum-v1 --steps 2e4", -175),
         without_preset("td3 Pendulum-v1 --steps 2e4", -175),
+        without_preset("crossq Pendulum-v1 --steps 2e4", -175),
         Case("dqn CartPole-v1", 3, 475),
         Case("dqn Acrobot-v1", 3, -90),
         without_preset("dqn LunarLander-v3 --steps 3e5", 200),
@@ -106,6 +108,12 @@ GROUPS = {
         Case("pqn CartPole-v1", 3, 475),
         Case("pqn gymnax:Breakout-MinAtar", 3, 50),
         Case("td3 HalfCheetah-v5", 3, 4500),
+    ],
+    "memory-and-goals": [
+        Case("dqn rlkit:CartPoleNoVelocity --network gru", 3, 400),
+        Case("dqn rlkit:CartPoleNoVelocity --network mlp", 3, 100, "below"),
+        Case(f"dqn {_PARTIAL}:BitFlipping", 3, 0.9),
+        Case(f"dqn {_PARTIAL}:BitFlipping --hindsight 0", 3, 0.1, "below"),
     ],
     "constraints": [
         Case("cpo rlkit:Thrust", 5, THRUST, "near"),

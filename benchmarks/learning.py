@@ -1,7 +1,8 @@
 """Scores of the defaults and the presets, by the final policy over 20 episodes.
 
 Usage: python -m benchmarks.learning GROUP... [--only TEXT]. The groups are in cases.py. A
-constrained policy is scored by 100 sampled episodes. Each result is saved as it comes, and a
+constrained policy is scored by 100 sampled episodes, and one with goals by its share of successes
+in 100 episodes. Each result is saved as it comes, and a
 MuJoCo run resumes from its checkpoint. A case is trained again only once its settings have changed,
 or after you delete the group's file in benchmarks/results, and runs/benchmarks. It exits with 1 if
 a target is missed.
@@ -48,9 +49,11 @@ def train_and_score(group: str, case: Case, seed: int) -> dict[str, Any]:
     if algo.signal_limits:
         played = run.play(episodes=100, deterministic=False, seed=seed)
         result["cost"] = round(float(played["episode_cost"].mean()), 3)
+    elif rlkit.envs.goals_of(env):
+        played = run.play(episodes=100, signals=["is_success"], seed=seed)
     else:
         played = run.play(judge, episodes=episodes, seed=seed)
-    result["score"] = round(float(played["return"].mean()), 3)
+    result["score"] = round(float(played.get("final_is_success", played["return"]).mean()), 3)
     if group == "suites":
         # A new policy is all but uniform, so sampling it stands for a random one.
         new = {"episodes": episodes, "deterministic": False}

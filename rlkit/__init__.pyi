@@ -30,6 +30,7 @@ from .algorithms import a3c_apply as a3c_apply
 from .algorithms import a3c_gradient as a3c_gradient
 from .algorithms import a3c_update as a3c_update
 from .algorithms import cpo_update as cpo_update
+from .algorithms import crossq_update as crossq_update
 from .algorithms import dqn_update as dqn_update
 from .algorithms import lagrangian_ppo_update as lagrangian_ppo_update
 from .algorithms import ppo_update as ppo_update

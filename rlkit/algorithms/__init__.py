@@ -19,7 +19,7 @@ from rlkit.algorithms.common.sample import Replayed, Sample
 from rlkit.algorithms.common.sgd import GradientAlgorithm, fit_critic, minimize
 from rlkit.algorithms.common.validation import check_trajectory
 from rlkit.algorithms.cpo import CPO, cpo_update
-from rlkit.algorithms.crossq import CrossQ
+from rlkit.algorithms.crossq import CrossQ, crossq_update
 from rlkit.algorithms.dqn import DQN, dqn_update
 from rlkit.algorithms.info import Info
 from rlkit.algorithms.lagrangian_ppo import LagrangianPPO, lagrangian_ppo_update
@@ -71,6 +71,7 @@ __all__ = [
     "check_trajectory",
     "commit",
     "cpo_update",
+    "crossq_update",
     "dqn_update",
     "estimate_advantages",
     "fit_critic",

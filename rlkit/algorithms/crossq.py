@@ -9,17 +9,19 @@ from jax import Array
 from rlkit.algorithms.base import adam_low_momentum
 from rlkit.algorithms.common.sample import Sample
 from rlkit.algorithms.common.validation import refuse_idle
-from rlkit.algorithms.info import Parts
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.sac import SAC
 from rlkit.algorithms.state import LearnerState
+from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
 from rlkit.networks import Model
 from rlkit.networks.builder import with_critic_options
 from rlkit.pytrees import Params
+from rlkit.trajectory import Trajectory
 
 
 class CrossQ(SAC):
-    """CrossQ for a bounded `Box` of actions. A critic of your own needs batch normalisation.
+    """CrossQ for a bounded `Box` of actions.
 
     Example:
         >>> CrossQ.for_env("Pendulum-v1", value_hidden=(512, 512)).model.recipe["value_batch_norm"]
@@ -37,6 +39,11 @@ class CrossQ(SAC):
     def check(self) -> None:
         super().check()
         refuse_idle(self, "tau", "in CrossQ, which has no target networks")
+        if not all(map(self.model.has_statistics, self.model.ensemble)):
+            raise InputError(
+                "CrossQ's critics need batch normalisation, which takes the place of target "
+                "networks: add it to their torso, or use SAC"
+            )
 
     def target_networks(self) -> list[str]:
         return []
@@ -55,3 +62,10 @@ class CrossQ(SAC):
         q, next_values = jnp.split(values, 2, axis=-1)
         soft_value = self.lowest(next_values, key) - self.alpha(state) * log_prob
         return self.critic_error(q, sample, soft_value)
+
+
+def crossq_update(
+    crossq: CrossQ, state: LearnerState, trajectory: Trajectory, key: Array
+) -> tuple[LearnerState, Info]:
+    """Store the trajectory, and make SAC's gradient step with `CrossQ.critic_loss`."""
+    return SAC.update(crossq, state, trajectory, key)

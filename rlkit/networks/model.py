@@ -184,6 +184,10 @@ class Model:
         """The two settings that decide what the networks' inputs and outputs stand for."""
         return {"clip_observations": self.encoder.clip, "scale_actions": self.scale_actions}
 
+    def has_statistics(self, name: str) -> bool:
+        """Whether a network has batch statistics."""
+        return self._parts[name].has_statistics
+
     def init(self, key: Array) -> Params:
         """Fresh weights under each network's name."""
         keys = jax.random.split(key, len(self._parts))

@@ -102,6 +102,11 @@ class Part:
         """Whether `init` gives other weights for another key, or there are none."""
         return not jax.tree.leaves(self._shapes) or _depends_on_key(self.init)
 
+    @property
+    def has_statistics(self) -> bool:
+        """Whether it has a state, such as batch statistics."""
+        return bool(self._shapes.get(STATE))
+
     def varies_in_training(self) -> bool:
         """Whether it has batch statistics or draws random numbers."""
 
@@ -111,7 +116,7 @@ class Part:
 
         if STATE not in self._shapes:
             return False
-        return bool(self._shapes[STATE]) or _depends_on_key(output_for)
+        return self.has_statistics or _depends_on_key(output_for)
 
     def apply(
         self, params: Params, carry: Carry, x: Any, first: Array, used: Array | None = None

@@ -55,7 +55,8 @@ class CNN(nn.Module):
     single 3 x 3 layer of 16 channels. `channels`, `kernels` and `strides`, with an entry per
     layer, override that. Stacked frames count as channels: the first of an image's four axes, or
     of three if it is the shortest. Stacked frames have their own channels first if that axis is the
-    shortest of their three, unless `stacked_channels_first` is False.
+    shortest of their three, unless `stacked_channels_first` is False. `batch_norm` and `dropout`
+    are those of the `MLP`.
     """
 
     hidden: Sequence[int] = (64, 64)
@@ -65,6 +66,8 @@ class CNN(nn.Module):
     strides: Sequence[int] | None = None
     stacked_channels_first: bool = True
     layer_norm: bool = dataclasses.field(default=False, kw_only=True)
+    batch_norm: bool = dataclasses.field(default=False, kw_only=True)
+    dropout: float = dataclasses.field(default=0.0, kw_only=True)
 
     @nn.compact
     def __call__(self, *inputs: Any) -> Array:
@@ -72,7 +75,8 @@ class CNN(nn.Module):
         if not any(x.ndim >= 4 for x in leaves):
             raise InputError('the observation holds no image for the CNN; use network="mlp"')
         features = [self._convolve(x) if x.ndim >= 4 else x for x in leaves]
-        return MLP(self.hidden, self.activation, layer_norm=self.layer_norm)(features)
+        options = {name: getattr(self, name) for name in ("layer_norm", "batch_norm", "dropout")}
+        return MLP(self.hidden, self.activation, **options)(features)
 
     @nn.nowrap
     def _convolve(self, image: Array) -> Array:

@@ -4,12 +4,14 @@ A step that terminated is never relabelled, since the goal that it achieved is n
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rlkit.errors import InputError
 from rlkit.masking import select
 from rlkit.pytrees import take
 from rlkit.trajectory import Trajectory
@@ -19,6 +21,16 @@ DESIRED = "desired_goal"
 
 # From raw achieved and desired goals `[T, B, ...]` to rewards and terminations `[T, B]`.
 Outcomes = Callable[[Array, Array], tuple[Array, Array]]
+
+
+def check_goal_spaces(space: Any) -> None:
+    """Raise unless a goal that was achieved can take the place of the desired one."""
+    shapes = {space[key].shape if key in space.spaces else None for key in (ACHIEVED, DESIRED)}
+    if len(shapes) > 1 or None in shapes:
+        raise InputError(
+            f"hindsight needs {ACHIEVED} and {DESIRED} as arrays of one shape, at the top of the "
+            f"observation with any action mask beside them, got {space}: or pass hindsight=0"
+        )
 
 
 def relabel(

@@ -136,6 +136,12 @@ def test_a_reward_that_reads_info_is_refused_unless_hindsight_is_off(read):
     assert rlkit.SAC.for_env(env, hindsight=0, hidden=4).model.goals is None
 
 
+def test_goals_that_cannot_replace_each_other_are_refused():
+    space = spaces.Dict(achieved_goal=PLACE, desired_goal=spaces.Box(0, 1, (3,)))
+    with pytest.raises(InputError, match="arrays of one shape"):
+        rlkit.SAC.for_env(type("Unlike", (Reach,), {"observation_space": space})(), hidden=4)
+
+
 @pytest.mark.slow
 def test_a_reward_that_disagrees_with_the_steps_stops_the_first_update():
     with pytest.raises(NonFiniteError, match="other rewards than its compute_reward") as caught:

@@ -25,6 +25,7 @@ from rlkit.networks import Critics
 from rlkit.networks.training_mode import in_training
 from rlkit.pytrees import Params
 from rlkit.replay import Replay, ReplayBuffer
+from rlkit.replay.hindsight import check_goal_spaces
 from rlkit.trajectory import Trajectory
 
 _LEARNING_STARTS = 1000
@@ -135,6 +136,7 @@ class OffPolicyAlgorithm(Algorithm):
         is_bound = share and goals == self.model.goals
         if share == 0 or goals is None or is_bound:
             return self
+        check_goal_spaces(self.model.observation_space)
         goals.check()
         return self.replace(hindsight=share or _HINDSIGHT, model=self.model.with_goals(goals))
 
