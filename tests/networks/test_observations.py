@@ -25,7 +25,7 @@ def encode(encoder, seen, observation, kept=None):
 
     mask = np.array(kept or [True] * len(seen))[:, None]
     encoded = jax.device_get(run(stacked(seen), mask, stacked([observation])))
-    return jax.tree.map(lambda x: x[0, 0], encoded)
+    return jax.tree.map(lambda x: x[0, 0], (encoded.inputs, encoded.mask))
 
 
 @pytest.mark.parametrize(
