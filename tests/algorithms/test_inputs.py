@@ -24,7 +24,6 @@ IDLE = [
     ("ReplayA3C", {"max_importance_weight": 2.0}, {"importance_weighting": False}),
     ("ReplayA3C", {"sequence_length": 8}, {"capacity": 64}),
     ("TD3", {"sequence_length": 8}, {"capacity": 64}),
-    ("TD3", {"burn_in": 4}, {"capacity": 64}),
 ]
 
 

@@ -171,6 +171,11 @@ def test_td3s_critics_on_sequences_are_those_of_a_loop():
     assert_allclose(loss, np.mean(np.square(errors)), 1e-4)
 
 
+def test_a_burn_in_is_refused_for_a_feed_forward_model():
+    with pytest.raises(rlkit.errors.InputError, match="no effect in DQN with a feed-forward"):
+        rlkit.DQN.for_env("CartPole-v1", burn_in=4)
+
+
 @pytest.mark.slow
 def test_a_recurrent_run_is_saved_and_resumes_bit_for_bit(tmp_path):
     options = {"network": "lstm", "hidden": (4, 4), "batch_size": 16, "sequence_length": 4}

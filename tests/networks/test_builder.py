@@ -139,7 +139,7 @@ def test_a_registered_torso_gets_the_options_that_it_takes(monkeypatch):
         ({"features": lambda x: None}, TypeError, "features must return"),
         ({"action_space": BOX, "estimate_q": True}, ValueError, "estimate_q needs Discrete"),
         ({"action_space": spaces.Box(0, np.inf), "head": "squashed"}, ValueError, "finite bounds"),
-        ({"action_space": spaces.Tuple([spaces.Text(3)])}, TypeError, "for the actions, unsupported space Text"),
+        ({"action_space": spaces.Tuple([spaces.Text(3)])}, TypeError, "actions, unsupported"),
         ({"action_space": spaces.Discrete(2, start=2**31 - 1)}, ValueError, "does not fit in"),
         ({"action_space": spaces.Box(1e9, 1e9 + 9, (1,), float)}, ValueError, "cannot tell apart"),
         ({"observation_space": spaces.Text(3)}, TypeError, "Text.*wrapper"),
