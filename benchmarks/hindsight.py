@@ -15,19 +15,19 @@ from benchmarks.partial_tasks import BitFlipping, Reaching
 from benchmarks.results import save
 
 TARGET = 1.25
-SHORT = 32  # updates, which are enough to begin learning
+SHORT = 18  # updates, which are enough to begin learning
 RELABELLING = {"hindsight": 0}, {"hindsight": 0.8}
 CAPACITIES = {"capacity": 4_096}, {"capacity": 1_000_000}
 GRU = {"network": "gru"}
 # name: (the algorithm, the task, the updates to time, the settings of the two sides)
 PAIRS: dict[str, tuple[str, Any, int, Any]] = {
-    "DQN with hindsight against without, a traced reward": ("dqn", BitFlipping(), 600, RELABELLING),
-    "SAC with hindsight against without, a NumPy reward": ("sac", Reaching(), 20, RELABELLING),
-    "DQN with hindsight, a large buffer against a small": ("dqn", BitFlipping(), 600, CAPACITIES),
+    "DQN with hindsight against without, a traced reward": ("dqn", BitFlipping(), 500, RELABELLING),
+    "SAC with hindsight against without, a NumPy reward": ("sac", Reaching(), 12, RELABELLING),
+    "DQN with hindsight, a large buffer against a small": ("dqn", BitFlipping(), 500, CAPACITIES),
     "Recurrent DQN, a large buffer against a small": (
         "dqn",
         "rlkit:CartPoleNoVelocity",
-        200,
+        100,
         [GRU | side for side in CAPACITIES],
     ),
 }

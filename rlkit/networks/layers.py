@@ -49,12 +49,14 @@ class Linear(nn.Module):
 
     features: int
     scale: float = math.sqrt(2)
+    use_bias: bool = True
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel = weight(self, "kernel", (x.shape[-1], self.features), self.scale)
-        bias = weight(self, "bias", (self.features,), 0.0)
-        y = x.reshape(-1, x.shape[-1]) @ kernel + bias[None]
+        y = x.reshape(-1, x.shape[-1]) @ kernel
+        if self.use_bias:
+            y = y + weight(self, "bias", (self.features,), 0.0)[None]
         return y.reshape(*x.shape[:-1], self.features)
 
 

@@ -38,11 +38,13 @@ class MLP(nn.Module):
     def __call__(self, *inputs: Any) -> Array:
         x = join(inputs)
         rows = x.reshape(-1, x.shape[-1])
+        batch_norm = check_flag("batch_norm", self.batch_norm)
         for width in self.hidden:
-            rows = Linear(width)(rows)
+            # Batch normalisation would leave a bias only rounding for its gradient to follow.
+            rows = Linear(width, use_bias=not batch_norm)(rows)
             if check_number("dropout", self.dropout, at_least=0, below=1):
                 rows = nn.Dropout(self.dropout, deterministic=not is_training())(rows)
-            if check_flag("batch_norm", self.batch_norm):
+            if batch_norm:
                 rows = BatchRenorm()(rows)
             rows = _activated(self, rows)
         return rows.reshape(*x.shape[:2], -1)
