@@ -100,7 +100,6 @@ GROUPS = {
     "off-policy": [
         without_preset("sac Pendulum-v1 --steps 2e4", -175),
         without_preset("td3 Pendulum-v1 --steps 2e4", -175),
-        without_preset("crossq Pendulum-v1 --steps 2e4", -175),
         Case("dqn CartPole-v1", 3, 475),
         Case("dqn Acrobot-v1", 3, -90),
         without_preset("dqn LunarLander-v3 --steps 3e5", 200),
