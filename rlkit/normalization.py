@@ -151,10 +151,11 @@ class Normalizer(struct.PyTreeNode):
         x, mean, var = as_floats(x, self.mean, self.var)
         self._leading_shape("x", x)
         if eps is None:
-            var = jnp.where(self.is_measured, var, jnp.inf)
+            # The root comes first, since onnxruntime 1.17 gives NaN for that of infinity.
+            std = jnp.where(self.is_measured, jnp.sqrt(var), jnp.inf)
         else:
-            var = var + jnp.asarray(check_number("eps", eps, at_least=0), x.dtype)
-        scores = (x - jnp.broadcast_to(mean, x.shape)) / jnp.broadcast_to(jnp.sqrt(var), x.shape)
+            std = jnp.sqrt(var + jnp.asarray(check_number("eps", eps, at_least=0), x.dtype))
+        scores = (x - jnp.broadcast_to(mean, x.shape)) / jnp.broadcast_to(std, x.shape)
         if clip is not None:
             bound = jnp.asarray(clip, x.dtype)
             return jnp.clip(scores, -bound, bound)

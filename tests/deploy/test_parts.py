@@ -74,6 +74,7 @@ def test_a_games_graph_takes_a_row_for_each_agent_and_no_state(tmp_path):
     seen = RNG.normal(size=(1, 3, 18)).astype(np.float32)
     inputs = {"observation.observation": seen, "observation.agent": np.arange(3)[None]}
     played = play(run.export(tmp_path / "policy.onnx"), inputs)
+    assert played["valid"].all()  # though four of its numbers never varied
     expected = run.policy()({f"agent_{row}": x for row, x in enumerate(seen[0])})
     np.testing.assert_allclose(played["action"][0], list(expected.values()), atol=1e-5)
 
