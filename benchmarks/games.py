@@ -21,6 +21,7 @@ GAME_STEPS = 1_000_000
 AGENTS = 3
 TARGET = -17
 CRITICS: dict[str, Any] = {"central": {}, "local": {"value_inputs": ("observation", "agent")}}
+GAME_STEPS_IN_UPDATE = 688  # 43 steps of 16 games
 TIMED_UPDATES = 20
 ROUNDS = 5
 
@@ -43,9 +44,10 @@ def score(critic: str, seed: int) -> None:
 
 
 class TimedGame:
-    """Builds games, and adds up the seconds that they spend in their own code."""
+    """Builds games, and notes when each call of their own code began and ended."""
 
-    seconds = 0.0
+    def __init__(self) -> None:
+        self.calls: list[tuple[float, float]] = []
 
     def __call__(self) -> Any:
         game = simple_spread_v4.parallel_env(continuous_actions=True)
@@ -57,27 +59,29 @@ class TimedGame:
         def timed(*arguments: Any, **named: Any) -> Any:
             began = time.perf_counter()
             result = method(*arguments, **named)
-            self.seconds += time.perf_counter() - began
+            self.calls.append((began, time.perf_counter()))
             return result
 
         return timed
 
 
 def shares() -> None:
-    """Time whole updates, with their rollouts, after the first two have compiled everything."""
+    """Time rollouts and whole updates, after the first two have compiled everything."""
     game = TimedGame()
     marks = []
 
     def mark(run: rlkit.Run) -> None:
-        marks.append((time.perf_counter(), game.seconds, run.history["step"][-1] / AGENTS))
+        finished = time.perf_counter()
+        began, ended = np.transpose(game.calls)
+        own = (ended - began).sum()
+        marks.append((own, ended[-1] - began[0] - own, finished - began[0] - own))
+        game.calls.clear()
 
-    steps = 2064 * (ROUNDS * TIMED_UPDATES + 2)
+    steps = GAME_STEPS_IN_UPDATE * AGENTS * (ROUNDS * TIMED_UPDATES + 2)
     rlkit.train("ppo", game, steps=steps, callback=mark, progress=False)
-    whole, own, game_steps = np.diff(marks[1::TIMED_UPDATES], axis=0).T
-    result = {
-        "game_microseconds": (1e6 * own / game_steps).round().tolist(),
-        "rlkit_microseconds": (1e6 * (whole - own) / game_steps).round().tolist(),
-    }
+    rounds = np.reshape(marks[2:], (ROUNDS, TIMED_UPDATES, 3)).mean(1)
+    microseconds = (1e6 * rounds / GAME_STEPS_IN_UPDATE).round()
+    result = dict(zip(("game", "stepping", "with_updates"), microseconds.T.tolist(), strict=True))
     print(result)
     save("game_time", result)
 

@@ -288,11 +288,12 @@ def games() -> str:
 
 def game_time() -> str:
     x = read("game_time")
-    own, game = x["rlkit_microseconds"], x["game_microseconds"]
-    return (
-        f"A step of the game takes {np.median(game):.0f} µs in mpe2, and {np.median(own):.0f} µs "
-        f"in rlkit, with the updates. The ratio is {spread(np.divide(own, game).tolist())}."
+    labels = {"stepping": "Acting and stepping", "with_updates": "With PPO's updates"}
+    rows = (
+        [label, f"{np.median(x[name]):.0f}", spread(np.divide(x[name], x["game"]).tolist())]
+        for name, label in labels.items()
     )
+    return table(f"rlkit's part | µs | Ratio to mpe2's {np.median(x['game']):.0f} µs", rows)
 
 
 def own_task() -> str:

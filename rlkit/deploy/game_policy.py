@@ -7,7 +7,7 @@ import numpy as np
 
 from rlkit.deploy.policy import Policy
 from rlkit.envs.boundary import Observations
-from rlkit.envs.games.observations import AGENT, Agents, naming, own_parts
+from rlkit.envs.games.observations import AGENT, Agents, about, own_parts
 from rlkit.envs.host import action_rows
 from rlkit.envs.masks import has_mask
 from rlkit.errors import InputError, InputTypeError
@@ -50,9 +50,11 @@ class GamePolicy:
             raise InputError(f"none of {list(observations)} is an agent: {list(self._rows)}")
         self._reader.begin(len(self._rows))
         for agent, row in present.items():
-            with naming(agent):
+            try:
                 parts = own_parts(observations[agent], self._is_masked) | {AGENT: row}
                 self._reader.put(row, parts)
+            except InputError as error:
+                raise about(agent, error) from error
         absent = np.setdiff1d(np.arange(len(self._rows)), list(present.values()))
         for row in absent.tolist():  # every call has one size, so that one program serves all
             self._reader.put(row, parts)

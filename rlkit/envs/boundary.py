@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.descriptions.spaces import map_space, part_at, part_name, space_leaves
+from rlkit.descriptions.spaces import has_parts, map_space, part_at, part_name, space_leaves
 from rlkit.errors import InputError
 
 SIX_VALUES = (
@@ -145,6 +145,8 @@ class Observations:
         # One array of floats is the usual case, which must be quick.
         is_floats = isinstance(space, spaces.Box) and self._leaves[0].range is None
         self._shape_of_floats = space.shape if is_floats else None
+        is_flat = isinstance(space, spaces.Dict) and not any(map(has_parts, space.values()))
+        self._flat_keys = list(space) if is_flat else None  # type: ignore[call-overload]
 
     def size_of(self, observation: Any) -> int | None:
         """How many observations a batch holds; None for what has no batch axis."""
@@ -176,6 +178,8 @@ class Observations:
         for leaf, array in self._arrays.items():
             if leaf.is_narrow:
                 leaf.check_range(array)
+        if self._flat_keys:
+            return dict(zip(self._flat_keys, self._arrays.values(), strict=True))
         arrays = iter(self._arrays.values())
         return map_space(lambda _: next(arrays), self._space)
 

@@ -8,11 +8,13 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from rlkit.envs.boundary import Observations, as_number, reset_env, step_env
-from rlkit.envs.games.observations import STATE, Agents, naming, own_parts
+from rlkit.envs.games.observations import STATE, Agents, about, own_parts
 from rlkit.envs.games.scores import Scores
 from rlkit.envs.host import action_rows
 from rlkit.envs.masks import LATE_MASK, MASK, usable_mask
 from rlkit.errors import InputError
+
+_DICTS = (dict, Mapping)  # the first is the usual one, and much quicker to test for
 
 
 class Layout(NamedTuple):
@@ -34,22 +36,23 @@ class Layout(NamedTuple):
     masks: str | None
 
 
-class Move(NamedTuple):
-    """What one step did to one agent that acted."""
-
-    row: int
-    reward: float
-    terminated: bool
-    truncated: bool
-    signals: Mapping[str, float]
-
-
 class Turn:
-    """What one step of a game did to its agents, and the `scores` of its episode after that."""
+    """What one step of a game did to its agents, and the `scores` of its episode after that.
+
+    Attributes:
+        rewards: By the row of each agent that acted.
+        signals: Likewise.
+        terminated: The rows of those whose stay has ended.
+        truncated: The rows of those that were cut off.
+        reported: The keys of their `info`.
+    """
 
     def __init__(self, scores: Scores) -> None:
         self.scores = scores
-        self.moves: list[Move] = []
+        self.rewards: dict[int, float] = {}
+        self.signals: dict[int, Mapping[str, float]] = {}
+        self.terminated: list[int] = []
+        self.truncated: list[int] = []
         self.reported: set[str] = set()
 
 
@@ -90,7 +93,7 @@ class GameAdapter(gymnasium.Env):
         if not self._present:
             raise InputError("the game's reset left `agents` empty: list the agents that begin")
         self._scores: Scores | None = None  # the signals may be named until the first step
-        self._staying: Agents = []  # those of the present ones that acted in the step before
+        self._arrivals = len(self._present)  # how many of them have yet to make their first step
         self._lingering: Agents = []  # those that have ended, and that the game still lists
         self._observe(observations, infos, self._present, final=[])
         return self._observation, {}
@@ -102,22 +105,15 @@ class GameAdapter(gymnasium.Env):
             if agent in listed and not (terminations.get(agent) or truncations.get(agent)):
                 raise _still_playing(agent)
         self._scores = scores = self._scores or Scores(self._watched())
-        scores.stays += len(set(self._present) - set(self._staying))
         self.turn = turn = Turn(scores)
-        cut = []
-        for agent in self._present:
-            is_cut = bool(truncations.get(agent)) and not terminations.get(agent)
-            has_ended = not is_cut and bool(terminations.get(agent) or agent not in listed)
-            reward, signals = self._earnings(agent, rewards, infos, turn)
-            turn.moves.append(Move(self._rows[agent], reward, has_ended, is_cut, signals))
-            scores.add(self._rows[agent], reward, signals)
-            if is_cut:
-                cut.append(agent)
-        scores.length += 1
+        self._collect_earnings(turn, rewards, infos)
+        scores.add(turn.rewards, turn.signals, arrivals=self._arrivals)
+
         self._lingering = [x for x in listed if terminations.get(x) or truncations.get(x)]
-        acted = self._present
-        self._present = [x for x in listed if x not in self._lingering]
-        self._staying = [x for x in self._present if x in acted]
+        self._arrivals = 0
+        cut: Agents = []
+        if self._lingering or listed != self._present:
+            cut = self._change_players(turn, listed, terminations, truncations)
         if self._present or cut:
             self._observe(observations, infos, self._present, final=cut)
         is_over = not self._present
@@ -139,8 +135,9 @@ class GameAdapter(gymnasium.Env):
                 if error.args == (agent,):
                     raise _still_playing(agent) from error
             raise
-        if not all(isinstance(result, Mapping) for result in results):
-            raise InputError(f"a game's step must return five dicts by agent, got {results!r:.200}")
+        for result in results:
+            if not isinstance(result, _DICTS):
+                raise InputError(f"a game's step must return five dicts, got {results!r:.200}")
         return results
 
     def _listed(self) -> list[Hashable]:
@@ -151,18 +148,31 @@ class GameAdapter(gymnasium.Env):
                 raise InputError(f"the game's agent {agent!r} is not among its possible_agents")
         return listed
 
-    def _earnings(
-        self, agent: Hashable, rewards: Any, infos: Any, turn: Turn
-    ) -> tuple[float, dict[str, float]]:
-        """An agent's reward and its signals."""
-        with naming(agent):
-            reward = as_number("the reward", _entry(rewards, agent, "reward"))
-            names = self._watched()
-            if not names:
-                return reward, {}
-            info = infos.get(agent) or {}
-            turn.reported.update(info)
-            return reward, {x: as_number(f"the signal {x!r}", info.get(x, 0)) for x in names}
+    def _collect_earnings(self, turn: Turn, rewards: Any, infos: Any) -> None:
+        """Put the reward and the signals of each agent that acted into `turn`."""
+        names = self._watched()
+        for agent in self._present:
+            row = self._rows[agent]
+            try:
+                turn.rewards[row] = as_number("the reward", _entry(rewards, agent, "reward"))
+                if names:
+                    info = infos.get(agent) or {}
+                    turn.reported.update(info)
+                    turn.signals[row] = _signals(names, info)
+            except InputError as error:
+                raise about(agent, error) from error
+
+    def _change_players(
+        self, turn: Turn, listed: Agents, terminations: Any, truncations: Any
+    ) -> Agents:
+        """Note who has ended and who has joined, and return those that were cut off."""
+        acted = self._present
+        cut = [x for x in acted if truncations.get(x) and not terminations.get(x)]
+        self._present = [x for x in listed if x not in self._lingering]
+        self._arrivals = len(set(self._present) - set(acted))
+        turn.truncated = [self._rows[x] for x in cut]
+        turn.terminated = [self._rows[x] for x in acted if x not in self._present and x not in cut]
+        return cut
 
     def _observe(self, observations: Any, infos: Any, present: Agents, final: Agents) -> None:
         """Make the observation, with a row for each agent. An absent one has a copy of another."""
@@ -170,10 +180,12 @@ class GameAdapter(gymnasium.Env):
         reader.begin(len(self._rows))
         unread = set(self._rows.values())
         for agent in (*present, *final):
-            with naming(agent):
+            try:
                 observation = _entry(observations, agent, "observation")
                 parts = self._parts(observation, infos.get(agent) or {}, agent in final)
                 reader.put(self._rows[agent], parts)
+            except InputError as error:
+                raise about(agent, error) from error
             unread.remove(self._rows[agent])
         for row in unread:
             reader.put(row, parts)
@@ -196,6 +208,10 @@ def _still_playing(agent: Hashable) -> InputError:
         f"the agent {agent!r} was terminated or truncated, but goes on playing: take it out of "
         "`agents` for at least one step, or do not say that it has ended"
     )
+
+
+def _signals(names: tuple[str, ...], info: Mapping[str, Any]) -> dict[str, float]:
+    return {name: as_number(f"the signal {name!r}", info.get(name, 0)) for name in names}
 
 
 def _entry(results: Any, agent: Hashable, what: str) -> Any:

@@ -1,7 +1,6 @@
 """What the shared policy and its critic read for one agent of a game."""
 
-import contextlib
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from gymnasium import spaces
@@ -41,10 +40,6 @@ def row_space(own: Mapping[str, Any], agents: Agents, state: spaces.Space | None
     return spaces.Dict(parts if state is None else parts | {STATE: state})
 
 
-@contextlib.contextmanager
-def naming(agent: Hashable) -> Iterator[None]:
-    """Say in an error which agent it concerns."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"for the agent {agent!r}, {error}") from error
+def about(agent: Hashable, error: InputError) -> InputError:
+    """The error, saying which agent it concerns."""
+    return InputError(f"for the agent {agent!r}, {error}")

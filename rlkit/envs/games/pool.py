@@ -59,14 +59,17 @@ class GamePool(Pool):
         """Put one game's turn into its rows of `step`."""
         turn.scores.write(step.games, game)
         self.reported |= turn.reported
-        for move in turn.moves:
-            row = game * self._agents + move.row
-            step.reward[row] = move.reward
-            step.terminated[row] = move.terminated
-            step.truncated[row] = move.truncated
-            step.first[row] = move.terminated
-            for name, value in move.signals.items():
-                step.signals[name][row] = value
+        start = game * self._agents
+        for row, reward in turn.rewards.items():
+            step.reward[start + row] = reward
+            step.first[start + row] = row in turn.terminated
+        for row in turn.terminated:
+            step.terminated[start + row] = True
+        for row in turn.truncated:
+            step.truncated[start + row] = True
+        for row, signals in turn.signals.items():
+            for name, value in signals.items():
+                step.signals[name][start + row] = value
 
     def _by_game(self, actions: np.ndarray) -> np.ndarray:
         return actions.reshape(-1, self._agents, *actions.shape[1:])

@@ -18,24 +18,33 @@ class Scores:
     def __init__(self, signals: Sequence[str]) -> None:
         self._earned = 0.0
         self._paid = dict.fromkeys(signals, 0.0)
-        self._latest: dict[int, Mapping[str, float]] = {}  # by the row of each that took part
-        self.stays = 0
-        self.length = 0
+        self._players: set[int] = set()  # the rows of those that took part
+        self._latest: dict[int, Mapping[str, float]] = {}  # the signals, by row
+        self._stays = 0
+        self._length = 0
 
-    def add(self, row: int, reward: float, signals: Mapping[str, float]) -> None:
-        """Count one step of one agent."""
-        self._earned += reward
-        self._latest[row] = signals
-        for name, value in signals.items():
-            self._paid[name] += value
+    def add(
+        self,
+        rewards: Mapping[int, float],
+        signals: Mapping[int, Mapping[str, float]],
+        arrivals: int,
+    ) -> None:
+        """Count one step, in which `arrivals` of the agents began a stay. The keys are rows."""
+        self._length += 1
+        self._stays += arrivals
+        self._players.update(rewards)
+        self._earned += sum(rewards.values())
+        self._latest.update(signals)
+        for name in self._paid:
+            self._paid[name] += sum(own[name] for own in signals.values())
 
     def write(self, results: Mapping[str, np.ndarray], game: int) -> None:
         """Put the means and the length into one row of `no_results`."""
-        agents = len(self._latest)
-        results["length"][game] = self.length
+        agents = len(self._players)
+        results["length"][game] = self._length
         results["return"][game] = self._earned / agents
         for name, paid in self._paid.items():
-            results[f"episode_{name}"][game] = paid / self.stays
+            results[f"episode_{name}"][game] = paid / self._stays
             results[f"final_{name}"][game] = sum(x[name] for x in self._latest.values()) / agents
 
 
