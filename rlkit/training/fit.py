@@ -12,6 +12,7 @@ from rlkit.algorithms import Algorithm
 from rlkit.descriptions.spaces import describe_space
 from rlkit.envs.check_compiled import logged_names
 from rlkit.envs.games.observations import STATE
+from rlkit.envs.host import agents_of
 from rlkit.envs.masks import check_mask_is_read
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import settings_of
@@ -46,6 +47,17 @@ def check_fit(algo: Algorithm, env: Any, acting: bool = False) -> None:
         needed = outline_of_space(describe_space(ours), is_read)
         if outline_of_space(describe_space(theirs), is_read) != needed:
             raise InputError(f"the model's {name} is {ours}, but the environment's is {theirs}")
+
+
+def check_meanings(trained_on: Mapping[str, Any], env: Any) -> None:
+    """Raise if a policy's numbers stand for other things in `env` than in the described task."""
+    before = trained_on.get("agents", [])
+    now = list(agents_of(env))
+    if before != now and set(before) == set(now):
+        raise InputError(
+            f"the policy knows each agent by its place in {before}, but this game's "
+            f"possible_agents are {now}: list them in the same order"
+        )
 
 
 def acting_space(model: Model, given: Any) -> spaces.Space:

@@ -23,7 +23,7 @@ from rlkit.storage.changes import with_changes
 from rlkit.storage.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
 from rlkit.storage.rebuilding import build_algorithm, build_env
 from rlkit.training.evaluation import Player, Results, Rules, play
-from rlkit.training.fit import check_algorithm, check_fit
+from rlkit.training.fit import check_algorithm, check_fit, check_meanings
 from rlkit.training.identity import identity, read_run_record
 from rlkit.training.options import Options, check_seed, signal_names
 from rlkit.training.recording import record
@@ -207,7 +207,9 @@ class Run:
     def _env(self, env: Any) -> Any:
         if env is None and self.env is None:
             return build_env(self.settings["env"])  # raises, and says why
-        return self.env if env is None else _named_env(self.settings, env)
+        env = self.env if env is None else _named_env(self.settings, env)
+        check_meanings(self.settings.get("env", {}), env)
+        return env
 
     def _state(self, best: bool) -> LearnerState:
         if not best:

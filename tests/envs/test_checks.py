@@ -126,3 +126,23 @@ def test_a_vector_environment_is_checked_through_its_pool():
     assert envs.check(SyncVectorEnv([Counter] * 2), steps=20) is None
     with pytest.raises(ValueError, match="outside its space"):
         envs.check(SyncVectorEnv([Narrow] * 2), steps=20)
+
+
+@pytest.mark.parametrize("place", ["info", "method"])
+def test_the_check_takes_only_actions_that_a_mask_allows(place):
+    taken = set()
+
+    class Strict(gymnasium.Env):
+        observation_space, action_space = spaces.Discrete(1), spaces.Discrete(3)
+        info = {"action_mask": [1, 0, 1]} if place == "info" else {}
+        action_masks = None if info else lambda self: np.array([True, False, True])
+
+        def reset(self, seed=None, options=None):
+            return 0, self.info
+
+        def step(self, action):
+            taken.add(int(action))
+            return 0, 0.0, False, False, self.info
+
+    envs.check(Strict(), steps=50)
+    assert taken == {0, 2}

@@ -101,7 +101,19 @@ def test_an_evaluation_gives_each_games_means_over_the_agents_that_took_part():
 
 @pytest.mark.parametrize("masks", ["info", "observation"])
 def test_masks_are_obeyed(masks):
-    assert (random_returns(functools.partial(Market, masks=masks), episodes=8) > 0).all()
+    game = functools.partial(Market, masks=masks)
+    assert (random_returns(game, episodes=8) > 0).all()
+    rlkit.envs.check(game, steps=50)
+
+
+def test_a_game_that_lists_its_agents_in_another_order_is_refused():
+    class Reordered(Market):
+        possible_agents = AGENTS[::-1]
+
+    algo = keeper()
+    run = rlkit.Run(algo, None, algo.init(jax.random.key(0)), {}, {"env": {"agents": list(AGENTS)}})
+    with pytest.raises(InputError, match="same order"):
+        run.evaluate(Reordered)
 
 
 @pytest.mark.slow
