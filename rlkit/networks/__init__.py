@@ -16,7 +16,8 @@ from rlkit.networks.heads import (
     StateDependentNoiseHead,
 )
 from rlkit.networks.layers import Conv
-from rlkit.networks.model import Model, Network, Prediction
+from rlkit.networks.model import Model, Prediction
+from rlkit.networks.network import Network
 from rlkit.networks.nnx_adapter import from_nnx
 from rlkit.networks.torsos import CNN, MLP, register_network
 

@@ -7,7 +7,8 @@ from gymnasium import spaces
 
 from rlkit.errors import InputError
 from rlkit.networks.actions import is_all_boxes, is_bounded
-from rlkit.networks.model import Model, Network, input_keys
+from rlkit.networks.model import Model
+from rlkit.networks.network import Network, input_keys
 
 
 class Critics(NamedTuple):

@@ -21,7 +21,8 @@ from rlkit.networks.containers import (
 )
 from rlkit.networks.heads import named_head
 from rlkit.networks.layers import Activation, Linear, join
-from rlkit.networks.model import Model, Network, input_keys
+from rlkit.networks.model import Model
+from rlkit.networks.network import Network, input_keys
 from rlkit.networks.nnx_adapter import as_linen
 from rlkit.networks.torsos import layer_sizes, named_torso, options_of
 

@@ -8,44 +8,26 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from rlkit.descriptions.spaces import describe_space, map_space
+from rlkit.descriptions.spaces import describe_space
 from rlkit.descriptions.values import fingerprint
-from rlkit.distributions import Categorical, Distribution, SquashedGaussian
+from rlkit.distributions import Distribution, SquashedGaussian
 from rlkit.distributions.product import factors_of
-from rlkit.errors import InputError, InputTypeError, suggest
+from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import check_flag
-from rlkit.networks import actions
+from rlkit.networks import actions, model_checks
 from rlkit.networks.carries import check_carry
-from rlkit.networks.containers import RecurrentCritic, initial_carry_of, is_empty_carry
-from rlkit.networks.isolation import is_built_in
+from rlkit.networks.containers import initial_carry_of, is_empty_carry
 from rlkit.networks.masks import MASK
+from rlkit.networks.network import Network
 from rlkit.networks.observations import Encoded, Encoder
 from rlkit.networks.part import Part
-from rlkit.networks.policy_check import check_policy
 from rlkit.networks.training_mode import STATE, held
 from rlkit.pytrees import Carry, Observation, Params
 
 COST_CRITIC = "cost_value"  # the network with which a constrained algorithm values costs
-
-
-class Network(NamedTuple):
-    """A module, and what it reads. It is called as `module(x)`, or as `module(x, action)`.
-
-    Attributes:
-        module: Linen, NNX or a plain function, on `[T, B, ...]`.
-        inputs: The keys of a `Dict` observation that `x` holds, as a dict; None for all of it.
-        action: It also takes the raw action: one-hot if that is a choice.
-        torso: `x` is the features of the policy's torso, in place of the observation.
-    """
-
-    module: Any
-    inputs: Sequence[str] | None = None
-    action: bool = False
-    torso: bool = False
 
 
 class Prediction(NamedTuple):
@@ -123,7 +105,7 @@ class Model:
         self.frozen: dict[str, Any] = {}
         self.copies: dict[str, str] = {}
         self.goals: Any = None
-        self._check_spaces()
+        model_checks.check_spaces(self)
         for name in ("policy", *ensemble):
             if name not in networks:
                 raise InputError(f'networks must have a "{name}", got {list(networks)}')
@@ -177,12 +159,16 @@ class Model:
     @property
     def critic_networks(self) -> tuple[str, ...]:
         """The names of the networks, apart from the policy, that estimate a return or a cost."""
-        return tuple(filter(self._is_critic, self.networks))
+        return tuple(filter(self.is_critic, self.networks))
 
     @property
     def scaling(self) -> dict[str, bool]:
         """The two settings that decide what the networks' inputs and outputs stand for."""
         return {"clip_observations": self.encoder.clip, "scale_actions": self.scale_actions}
+
+    def is_critic(self, name: str) -> bool:
+        """Whether a network is one of the `critic_networks`."""
+        return name != "policy" and name in (*self.ensemble, COST_CRITIC)
 
     def has_statistics(self, name: str) -> bool:
         """Whether a network has batch statistics."""
@@ -225,8 +211,8 @@ class Model:
             q = policy.logits
             value = at_action(q, policy.mode())
         elif self.ensemble:
-            carry, values = self._run(self.ensemble, params, carry, x, first, policy.mode())
-            value = jnp.stack([values[name].reshape(first.shape) for name in self.ensemble]).min(0)
+            carry, values = self.advance_critics(params, carry, x, first, policy.mode())
+            value = values.min(0)
         else:
             value = jnp.full(first.shape, jnp.nan, jnp.float32)
         return Prediction(policy, value, q, carry)
@@ -251,9 +237,12 @@ class Model:
         carry, outputs = self._run(["policy"], params, carry, x, first)
         return carry, outputs["policy"]
 
-    def advance(self, name: str, params: Params, carry: Carry, x: Encoded, first: Array) -> Carry:
-        """The carry in which only one network has moved, with the torso if it reads that."""
-        names = [*self.policy_networks, name] if self.networks[name].torso else [name]
+    def advance(
+        self, names: Sequence[str], params: Params, carry: Carry, x: Encoded, first: Array
+    ) -> Carry:
+        """The carry in which only these networks have moved, with the torso if one reads that."""
+        if any(self.networks[name].torso for name in names):
+            names = [*self.policy_networks, *names]
         action = jnp.zeros_like(self.blank_action(), shape=first.shape + self.action_shape)
         carry, _ = self._run(names, params, carry, x, first, action)
         return carry
@@ -269,12 +258,15 @@ class Model:
 
     def critics(self, params: Params, x: Encoded, action: Array) -> Array:
         """The value of actions in [-1, 1] by each feed-forward critic, `[critics, T, B]`."""
-        return jnp.stack([self.q(name, params, x, action) for name in self.ensemble])
-
-    def q(self, name: str, params: Params, x: Encoded, action: Array) -> Array:
-        """One critic's value of actions in [-1, 1], `[T, B]`."""
         first = jnp.ones(action.shape[:2], bool)
-        return self.run(name, params, (), x, first, action).reshape(first.shape)
+        return self.advance_critics(params, (), x, first, action)[1]
+
+    def advance_critics(
+        self, params: Params, carry: Carry, x: Encoded, first: Array, action: Array
+    ) -> tuple[Carry, Array]:
+        """The carry in which only the ensemble has moved, and its values `[critics, T, B]`."""
+        carry, outputs = self._run(self.ensemble, params, carry, x, first, action)
+        return carry, jnp.stack([outputs[name].reshape(first.shape) for name in self.ensemble])
 
     def torso(self, params: Params, carry: Carry, x: Encoded, first: Array) -> Any:
         """The features that the policy's head reads, `[T, B, n]`."""
@@ -342,9 +334,6 @@ class Model:
     def _parts(self) -> dict[str, Part]:
         return self._own_parts | {name: self._own_parts[like] for name, like in self.copies.items()}
 
-    def _is_critic(self, name: str) -> bool:
-        return name != "policy" and name in (*self.ensemble, COST_CRITIC)
-
     def _with(self, attribute: str, value: Any) -> "Model":
         """A copy with another value of one attribute, which checks no network again."""
         if getattr(self, attribute) == value:
@@ -391,54 +380,24 @@ class Model:
 
     def _add(self, name: str, network: Network) -> None:
         """Check one network against what it reads, which may be the networks before it."""
-        if not isinstance(network, Network):
-            raise InputTypeError(f"the {name} network must be a rlkit.Network, got {network!r}")
-        keys = input_keys(f"the {name} network's inputs", network.inputs)
-        network = network._replace(inputs=keys)
-        if network.torso and (name == self.policy_networks[0] or keys):
-            raise InputError(f"the {name} network cannot read both the torso and the observation")
-        if network.action and name in self.policy_networks:
-            raise InputError(f"the {name} network comes before the action, so it cannot take one")
-
+        network = model_checks.checked_network(self, name, network)
         example = functools.partial(self._example_inputs, name, network)
         part = Part(
             name,
             network.module,
             inputs=jax.eval_shape(example, self.encoder.example(*Part.EXAMPLE)),
-            check=functools.partial(self._check_output, name),
-            lenient=name in self.policy_networks or self._is_critic(name),
+            check=functools.partial(model_checks.check_output, self, name),
+            lenient=name in self.policy_networks or self.is_critic(name),
             is_twin=any(network.module is other.module for other in self.networks.values()),
         )
-        if network.action and part.is_recurrent and not isinstance(part.module, RecurrentCritic):
-            raise InputError(
-                f"the {name} network takes an action, so it cannot be recurrent, unless it is a "
-                "rlkit.networks.RecurrentCritic, whose carry does not depend on the action"
-            )
-        if self.has_state_critic and name in self.policy_networks and part.varies_in_training():
-            raise InputError(
-                f"the {name} network has dropout or batch statistics, but a policy gradient needs "
-                "the very policy that acted: keep them to the critic, as in value_network=, or use "
-                "LayerNorm"
-            )
-        must_differ = part.is_twin and name in self.ensemble[1:]
-        if must_differ and not is_built_in(part.module) and not part.has_random_weights():
-            raise InputError(
-                "the critic's initial weights ignore their key, so the two critics would be equal "
-                "for ever: give it a random initialiser, or build it from the rngs that from_nnx "
-                "passes"
-            )
+        model_checks.check_part(self, name, network, part)
         self._own_parts[name] = part
         self._networks[name] = network
 
     def _example_inputs(self, name: str, network: Network, observation: Observation) -> Any:
         """What a network that is being added reads of an example. Only the shapes matter."""
         x = self.encoder.encode(self.encoder.initial_normalizer(), observation)
-        if network.inputs and not isinstance(x.inputs, dict):
-            raise InputError(f"the {name} network names inputs, so the observation must be a Dict")
-        for key in network.inputs or ():
-            if key not in x.inputs:
-                hint = suggest(key, x.inputs)
-                raise InputError(f"the {name} network's input {key!r} is unknown{hint}")
+        model_checks.check_inputs(name, network, x.inputs)
         torso = None
         if network.torso and self.is_shared:
             torso = jax.tree.map(jnp.zeros_like, self._parts["shared"].output)
@@ -448,36 +407,6 @@ class Model:
             torso = self.torso(params, carry, x, jnp.zeros(Part.EXAMPLE, bool))
         action = jnp.zeros(Part.EXAMPLE + self.action_shape, jnp.int32)
         return self._inputs(network, x, torso, action)
-
-    def _check_output(self, name: str, output: Any) -> None:
-        if name == "policy":
-            check_policy(self.action_space, output, Part.EXAMPLE)
-            if self.is_own_critic and not isinstance(output, Categorical):
-                raise ValueError(f"it must return Categorical(action values), got {output}")
-        elif self._is_critic(name):
-            shapes: list[tuple[Any, ...]] = [Part.EXAMPLE, (*Part.EXAMPLE, 1)]
-            if self.estimate_q:
-                shapes = [(*Part.EXAMPLE, actions.choice_count(self.action_space))]
-            if getattr(output, "shape", None) not in shapes:
-                wanted = " or ".join(map(str, shapes))
-                raise ValueError(f"it must return an array of shape {wanted}, got {output}")
-
-    def _check_spaces(self) -> None:
-        space = self.action_space
-        map_space(_check_range, spaces.Tuple([self.observation_space, space]))
-        if self.estimate_q and not isinstance(space, spaces.Discrete):
-            raise InputError(f"estimate_q needs Discrete actions, got {space}")
-
-
-def input_keys(name: str, keys: Any) -> tuple[str, ...] | None:
-    """The keys that a network reads, sorted as a dict's leaves are. One key may stand alone."""
-    if keys is None:
-        return None
-    if isinstance(keys, str):
-        return (keys,)
-    if not isinstance(keys, list | tuple | set | frozenset) or not keys:
-        raise InputError(f"{name} must be one or more keys of the observation, got {keys!r}")
-    return tuple(sorted(set(keys)))
 
 
 def map_frozen(f: Callable[[Any], Any], frozen: Any, old: Params, new: Params) -> Params:
@@ -499,11 +428,3 @@ def at_action(q: Array, action: Array) -> Array:
 
 def _chosen(inputs: Any, keys: Sequence[str] | None) -> Any:
     return inputs if keys is None else {key: inputs[key] for key in keys}
-
-
-def _check_range(space: Any) -> None:
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        limits = np.iinfo(jax.dtypes.canonicalize_dtype(np.int64))
-        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        if np.any(space.start < limits.min) or np.any(space.start + (sizes - 1.0) > limits.max):
-            raise InputError(f"{space} does not fit in {limits.dtype}; shift it with a wrapper")

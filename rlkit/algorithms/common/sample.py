@@ -1,5 +1,6 @@
 """A replayed minibatch as a loss reads it: single steps, or sequences for a recurrent model."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from rlkit.masking import masked_mean
 from rlkit.networks import Model
 from rlkit.networks.observations import Encoded
 from rlkit.networks.training_mode import held
-from rlkit.pytrees import Normalizers, Params, take
+from rlkit.pytrees import Carry, Normalizers, Params, take
 from rlkit.replay import n_step_returns
 from rlkit.replay.windows import steps_from
 from rlkit.trajectory import Trajectory
@@ -71,18 +72,20 @@ class Sample(NamedTuple):
 
     def critics(self, params: Params, x: Replayed, action: Array) -> Array:
         """Each critic's value of actions in [-1, 1], `[critics, T, n]`."""
-        values = [self.run(name, params, x, action) for name in self.model.ensemble]
-        return jnp.stack([value.reshape(x.first.shape) for value in values])
+        carry = self._carry(self.model.ensemble, params, x)
+        return self.model.advance_critics(params, carry, x.encoded, x.first, action)[1]
 
     def run(self, network: str, params: Params, x: Replayed, action: Any = None) -> Any:
-        """The output of the model's network of that name.
-
-        Its carry comes from these very weights, run over the burn-in with no gradient.
-        """
-        carry = self.model.initial_carry(x.first.shape[1])
-        if x.past is not None:
-            carry = self.model.advance(network, held(params), carry, x.past.encoded, x.past.first)
+        """The output of the model's network of that name."""
+        carry = self._carry([network], params, x)
         return self.model.run(network, params, carry, x.encoded, x.first, action)
+
+    def _carry(self, networks: Sequence[str], params: Params, x: Replayed) -> Carry:
+        """What these very weights remember of the burn-in, with no gradient."""
+        carry = self.model.initial_carry(x.first.shape[1])
+        if x.past is None:
+            return carry
+        return self.model.advance(networks, held(params), carry, x.past.encoded, x.past.first)
 
     def target(self, next_value: Array) -> Array:
         """The critic's target as a constant, from a value for each row of `next_observation`.
