@@ -14,7 +14,7 @@ from rlkit.algorithms.sac import SAC
 from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
-from rlkit.networks import Model
+from rlkit.networks import Critics, Model
 from rlkit.networks.builder import with_critic_options
 from rlkit.pytrees import Params
 from rlkit.trajectory import Trajectory
@@ -27,6 +27,10 @@ class CrossQ(SAC):
         >>> CrossQ.for_env("Pendulum-v1", value_hidden=(512, 512)).model.recipe["value_batch_norm"]
         True
     """
+
+    # Values are near 1 in the learner's units. Without a target network to smooth them, steps of
+    # the usual size would shake them by more than actions differ.
+    default_critics = Critics(count=2, action=True, gain=0.01)
 
     optimizer: Any = setting(default=adam_low_momentum)
     policy_delay: int = setting(default=3, help="steps of the critics for each one of the policy")

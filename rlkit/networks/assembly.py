@@ -1,6 +1,6 @@
 """The critics that an algorithm declares, and the model that whole networks make with them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gymnasium import spaces
@@ -16,11 +16,18 @@ class Critics(NamedTuple):
 
     Attributes:
         count: The size of the ensemble. With 0, the policy's logits are the action values.
-        action: Each takes a continuous action as well, in [-1, 1].
+        action: Each takes the action as well: a choice one-hot, and a continuous one in [-1, 1].
+        of_states: Beside critics that take the action, a network "value" does without it.
+        is_followed: The policy climbs or maximises their values, which only some actions allow.
+            If not, a `count` of 0 means that nothing estimates returns.
+        gain: A factor on the output of critics that are built from names.
     """
 
     count: int = 1  # type: ignore[assignment]
     action: bool = False
+    of_states: bool = False
+    is_followed: bool = True
+    gain: float = 1.0
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -33,6 +40,8 @@ class Critics(NamedTuple):
 
     def check_actions(self, space: spaces.Space, owner: str) -> None:
         """Raise unless these critics can value the actions of `space`."""
+        if not self.is_followed:
+            return
         is_box = is_all_boxes(space)
         is_discrete = isinstance(space, spaces.Discrete)
         if self.action and not is_bounded(space):
@@ -54,7 +63,7 @@ def assemble(
     modules: Mapping[str, Any],
     **options: Any,
 ) -> Model:
-    """A model of the `modules` "policy", "critic" and perhaps "shared".
+    """A model of the `modules` "policy", "critic", and perhaps "shared" or "value".
 
     The `options` are `policy_inputs`, `value_inputs`, `networks`, and those of `Model`.
     """
@@ -77,8 +86,11 @@ def assemble(
     else:
         raise InputError("with a shared torso, policy_inputs and value_inputs must be the same")
     networks |= dict.fromkeys(critics.names, critic)
+    if critics.of_states:
+        networks["value"] = Network(modules["value"], value_inputs)
     networks |= others
-    ensemble: Sequence[str] = critics.names or ["policy"]
+    is_own_critic = critics.is_followed and not critics.count
+    ensemble = ["policy"] if is_own_critic else critics.names
     return Model(observation_space, action_space, networks, ensemble=ensemble, **options)
 
 

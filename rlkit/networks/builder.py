@@ -20,7 +20,7 @@ from rlkit.networks.containers import (
     is_cell,
 )
 from rlkit.networks.heads import named_head
-from rlkit.networks.layers import Activation, Linear, join
+from rlkit.networks.layers import Activation, Gain, Linear, join
 from rlkit.networks.model import Model
 from rlkit.networks.network import Network, input_keys
 from rlkit.networks.nnx_adapter import as_linen
@@ -134,6 +134,10 @@ def build_model(
     elif critics.count:
         choice = _critic_torso(recipe)
         modules["critic"] = _critic(choice, _for_critic(options), critics, value_head)
+        if critics.of_states:
+            modules["value"] = _critic(
+                choice, _for_critic(options), critics._replace(action=False), value_head
+            )
     else:
         _refuse_critic_options(options)
 
@@ -185,7 +189,7 @@ def _unread_settings(model: Model) -> dict[str, str]:
         unread["initial_log_std"] = "the policy is no Gaussian"
     if not isinstance(recipe["head"], str | None):
         unread |= dict.fromkeys(["head_scale", "initial_log_std"], "the head is your own module")
-    if model.is_own_critic:
+    if not model.critic_networks:
         unread |= dict.fromkeys(["value_network", "value_inputs"], "there is no separate critic")
     return unread
 
@@ -261,10 +265,11 @@ def _critic(choice: Any, options: dict[str, Any], critics: Critics, head: Linear
     """A torso and the head. After a recurrent torso, the action joins in one more layer."""
     torso = _torso(choice, options)
     is_recurrent = jax.tree.leaves(jax.eval_shape(lambda: initial_carry_of(torso[0], 1)))
+    ending = [head] if critics.gain == 1 else [head, Gain(critics.gain)]
     if not (critics.action and is_recurrent):
-        return Sequential([*torso, head])
+        return Sequential([*torso, *ending])
     last_layer = _torso("mlp", options | {"hidden": options["hidden"][-1:]})
-    return RecurrentCritic(Sequential(torso), Sequential([*last_layer, head]))
+    return RecurrentCritic(Sequential(torso), Sequential([*last_layer, *ending]))
 
 
 def _torso(choice: Any, options: dict[str, Any]) -> list[Any]:

@@ -77,6 +77,15 @@ class Conv(nn.Module):
         return y.reshape(*image.shape[:-3], *y.shape[1:])
 
 
+class Gain(nn.Module):
+    """A fixed factor. After a layer, it scales what an optimiser's step does to the output."""
+
+    factor: float
+
+    def __call__(self, x: Array) -> Array:
+        return self.factor * x
+
+
 class BatchRenorm(nn.Module):
     """Batch normalisation of `[n, features]`, which is corrected once its statistics are settled.
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+from gymnasium.spaces import Space
 from jax import Array
 
 from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm
@@ -14,8 +15,10 @@ from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
+from rlkit.networks import Model
 from rlkit.pytrees import Params
 
+_RECURRENT_HIDDEN = (64, 64)  # a wide cell, unrolled in every network, is many times as slow
 _FADE = 0.05  # what is left of the pull towards a warm start's source after `warmup_steps`
 
 
@@ -34,6 +37,12 @@ class TwinCritics(OffPolicyAlgorithm):
         at_most=LIMITS["iterations"],
         help="gradient steps of the critics for each one of the policy and the targets",
     )
+
+    @classmethod
+    def build_model(cls, observation_space: Space, action_space: Space, **settings: Any) -> Model:
+        if settings.get("network") in ("gru", "lstm") and settings.get("hidden") is None:
+            settings["hidden"] = _RECURRENT_HIDDEN
+        return super().build_model(observation_space, action_space, **settings)
 
     def check(self) -> None:
         self.default_critics.check_actions(self.model.action_space, type(self).__name__)
