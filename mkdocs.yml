@@ -29,6 +29,7 @@ nav:
   - algorithms.md
   - off-policy.md
   - goals.md
+  - logs.md
   - constraints.md
   - structured-actions.md
   - several-agents.md

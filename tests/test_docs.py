@@ -80,6 +80,7 @@ SAVINGS = {
     "README.md": "short_runs",
     "constraints.md": "short_runs",
     "goals.md": "short_runs",
+    "logs.md": "short_runs",
     "off-policy.md": "short_runs",
     "several-agents.md": "short_runs",
     "structured-actions.md": "short_runs",

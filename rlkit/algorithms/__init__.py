@@ -2,6 +2,7 @@
 
 from rlkit.algorithms.a3c import A3C, Gradient, a3c_apply, a3c_gradient, a3c_update
 from rlkit.algorithms.base import Action, Algorithm
+from rlkit.algorithms.bc import BC, bc_update
 from rlkit.algorithms.common.advantages import (
     Values,
     estimate_advantages,
@@ -22,6 +23,7 @@ from rlkit.algorithms.cpo import CPO, cpo_update
 from rlkit.algorithms.crossq import CrossQ, crossq_update
 from rlkit.algorithms.dqn import DQN, dqn_update
 from rlkit.algorithms.info import Info
+from rlkit.algorithms.iql import IQL, iql_update
 from rlkit.algorithms.lagrangian_ppo import LagrangianPPO, lagrangian_ppo_update
 from rlkit.algorithms.ppo import PPO, ppo_update
 from rlkit.algorithms.pqn import PQN, pqn_update
@@ -30,18 +32,22 @@ from rlkit.algorithms.replay_a3c import ReplayA3C, replay_a3c_update
 from rlkit.algorithms.sac import SAC, sac_update
 from rlkit.algorithms.state import LearnerState
 from rlkit.algorithms.td3 import TD3, td3_update
+from rlkit.algorithms.td3_bc import TD3BC, td3_bc_update
 from rlkit.algorithms.trpo import TRPO, trpo_update
 from rlkit.replay import ReplayBuffer, StagedBuffer
 
 __all__ = [
     "A3C",
     "ALGORITHMS",
+    "BC",
     "CPO",
     "DQN",
+    "IQL",
     "PPO",
     "PQN",
     "SAC",
     "TD3",
+    "TD3BC",
     "TRPO",
     "Action",
     "Algorithm",
@@ -68,6 +74,7 @@ __all__ = [
     "a3c_apply",
     "a3c_gradient",
     "a3c_update",
+    "bc_update",
     "check_trajectory",
     "commit",
     "cpo_update",
@@ -75,6 +82,7 @@ __all__ = [
     "dqn_update",
     "estimate_advantages",
     "fit_critic",
+    "iql_update",
     "lagrangian_ppo_update",
     "learning_rewards",
     "minimize",
@@ -85,6 +93,7 @@ __all__ = [
     "replay_a3c_update",
     "sac_update",
     "summarize_experience",
+    "td3_bc_update",
     "td3_update",
     "trpo_update",
     "value_pass",

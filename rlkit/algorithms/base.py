@@ -83,6 +83,8 @@ class Algorithm(Configurable):
         search_space: What `rlkit.tune` varies unless it is given a space.
         kept_extra: The keys of `state.extra` that a warm start takes from its source, each with
             the name of a setting that overrides it, or None.
+        learns_online: It can train on an environment, by `update`.
+        learns_from_logs: It can train on a dataset, by `update_on_logs`.
     """
 
     default_critics: ClassVar[Critics] = Critics()
@@ -96,6 +98,8 @@ class Algorithm(Configurable):
         "learning_rate": (1e-4, 5e-3, "log"),
     }
     kept_extra: ClassVar[Mapping[str, str | None]] = {}
+    learns_online: ClassVar[bool] = True
+    learns_from_logs: ClassVar[bool] = False
 
     model: Model = setting(kw_only=False)
     gamma: float = setting(default=0.99, at_least=0, at_most=1, help="discount factor")
@@ -422,6 +426,14 @@ class Algorithm(Configurable):
         """Learn from one trajectory. Returns the new state and an `Info`, or any named tuple."""
         raise NotImplementedError(
             f"{type(self).__name__} must define update(state, trajectory, key)"
+        )
+
+    def update_on_logs(
+        self, state: LearnerState, logs: Any, key: Array, steps: Any
+    ) -> tuple[LearnerState, Any]:
+        """Make so many gradient steps on a dataset's `logs`, and return what `update` does."""
+        raise NotImplementedError(
+            f"{type(self).__name__} must define update_on_logs(state, logs, key, steps)"
         )
 
 

@@ -2,15 +2,18 @@
 
 from rlkit.algorithms.a3c import A3C
 from rlkit.algorithms.base import Algorithm
+from rlkit.algorithms.bc import BC
 from rlkit.algorithms.cpo import CPO
 from rlkit.algorithms.crossq import CrossQ
 from rlkit.algorithms.dqn import DQN
+from rlkit.algorithms.iql import IQL
 from rlkit.algorithms.lagrangian_ppo import LagrangianPPO
 from rlkit.algorithms.ppo import PPO
 from rlkit.algorithms.pqn import PQN
 from rlkit.algorithms.replay_a3c import ReplayA3C
 from rlkit.algorithms.sac import SAC
 from rlkit.algorithms.td3 import TD3
+from rlkit.algorithms.td3_bc import TD3BC
 from rlkit.algorithms.trpo import TRPO
 from rlkit.descriptions.values import CUSTOM
 from rlkit.errors import InputError, suggest
@@ -29,6 +32,9 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "pqn": PQN,
     "cpo": CPO,
     "lagrangian-ppo": LagrangianPPO,
+    "iql": IQL,
+    "td3-bc": TD3BC,
+    "bc": BC,
 }
 # What a name says beyond its class: "a3c" is "a2c" with asynchronous workers.
 NAMED_OPTIONS = {"a3c": {"workers": 4, "asynchronous": True}}
@@ -45,7 +51,7 @@ def registered_name(name: str) -> str:
 
 
 def _letters(name: str) -> str:
-    return str(name).lower().replace("-", "").replace("_", "")
+    return str(name).lower().replace("-", "").replace("_", "").replace("+", "")
 
 
 def algorithm_named(name: str) -> type[Algorithm]:

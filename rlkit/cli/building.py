@@ -6,10 +6,12 @@ from typing import Any
 
 from rlkit import envs, presets
 from rlkit.cli.axes import Grid
+from rlkit.cli.logs import read_table, take_columns
 from rlkit.cli.settings import Settings
 from rlkit.cli.trust import find_local_code
 from rlkit.cli.values import Values, shown
 from rlkit.errors import InputError
+from rlkit.logs import is_table
 from rlkit.training import expand_grid
 
 # Few of Gymnasium's tasks check their arguments, so a wrong one may raise any of these.
@@ -33,8 +35,15 @@ def build(settings: Settings) -> tuple[Any, Values]:
     find_local_code(settings.values | {"env": settings.env})
     arguments = library_arguments(settings.values)
     env_options = arguments.pop("env_options")
+    columns = take_columns(arguments)
+    table = None
+    if is_table(settings.env) or (columns and "demonstrations" not in arguments):
+        table = read_table(settings.env, columns, _action_space(arguments.get("evaluate_env")))
     with blaming(env_options):
-        env = envs.make(settings.env, **env_options)
+        env = envs.make(table or settings.env, **env_options)
+    if "demonstrations" in arguments:
+        path = arguments["demonstrations"]
+        arguments["demonstrations"] = read_table(path, columns, env.action_space)
     if arguments.get("rollout_length", 0) is None:  # the algorithm's, and not the preset's
         axes = [*arguments.get("grid", ()), *arguments.get("space", ())]
         if any("algorithm" in names or "env" in names for names in axes):
@@ -48,6 +57,10 @@ def build(settings: Settings) -> tuple[Any, Values]:
         arguments["space"] = _with_env_options(arguments["space"][0], env_options) or None
     network_options = arguments.pop("network_options")
     return env, arguments | network_options
+
+
+def _action_space(env: str | None) -> Any:
+    return env and envs.make(env).action_space
 
 
 def library_arguments(values: Values) -> Values:

@@ -19,6 +19,7 @@ from rlkit.errors import InputError, MissingExtraError, ResumeWarning, TrainingE
 _COMMANDS = {
     "train": ("training", "train an algorithm on an environment"),
     "evaluate": ("inspection", "play episodes with a saved policy"),
+    "estimate": ("logs", "estimate a saved policy's return from logs"),
     "diagnose": ("inspection", "say why a saved run did not learn"),
     "resume": ("training", "resume a saved run or sweep"),
     "sweep": ("training", "train every combination of some settings with several seeds"),

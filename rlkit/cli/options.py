@@ -76,6 +76,20 @@ TABLES = {
     "env_options": Setting("options", "an argument of the environment"),
     "network_options": Setting("options", "an argument of the network, such as depth=2"),
 }
+COLUMNS = {
+    "observations": Setting("names", "columns that the policy reads, with commas between"),
+    "actions": Setting("names", "columns that it chooses"),
+    "reward": Setting("path", "column of the rewards"),
+    "episode": Setting("path", "column that says which rows belong together"),
+    "time": Setting("path", "column that orders the rows of an episode"),
+    "terminated": Setting("path", "column that marks the steps which ended the task"),
+    "words": Setting("names", "words of the actions from 0 up; by default in alphabetical order"),
+    "decimal": Setting("path", "decimal mark, where the numbers could have either"),
+}
+LOGS = COLUMNS | {
+    "demonstrations": Setting("path", "a table that gives half of each minibatch, beside ENV"),
+    "evaluate_env": Setting("name", "environment of the periodic evaluations, if not ENV"),
+}
 WRAPPERS = {"wrappers": Setting("names", "a Gymnasium wrapper as module:Class, innermost first")}
 SAVED_ENV = WRAPPERS | {
     "env": Setting("name", "the saved module:Name, to trust it, or another environment"),

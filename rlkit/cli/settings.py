@@ -70,10 +70,11 @@ def _parser(command: str, arguments: Sequence[str]) -> Parser:
     order = "Flags override the config, which overrides the task's preset and then these defaults."
     parser = Parser(command, "ALGORITHM ENV", f"{_DESCRIPTIONS[command]} {order}")
     parser.add_argument("algorithm", nargs="?", metavar="ALGORITHM", help=", ".join(ALGORITHMS))
-    forms = "an id from `rlkit envs`, module:Id, module:Class or module:function"
+    forms = "an id from `rlkit envs`, module:Id, module:Class, module:function, or a table"
     parser.add_argument("env", nargs="?", metavar="ENV", help=forms)
     parser.add_options("configuration", options.CONFIG | options.TABLES | options.WRAPPERS)
     parser.add_options("training", options.SHARED | options.OWN[command] | options.OUTPUT)
+    parser.add_options("logs", options.LOGS)
     parser.add_options("model", options.MODEL)
     # Every algorithm's flags parse, since a config may be what names the algorithm.
     algorithms = [word.lower() for word in arguments if word.lower() in ALGORITHMS]
@@ -135,7 +136,7 @@ def _check_file_suffices(given: Values, flags: Values, path: str) -> None:
 def _converted(given: Values, flags: Values, path: str, command: str, algorithm: str) -> Values:
     """Each value as its setting's kind. A message names the flag or the file that it came from."""
     known = options.SHARED | options.OWN[command] | options.OUTPUT | options.TABLES | options.MODEL
-    known |= options.hyperparameters(algorithm)
+    known |= options.LOGS | options.hyperparameters(algorithm)
     known |= options.SEED  # a saved run's settings are a good start for a sweep too
     values = {}
     for name, value in given.items():

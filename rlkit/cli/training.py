@@ -23,6 +23,7 @@ from rlkit.cli.trust import find_local_code, trusting_flags
 from rlkit.cli.values import Values
 from rlkit.errors import InputError, TrainingError
 from rlkit.hyperparameters import Setting
+from rlkit.logs import Dataset, is_table
 from rlkit.report import describe_value, shown_path
 
 
@@ -75,9 +76,12 @@ def _trained(function: Callable[..., Any], settings: Settings, prefix: str = "")
         if arguments.get("out") is None:
             if arguments.get("resume"):
                 raise InputError("--resume needs --out, the folder to resume")
-            name = f"{prefix}{settings.algorithm}-{settings.env}"
+            task = Path(settings.env).stem if is_table(settings.env) else settings.env
+            name = f"{prefix}{settings.algorithm}-{task}"
             arguments["out"] = stack.enter_context(new_folder(name))
-        with _resumable(arguments["out"], settings.env, settings.values["env_options"]):
+        is_repeated = "demonstrations" in arguments
+        env_options = settings.values["env_options"]
+        with _resumable(arguments["out"], settings.env, env_options, is_repeated):
             return _finished(function(settings.algorithm, env, **arguments))
 
 
@@ -91,20 +95,25 @@ def _finished(result: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _resumable(out: str | Path, env: str, env_options: Values) -> Iterator[None]:
-    """Add to an interruption or a failure where the work so far is, and the command to resume."""
+def _resumable(
+    out: str | Path, env: str, env_options: Values, is_repeated: bool = False
+) -> Iterator[None]:
+    """Add to an interruption or a failure where the work so far is, and the command to resume.
+
+    With `is_repeated`, that is the same command, since it names what the folder does not hold.
+    """
     try:
         yield
     except (KeyboardInterrupt, TrainingError, OSError) as error:
         folder = Path(out).expanduser()
         if getattr(getattr(error, "run", None), "stopped", None) == "diverged":
             error.add_note(f"saved in {folder}")
-        elif (folder / "tune.json").exists():
+        elif (folder / "tune.json").exists() or is_repeated:
             flags = shlex.join(["--resume", f"--out={folder}"])
             error.add_note(f"to resume, repeat the command with {flags}")
         elif (folder / "run.json").exists() or training.is_sweep(folder):
             # A saved module or path is used only if the command names it again.
-            words = ["--env", env] if envs.names_module(env) else []
+            words = ["--env", env] if envs.names_module(env) or is_table(env) else []
             words += trusting_flags(env_options)
             command = shlex.join(["rlkit", "resume", _as_argument(folder), *words])
             error.add_note(f"to resume, run: {command}")
@@ -113,9 +122,19 @@ def _resumable(out: str | Path, env: str, env_options: Values) -> Iterator[None]
 
 def _report_run(run: training.Run, values: Values) -> Iterator[str]:
     yield from _save_outputs(run, values)
-    if values["episodes"]:
+    if isinstance(run.env, Dataset):
+        yield from _about_logs(run.env, run.directory)
+    elif values["episodes"]:
         yield from _final_returns(run, values["episodes"])
     yield from map(str, run.diagnose())
+
+
+def _about_logs(data: Dataset, folder: Any) -> Iterator[str]:
+    yield f"learnt from: {data}"
+    if data.rows.reward is not None:
+        yield f"logged return: {describe_mean(data.returns)}"
+        start = shlex.join(["rlkit", "estimate", _as_argument(shown_path(folder))])
+        yield f"to estimate the policy's return, run: {start} LOGS"
 
 
 def _final_returns(run: training.Run, episodes: int) -> Iterator[str]:

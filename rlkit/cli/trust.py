@@ -10,7 +10,7 @@ from rlkit.cli.values import Values
 
 def modules_named(given: Values) -> list[Any]:
     """The environments and the wrappers among a command's settings that have to be imported."""
-    ids = [given.get("env", "")]
+    ids = [given.get("env", ""), given.get("evaluate_env", "")]
     wrappers = [given.get("env_options", {}).get("wrappers")]
     for grid in given.get("grid", []) + given.get("space", []):
         ids += grid.get("env", [])

@@ -2,10 +2,11 @@
 
 import collections
 import contextlib
+import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,7 @@ def export_onnx(
     *,
     deterministic: bool = True,
     opset: int = OPSET,
+    metadata: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write the policy with its normaliser, mask and action mapping, and return the path.
 
@@ -58,6 +60,7 @@ def export_onnx(
         deterministic: Take the distribution's mode, or else explore as in training. The graph then
             has one more input, `noise`, for independent standard normal numbers.
         opset: The version of ONNX's operators. The default loads in onnxruntime 1.17 and later.
+        metadata: For the file's own, each value as JSON.
 
     Raises:
         InputError: If `path` is no `.onnx` file, a layer cannot be converted, or onnxruntime gives
@@ -81,7 +84,7 @@ def export_onnx(
         program = _trace(algo, state, inputs)
         batched = jax.vmap(core.jaxpr_as_fun(program))
         try:
-            content = _converted(batched, algo, inputs, opset)
+            content = _converted(batched, algo, inputs, opset, dict(metadata or {}))
             session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
         except MissingExtraError:
             raise
@@ -144,7 +147,11 @@ def _trace(
 
 
 def _converted(
-    batched: Callable[..., Any], algo: Algorithm, inputs: dict[str, Any], opset: int
+    batched: Callable[..., Any],
+    algo: Algorithm,
+    inputs: dict[str, Any],
+    opset: int,
+    metadata: dict[str, Any],
 ) -> bytes:
     """Convert the batched program to ONNX, and return the content of the file."""
     helper = import_extra("onnx.helper", "onnx")
@@ -162,7 +169,8 @@ def _converted(
     # The converter writes a recent version of the format, which alone makes old runtimes refuse.
     model.ir_version = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     if "noise" in inputs:
-        helper.set_model_props(model, {"noise_period": str(algo.noise_period)})
+        metadata["noise_period"] = algo.noise_period
+    helper.set_model_props(model, {name: json.dumps(value) for name, value in metadata.items()})
     return model.SerializeToString()
 
 

@@ -10,6 +10,8 @@ LIMITS = {
     "n_step": 100,  # or frames in a stack
     "sequence": 10_000,  # replayed steps, and those before them or until a goal
     "episodes": 100_000,
+    "table bytes": 2**31,  # of a file of logs
+    "table cells": 2**28,  # in the columns that are read
     "host environments": 16_384,
     "workers": 1_024,  # processes or threads
     "runs": 1_000_000,

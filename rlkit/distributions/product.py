@@ -62,15 +62,18 @@ class Product(Distribution):
         return self._joined([factor.mode() for factor in self.factors])
 
     def log_prob(self, x: ArrayLike) -> Array:
+        return jnp.stack([factor.log_prob(part) for factor, part in self.pairs(x)]).sum(0)
+
+    def pairs(self, x: ArrayLike) -> list[tuple[Distribution, Array]]:
+        """Each of the `factors` with its part of the samples `x`."""
         modes = [jax.eval_shape(lambda factor: factor.mode(), factor) for factor in self.factors]
         events = [mode.shape[len(self.batch_shape) :] for mode in modes]
         sizes = [math.prod(event) for event in events]
         x = as_actions(x, self.batch_shape, (sum(sizes),))
-        scores = [
-            factor.log_prob(part.reshape(*x.shape[:-1], *event))
+        return [
+            (factor, part.reshape(*x.shape[:-1], *event))
             for factor, part, event in zip(self.factors, _split(x, sizes), events, strict=True)
         ]
-        return jnp.stack(scores).sum(0)
 
     def entropy(self) -> Array:
         return jnp.stack([factor.entropy() for factor in self.factors]).sum(0)
@@ -106,6 +109,11 @@ class Product(Distribution):
 def factors_of(distribution: Distribution) -> list[Distribution]:
     """The parts of a `Product`. Any other distribution is its own one part."""
     return distribution.factors if isinstance(distribution, Product) else [distribution]
+
+
+def pairs_of(distribution: Distribution, x: Array) -> list[tuple[Distribution, Array]]:
+    """`factors_of`, each with its part of the samples `x`."""
+    return distribution.pairs(x) if isinstance(distribution, Product) else [(distribution, x)]
 
 
 def _is_distribution(x: Any) -> bool:

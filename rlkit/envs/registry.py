@@ -102,6 +102,8 @@ def _made(env: Any, options: dict[str, Any]) -> Any:
     if isinstance(env, str):
         return _from_id(env, options)
     if isinstance(env, HostEnv):
+        if options and env.source is None:
+            raise InputTypeError(f"{env} takes no options, got {', '.join(options)}")
         return _from_source(env.source, env.id, {**env.options, **options}) if options else env
     refuse_other_games(env)
     if is_game(env):

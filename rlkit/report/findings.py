@@ -37,6 +37,8 @@ class Finding(NamedTuple):
 
 def diagnose(history: History, settings: Mapping[str, Any]) -> list[Finding]:
     """The findings about a run, whose `settings` are as `run.json` holds them."""
+    if "logs" in settings.get("env", ()):  # it has no episodes, and no start to hold them against
+        return []
     trend = Trend(history)
     is_warm = bool(settings.get("started_from"))
     lack = _lack_of_data(history, trend, is_warm)

@@ -14,6 +14,8 @@ from rlkit.descriptions.spaces import build_space
 from rlkit.envs.descriptions import without_clear_secrets
 from rlkit.errors import CheckpointError, InputError
 from rlkit.hyperparameters import CUSTOM, LIMITS
+from rlkit.logs import Dataset
+from rlkit.logs.columns import is_table
 from rlkit.networks.description import described_settings
 from rlkit.runtime.ram import state_shapes
 from rlkit.storage.record import Record, leaves_by_path
@@ -23,7 +25,14 @@ _LIMITS = {"layers": 2 * LIMITS["layers"], "parts": 1_000, "numbers": 2**24}
 
 
 def build_env(description: Mapping[str, Any], env: Any = None, options: Any = None) -> Any:
-    """`envs.from_description`, for a description that a file held."""
+    """`envs.from_description`, for a description that a file held.
+
+    For a run on a table, `env` may be the table's path, which is read by the saved columns.
+    """
+    if "logs" in description and env is None:
+        raise InputError("this run learnt from logs, which it does not hold", "env")
+    if "columns" in description.get("logs", ()) and is_table(env):
+        return Dataset.like(description["logs"], env)
     try:
         return envs.from_description(description, env, options)
     except (ImportError, InputError):

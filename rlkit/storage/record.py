@@ -17,6 +17,7 @@ from rlkit.descriptions.values import CUSTOM, plain
 from rlkit.envs.descriptions import outline
 from rlkit.envs.host import agents_of
 from rlkit.errors import CheckpointError, InputError
+from rlkit.logs import Dataset
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.networks.layers import ACTIVATIONS
 from rlkit.storage.archive import FORMAT, check_format
@@ -41,6 +42,8 @@ def describe_env(env: Any) -> dict[str, Any]:
     description = envs.describe(env)
     if agents_of(env):
         description["agents"] = list(agents_of(env))
+    if isinstance(env, Dataset):
+        return description | {"logs": env.description}
     # Format 1 kept only the outline if an option was a tuple or the like.
     is_plain = description["id"] and '"__' not in json.dumps(description["options"])
     return description if is_plain else {**description, "outline": outline(env)}
@@ -72,6 +75,8 @@ def flat_settings(record: Mapping[str, Any]) -> Record:
     if source := record.get("started_from"):
         flat["start_from"] = source["directory"] or CUSTOM
         flat["start_weights"] = source["weights"]
+    if record.get("demonstrations"):
+        flat["demonstrations"] = CUSTOM
     for name in ("features", "networks"):  # code, which a config cannot hold
         if flat.get(name) is None:
             flat.pop(name, None)

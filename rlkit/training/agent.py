@@ -26,7 +26,7 @@ from rlkit.training.borrowing import algorithm_for
 from rlkit.training.drivers.acting import Choice, actor
 from rlkit.training.drivers.donation import in_place
 from rlkit.training.drivers.rollout import Runner, StepFields, assemble, stack
-from rlkit.training.fit import acting_space
+from rlkit.training.fit import acting_space, check_learns_online
 from rlkit.training.keys import seed_key, start_keys, update_keys
 from rlkit.training.metrics import info_fields, nonfinite_error
 from rlkit.training.options import OPTIONS, check_seed
@@ -71,6 +71,7 @@ class Agent:
         env: Any = None,
     ) -> None:
         self.algo = algorithm_for(algo, env, {})
+        check_learns_online(self.algo)
         if not isinstance(algo, str):
             _check_schedule(self.algo)
         self.steps = 0

@@ -28,7 +28,7 @@ from rlkit.training.loop import train_batch
 from rlkit.training.metrics import CHECK
 from rlkit.training.needs import HISTORY_BYTES_PER_UPDATE, least_ram
 from rlkit.training.options import OPTIONS, Rollouts
-from rlkit.training.resolving import resolve
+from rlkit.training.resolving import INPUTS, resolve
 from rlkit.training.run import PathLike, Run
 
 
@@ -48,7 +48,8 @@ def train(
     Args:
         algo: Such as `rlkit.TRPO(model)`; or a name such as "trpo", which stands for `for_env`
             with the task's preset, if it has one.
-        env: Anything that `rlkit.envs.make` takes.
+        env: Anything that `rlkit.envs.make` takes; or a `Dataset`, on which `steps` counts
+            gradient steps.
         out: A folder for the settings, checkpoints and `metrics.csv`. It never replaces a run.
         resume: Start from the newest checkpoint in `out`, if there is one. The saved settings
             then hold unless they are given.
@@ -64,6 +65,7 @@ def train(
         start_from (Run | PathLike | LearnerState): Whose normaliser and networks a new run begins
             with. With a name, the model's settings default to the source's.
         evaluate_env (Any): Where the periodic evaluations are made, if not on `env`.
+        demonstrations (Dataset): Logs that give an off-policy algorithm half of each minibatch.
         preset (dict): With a name, settings in place of the task's preset; `{}` for none.
 
     Raises:
@@ -115,7 +117,7 @@ def train_scan(
     """
     updates = check_count("updates", updates)
     _check_key(key)
-    of_the_loop = {*OPTIONS, "start_from", "evaluate_env"} - describe_settings(Rollouts).keys()
+    of_the_loop = {*OPTIONS, *INPUTS} - describe_settings(Rollouts).keys()
     unused = sorted(arguments.keys() & of_the_loop)
     if unused:
         raise InputTypeError(f"train_scan has no argument {unused[0]!r}; rlkit.train has")

@@ -12,10 +12,10 @@ from rlkit.algorithms import Algorithm
 from rlkit.descriptions.spaces import describe_space
 from rlkit.envs.check_compiled import logged_names
 from rlkit.envs.games.observations import STATE
-from rlkit.envs.host import agents_of
 from rlkit.envs.masks import check_mask_is_read
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import settings_of
+from rlkit.logs.spaces import holds
 from rlkit.networks import Model
 from rlkit.training.options import Rollouts
 
@@ -36,28 +36,29 @@ def check_algorithm(algo: Any) -> Algorithm:
 def check_fit(algo: Algorithm, env: Any, acting: bool = False) -> None:
     """Raise unless `algo` is one algorithm whose model fits the environment's spaces.
 
-    For `acting` alone, an observation may lack the keys that the policy does not read.
+    For `acting` alone, an observation may lack the keys that the policy does not read, and the
+    environment may take more actions than the policy has.
     """
     model = check_algorithm(algo).model
-    check_mask_is_read(model.observation_space, env.observation_space)
-    read = acting_space(model, env.observation_space) if acting else model.observation_space
-    for name, ours in (("observation_space", read), ("action_space", model.action_space)):
-        theirs = getattr(env, name)
-        is_read = name == "observation_space"
-        needed = outline_of_space(describe_space(ours), is_read)
-        if outline_of_space(describe_space(theirs), is_read) != needed:
-            raise InputError(f"the model's {name} is {ours}, but the environment's is {theirs}")
+    check_observations(model, env.observation_space, acting)
+    ours, theirs = model.action_space, env.action_space
+    is_same = _outline(ours, is_read=False) == _outline(theirs, is_read=False)
+    if not (is_same or (acting and holds(theirs, ours))):
+        raise InputError(f"the model's action_space is {ours}, but the environment's is {theirs}")
 
 
-def check_meanings(trained_on: Mapping[str, Any], env: Any) -> None:
-    """Raise if a policy's numbers stand for other things in `env` than in the described task."""
-    before = trained_on.get("agents", [])
-    now = list(agents_of(env))
-    if before != now and set(before) == set(now):
+def check_observations(model: Model, given: spaces.Space, acting: bool) -> None:
+    """The part of `check_fit` that concerns the observations."""
+    check_mask_is_read(model.observation_space, given)
+    read = acting_space(model, given) if acting else model.observation_space
+    if _outline(read, is_read=True) != _outline(given, is_read=True):
         raise InputError(
-            f"the policy knows each agent by its place in {before}, but this game's "
-            f"possible_agents are {now}: list them in the same order"
+            f"the model's observation_space is {read}, but the environment's is {given}"
         )
+
+
+def _outline(space: spaces.Space, is_read: bool) -> Any:
+    return outline_of_space(describe_space(space), is_read)
 
 
 def acting_space(model: Model, given: Any) -> spaces.Space:
@@ -84,6 +85,7 @@ def outline_of_space(description: dict[str, Any], is_read: bool) -> Any:
 
 def check_rollouts(algo: Algorithm, env: Any, rollouts: Rollouts) -> None:
     """Raise unless the algorithm and the environment can collect experience in this way."""
+    check_learns_online(algo)
     if rollouts.asynchronous and not (hasattr(algo, "gradient") and hasattr(algo, "apply")):
         raise InputError(
             f"{type(algo).__name__} cannot run asynchronously: its update is not one gradient "
@@ -107,6 +109,12 @@ def check_rollouts(algo: Algorithm, env: Any, rollouts: Rollouts) -> None:
             "stagger makes some environments wait, and a vector environment steps all of "
             "them at once; set it to 0, or pass a function that returns one gymnasium.Env"
         )
+
+
+def check_learns_online(algo: Algorithm) -> None:
+    """Raise if the algorithm has no update for a trajectory."""
+    if not algo.learns_online:
+        raise InputError(f"{type(algo).__name__} learns from logs alone: train it on a Dataset")
 
 
 def _check_state_is_hidden(model: Model, env: envs.HostEnv) -> None:

@@ -12,11 +12,13 @@ from typing import Any
 
 from rlkit import envs, report
 from rlkit.errors import InputError, NonFiniteError, WorkerError
+from rlkit.logs import Dataset
 from rlkit.runtime.devices import Placement
 from rlkit.runtime.interrupts import StopRequest, interruptible
 from rlkit.training.drivers.base import Driver
 from rlkit.training.drivers.compiled import CompiledDriver
 from rlkit.training.drivers.host import AsynchronousDriver, HostDriver
+from rlkit.training.drivers.logs import LogsDriver
 from rlkit.training.evaluation import Rules, play_batch
 from rlkit.training.fit import check_divides, is_vector
 from rlkit.training.job import Job
@@ -181,6 +183,8 @@ def _driver_type(spec: RunSpec, placement: Placement) -> type[Driver]:
     check_divides(options.num_envs, placement.count, "devices")
     if envs.is_compiled(spec.env):
         return CompiledDriver
+    if isinstance(spec.env, Dataset):
+        return LogsDriver
     if options.asynchronous and placement.mesh:
         raise InputError(
             "asynchronous workers compute their gradients on the CPU, so there is no batch to "

@@ -116,7 +116,7 @@ class History:
             self._set_newest(name, values)
         return failure
 
-    def set_last(self, name: str, value: np.floating) -> None:
+    def set_last(self, name: str, value: np.number) -> None:
         """Set one entry of the newest row. A new column is NaN before it."""
         self._set_newest(name, np.array([value]))
 

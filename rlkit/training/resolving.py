@@ -33,6 +33,7 @@ from rlkit.training.warm import Source
 
 Settings = dict[str, Any]
 
+INPUTS = ("start_from", "evaluate_env", "demonstrations")  # the arguments that are no plain data
 # For these None stands for an argument that was left out.
 _NONE_IS_ABSENT = ("steps", "num_envs", "workers", "asynchronous", "stagger", "rollout_length")
 
@@ -51,7 +52,7 @@ def resolve(
     Args:
         algo: An algorithm, which stays as it is, or a name such as "trpo".
         env: Anything that `rlkit.envs.make` takes.
-        arguments: Options, `start_from` and `evaluate_env`; with a name, `preset` and settings too.
+        arguments: Options and the `INPUTS`; with a name, `preset` and settings too.
         saved: The record of the run that is resumed.
         devices: How many share the environments. The default `num_envs` becomes a multiple of it.
         own_arguments: The names of the caller's own, to suggest in place of a misspelt one.
@@ -59,6 +60,7 @@ def resolve(
     given = without_absent(arguments)
     source = read_source(given.pop("start_from", None))
     evaluate_env = given.pop("evaluate_env", None)
+    demonstrations = given.pop("demonstrations", None)
     given_options, settings = _options_and_settings(given)
     # An instance that is given twice stays one, so that `RunSpec.fitted` can see that it is shared.
     is_one_instance = evaluate_env is env and not isinstance(env, str) and not callable(env)
@@ -76,7 +78,7 @@ def resolve(
         evaluate_env = _saved_evaluate_env(saved, evaluate_env)
     if evaluate_env is not None:
         evaluate_env = env if is_one_instance else envs.make(evaluate_env)
-    return RunSpec(algo, env, options, evaluate_env, source)
+    return RunSpec(algo, env, options, evaluate_env, source, demonstrations)
 
 
 def without_absent(arguments: Mapping[str, Any]) -> Settings:
@@ -163,7 +165,7 @@ def _refuse_settings(algo: Algorithm, settings: Settings, own_arguments: Collect
     names = [name for name, value in settings.items() if name != "preset" or value is not None]
     if not names:
         return
-    others = {*own_arguments, *OPTIONS, "start_from", "evaluate_env"}
+    others = {*own_arguments, *OPTIONS, *INPUTS}
     message = f"there is no argument {names[0]!r} here{suggest(names[0], others)}"
     if hasattr(algo, names[0]):
         message += " A setting of the algorithm is taken only with its name"

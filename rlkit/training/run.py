@@ -23,8 +23,9 @@ from rlkit.storage.changes import with_changes
 from rlkit.storage.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
 from rlkit.storage.rebuilding import build_algorithm, build_env
 from rlkit.training.evaluation import Player, Results, Rules, play
-from rlkit.training.fit import check_algorithm, check_fit, check_meanings
+from rlkit.training.fit import check_algorithm, check_fit
 from rlkit.training.identity import identity, read_run_record
+from rlkit.training.meanings import check_meanings
 from rlkit.training.options import Options, check_seed, signal_names
 from rlkit.training.recording import record
 from rlkit.training.spec import RunSpec
@@ -83,6 +84,14 @@ class Run:
         """
         return broken_limits(self.history)
 
+    def acting_state(self, best: bool = False) -> LearnerState:
+        """The state that holds the final policy, or the `best` one."""
+        if not best:
+            return self.state_without_buffer
+        if self.best_state is None:
+            raise InputError("this run has no best policy: train it with evaluate_every")
+        return self.best_state
+
     def diagnose(self) -> list[report.Finding]:
         """What the history says went wrong, each with `name`, `evidence` and `advice`."""
         return report.diagnose(self.history, self.settings)
@@ -116,13 +125,17 @@ class Run:
 
     def policy(
         self, best: bool = False, deterministic: bool | None = None, seed: int = 0
-    ) -> deploy.Policy | deploy.GamePolicy:
+    ) -> deploy.Policy | deploy.GamePolicy | deploy.TablePolicy:
         """The final policy, or the `best` one, as a function of one raw observation.
 
-        A game's takes a dict of observations by agent, and returns a dict of actions.
+        A game's takes a dict of observations by agent, and returns a dict of actions. A table's
+        also takes a row by its column names, and answers in the table's words.
         """
         deterministic = self.algo.takes_mode(deterministic)
-        policy = deploy.Policy(self.algo, self._state(best), deterministic, check_seed(seed))
+        policy = deploy.Policy(self.algo, self.acting_state(best), deterministic, check_seed(seed))
+        logs = self.settings["env"].get("logs", {})
+        if "columns" in logs:
+            return deploy.TablePolicy(policy, logs["columns"]["observations"], logs["words"])
         agents = self.settings["env"].get("agents")
         return deploy.GamePolicy(policy, agents) if agents else policy
 
@@ -136,14 +149,24 @@ class Run:
     ) -> Path:
         """Write the policy that `policy` gives as ONNX; see `rlkit.deploy.export_onnx`."""
         deterministic = self.algo.takes_mode(deterministic)
-        state = self._state(best)
-        return deploy.export_onnx(self.algo, state, path, deterministic=deterministic, opset=opset)
+        state = self.acting_state(best)
+        logs = self.settings["env"].get("logs", {})
+        metadata = {}
+        if "columns" in logs:
+            metadata = {role: logs["columns"][role] for role in ("observations", "actions")}
+            metadata["words"] = logs["words"]
+        options: Any = {"deterministic": deterministic, "opset": opset, "metadata": metadata}
+        return deploy.export_onnx(self.algo, state, path, **options)
 
     def plot(self, metric: Any = "episode_return", *, ax: Any = None, path: Any = None) -> Any:
         """Draw a column of the history, or a list of them, and return the Matplotlib figure.
 
-        The return alone has each cost beside it that has a limit.
+        The return alone has each cost beside it that has a limit. A run on logs that was never
+        evaluated has its losses in the return's place.
         """
+        is_unscored = "logs" in self.settings["env"] and "evaluation_return" not in self.history
+        if is_unscored and metric == "episode_return":
+            metric = [name for name in self.history if name.endswith("loss")]
         return report.plot_histories({self._title(): self.history}, metric, ax=ax, path=path)
 
     def record_video(
@@ -153,7 +176,7 @@ class Run:
 
         The options are `episodes`, `deterministic`, `seed`, `fps` and `max_steps`.
         """
-        return record(self.algo, self._state(best), self._env(env), path, **options)
+        return record(self.algo, self.acting_state(best), self._env(env), path, **options)
 
     def save(self, directory: PathLike) -> None:
         """Write this run to a new folder, for `rlkit.load`. It resumes from fresh episodes."""
@@ -174,9 +197,9 @@ class Run:
         return report.run_html(self._title(), self._facts(), self.history)
 
     def _title(self) -> str:
-        return (
-            f"{type(self.algo).__name__} on {self.settings['env']['id'] or 'a custom environment'}"
-        )
+        task = self.settings["env"]
+        unnamed = "logs" if "logs" in task else "a custom environment"
+        return f"{type(self.algo).__name__} on {task['id'] or unnamed}"
 
     def _facts(self) -> dict[str, Any]:
         steps = self.history["step"]
@@ -201,7 +224,7 @@ class Run:
         seed: int = 0,
         **rules: Any,
     ) -> Results:
-        player = Player.checked(self.algo, self._state(best), self._env(env), seed)
+        player = Player.checked(self.algo, self.acting_state(best), self._env(env), seed)
         return play(player, Rules(deterministic=self.algo.takes_mode(deterministic), **rules))
 
     def _env(self, env: Any) -> Any:
@@ -210,13 +233,6 @@ class Run:
         env = self.env if env is None else _named_env(self.settings, env)
         check_meanings(self.settings.get("env", {}), env)
         return env
-
-    def _state(self, best: bool) -> LearnerState:
-        if not best:
-            return self.state_without_buffer
-        if self.best_state is None:
-            raise InputError("this run has no best policy: train it with evaluate_every")
-        return self.best_state
 
 
 def _get_state(run: Run, buffer: bool = True) -> LearnerState:

@@ -1,6 +1,7 @@
 """The one description of a run."""
 
 import dataclasses
+import math
 import traceback
 from collections.abc import Hashable
 from typing import Any, Self
@@ -13,12 +14,18 @@ from rlkit.algorithms.registry import name_of
 from rlkit.envs.host import agents_of
 from rlkit.errors import InputError
 from rlkit.hyperparameters import settings_of
+from rlkit.logs import Dataset
 from rlkit.networks.description import describe_model
+from rlkit.replay import Logs
 from rlkit.storage.record import Record, describe_env, plain_settings
 from rlkit.training import fit
+from rlkit.training.fit_logs import check_demonstrations, check_logs
 from rlkit.training.identity import FOLLOWING_LENGTH
+from rlkit.training.meanings import check_words_are_ordered
 from rlkit.training.options import Options, options_of
 from rlkit.training.warm import Source, inherit
+
+_STEPS_ON_LOGS = 250  # gradient steps in one update, and so in one row of the history
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,6 +42,7 @@ class RunSpec:
         options: The run's length, seed, rollouts, evaluations and saving.
         evaluate_env: Where the periodic evaluations are made; None for `env`.
         source: The weights that it starts from; None for fresh ones.
+        demonstrations: Logs that give half of each minibatch, beside the environment.
     """
 
     algo: Algorithm
@@ -42,6 +50,7 @@ class RunSpec:
     options: Options
     evaluate_env: Any = None
     source: Source | None = None
+    demonstrations: Dataset | None = None
 
     def __post_init__(self) -> None:
         if self.env is not None:
@@ -62,12 +71,20 @@ class RunSpec:
         """
         algo, env, options = self.algo, self.env, self.options
         options = options.replace(agents=len(agents_of(env)) or 1)
+        usual_length = algo.default_rollout_length(options.rows)
+        if isinstance(env, Dataset):
+            usual_length = math.ceil(min(options.steps, _STEPS_ON_LOGS) / options.rows)
         options = options.replace(
-            rollout_length=options.rollout_length or algo.default_rollout_length(options.rows),
+            rollout_length=options.rollout_length or usual_length,
             signals=(*options.signals, *algo.required_signals),
         )
-        fit.check_fit(algo, env)
-        fit.check_rollouts(algo, env, options)
+        if isinstance(env, Dataset):
+            check_logs(algo, env, options)
+        else:
+            fit.check_fit(algo, env)
+            fit.check_rollouts(algo, env, options)
+        if self.demonstrations is not None:
+            check_demonstrations(algo, env, self.demonstrations)
         self._check_evaluations()
         if self.source:
             inherit(self.source, algo)  # raises if its weights do not fit
@@ -104,10 +121,17 @@ class RunSpec:
         if self.options.evaluate_every:
             other = self.evaluate_env
             record["evaluate_env"] = None if other is None else describe_env(other)
+        if self.demonstrations is not None:
+            record["demonstrations"] = self.demonstrations.description["digest"]
         if self.source:
             networks = sorted(inherit(self.source, self.algo).params)
             record["started_from"] = self.source.describe() | {"networks": networks}
         return record
+
+    @property
+    def logs(self) -> dict[str, Logs]:
+        """The keyword argument that gives an update the demonstrations, if there are any."""
+        return {} if self.demonstrations is None else {"logs": self.demonstrations.logs}
 
     @property
     def program_key(self) -> Hashable:
@@ -120,7 +144,12 @@ class RunSpec:
             if not options.evaluate_every:
                 raise InputError("evaluate_env needs evaluate_every, the steps between evaluations")
             fit.check_fit(self.algo, self.evaluate_env, acting=True)
+            if isinstance(self.env, Dataset):
+                check_words_are_ordered(self.env.description)
             fit.check_compiled(self.evaluate_env, self.algo.signal_limits)
+        judge = self.env if self.evaluate_env is None else self.evaluate_env
+        if options.evaluate_every and isinstance(judge, Dataset):
+            raise InputError("logs cannot be played, so evaluate_every needs an evaluate_env")
         is_shared = self.evaluate_env is None or self.evaluate_env is self.env
         while_training = options.evaluate_every and not options.evaluate_exclusive
         if while_training and is_shared and fit.is_vector(self.env):

@@ -12,6 +12,7 @@ from rlkit import envs
 from rlkit.algorithms import LearnerState
 from rlkit.envs.boundary import check_misfits
 from rlkit.errors import InputError, ResumeWarning, TrainingError
+from rlkit.logs import Dataset
 from rlkit.runtime.interrupts import interruptible
 from rlkit.storage.changes import changed_floats, with_changes
 from rlkit.storage.checkpoints import require_checkpoint
@@ -175,6 +176,10 @@ class Tracker:
             )
         for name, column in self._evaluation_columns.items():
             self.history.set_last(column, np.float32(results[name].mean()))
+        if isinstance(self.spec.env, Dataset):  # these are the only episodes that it has
+            self.history.set_last("episode_return", np.float32(results["return"].mean()))
+            self.history.set_last("episode_length", np.float32(results["length"].mean()))
+            self.history.set_last("episodes", np.int32(len(results["return"])))
         if is_best_evaluation(self.history.columns):
             self.run.best_state = player.state
 

@@ -127,6 +127,8 @@ def inherit(source: Source, algo: Algorithm) -> Inheritance:
         if not (setting and _is_changed(setting, source, algo))
     }
     extra = {name: value for name, value in kept.items() if value is not None}
+    if not extra.get("transitions", 1):  # it learnt from logs, so it has no exploring to go on with
+        del extra["transitions"]
     return Inheritance(params, normalizer, extra, has_new_critic=False)
 
 

@@ -103,7 +103,7 @@ class Trajectory(struct.PyTreeNode):
             [1, 3]
         """
         episodes = list(episodes)
-        is_recorded = any(_field(x, "actions") is not None for x in episodes)
+        is_recorded = any(recorded_field(x, "actions") is not None for x in episodes)
         if is_recorded:
             episodes = [_from_recording(episode) for episode in episodes]
         columns = [[episode] for episode in episodes]
@@ -131,14 +131,14 @@ class Trajectory(struct.PyTreeNode):
         return steps, width
 
 
-def _field(episode: Any, name: str) -> Any:
+def recorded_field(episode: Any, name: str) -> Any:
     """A mapping's entry or an object's attribute; None if it has none of that name."""
     return episode.get(name) if isinstance(episode, Mapping) else getattr(episode, name, None)
 
 
 def recorded_fields(recording: Any, *names: str) -> list[Any]:
     """The fields of a recorded episode, which must have them all."""
-    fields = {name: _field(recording, name) for name in names}
+    fields = {name: recorded_field(recording, name) for name in names}
     missing = [name for name, value in fields.items() if value is None]
     if missing:
         raise InputTypeError(f"a recorded episode needs {', '.join(names)}; one lacks {missing[0]}")
@@ -147,7 +147,7 @@ def recorded_fields(recording: Any, *names: str) -> list[Any]:
 
 def recorded_masks(recording: Any) -> list[Any]:
     """Each step's action mask, if the episode has `infos`: a dict of sequences, or the reverse."""
-    infos = _field(recording, "infos")
+    infos = recorded_field(recording, "infos")
     if isinstance(infos, Mapping):
         return steps_of(infos.get(_MASK, ()))
     return [info[_MASK] for info in (() if infos is None else infos) if _MASK in info]

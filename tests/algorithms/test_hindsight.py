@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import rlkit
 from benchmarks.partial_tasks import BitFlipping
-from rlkit.algorithms.common.replaying import draw_sample, prepare_rollout
+from rlkit.algorithms.common.replaying import Replaying, prepare_rollout
 from rlkit.errors import InputError, NonFiniteError
 from rlkit.replay.hindsight import relabel
 from tests.training.miniature import assert_same_run
@@ -83,7 +83,7 @@ def test_samples_have_later_goals_and_the_rewards_of_raw_goals_in_the_learners_u
     def drawn(rollout):
         batch = prepare_rollout(algo, state, rollout, KEY)
         buffer = algo.replay.add(state.buffer, batch.trajectory)
-        sample = draw_sample(algo, state, buffer, batch, KEY)
+        sample = Replaying(algo, state, batch.normalizer, batch.rewards.unit, buffer).sample(KEY)
         return sample[1:], batch.normalizer, batch.rewards.unit
 
     (now, _, reward, _, after, _), statistics, unit = drawn(

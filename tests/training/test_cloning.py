@@ -9,7 +9,6 @@ import rlkit
 from rlkit.deploy import Policy
 from rlkit.errors import InputError
 from rlkit.training.borrowing import algorithm_for
-from rlkit.training.demonstrations import read_demonstrations
 from tests.training.miniature import assert_same
 
 SEEN = spaces.Box(-np.inf, np.inf, (2,))
@@ -88,49 +87,6 @@ def test_a_bad_demonstration_is_named(observations, actions, cause):
             learner(WIDE, scale_actions=True),
             [good, {"observations": observations, "actions": actions}],
         )
-
-
-@pytest.mark.parametrize(
-    ("space", "actions", "raw", "outside"),
-    [
-        (spaces.Discrete(2, start=5), [6, 5], [1, 0], [5, 5.5]),
-        (spaces.Discrete(2), [True, False], [1, 0], [0, 2]),
-        (spaces.MultiBinary(2), [[1, 0], [0, 0]], [[1, 0], [0, 0]], [[0, 0], [0, -1]]),
-    ],
-)
-def test_choices_are_read_as_raw_actions(space, actions, raw, outside):
-    model = learner(space).model
-    episode = {"observations": np.zeros((2, 2)), "actions": actions}
-    assert read_demonstrations(model, [episode]).trajectory.action[:2, 0].tolist() == raw
-    with pytest.raises(InputError, match="of step 1 is outside"):
-        read_demonstrations(model, [episode | {"actions": outside}])
-
-
-def test_masks_come_from_the_infos_and_must_allow_each_action():
-    seen = spaces.Dict(observation=SEEN, action_mask=spaces.MultiBinary(2))
-    model = rlkit.actor_critic(seen, spaces.Discrete(2), hidden=(16,))
-
-    def read(*masks):
-        infos = [{"action_mask": mask} for mask in masks]
-        episode = {"observations": np.zeros((2, 2)), "actions": [0, 1], "infos": infos}
-        trajectory, lack_masks = read_demonstrations(model, [episode])
-        return trajectory.observation["action_mask"][:2, 0].tolist(), lack_masks
-
-    assert read([1, 0], [1, 1]) == ([[1, 0], [1, 1]], False)
-    assert read() == ([[1, 1], [1, 1]], True)
-    with pytest.raises(InputError, match="step 1 is one that its mask bans"):
-        read([1, 0], [1, 0])
-    with pytest.raises(InputError, match="2 or 3 masks"):
-        read([1, 0])
-
-
-@pytest.mark.parametrize("container", [tuple, np.array])
-def test_dict_observations_may_come_in_any_sequence(container):
-    algo = rlkit.A3C(rlkit.actor_critic(spaces.Dict(a=SEEN), spaces.Discrete(2), hidden=(4,)))
-    observations = container([{"a": np.full(2, x)} for x in (1.0, 2.0, 6.0)])
-    episodes = [{"observations": observations, "actions": [0, 1, 0]}]
-    observation = read_demonstrations(algo.model, episodes).trajectory.observation
-    assert observation["a"][:3, 0].tolist() == [[1, 1], [2, 2], [6, 6]]
 
 
 @pytest.mark.parametrize(

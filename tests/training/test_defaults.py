@@ -71,7 +71,7 @@ def test_a_name_a_class_and_the_command_train_the_same_weights_in_a_short_run(tm
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", [x for x, kind in ALGORITHMS.items() if kind.learns_online])
 def test_a_name_stands_for_the_defaults_of_its_class(name):
     task = real_tasks.Selling if name in ("dqn", "pqn") else Battery
     assert rlkit.presets.preset(name, "battery:Battery") == {}

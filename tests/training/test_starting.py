@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
+from rlkit.training.demonstrations import read_demonstrations
 
 import rlkit
 from benchmarks import real_tasks
 from rlkit.deploy import Policy
 from rlkit.envs import CompiledEnv
 from rlkit.errors import InputError
-from rlkit.training.demonstrations import read_demonstrations
 from tests.training.miniature import SHAPE, assert_same, train
 from tests.training.test_constraints import case as constrained
 

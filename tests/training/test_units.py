@@ -83,9 +83,9 @@ def tasks(name):
     if name in ("dqn", "pqn"):
         unit, other = None, None
     else:  # SAC and TD3 need bounds for every component
-        size = 2 if name in ("sac", "crossq", "td3") else 3
+        size = 2 if name in ("sac", "crossq", "td3", "iql", "td3-bc") else 3
         unit, other = (tuple(x[:size] for x in bounds) for bounds in (UNIT_BOUNDS, OTHER_BOUNDS))
-    if name not in ("a2c", "sac", "crossq", "td3"):
+    if name not in ("a2c", "sac", "crossq", "td3", "iql", "td3-bc"):
         unit = other
     drawn = np.random.default_rng(1).uniform(-30, 30, (2, 6))
     factors = 2.0 ** np.array([[30, -30] * 3, [-30, 30] * 3, *drawn])
@@ -94,7 +94,7 @@ def tasks(name):
 
 
 def settings(name, task):
-    own = REPLAY if name in ("sac", "crossq", "td3", "dqn") else {}
+    own = REPLAY if name in ("sac", "crossq", "td3", "iql", "td3-bc", "dqn") else {}
     if name == "pqn":  # fast enough for its greedy action to differ between states
         own = {"learning_rate": 0.01}
     if name in ("cpo", "lagrangian-ppo"):
@@ -122,7 +122,9 @@ def marked(name):
     return pytest.param(name, marks=pytest.mark.slow if name == "a2c" else pytest.mark.learning)
 
 
-@pytest.mark.parametrize("name", [marked(name) for name in ALGORITHMS])
+@pytest.mark.parametrize(
+    "name", [marked(x) for x, kind in ALGORITHMS.items() if kind.learns_online]
+)
 def test_every_algorithm_learns_the_same_policy_in_any_units(name):
     own, others = tasks(name)
     first = rlkit.train(name, own, **settings(name, own))

@@ -11,8 +11,9 @@ from jax import Array
 
 from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.commit import commit
+from rlkit.algorithms.common.logged import commit_steps, with_statistics
 from rlkit.algorithms.common.repetition import repeat
-from rlkit.algorithms.common.replaying import draw_sample, prepare_rollout, side_key
+from rlkit.algorithms.common.replaying import Replaying, prepare_rollout, side_key
 from rlkit.algorithms.common.sample import Sample
 from rlkit.algorithms.common.sgd import apply_gradient, clipped, gradient_of
 from rlkit.algorithms.common.validation import refuse_idle, require_action_values
@@ -24,13 +25,15 @@ from rlkit.hyperparameters import setting
 from rlkit.networks import Critics
 from rlkit.networks.training_mode import in_training
 from rlkit.pytrees import Params
-from rlkit.replay import Replay, ReplayBuffer
+from rlkit.replay import Logs, Replay, ReplayBuffer
 from rlkit.replay.hindsight import check_goal_spaces
 from rlkit.trajectory import Trajectory
 
 _LEARNING_STARTS = 1000
 _WARM_TAU = 0.05
 _HINDSIGHT = 0.8  # four relabelled goals for each real one
+# Relabelled goals are near. With a long view, a cost for each step makes crashing early look good.
+_HINDSIGHT_GAMMA = 0.95
 
 
 class OffPolicyAlgorithm(Algorithm):
@@ -109,6 +112,13 @@ class OffPolicyAlgorithm(Algorithm):
         at_most=LIMITS["sequence"],
         help="most steps from a sample to the goal that hindsight gives it",
     )
+
+    @classmethod
+    def from_settings(cls, env: Any, settings: Mapping[str, Any]) -> Self:
+        algo = super().from_settings(env, settings)
+        if algo.hindsight and "gamma" not in settings:
+            return algo.replace(gamma=_HINDSIGHT_GAMMA)
+        return algo
 
     def check(self) -> None:
         super().check()
@@ -273,23 +283,19 @@ class OffPolicyAlgorithm(Algorithm):
 
     @jax.jit
     def update(
-        self, state: LearnerState, trajectory: Trajectory, key: Array
+        self, state: LearnerState, trajectory: Trajectory, key: Array, logs: Logs | None = None
     ) -> tuple[LearnerState, Info]:
-        """Store the trajectory, and make `replay_ratio` gradient steps for each transition."""
+        """Store the trajectory, and make `replay_ratio` gradient steps for each transition.
+
+        Half of each minibatch comes from the `logs`, if there are any.
+        """
+        if logs is not None:
+            state = with_statistics(self, state, logs)
         batch = prepare_rollout(self, state, trajectory, side_key(key))
         buffer = self.replay.add(state.buffer, batch.trajectory)
         count, extra = self._earned_steps(state, batch.experience.steps, buffer.size)
-
-        def step(learner: LearnerState, key: Array) -> tuple[LearnerState, Parts]:
-            sample_key, step_key = jax.random.split(key)
-            sample = draw_sample(self, state, buffer, batch, sample_key)
-            made = learner.extra["gradient_steps"] + 1
-            extra = learner.extra | {"gradient_steps": made, "step_key": side_key(key)}
-            learner, parts = self.gradient_step(learner.replace(extra=extra), sample, step_key)
-            extra = {name: x for name, x in learner.extra.items() if name != "step_key"}
-            return learner.replace(extra=extra), parts
-
-        learner, parts = repeat(step, state.replace(buffer=None, extra=extra), key, count)
+        replaying = Replaying(self, state, batch.normalizer, batch.rewards.unit, buffer, logs)
+        learner, parts = self._learn(state.replace(extra=extra), replaying, key, count)
         if "q_mean" in parts:
             q_mean = batch.rewards.value_unit.of_replay(parts["q_mean"])
             parts["q_mean"] = jnp.where(count > 0, q_mean, 0)
@@ -304,6 +310,36 @@ class OffPolicyAlgorithm(Algorithm):
             buffer=buffer,
         )
         return state, Info.of(parts, {"gradient_steps": count}, outcome)
+
+    @jax.jit
+    def update_on_logs(
+        self, state: LearnerState, logs: Logs, key: Array, steps: Any
+    ) -> tuple[LearnerState, Info]:
+        state = with_statistics(self, state, logs)
+        replaying = Replaying(self, state, state.normalizer, state.reward_unit, logs=logs)
+        learner, parts = self._learn(state, replaying, key, steps)
+        if "q_mean" in parts and state.centering is not None:
+            steady = state.centering.mean_steady_value(self.gamma)
+            parts["q_mean"] = parts["q_mean"] / state.reward_unit.scale + steady
+        new = {name: getattr(learner, name) for name in ("params", "opt_state", "extra")}
+        state, outcome = commit_steps(self, state, steps, parts, **new)
+        return state, Info.of(parts, outcome)
+
+    def _learn(
+        self, state: LearnerState, replaying: Replaying, key: Array, count: Any
+    ) -> tuple[LearnerState, Parts]:
+        """The state, without its buffer, after `count` gradient steps; and their mean parts."""
+
+        def step(learner: LearnerState, key: Array) -> tuple[LearnerState, Parts]:
+            sample_key, step_key = jax.random.split(key)
+            sample = replaying.sample(sample_key)
+            made = learner.extra["gradient_steps"] + 1
+            extra = learner.extra | {"gradient_steps": made, "step_key": side_key(key)}
+            learner, parts = self.gradient_step(learner.replace(extra=extra), sample, step_key)
+            extra = {name: x for name, x in learner.extra.items() if name != "step_key"}
+            return learner.replace(extra=extra), parts
+
+        return repeat(step, state.replace(buffer=None), key, count)
 
     def _earned_steps(self, state: LearnerState, steps: Array, stored: Array) -> tuple[Array, Any]:
         """The gradient steps that `steps` new transitions earn, and the `extra` with the counts."""

@@ -1,7 +1,7 @@
-"""From a new rollout and a replay buffer to minibatches, for an `OffPolicyAlgorithm`."""
+"""From a new rollout, a replay buffer and logs to minibatches, for an `OffPolicyAlgorithm`."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,14 @@ from jax import Array
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch
 from rlkit.algorithms.common.commit import NonFinite, first_fault
+from rlkit.algorithms.common.logged import replay_of, with_raw_samples
 from rlkit.algorithms.common.rewards import in_learning_units
 from rlkit.algorithms.common.sample import Sample, sequences, single_steps
 from rlkit.algorithms.common.validation import check_trajectory
-from rlkit.algorithms.state import LearnerState
+from rlkit.algorithms.state import LearnerState, RewardUnit
 from rlkit.errors import InputError
-from rlkit.replay import hindsight
+from rlkit.pytrees import Normalizers
+from rlkit.replay import Logs, Replay, hindsight
 from rlkit.replay.ring import Ring
 from rlkit.replay.windows import steps_from
 from rlkit.trajectory import Trajectory
@@ -45,34 +47,65 @@ def prepare_rollout(algo: Any, state: LearnerState, rollout: Trajectory, key: Ar
     return batch.replace(trajectory=rollout, experience=experience)
 
 
-def draw_sample(algo: Any, state: LearnerState, buffer: Ring, batch: Batch, key: Array) -> Sample:
-    """A minibatch of `batch_size` steps, or just over, in the units that `batch` has measured."""
-    is_recurrent = algo.model.is_recurrent
-    n_step = algo.n_step or _N_STEP
-    if is_recurrent:
-        length = algo.sequence_length or _SEQUENCE_LENGTH
-        count = math.ceil(algo.batch_size / length)
-        burn_in = algo.burn_in
-    else:
-        length = n_step
-        count = algo.batch_size
-        burn_in = 0
+class Replaying(NamedTuple):
+    """What the minibatches of one update are drawn from, and the units that they are given in.
 
-    starts = algo.replay.starts(buffer, key, count)
-    window = algo.replay.window(buffer, starts, length, before=burn_in)
-    if algo.hindsight:
+    With both a `buffer` and `logs`, half of each minibatch comes from each.
+    """
+
+    algo: Any
+    state: LearnerState
+    normalizer: Normalizers
+    unit: RewardUnit
+    buffer: Ring | None = None
+    logs: Logs | None = None
+
+    def sample(self, key: Array) -> Sample:
+        """A minibatch of `batch_size` steps, or just over."""
+        algo = self.algo
+        window = self._windows(key)
+        window = window.replace(reward=in_learning_units(algo, window.reward, self.unit))
+        n_step = algo.n_step or _N_STEP
+        if algo.model.is_recurrent:
+            return sequences(algo.model, self.normalizer, window, algo.gamma, n_step, algo.burn_in)
+        if algo.n_step is None:
+            window = steps_from(window, 0, n_step, count=_usual_steps(self.state))
+        return single_steps(algo.model, self.normalizer, window, algo.gamma)
+
+    def _windows(self, key: Array) -> Trajectory:
+        algo = self.algo
+        count = algo.batch_size
+        if algo.model.is_recurrent:
+            count = math.ceil(count / self._length)
+        if self.buffer is not None and self.logs is not None:
+            count = math.ceil(count / 2)
+        windows = []
+        if self.buffer is not None:
+            windows.append(self._draw(algo.replay, self.buffer, key, count))
+        if self.logs is not None:
+            logged = self._draw(replay_of(algo.model), self.logs, side_key(side_key(key)), count)
+            windows.append(with_raw_samples(algo.model, logged))
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), *windows)
+
+    @property
+    def _length(self) -> int:
+        """The steps of a window, after its burn-in."""
+        if self.algo.model.is_recurrent:
+            return self.algo.sequence_length or _SEQUENCE_LENGTH
+        return self.algo.n_step or _N_STEP
+
+    def _draw(self, replay: Replay, ring: Ring, key: Array, count: int) -> Trajectory:
+        algo = self.algo
+        burn_in = algo.burn_in if algo.model.is_recurrent else 0
+        starts = replay.starts(ring, key, count)
+        window = replay.window(ring, starts, self._length, before=burn_in)
+        if not algo.hindsight:
+            return window
         choice_key, goal_key = jax.random.split(side_key(key))
-        later, has_later = algo.replay.later(buffer, starts, goal_key, algo.goal_horizon)
+        later, has_later = replay.later(ring, starts, goal_key, algo.goal_horizon)
         is_chosen = has_later & jax.random.bernoulli(choice_key, algo.hindsight, (count,))
         goal = later[hindsight.ACHIEVED]
-        window = hindsight.relabel(window, goal, is_chosen, algo.model.goals, burn_in)
-    window = window.replace(reward=in_learning_units(algo, window.reward, batch.rewards.unit))
-
-    if is_recurrent:
-        return sequences(algo.model, batch.normalizer, window, algo.gamma, n_step, burn_in)
-    if algo.n_step is None:
-        window = steps_from(window, 0, n_step, count=_usual_steps(state))
-    return single_steps(algo.model, batch.normalizer, window, algo.gamma)
+        return hindsight.relabel(window, goal, is_chosen, algo.model.goals, burn_in)
 
 
 def _usual_steps(state: LearnerState) -> Any:

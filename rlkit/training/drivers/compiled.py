@@ -59,13 +59,14 @@ def iterate(
     actors: Actors,
     index: Array,
     rollouts: Rollouts,
+    **logs: Any,
 ) -> tuple[LearnerState, Actors, dict[str, Array]]:
-    """One rollout and one update, or one round of asynchronous gradients."""
+    """One rollout and one update, which gets any `logs`; or one round of asynchronous gradients."""
     update_key, rollout_keys = update_keys(key, index, rollouts.workers)
     rate = algo.learning_rate_at(state.updates)
     if not rollouts.asynchronous:
         envs, trajectory, totals = rollout(algo, env, state, actors.envs, rollout_keys[0], rollouts)
-        state, info = algo.update(state, trajectory, update_key)
+        state, info = algo.update(state, trajectory, update_key, **logs)
         return state, Actors(envs, None), history_row(algo, totals, info, rate)
 
     def work(weights: Any, envs: Envs, key: Array) -> tuple[Any, ...]:
@@ -115,6 +116,7 @@ def advance_runs(
     actors: Actors,
     span: tuple[Array, Array, Array],
     rollouts: Rollouts,
+    **logs: Any,
 ) -> tuple[LearnerState, Actors, dict[str, Array], Array]:
     """Advance every run, until an update of an active one is not finite.
 
@@ -128,7 +130,7 @@ def advance_runs(
     """
     index, active, count = span
     algo, env, key = fixed
-    iterate_runs = over_runs(functools.partial(iterate, rollouts=rollouts), key)
+    iterate_runs = over_runs(functools.partial(iterate, rollouts=rollouts, **logs), key)
 
     def step(now: _Chunk) -> _Chunk:
         state, actors, row = iterate_runs(algo, env, key, now.state, now.actors, index + now.done)
@@ -155,6 +157,7 @@ class CompiledDriver(Driver):
         self._placement = placement
         self._key = seed_key(stack_runs([spec.options.seed for spec in specs]))
         self._fixed: Any = None  # `_inputs` on the devices
+        self._logs = placement.replicate(specs[0].logs)  # one copy for all the runs
         self._replaced: dict[int, LearnerState] = {}
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
@@ -180,7 +183,7 @@ class CompiledDriver(Driver):
         span = placement.replicate((*stack_runs(spans), np.uint32(min(count, MAX_CHUNK))))
         with placement.context(), interruptible(self._state.buffer is None):
             state, actors, rows, done = advance_runs(
-                self._state, self._fixed, self._actors, span, rollouts=self._rollouts
+                self._state, self._fixed, self._actors, span, rollouts=self._rollouts, **self._logs
             )
             rows, done = jax.device_get(placement.local((rows, done)))
         self._state, self._actors = state, actors

@@ -53,13 +53,14 @@ def _update(
     state: LearnerState,
     algo: Algorithm,
     key: Array,
+    logs: Mapping[str, Any],
     index: Any,
     trajectory: Trajectory,
     totals: Totals,
 ) -> tuple[LearnerState, dict[str, Array]]:
     rate = algo.learning_rate_at(state.updates)
     key, _ = update_keys(key, index, 1)
-    state, info = algo.update(state, trajectory, key)
+    state, info = algo.update(state, trajectory, key, **logs)
     return constrain((state, history_row(algo, totals, info, rate)), split=False)
 
 
@@ -128,7 +129,7 @@ class HostDriver:
 
     def replace(self, slot: int, spec: RunSpec, state: LearnerState | None) -> None:
         self._spec = spec
-        self._fixed = self._placement.replicate(jax.device_put((spec.algo, self._key)))
+        self._fixed = self._placement.replicate(jax.device_put((spec.algo, self._key, spec.logs)))
         if state is not None:
             self._state = self._placement.replicate(state)
 

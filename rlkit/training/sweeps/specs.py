@@ -15,7 +15,7 @@ from rlkit.networks.builder import MODEL_SETTINGS, check_all_read
 from rlkit.storage.record import Record
 from rlkit.training.fit import check_algorithm
 from rlkit.training.options import OPTIONS
-from rlkit.training.resolving import read_source, resolve
+from rlkit.training.resolving import INPUTS, read_source, resolve
 from rlkit.training.spec import RunSpec
 from rlkit.training.sweeps.grid import Config, settings_under
 from rlkit.training.sweeps.machines import MACHINE_ARGUMENTS
@@ -136,7 +136,7 @@ def refuse_seed(arguments: Mapping[str, Any]) -> None:
 def _check_keys(config: Config, kind: type[Algorithm], env: Any) -> None:
     known = [*describe_settings(kind), *OPTION_KEYS, *PAIR]
     unknown = [key for key in _plain_keys(config) if key not in known]
-    not_the_models = {*known, *OPTIONS, "start_from", "evaluate_env", "preset"}
+    not_the_models = {*known, *OPTIONS, *INPUTS, "preset"}
     unknown += [f"model.{name}" for name in not_the_models if f"model.{name}" in config]
     if unknown:
         known += [f"model.{name}" for name in MODEL_SETTINGS]

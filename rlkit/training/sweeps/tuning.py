@@ -16,6 +16,7 @@ from rlkit import envs, report
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError, import_extra
 from rlkit.hyperparameters import CUSTOM, LIMITS, check_count
+from rlkit.logs import Dataset
 from rlkit.networks.description import described_settings
 from rlkit.storage import RunFolder, write_table, write_text
 from rlkit.storage.record import Record, damage_named, plain_settings, settings_toml, write_json
@@ -165,6 +166,8 @@ def tune(  # noqa: PLR0913, PLR0914 (the manual shows these arguments)
             arguments = _with_saved_settings(arguments, saved, isinstance(algo, str))
     maker = SpecMaker(algo, env, arguments, inspect.signature(tune).parameters)
     examples = maker.specs(corners(space))
+    if any(isinstance(x.env, Dataset) and not x.options.evaluate_every for x in examples):
+        raise InputError("logs give a trial no score: pass evaluate_every and evaluate_env")
     given = _describe(space, examples) | counts
     record = saved or given
     proposer = Proposer(space, examples[0], trials, sampler_seed, record["rules"]["repeats"])

@@ -1,0 +1,58 @@
+"""Tables on the command line: the flags that name their columns, and `rlkit estimate`."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from rlkit.cli.options import COLUMNS, defaults
+from rlkit.cli.parsing import Parser, flag
+from rlkit.cli.values import Values, convert
+from rlkit.errors import InputError
+from rlkit.estimation import estimate_return
+from rlkit.hyperparameters import Setting
+from rlkit.logs import Dataset
+from rlkit.training import load
+
+
+def estimate(arguments: list[str]) -> Iterator[str]:
+    """`rlkit estimate`."""
+    own = {
+        "horizon": Setting("int", "most steps of an episode; by default as in the logs"),
+        "best": Setting("bool", "judge the best policy of a run that had evaluations", False),
+        "seed": Setting("int", "seed of the ensemble", 0),
+        "json": Setting("bool", "print one JSON object", False),
+    }
+    summary = "Estimate a saved policy's return from logs. A run on a table knows its columns."
+    parser = Parser("estimate", "DIR LOGS", summary)
+    parser.add_argument("directory", metavar="DIR", help="a saved run")
+    parser.add_argument("table", metavar="LOGS", help="a CSV or a Parquet file")
+    parser.add_options("estimate", own)
+    parser.add_options("columns", COLUMNS)
+    given = parser.read(arguments)
+    run = load(given.pop("directory"))
+    table = given.pop("table")
+    given = defaults(own) | {
+        name: convert(flag(name), value, parser.options[name]) for name, value in given.items()
+    }
+    columns = take_columns(given)
+    saved = run.settings["env"].get("logs", {})
+    if "columns" in saved:
+        data = Dataset.like(saved, table, **{"words": saved["words"]} | columns)
+    else:
+        data = read_table(table, columns, run.algo.model.action_space)
+    as_json = given.pop("json")
+    result = estimate_return(run, data, **given)
+    yield json.dumps(result._asdict()) if as_json else str(result)
+
+
+def take_columns(values: Values) -> Values:
+    """Remove the flags that name columns from a command's `values`, and return them."""
+    return {name: values.pop(name) for name in COLUMNS if name in values}
+
+
+def read_table(path: str, columns: Values, action_space: Any = None) -> Dataset:
+    """The dataset in a file, by the flags that name its columns."""
+    missing = [flag(name) for name in ("observations", "actions") if name not in columns]
+    if missing:
+        raise InputError(f"to read {path}, name its columns with {' and '.join(missing)}")
+    return Dataset.from_table(path, action_space=action_space, **columns)
