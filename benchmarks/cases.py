@@ -107,12 +107,17 @@ GROUPS = {
         Case("pqn CartPole-v1", 3, 475),
         Case("pqn gymnax:Breakout-MinAtar", 3, 50),
         Case("td3 HalfCheetah-v5", 3, 4500),
+        Case("crossq Pendulum-v1 --steps 2e4", 3, -175),
+        Case("crossq Hopper-v5", 3, 2000),
     ],
     "memory-and-goals": [
         Case("dqn rlkit:CartPoleNoVelocity --network gru", 3, 400),
         Case("dqn rlkit:CartPoleNoVelocity --network mlp", 3, 100, "below"),
+        Case(f"sac {_PARTIAL}:PendulumNoVelocity --steps 5e4 --network gru", 3, -250),
+        Case(f"sac {_PARTIAL}:PendulumNoVelocity --steps 5e4 --network mlp", 3, -500, "below"),
         Case(f"dqn {_PARTIAL}:BitFlipping", 3, 0.9),
         Case(f"dqn {_PARTIAL}:BitFlipping --hindsight 0", 3, 0.1, "below"),
+        Case("sac highway_env:parking-v0", 3, 0.9),
     ],
     "constraints": [
         Case("cpo rlkit:Thrust", 5, THRUST, "near"),

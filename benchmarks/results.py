@@ -7,6 +7,7 @@ import platform
 import re
 import resource
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,19 @@ def machine() -> dict[str, Any]:
         "python": platform.python_version(),
         **{name: importlib.metadata.version(name) for name in ("jax", "flax", "gymnasium")},
     }
+
+
+def remembered(name: str, key: dict[str, Any], measure: Callable[[], dict[str, Any]]) -> Any:
+    """The line of a `.jsonl` file that has this `key`. If none has, it is measured and added."""
+    path = RESULTS / f"{name}.jsonl"
+    for row in map(json.loads, path.read_text().splitlines() if path.exists() else []):
+        if key.items() <= row.items():
+            return row
+    row = key | measure()
+    with path.open("a") as file:
+        print(json.dumps(row), file=file)
+    print(row, flush=True)
+    return row
 
 
 def peak_memory() -> int:

@@ -144,6 +144,7 @@ def updates() -> str:
     pairs = {
         f"ReplayA3C, a large buffer against a small: {k}": x for k, x in read("replay").items()
     }
+    pairs |= read("hindsight")
     pairs["CPO against TRPO"] = read("constraints")
     rows = (
         [name, " against ".join(f"{t:.1f}" for t in x["milliseconds"][::-1]), spread(x["ratios"])]

@@ -19,6 +19,7 @@ _REJAX = ["rejax==0.1.3", "gymnax==0.0.9"]
 PEERS = {
     "sb3": ("python3", [["torch==2.13.0"], _SB3]),
     "sbx": ("python3", [["torch==2.13.0"], ["sbx-rl==0.28.0", "gymnasium[mujoco]"]]),
+    "d3rlpy": ("python3", [["torch==2.13.0"], ["d3rlpy==2.8.1"]]),
     "rejax": (sys.executable, [_REJAX]),
     "rejax-cuda": (sys.executable, [[*_REJAX, "jax[cuda12]"]]),
 }
