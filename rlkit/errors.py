@@ -76,7 +76,7 @@ class NonFiniteError(TrainingError):
             return (
                 f"by step {self.step} the environment's step has paid other rewards than its "
                 "compute_reward gives for the same goals, so relabelled rewards would be wrong: "
-                "make them agree, or pass hindsight=0"
+                "make them agree, or begin a new run with hindsight=0, and this one as start_from"
             )
         return (
             f"non-finite {self.quantity} in the update at step {self.step}; "

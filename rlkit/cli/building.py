@@ -12,7 +12,7 @@ from rlkit.cli.trust import find_local_code
 from rlkit.cli.values import Values, shown
 from rlkit.errors import InputError
 from rlkit.logs import is_table
-from rlkit.training import expand_grid
+from rlkit.training import expand_grid, read_source
 
 # Few of Gymnasium's tasks check their arguments, so a wrong one may raise any of these.
 _BAD_OPTION = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
@@ -38,7 +38,7 @@ def build(settings: Settings) -> tuple[Any, Values]:
     columns = take_columns(arguments)
     table = None
     if is_table(settings.env) or (columns and "demonstrations" not in arguments):
-        table = read_table(settings.env, columns, _action_space(arguments.get("evaluate_env")))
+        table = read_table(settings.env, columns, _action_space(arguments))
     with blaming(env_options):
         env = envs.make(table or settings.env, **env_options)
     if "demonstrations" in arguments:
@@ -59,8 +59,13 @@ def build(settings: Settings) -> tuple[Any, Values]:
     return env, arguments | network_options
 
 
-def _action_space(env: str | None) -> Any:
-    return env and envs.make(env).action_space
+def _action_space(arguments: Values) -> Any:
+    """The space that a table's actions must be read in, to suit the command's other arguments."""
+    source = read_source(arguments.get("start_from"))
+    if source:
+        return source.action_space
+    judge = arguments.get("evaluate_env")
+    return judge and envs.make(judge).action_space
 
 
 def library_arguments(values: Values) -> Values:

@@ -85,6 +85,7 @@ COLUMNS = {
     "terminated": Setting("path", "column that marks the steps which ended the task"),
     "words": Setting("names", "words of the actions from 0 up; by default in alphabetical order"),
     "decimal": Setting("path", "decimal mark, where the numbers could have either"),
+    "encoding": Setting("path", "of a file that is in none of UTF-8, UTF-16 and Windows-1252"),
 }
 LOGS = COLUMNS | {
     "demonstrations": Setting("path", "a table that gives half of each minibatch, beside ENV"),

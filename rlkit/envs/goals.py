@@ -109,7 +109,9 @@ class Goals:
 
 def _compute(reward_of: Any, termination_of: Any, achieved: Any, desired: Any) -> Outcomes:
     reward = reward_of(achieved, desired, _NoInfo())
-    return reward, termination_of(achieved, desired, _NoInfo()) if termination_of else False
+    if termination_of is None:
+        return reward, np.zeros(np.shape(reward), bool)
+    return reward, termination_of(achieved, desired, _NoInfo())
 
 
 def _traced(compute: Any, achieved: Array, desired: Array) -> Outcomes:
@@ -120,7 +122,7 @@ def _traced(compute: Any, achieved: Array, desired: Array) -> Outcomes:
 def _at_once(compute: Any, achieved: np.ndarray, desired: np.ndarray) -> Outcomes:
     reward, terminated = compute(achieved, desired)
     reward = np.asarray(reward, np.float32).reshape(len(achieved))
-    return reward, np.broadcast_to(np.ravel(terminated), reward.shape).astype(bool)
+    return reward, np.asarray(terminated, bool).reshape(len(achieved))
 
 
 def _one_by_one(compute: Any, achieved: np.ndarray, desired: np.ndarray) -> Outcomes:

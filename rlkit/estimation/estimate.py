@@ -15,7 +15,7 @@ from rlkit.estimation.steps import Steps, actions_of, some_episodes
 from rlkit.hyperparameters import check_count
 from rlkit.logs import Dataset
 from rlkit.logs.rows import Rows
-from rlkit.logs.spaces import holds
+from rlkit.logs.spaces import union
 from rlkit.networks.observations import is_picture
 from rlkit.training.fit import check_observations
 from rlkit.training.keys import host_seed
@@ -128,14 +128,13 @@ def _checked_action_space(run: Any, data: Any) -> spaces.Space:
     model = run.algo.model
     check_observations(model, data.observation_space, acting=True)
     check_meanings(run.settings.get("env", {}), data)
-    if holds(model.action_space, data.action_space):
-        return model.action_space
-    if holds(data.action_space, model.action_space):
-        return data.action_space
-    raise InputError(
-        f"the policy's actions are in {model.action_space}, and the logged ones in "
-        f"{data.action_space}: give the dataset an action_space that holds both"
-    )
+    space = union(model.action_space, data.action_space)
+    if space is None:
+        raise InputError(
+            f"the policy's actions are in {model.action_space}, and the logged ones in "
+            f"{data.action_space}: give the dataset an action_space of the policy's form"
+        )
+    return space
 
 
 def _horizons(rows: Rows, horizon: int | None, longest: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A table's cells as numbers, flags and times, however a spreadsheet wrote them."""
 
+import re
 import warnings
 from collections.abc import Sequence
 
@@ -10,13 +11,18 @@ from pandas.tseries.api import guess_datetime_format
 from rlkit.errors import InputError
 from rlkit.logs.files import TEXT, Table
 
-_FLAGS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+NO_VALUE = r"(?i)#[a-z/0]+[!?]|#n/?[av]|n/?a|nan|null|[-?]+"
+_YES = ("true", "yes", "on", "t", "y", "wahr")
+_NO = ("false", "no", "off", "f", "n", "falsch")
+_FLAGS = dict.fromkeys(_YES, 1) | dict.fromkeys(_NO, 0)
 _GROUPING = {".": "[, '\u00a0\u202f]", ",": "[. '\u00a0\u202f]"}  # by the decimal mark
 _MINUS = "\u2212"
 _SAMPLE = 1000  # cells, which mostly show the decimal mark
-_DAYS = ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y")  # which pandas does not guess
-_CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
-_FORMATS = (*_DAYS, *_CLOCKS, *(f"{day} {clock}" for day in _DAYS for clock in _CLOCKS))
+# What pandas does not guess, or not from every cell.
+_DAYS = ("%d/%m/%y", "%m/%d/%y", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d-%b-%y", "%Y-%m-%d")
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M %p", "%I:%M:%S %p")
+_MONTHS = ("%b-%y", "%m/%Y")
+_FORMATS = (*_DAYS, *_CLOCKS, *_MONTHS, *(f"{day} {clock}" for day in _DAYS for clock in _CLOCKS))
 
 
 def is_text(column: pd.Series) -> bool:
@@ -41,11 +47,10 @@ def decimal_mark(table: Table, names: Sequence[str]) -> str:
             is_decisive = with_point != is_number(text, ",")
             if is_decisive.any():
                 return "." if with_point[is_decisive.argmax()] else ","
-    if table.separator == ",":
-        return "."
+    marks = "," if table.separator == "," else "[.,]"  # between commas, a point is a decimal one
     for name in texts:
         text = table.cells[name]
-        is_ambiguous = text.str.contains("[.,]").to_numpy(bool) & is_number(text, ".")
+        is_ambiguous = text.str.contains(marks).to_numpy(bool) & is_number(text, ".")
         cause = "{} may have decimals or thousands, and no other cell shows which: pass decimal"
         table.refuse(is_ambiguous, name, cause)
     return "."
@@ -58,7 +63,9 @@ def numbers(table: Table, name: str, decimal: str) -> np.ndarray:
         raise InputError(f"the column {name!r} holds times, where numbers are needed")
     if is_text(column) and column.iloc[0].lower() in _FLAGS:
         column = column.str.lower().map(_FLAGS)
-        table.refuse(column.isna(), name, "{} is neither true nor false, as the cells above are")
+        table.refuse(
+            column.isna(), name, "{} is no flag such as true or no, as the cells above are"
+        )
     elif is_text(column):
         mark = "point" if decimal == "." else "comma"
         table.refuse(~is_number(column, decimal), name, f"{{}} is no number with a decimal {mark}")
@@ -90,6 +97,9 @@ def readings(values: pd.Index, decimal: str) -> list[np.ndarray]:
     if is_numeric.mean() > 0.5:
         return [_parsed(text.where(is_numeric), decimal).to_numpy(np.float64, na_value=np.nan)]
     found = [_times(values, form) for form in _formats(values[0])]
+    if re.fullmatch(r"\d+:\d\d(:\d\d)?|\d+ days .*", values[0]):  # these may pass 24:00
+        in_full = values.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
+        found.append(_seconds(pd.to_timedelta(in_full, errors="coerce")))
     counts = [np.isfinite(seconds).sum() for seconds in found]
     most = max(counts, default=0)
     best = [seconds for seconds, count in zip(found, counts, strict=True) if count == most]

@@ -23,12 +23,18 @@ class Columns(NamedTuple):
     terminated: str | None = None
     decimal: str | None = None
     words: dict[str, list[str]] | None = None
+    encoding: str | None = None
 
     @property
     def values(self) -> list[str]:
         """The columns that say what happened in a step."""
         others = filter(None, [self.reward, self.terminated])
         return [*self.observations, *self.actions, *others]
+
+    @property
+    def numeric(self) -> list[str]:
+        """The columns that may hold numbers with a decimal mark."""
+        return [*self.values, self.time] if self.time else self.values
 
     @property
     def names(self) -> list[str]:

@@ -94,6 +94,7 @@ class Dataset(HostEnv):
         action_space: spaces.Space | None = None,
         words: Any = None,
         decimal: str | None = None,
+        encoding: str | None = None,
     ) -> "Dataset":
         """From a table in which a row is an observation, the action taken on it, and its reward.
 
@@ -111,6 +112,7 @@ class Dataset(HostEnv):
             words: The words of the actions from 0 up, or a dict of such lists by column. By
                 default they are in alphabetical order.
             decimal: "." or ",", where the table's numbers could be read with either.
+            encoding: Of a CSV file that is in none of UTF-8, UTF-16 and Windows-1252.
 
         Raises:
             ValueError: With the line, the column and the cause, for a cell that cannot be read.
@@ -119,8 +121,10 @@ class Dataset(HostEnv):
             import_extra(package, "logs")
         from rlkit.logs.tables import read_steps
 
-        named: Any = observations, actions, reward, episode, time, terminated, decimal, words
-        columns = Columns(*named).checked()
+        named: Any = observations, actions, reward, episode, time, terminated
+        columns = (
+            Columns(*named)._replace(decimal=decimal, words=words, encoding=encoding).checked()
+        )
         content = read_steps(table, columns, action_space)
         return cls(
             spaces.Box(-np.inf, np.inf, (len(columns.observations),)),

@@ -19,6 +19,8 @@ from rlkit.errors import InputError, InputTypeError, suggest
 
 TEXT = pd.StringDtype("pyarrow")
 _SEPARATORS = ",;\t|"
+# Among all encodings, a few letters in a table of numbers would mostly suggest a wrong one.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEADER_LINES = 100
 _LONGEST_LINE = 2**16
 
@@ -51,14 +53,14 @@ class Table(NamedTuple):
             raise InputError(f"{self.place(row)}, column {column!r}: {cause}")
 
 
-def read_table(source: Any, names: Sequence[str]) -> Table:
+def read_table(source: Any, names: Sequence[str], encoding: str | None = None) -> Table:
     """The columns of those names, in any letter case, without the rows that are empty."""
     if isinstance(source, pd.DataFrame):
         table = _from_frame(source, names)
     elif not isinstance(source, str | os.PathLike):
         raise InputTypeError(f"a table is a path or a pandas DataFrame, got {source!r:.200}")
     else:
-        table = _from_file(Path(source).expanduser(), names)
+        table = _from_file(Path(source).expanduser(), names, encoding)
     cells = pd.DataFrame({name: _cleaned(table.cells[name]) for name in names}, copy=False)
     is_empty = cells.isna().all(axis=1)
     if is_empty.all():
@@ -71,8 +73,12 @@ def read_table(source: Any, names: Sequence[str]) -> Table:
 
 def _cleaned(column: pd.Series) -> pd.Series:
     """Numbers, flags and times as they are, and anything else as text."""
+    if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind in "mM":
+        return pa.array(column).to_pandas(date_as_object=False)
     if column.dtype.kind in "biufmM":
         return column
+    if len(column) and isinstance(column.iloc[0], bytes):
+        column = column.map(bytes.hex, na_action="ignore")
     text = column.astype(TEXT).str.strip()
     return text.mask(text == "")
 
@@ -86,16 +92,17 @@ def _from_frame(frame: pd.DataFrame, names: Sequence[str]) -> Table:
     return Table(cells.reset_index(drop=True))
 
 
-def _from_file(path: Path, names: Sequence[str]) -> Table:
+def _from_file(path: Path, names: Sequence[str], encoding: str | None) -> Table:
     size = path.stat().st_size
     if size > LIMITS["table bytes"]:
         raise InputError(f"{path} has {size:,} bytes, and the limit is {LIMITS['table bytes']:,}")
     if path.suffix.lower() in (".xls", ".xlsx", ".ods", ".numbers"):
         raise InputError(f"{path} is a workbook: save the sheet as CSV")
-    read = _from_parquet if path.suffix.lower() in (".parquet", ".pq") else _from_csv
     try:
-        return read(path, names)
-    except (pa.ArrowException, UnicodeError, csv.Error) as error:
+        if path.suffix.lower() in (".parquet", ".pq"):
+            return _from_parquet(path, names)
+        return _from_csv(path, names, encoding or _encoding(path))
+    except (pa.ArrowException, UnicodeError, LookupError, csv.Error) as error:
         raise InputError(f"cannot read {path}: {error}") from error
 
 
@@ -109,8 +116,7 @@ def _from_parquet(path: Path, names: Sequence[str]) -> Table:
     return Table(columns.rename_columns(list(names)).to_pandas(ignore_metadata=True))
 
 
-def _from_csv(path: Path, names: Sequence[str]) -> Table:
-    encoding = _encoding(path)
+def _from_csv(path: Path, names: Sequence[str], encoding: str) -> Table:
     line, separator, header = _header(path, encoding, names)
     numbered = list(map(str, range(len(header))))
     wanted = [numbered[position] for position in _positions(header, names)]
@@ -153,28 +159,35 @@ def _from_csv(path: Path, names: Sequence[str]) -> Table:
 
 
 def _encoding(path: Path) -> str:
-    match = charset_normalizer.from_path(path).best()
+    match = charset_normalizer.from_path(path, threshold=1, cp_isolation=_ENCODINGS).best()
     if match is None:
-        raise InputError(f"{path} is not text: pass a CSV file, or one that ends in .parquet")
+        raise InputError(
+            f"{path} is not text in a usual encoding: pass encoding, or a .parquet file"
+        )
     return match.encoding
 
 
 def _header(path: Path, encoding: str, names: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The line that holds the most of the `names`: its number, its separator and its cells."""
+    """The row that holds the most of the `names`: its last line, its separator and its cells."""
     with path.open(encoding=encoding) as file:
-        lines = [file.readline(_LONGEST_LINE) for _ in range(_HEADER_LINES)]
-    candidates = [
-        (number, separator, next(csv.reader([line.lstrip("\ufeff")], delimiter=separator), []))
-        for (number, line), separator in itertools.product(enumerate(lines, 1), _SEPARATORS)
-    ]
+        lines = [file.readline(_LONGEST_LINE).lstrip("\ufeff") for _ in range(_HEADER_LINES)]
     wanted = set(map(_folded, names))
 
-    def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, int]:
-        cells = candidate[-1]
+    def rows_from(start: int, separator: str) -> Any:
+        return csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+
+    def merit(candidate: tuple[int, str]) -> tuple[int, int]:
+        cells = next(rows_from(*candidate))
         found = len(wanted & set(map(_folded, cells)))
         return found, 0 if found else len(cells)
 
-    return max(candidates, key=merit)
+    start, separator = max(itertools.product(range(len(lines)), _SEPARATORS), key=merit)
+    reader = rows_from(start, separator)
+    header = next(reader)
+    last_line = start + reader.line_num
+    if all(row[len(header) :] == [""] for row in reader if row):  # each row ends in a separator
+        header.append("")
+    return last_line, separator, header
 
 
 def _positions(header: Sequence[Any], names: Sequence[str]) -> list[int]:

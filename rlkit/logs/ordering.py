@@ -2,17 +2,19 @@
 
 import itertools
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rlkit.errors import InputError
-from rlkit.logs.cells import readings
+from rlkit.logs.cells import NO_VALUE, readings
 from rlkit.logs.files import Table
 
+_UNLIKE = "{} is no number, date or time of the kind that the column holds"
 _GAP = 1.5  # usual steps of time
-_TOTALS = r"(?i)(grand |sub-?)?totals?:?|sum:?|average:?"
+_TOTALS = r"(?i)(.* |sub-?)?totals?:?|sum:?|average:?"
+_TIME_OF_DAY = r"([01]?\d|2[0-4])(:\d\d.*|[.,]\d+)?"
 
 
 class Layout(NamedTuple):
@@ -34,6 +36,8 @@ def lay_out(table: Table, episode: str | None, time: str | None, decimal: str) -
     size = len(table.cells)
     episodes = [np.zeros(size)] if episode is None else _episode_keys(table, episode, decimal)
     times = [None] if time is None else _time_keys(table, time, decimal)
+    if time is not None:
+        _refuse_midnight(table, time, episodes[0], times[0])
     layout, *others = (_sorted(table, x, y, time) for x, y in itertools.product(episodes, times))
     for other in others:
         if not all(map(np.array_equal, layout, other)):
@@ -59,8 +63,13 @@ def _episode_keys(table: Table, name: str, decimal: str) -> list[np.ndarray]:
     codes, values = pd.factorize(table.cells[name], sort=True)
     is_total = np.asarray(values.astype(str).str.fullmatch(_TOTALS), bool)
     table.refuse(is_total[codes], name, "{} marks a row of totals, which is no step: delete it")
+    is_missing = np.asarray(values.astype(str).str.fullmatch(NO_VALUE), bool)
+    table.refuse(is_missing[codes], name, "{} names no episode")
+    found = readings(values, decimal)
+    for numbers in found:
+        table.refuse(np.isnan(numbers)[codes], name, _UNLIKE)
     # Ranks keep apart the names that read as one number, such as 1.1 and 1.10.
-    ranks = [np.argsort(np.argsort(x, stable=True)) for x in readings(values, decimal)]
+    ranks = [np.argsort(np.argsort(x, stable=True)) for x in found]
     return [rank[codes] for rank in ranks] or [codes]
 
 
@@ -68,9 +77,27 @@ def _time_keys(table: Table, name: str, decimal: str) -> list[np.ndarray]:
     """For each reading of the column, each row's time."""
     codes, values = pd.factorize(table.cells[name])
     found = [x[codes] for x in readings(values, decimal)] or [np.full(len(codes), np.nan)]
-    cause = "{} is no number, date or time of the kind that the column holds"
-    table.refuse(~np.isfinite(found[0]), name, cause)
+    table.refuse(~np.isfinite(found[0]), name, _UNLIKE)
     return found
+
+
+def _refuse_midnight(table: Table, name: str, episode: np.ndarray, time: Any) -> None:
+    """Raise if times of day are in order, but that some episodes begin again from an early one."""
+    order = np.argsort(episode, stable=True)
+    first = np.diff(episode[order], prepend=-1) != 0
+    starts = np.flatnonzero(first)
+    time = time[order]
+    falls = ~first & (np.diff(time, prepend=0) < 0)
+    counts = np.add.reduceat(falls, starts, dtype=int)
+    ends = np.append(starts[1:], len(order)) - 1
+    wraps = (counts == 1) & (time[ends] < time[starts]) & (ends - starts >= 3)
+    if counts.max() > 1 or not wraps.any():
+        return
+    if table.cells[name].drop_duplicates().astype(str).str.fullmatch(_TIME_OF_DAY).all():
+        is_wrap = np.zeros_like(falls)
+        is_wrap[order] = falls & wraps[np.cumsum(first) - 1]
+        cause = "the episode seems to pass midnight at {}: add the date, or leave out time"
+        table.refuse(is_wrap, name, cause)
 
 
 def _sorted(table: Table, episode: np.ndarray, time: np.ndarray | None, name: str | None) -> Layout:

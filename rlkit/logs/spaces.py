@@ -53,6 +53,24 @@ def holds(outer: spaces.Space, inner: spaces.Space) -> bool:
     return all(_holds_part(outer_parts[path], part) for path, part in inner_parts.items())
 
 
+def union(first: spaces.Space, second: spaces.Space) -> spaces.Space | None:
+    """The smallest space that holds the actions of both; None if those differ in form."""
+    if type(first) is not type(second) or first.shape != second.shape:
+        return None
+    if isinstance(first, spaces.Dict) and isinstance(second, spaces.Dict):
+        parts = {key: union(first[key], second[key]) for key in first.keys() & second.keys()}
+        is_whole = len(parts) == len(first) == len(second) and None not in parts.values()
+        return spaces.Dict(parts) if is_whole else None  # type: ignore[arg-type]
+    if isinstance(first, spaces.Tuple | spaces.MultiBinary):
+        return first if holds(first, second) else None
+    ends = np.array([_bounds(first), _bounds(second)])
+    low = ends.min((0, 1))
+    high = ends.max((0, 1))
+    if isinstance(first, spaces.Box):
+        return spaces.Box(np.asarray(low, np.float32), np.asarray(high, np.float32))
+    return type(first)(high - low + 1, start=low)  # type: ignore[call-arg]
+
+
 def _holds_part(outer: Any, inner: Any) -> bool:
     if type(outer) is not type(inner) or outer.shape != inner.shape:
         return False

@@ -13,12 +13,10 @@ from rlkit.logs.columns import Columns
 from rlkit.logs.files import Table, read_table
 from rlkit.logs.ordering import lay_out
 from rlkit.logs.rows import Rows
-from rlkit.logs.spaces import action_space_of, as_stored, is_outside
+from rlkit.logs.spaces import MOST_CHOICES, action_space_of, as_stored, is_outside
 from rlkit.pytrees import take
 
 _MOST_WORDS = 1000
-_NO_VALUE = r"(?i)#.*|n/?a|nan|null|[-?]+"
-_NUMERIC = r"[^A-Za-z]*\d([eE][-+]?\d+)?\W*"  # an amount, even one with a sign such as % or $
 
 
 class Content(NamedTuple):
@@ -31,8 +29,8 @@ class Content(NamedTuple):
 
 def read_steps(source: Any, columns: Columns, action_space: spaces.Space | None) -> Content:
     """Read, check and sort the table."""
-    table = read_table(source, columns.names)
-    decimal = columns.decimal or cells.decimal_mark(table, columns.values)
+    table = read_table(source, columns.names, columns.encoding)
+    decimal = columns.decimal or cells.decimal_mark(table, columns.numeric)
     layout = lay_out(table, columns.episode, columns.time, decimal)
     words = _words(table, columns)
     values = {
@@ -83,17 +81,23 @@ def _words(table: Table, columns: Columns) -> dict[str, list[str]]:
     words = dict(columns.words or {})
     for name in columns.actions:
         column = table.cells[name]
-        if name in words or not cells.is_text(column):
+        if name in words or not (cells.is_text(column) and _holds_words(column)):
             continue
-        some = column.iloc[:: len(column) // _MOST_WORDS + 1]
-        if some.str.fullmatch(_NUMERIC).mean() > 0.5:
-            continue
-        table.refuse(column.str.fullmatch(_NO_VALUE), name, "{} is no action")
+        table.refuse(column.str.fullmatch(cells.NO_VALUE), name, "{} is no action")
         spellings = {word.casefold(): word for word in column.value_counts().index[::-1]}
         if len(spellings) > _MOST_WORDS:
             raise InputError(f"the column {name!r} has more than {_MOST_WORDS:,} different words")
         words[name] = [spellings[key] for key in sorted(spellings)]
     return words
+
+
+def _holds_words(column: pd.Series) -> bool:
+    """False for numbers, for true and false, and for many amounts with a unit, such as 5.1 kW."""
+    some = column.iloc[:: len(column) // _MOST_WORDS + 1]
+    is_numeric = cells.is_number(some, ".") | cells.is_number(some, ",")
+    has_units = some.str.contains(r"\d").mean() > 0.5 and some.nunique() > MOST_CHOICES
+    is_flag = some.str.lower().isin(["true", "false"])
+    return not (is_numeric.mean() > 0.5 or has_units or is_flag.mean() > 0.5)
 
 
 def _codes(table: Table, name: str, words: list[str]) -> np.ndarray:
@@ -108,15 +112,21 @@ def _codes(table: Table, name: str, words: list[str]) -> np.ndarray:
 
 
 def _refuse_totals(table: Table, values: dict[str, np.ndarray]) -> None:
-    """Raise if the last row holds the sum of the others in most columns, and in at least two."""
-    summed = [
-        name
-        for name, x in values.items()
-        if np.count_nonzero(x) > 3 and math.isclose(x[-1], x[:-1].sum(dtype=float), rel_tol=1e-4)
-    ]
-    if len(summed) >= max(2, len(values) / 2):
-        is_last = np.arange(len(table.cells)) == len(table.cells) - 1
-        table.refuse(is_last, summed[0], "{} is the total of the rows above: delete this row")
+    """Raise if the first or the last row sums up the others in most columns, and at least two."""
+    rows = np.arange(len(table.cells))
+    for row, others in ((rows[-1], np.s_[:-1]), (0, np.s_[1:])):
+        summed = [name for name, x in values.items() if _sums_up(x[row], x[others])]
+        if len(summed) >= max(2, len(values) / 2):
+            cause = "{} is the total or the mean of the other rows: delete this row"
+            table.refuse(rows == row, summed[0], cause)
+
+
+def _sums_up(value: float, others: np.ndarray) -> bool:
+    if np.count_nonzero(others) < 3:
+        return False
+    is_total = math.isclose(value, others.sum(dtype=float), rel_tol=1e-4)
+    is_mean = abs(value - others.mean(dtype=float)) < 0.002 * others.std(dtype=float)
+    return bool(is_total or is_mean)
 
 
 def _action_space(by_column: dict[str, np.ndarray], words: dict[str, list[str]]) -> spaces.Space:

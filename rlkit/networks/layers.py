@@ -82,8 +82,11 @@ class Gain(nn.Module):
 
     factor: float
 
+    @nn.compact
     def __call__(self, x: Array) -> Array:
-        return self.factor * x
+        # It is kept among the weights, so that a network without it cannot take those for its own.
+        factor = self.param("factor", nn.initializers.constant(self.factor), (), jnp.float32)
+        return jax.lax.stop_gradient(factor) * x
 
 
 class BatchRenorm(nn.Module):

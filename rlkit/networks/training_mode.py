@@ -19,6 +19,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rlkit.errors import InputError
 from rlkit.pytrees import Params
 
 STATE = "mutable_state"
@@ -79,7 +80,19 @@ def _with_flag(method: Any, arguments: Any, named: Any, context: Any) -> Any:
         named = named | {flag: not is_training()}
     elif lacks_training(call, (layer, *arguments), named):
         named = named | {"training": is_training()}
+    elif current_mode().is_training and _lacks("train", call, (layer, *arguments), named):
+        raise InputError(
+            f"{type(layer).__name__} takes `train`, which nothing passes, so its batch statistics "
+            "would never move: call that parameter `training`"
+        )
     return method(*arguments, **named)
+
+
+def _lacks(name: str, call: Callable[..., Any], arguments: Any, named: Any) -> bool:
+    signature = inspect.signature(call)
+    if name not in signature.parameters:
+        return False
+    return name not in signature.bind_partial(*arguments, **named).arguments
 
 
 def takes_training(call: Callable[..., Any]) -> bool:

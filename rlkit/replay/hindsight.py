@@ -94,10 +94,12 @@ def pays_as_computed(rollout: Trajectory, outcomes: Outcomes) -> Array:
     """Whether the steps that did not terminate paid what `outcomes` gives for their own goals.
 
     One step may differ, since a goal rounded to float32 can fall on the other side of a threshold.
+    A step that changed the goal may have paid for either.
     """
     after = take(rollout.observation, np.s_[1:])
     computed, _ = outcomes(after[ACHIEVED], after[DESIRED])
-    goes_on = ~rollout.first[1:]
+    is_same_goal = after[DESIRED] == rollout.observation[DESIRED][:-1]
+    goes_on = ~rollout.first[1:] & is_same_goal.reshape(*computed.shape, -1).all(-1)
     size = jnp.max(jnp.abs(rollout.reward), where=goes_on, initial=0)
     differs = goes_on & ~(jnp.abs(computed - rollout.reward) <= 0.01 * size)
     return differs.sum() <= 1

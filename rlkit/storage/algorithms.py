@@ -24,9 +24,11 @@ _OLDER_SCALING = (
 
 def as_saved(algo: Algorithm, record: Mapping[str, Any]) -> Algorithm:
     """`algo` for the run in `record`. For a migrated run it gives only what no file can hold."""
-    if not record.get("migrated"):
-        return algo
     known = settings_of(algo)
+    if not record.get("migrated"):
+        if known.get("hindsight", 0) is None:  # which left it to the task
+            return algo.replace(hindsight=record["hyperparameters"].get("hindsight"))
+        return algo
     saved = {
         name: value
         for name, value in record["hyperparameters"].items()

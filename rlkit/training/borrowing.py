@@ -1,5 +1,6 @@
 """An algorithm for a caller that never steps the environment, which may then be one instance."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,6 +29,7 @@ def algorithm_for(algo: Algorithm | str, env: Any, settings: Mapping[str, Any]) 
         if isinstance(algo, str) and instance.spec:
             arguments["preset"] = presets.preset(algo, instance.spec.id)
         env = envs.make(lambda: _Borrowed(instance))  # which may reset it, to look for a mask
+        env = dataclasses.replace(env, goals=envs.goals_of(instance))  # which do not reset it
     spec = resolve(algo, env, arguments)
     check_fit(spec.algo, spec.env)
     return spec.algo

@@ -22,6 +22,7 @@ from rlkit.networks.unread import without_unread_weights
 from rlkit.pytrees import Params
 from rlkit.training.api import train
 from rlkit.training.borrowing import algorithm_for
+from rlkit.training.meanings import check_words_are_ordered
 from rlkit.training.options import OPTIONS
 from rlkit.training.run import Run
 from rlkit.training.warm import Beginning, Inheritance
@@ -112,6 +113,7 @@ def _learner(algo: Algorithm | str, env: Any, settings: dict[str, Any]) -> Algor
 def _dataset(episodes: Dataset | Iterable[Any], model: Model) -> tuple[Dataset, bool]:
     """The demonstrations, and whether the model has a mask that some episode does not give."""
     if isinstance(episodes, Dataset):
+        check_words_are_ordered(episodes.description)
         return episodes, False
     episodes = listed(episodes)
     data = Dataset.of_spaces(episodes, model.observation_space, model.action_space)

@@ -24,6 +24,16 @@ def check_meanings(trained_on: Mapping[str, Any], env: Any) -> None:
         )
 
 
+def check_same_logs(trained_on: Mapping[str, Any], env: Any) -> None:
+    """Raise if a run on logs would resume on others."""
+    before = trained_on.get("logs")
+    if before and isinstance(env, Dataset) and before["digest"] != env.description["digest"]:
+        raise InputError(
+            "cannot resume: these logs are not those that the run learnt from, as their digest "
+            "shows. Pass the same ones, or begin a new run with start_from"
+        )
+
+
 def check_words_are_ordered(logs: Mapping[str, Any]) -> None:
     """Raise if the described logs do not say which action of an environment each word is."""
     for name, words in logs["words"].items():
@@ -42,7 +52,8 @@ def _check_same_columns(learnt: Mapping[str, Any] | None, given: Mapping[str, An
         return
     for role in ("observations", "actions"):
         before, now = learnt["columns"][role], given["columns"][role]
-        if before != now and set(before) == set(now):
+        places = {name.casefold(): place for place, name in enumerate(before)}
+        if any(places.get(name.casefold(), place) != place for place, name in enumerate(now)):
             raise InputError(f"the policy's {role} are {before}, in that order, and here {now}")
     if list(learnt["words"].values()) != list(given["words"].values()):
         raise InputError(

@@ -26,6 +26,7 @@ from rlkit.storage.rebuilding import build_env, check_model_size
 from rlkit.storage.record import Record
 from rlkit.training.fit import check_algorithm, is_vector
 from rlkit.training.identity import read_run_record
+from rlkit.training.meanings import check_same_logs
 from rlkit.training.options import OPTIONS, Options
 from rlkit.training.run import Run
 from rlkit.training.spec import RunSpec
@@ -65,6 +66,8 @@ def resolve(
     # An instance that is given twice stays one, so that `RunSpec.fitted` can see that it is shared.
     is_one_instance = evaluate_env is env and not isinstance(env, str) and not callable(env)
     env = envs.make(env)
+    if saved:
+        check_same_logs(saved["env"], env)
 
     if isinstance(algo, str):
         algo, implied_options = _named_algorithm(algo, env, settings, source, saved)

@@ -6,6 +6,7 @@ from typing import Any
 from rlkit import envs, storage
 from rlkit.envs.descriptions import check_options
 from rlkit.errors import InputError
+from rlkit.logs import is_table
 from rlkit.storage.rebuilding import build_algorithm, build_env
 from rlkit.storage.record import Record
 from rlkit.storage.search import search_folder
@@ -74,6 +75,8 @@ def _resume_sweep(
     saved = read_sweep_record(directory)
     machines = Machines.taken_from(arguments).replace(processes=workers)
     arguments = {"start_from": saved_source(directory)} | arguments
+    if is_table(env):  # read once, for all the runs
+        env = build_env(saved.runs[0]["env"], env)
     specs = []
     for config, record in zip(saved.configs, saved.runs, strict=True):
         algo = build_algorithm(record, sweep_folder(directory).record_path)

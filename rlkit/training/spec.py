@@ -21,7 +21,7 @@ from rlkit.storage.record import Record, describe_env, plain_settings
 from rlkit.training import fit
 from rlkit.training.fit_logs import check_demonstrations, check_logs
 from rlkit.training.identity import FOLLOWING_LENGTH
-from rlkit.training.meanings import check_words_are_ordered
+from rlkit.training.meanings import check_meanings, check_words_are_ordered
 from rlkit.training.options import Options, options_of
 from rlkit.training.warm import Source, inherit
 
@@ -87,6 +87,7 @@ class RunSpec:
             check_demonstrations(algo, env, self.demonstrations)
         self._check_evaluations()
         if self.source:
+            check_meanings(self.source.record.get("env", {}), env)
             inherit(self.source, algo)  # raises if its weights do not fit
         if envs.is_compiled(env) and not options.asynchronous:
             options = options.replace(workers=1)  # one program already steps every environment

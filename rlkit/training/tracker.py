@@ -71,6 +71,7 @@ class Tracker:
             self.run.stopped = self.run.failure = None
             self.history = History(checkpoint.history)
             self.spec = spec.replace(algo=self.run.algo, env=self.run.env)
+            self.run.algo = self.spec.algo  # which knows the goals of that environment
             self.is_pending = checkpoint.is_pending
             self._began -= checkpoint.seconds
             return checkpoint
@@ -283,6 +284,7 @@ class Tracker:
         run.env = with_changes(spec.env, changes, "env")
         run.changes = run.changes | changes
         self.spec = spec.replace(algo=run.algo, env=run.env)
+        run.algo = self.spec.algo  # which knows the goals of the new environment
         self.driver.replace(self.slot, self.spec, state and self._shaped_like_own(state))
 
     def _shaped_like_own(self, state: LearnerState) -> LearnerState:

@@ -45,7 +45,7 @@ class Source(NamedTuple):
 
     Attributes:
         arrays: Its weights and statistics, by their names in a checkpoint.
-        record: The description of its model, and a run's "hyperparameters".
+        record: The description of its model, and a run's "hyperparameters" and "env".
         directory: Of that run, if it has one.
     """
 
@@ -57,13 +57,21 @@ class Source(NamedTuple):
     def of(cls, arrays: Arrays, record: dict[str, Any], directory: Any) -> "Source":
         """From all of a checkpoint's arrays, and a run's record or a state's description."""
         taken = {name: x for name, x in arrays.items() if name.startswith(_TAKEN)}
-        parts = {name: record[name] for name in (*PARTS, "hyperparameters") if name in record}
+        parts = {
+            name: record[name] for name in (*PARTS, "hyperparameters", "env") if name in record
+        }
         return cls(taken, parts, str(directory) if directory else None)
 
     @property
     def model_settings(self) -> dict[str, Any]:
         """The arguments of `actor_critic` that it was built with, as far as they are data."""
         return inherited_settings(self.record)
+
+    @property
+    def action_space(self) -> Any:
+        """That of the run; None for a learner state, which does not say."""
+        description = self.record.get("action_space")
+        return description and build_space(description)
 
     def check_traits(self, record: dict[str, Any]) -> None:
         """Raise if these weights would mean something else in the model that `record` describes."""

@@ -10,6 +10,7 @@ import rlkit
 from rlkit.algorithms import Replayed, Sample
 from rlkit.errors import InputError
 from rlkit.networks import Sequential, SoftActorHead
+from rlkit.training.resolving import resolve
 from tests.stateful import running_means
 
 BOX = spaces.Box(-1, 1, (1,))
@@ -43,6 +44,24 @@ def test_the_critics_normalise_both_observations_as_one_batch_and_the_policy_mov
 def test_critics_without_batch_normalisation_are_refused():
     with pytest.raises(InputError, match="need batch normalisation"):
         rlkit.CrossQ.for_env("Pendulum-v1", value_network=nn.Dense(4))
+
+
+def test_a_flag_named_train_is_refused_since_the_statistics_would_stand_still():
+    class Torso(nn.Module):
+        @nn.compact
+        def __call__(self, x, action, train=False):
+            return nn.BatchNorm(use_running_average=not train)(jnp.concatenate([x, action], -1))
+
+    with pytest.raises(InputError, match="call that parameter `training`"):
+        algo = rlkit.CrossQ.for_env("Pendulum-v1", value_network=Torso())
+        rlkit.train(algo, "Pendulum-v1", steps=64, progress=False)
+
+
+@pytest.mark.slow
+def test_sac_does_not_take_critics_that_count_in_another_unit():
+    state = rlkit.CrossQ.for_env("Pendulum-v1", hidden=4).init(KEY)
+    spec = resolve("sac", "Pendulum-v1", {"start_from": state})
+    assert spec.checked().describe()["started_from"]["networks"] == ["policy"]
 
 
 def test_a_larger_ensemble_takes_the_lower_of_a_random_two():

@@ -13,7 +13,7 @@ import rlkit
 from benchmarks.partial_tasks import BitFlipping
 from rlkit.algorithms.common.replaying import Replaying, prepare_rollout
 from rlkit.errors import InputError, NonFiniteError
-from rlkit.replay.hindsight import relabel
+from rlkit.replay.hindsight import pays_as_computed, relabel
 from tests.training.miniature import assert_same_run
 
 KEY = jax.random.key(0)
@@ -149,6 +149,34 @@ def test_a_reward_that_disagrees_with_the_steps_stops_the_first_update():
     assert caught.value.state.updates == 0
 
 
+def test_a_termination_for_one_goal_is_not_taken_for_that_of_a_batch():
+    class Leashed(Reach):
+        def compute_terminated(self, achieved, desired, info):
+            return bool(np.linalg.norm(achieved - desired) > 10_000)
+
+    _, terminated = rlkit.envs.goals_of(Leashed())(np.full((1, 99, 2), 900.0), np.zeros((1, 99, 2)))
+    assert not terminated.any()
+
+
+def test_a_step_that_draws_a_new_goal_may_pay_for_the_old_one():
+    places = np.float32([0, 100, 200, 300])[:, None, None] * np.ones(2, np.float32)
+    observation = {"achieved_goal": places, "desired_goal": places + 100}
+    first = np.zeros((4, 1), bool)
+    rollout = rlkit.Trajectory(observation, first, None, None, np.ones((3, 1)), first[1:])
+    assert pays_as_computed(rollout, rlkit.envs.goals_of(Reach()))
+
+
+def test_an_agent_leaves_the_episode_of_its_users_environment_alone():
+    env = Reach()
+    before = env.reset(seed=1)[0]["achieved_goal"]
+    assert rlkit.Agent("sac", env=env).algo.hindsight and (env.place == before).all()
+
+
+def test_hindsight_lowers_only_the_default_discount():
+    given = ({}, {"gamma": 0.99}, {"hindsight": 0})
+    assert [rlkit.SAC.for_env(Reach, hidden=4, **x).gamma for x in given] == [0.95, 0.99, 0.99]
+
+
 def test_hindsight_is_on_just_where_there_are_goals():
     vector = gymnasium.vector.SyncVectorEnv([Reach] * 2)
     wrapped = gymnasium.wrappers.TimeLimit(Reach(), 3)
@@ -180,6 +208,18 @@ def test_each_run_of_a_sweep_relabels_with_its_own_environments_reward():
     swept = rlkit.sweep("dqn", Tolerant(bits=4), grid, seeds=1, steps=128, **SMALL)
     assert swept.finished.all()
     assert swept.run(0, 0).history["q_mean"][-1] != swept.run(1, 0).history["q_mean"][-1]
+
+
+@pytest.mark.slow
+def test_a_curriculum_changes_the_task_and_the_run_loads_with_its_own_algorithm(tmp_path):
+    def raise_bonus(run):
+        run.env = run.env.replace(bonus=run.env.bonus + 1)
+
+    env = Tolerant(bits=4)
+    algo = rlkit.DQN(rlkit.DQN.for_env(env, hidden=8, hindsight=0).model, learning_starts=16)
+    run = rlkit.train(algo, env, steps=128, callback=raise_bonus, out=tmp_path, progress=False)
+    assert run.env.bonus == 2
+    assert rlkit.load(tmp_path, algo).algo.hindsight == 0.8
 
 
 @pytest.mark.learning

@@ -30,6 +30,13 @@ def test_a_table_is_learnt_from_resumed_and_estimated(rlkit):
     assert estimate["low"] < estimate["mean"] < estimate["high"] < 2000
 
 
+@pytest.mark.slow
+def test_a_sweep_resumes_from_its_table(rlkit):
+    rlkit(f"sweep bc logs.csv {COLUMNS} {SMALL} --steps 10 --grid learning_rate=0.01,0.1 --seeds 1")
+    rlkit("resume run --env logs.csv --steps 20 --no-plot")
+    assert load("run/members/1-0").history["step"][-1] == 20
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

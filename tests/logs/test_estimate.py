@@ -37,11 +37,26 @@ def test_the_estimate_is_the_policys_return_and_not_that_of_the_logs(error, term
 
 @pytest.mark.learning
 def test_a_deterministic_rules_logs_support_only_that_rule():
-    data = dataset(frame(days=1000, noise=0))
+    table = frame(days=1000, noise=0)
+    data = dataset(table)
     assert rlkit.estimate_return(run_of(data, off_by(0)), data).mean == pytest.approx(2000)
+    run = run_of(data, off_by(3))
+    table.loc[7, "power"] = 999  # one slip does not make all the other actions alike
+    assert rlkit.estimate_return(run, dataset(table, action_space=None)).coverage < 0.05
     estimate = rlkit.estimate_return(run_of(data, off_by(3)), data)
     assert (estimate.mean, estimate.low, estimate.high) == (None, None, None)
     assert estimate.coverage < 0.05 and "no estimate: the logs hold actions like" in str(estimate)
+
+
+@pytest.mark.learning
+def test_amounts_that_were_never_logged_together_have_no_support():
+    table = frame(days=1000).assign(
+        power=lambda x: np.random.default_rng(0).uniform(-10, 10, len(x))
+    )
+    table = table.assign(charge=table.power.clip(0), sell=(-table.power).clip(0))
+    data = dataset(table, actions=("charge", "sell"), action_space=spaces.Box(-10, 10, (2,)))
+    run = run_of(data, lambda x: Deterministic(0 * x + 0.5))
+    assert rlkit.estimate_return(run, data).coverage < 0.05
 
 
 @pytest.mark.learning
@@ -66,7 +81,7 @@ def test_a_policy_that_outlasts_every_episode_needs_a_horizon():
         ({"reward": None}, "no rewards"),
         ({"observations": "hour"}, "observation_space"),
         ({"observations": ("wanted", "hour")}, "in that order"),
-        ({"action_space": spaces.Box(-11, 11, ())}, "an action_space that holds both"),
+        ({"action_space": spaces.Box(-11, 11, ())}, "an action_space of the policy's form"),
     ],
 )
 def test_logs_that_do_not_fit_the_policy_are_refused(changes, cause):

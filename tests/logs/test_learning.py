@@ -148,6 +148,13 @@ def test_a_policy_answers_in_the_tables_words_beside_its_amounts():
     assert run.policy()([[0, -4.0], [0, 4.0]])["mode"].tolist() == ["buy", "sell"]
     with pytest.raises(InputError, match="do not say which of the environment's actions"):
         run.evaluate(Chain)
+    columns = {"actions": ("power", "mode"), "action_space": None}
+    for changes, cause in [
+        ({"observations": ("wanted", "pay"), "reward": "hour"}, "in that order"),
+        ({"words": {"mode": ["sell", "buy"]}}, "read the table with the policy's"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            rlkit.train("iql", dataset(table, **columns | changes), start_from=run)
 
 
 class Witness(rlkit.TD3):

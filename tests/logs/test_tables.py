@@ -79,6 +79,17 @@ SAVED = {
             f"2030-03-31T0{x}:00" for x in ("0:00+01", "1:00+01", "3:00+02", "5:00+02", "6:00+02")
         ]
     ),
+    "a wrapped header": csv(**{"note\n(x)": 1}),
+    "a separator after each row": "\n".join([LINES[0], *(line + "," for line in LINES[1:])]),
+    "quoted names after spaces": CLEAN.replace(",stock", ', "stock"'),
+    "from midnight on": csv(hour=[f"3/13/2030 {x}:00:00 AM" for x in (12, 1, 2, 8, 9)]),
+    "past 24:00": csv(hour=["23:00", "24:00", "25:00", "8:00", "9:00"]),
+    "durations": csv(hour=pd.to_timedelta(FRAME.hour, unit="h")),
+    "milliseconds": csv(hour=[f"2030-03-13 08:00:00,{x}00" for x in (1, 2, 3, 1, 2)]),
+    "binary ids": FRAME.assign(day=[b"\x80"] * 3 + [b"\xfe"] * 2),
+    "arrow's times": FRAME.assign(hour=pd.to_datetime(FRAME.hour, unit="h")).astype(
+        {"hour": "timestamp[ns][pyarrow]"}
+    ),
     "a frame": FRAME,
     "a frame with an index": FRAME.set_index(["day", "hour"]),
     "a frame of objects": FRAME.astype(object),
@@ -115,7 +126,20 @@ REFUSED = {
         CLEAN + "Total,44,1222.5,15,8.75,13.25",
         "line 7, column 'day'.*totals",
     ),
-    "totals without a label": (CLEAN + "53,44,1222.5,15,8.75,13.25", "line 7.*total of the rows"),
+    "totals without a label": (CLEAN + "53,44,1222.5,15,8.75,13.25", "line 7.*total or the mean"),
+    "totals on top": (
+        CLEAN.replace("profit\n", "profit\n53,44,1222.5,15,8.75,13.25\n"),
+        "line 2.*total",
+    ),
+    "means": (CLEAN + "10.6,8.8,244.5,3,1.75,2.65", "line 7.*the mean of the other rows"),
+    "a subtotal": (csv(day=["a", "a", "a Total", "b", "b"]), "line 4, column 'day'.*totals"),
+    "a word among days": (csv(day=[1, 2, 3, 4, "Gesamt"]), "line 6, column 'day': 'Gesamt'"),
+    "no episode": (csv(day=["a", "a", "#N/A", "b", "b"]), "line 4.*names no episode"),
+    "midnight": (csv(day=1, hour=["22:00", "23:00", "0:00", "1:00", "2:00"]), "line 4.*midnight"),
+    "units": (
+        pd.concat([FRAME] * 5).assign(day=range(25), order=[f"{x} kW" for x in range(25)]),
+        "row 0, column 'order': '0 kW' is no number",
+    ),
     "a missing cell": ("title\n\n" + CLEAN.replace(",7.0,", ",,"), "line 5, column 'stock'.*empty"),
     "after empty rows": (CLEAN.replace("9,9,7.0", "\n,,\n9,9,?"), "line 5, column 'stock'.*'\\?'"),
     "#N/A": (CLEAN.replace("1.5", "#N/A"), "line 3, column 'order': '#N/A' is no number"),
@@ -128,7 +152,7 @@ REFUSED = {
     "a repeated time": (csv(hour=[8, 9, 8, 8, 9]), "line 4, column 'hour'.*already, in line 2"),
     "an odd time": (csv(hour=[8, 9, "noon", 8, 9]), "line 4, column 'hour': 'noon'"),
     "an unquoted comma": (CLEAN.replace("1.5", "1,5"), "line 3 has 7 cells, and the header has 6"),
-    "a repeated header": (CLEAN + CLEAN, "line 7, column 'hour'"),
+    "a repeated header": (CLEAN + CLEAN, "line 7, column 'day'"),
     "day or month": (
         csv(hour=["01/02/2030", "02/02/2030", "01/03/2030", "01/02/2030", "02/02/2030"]),
         "column 'hour'.*the day may come first or the month",
@@ -155,6 +179,26 @@ def test_a_mark_that_may_be_either_is_refused_unless_it_is_given(read):
         read(text)
     assert read(text, decimal=",").rows.observation[0, 0] == 1200
     assert read(text.replace(";", ",")).rows.observation[0, 0] == np.float32(1.2)
+
+
+def test_quoted_commas_that_may_be_either_mark_are_refused(read):
+    with pytest.raises(InputError, match="decimals or thousands"):
+        read(csv(stock="2,563", order=1, profit=1))
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("arrêt", None), ("5 °C €", None), ("стоп", "cp1251")]
+)
+def test_the_letters_of_a_windows_file_are_kept(word, encoding, read):
+    text = csv(order=word).replace("größe", "size")
+    data = read(text.encode(encoding or "cp1252"), observations="size", encoding=encoding)
+    assert data.words == {"order": [word]}
+
+
+def test_true_and_false_are_numbers_and_no_words(read):
+    data = read(csv(order=[True, False, True, True, False], stock=["ON"] * 4 + ["off"]))
+    assert data.words == {} and data.rows.action.tolist() == [1, 0, 1, 1, 0]
+    assert data.rows.observation[:, 0].tolist() == [1, 1, 1, 1, 0]
 
 
 def test_the_rows_around_a_gap_are_not_joined(read):

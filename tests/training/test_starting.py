@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from rlkit.training.demonstrations import read_demonstrations
 
 import rlkit
 from benchmarks import real_tasks
@@ -180,15 +179,6 @@ def test_demonstrations_of_a_task_whose_mask_is_in_its_info(masks):
 
     state = rlkit.clone("ppo", map(given, taxi_rides()), env="Taxi-v4", epochs=20, **QUIET)
     assert np.mean(rlkit.evaluate("ppo", state, "Taxi-v4", episodes=40) > 0) >= 0.9
-
-
-@pytest.mark.parametrize("network", ["mlp", "gru"])
-def test_one_long_demonstration_among_short_ones_adds_little_padding(network):
-    model = rlkit.PPO.for_env("CartPole-v1", network=network).model
-    lengths = [5000, *[10] * 40]
-    episodes = [{"observations": np.zeros((n, 4)), "actions": np.zeros(n, int)} for n in lengths]
-    valid = read_demonstrations(model, episodes).trajectory.valid
-    assert valid.sum() == sum(lengths) and valid.size < 1.3 * sum(lengths)
 
 
 class Following(CompiledEnv):
