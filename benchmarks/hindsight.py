@@ -10,9 +10,17 @@ import sys
 import time
 from typing import Any
 
+import numpy as np
+
 import rlkit
 from benchmarks.partial_tasks import BitFlipping, Reaching
 from benchmarks.results import save
+
+
+class OnHost(Reaching):
+    def compute_reward(self, achieved: Any, desired: Any, info: Any) -> Any:
+        return super().compute_reward(np.asarray(achieved), np.asarray(desired), info)
+
 
 TARGET = 1.25
 SHORT = 18  # updates, which are enough to begin learning
@@ -23,7 +31,8 @@ GRU = {"network": "gru"}
 PAIRS: dict[str, tuple[str, Any, int, Any]] = {
     "DQN with hindsight against without, a traced reward": ("dqn", BitFlipping(), 500, RELABELLING),
     "SAC with hindsight against without, a NumPy reward": ("sac", Reaching(), 12, RELABELLING),
-    "DQN with hindsight, a large buffer against a small": ("dqn", BitFlipping(), 500, CAPACITIES),
+    "The same, a reward that cannot be traced": ("sac", OnHost(), 12, RELABELLING),
+    "DQN with hindsight, a large buffer against a small": ("dqn", BitFlipping(), 2000, CAPACITIES),
     "Recurrent DQN, a large buffer against a small": (
         "dqn",
         "rlkit:CartPoleNoVelocity",

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import limits, real_tasks, unseen
+from benchmarks import limits, real_tasks, tables_of_logs, unseen
 from benchmarks.cases import GROUPS, ON_POLICY, SOLVED, Case, shown
 from benchmarks.cases import rows as lines_of
 from benchmarks.real_units import TARGET, saved_gaps
@@ -295,6 +295,37 @@ def game_time() -> str:
         for name, label in labels.items()
     )
     return table(f"rlkit's part | µs | Ratio to mpe2's {np.median(x['game']):.0f} µs", rows)
+
+
+def offline_rules() -> str:
+    return table(*tables_of_logs.rules())
+
+
+def offline_mujoco() -> str:
+    return table(*tables_of_logs.mujoco())
+
+
+def offline_online() -> str:
+    return table(*tables_of_logs.online())
+
+
+def estimates() -> str:
+    return table(*tables_of_logs.estimates())
+
+
+def offline_speed() -> str:
+    x = read("offline_speed")
+    own, peer = (rate(np.median(x[side])) for side in ("rlkit", "d3rlpy"))
+    ratio = spread(np.divide(x["rlkit"], x["d3rlpy"]).tolist())
+    return f"IQL makes {own} gradient steps a second, and d3rlpy's {peer}. The ratio is {ratio}."
+
+
+def reading() -> str:
+    rows = (
+        [x["format"], f"{x['rows']:,}", x["file_mb"], f"{x['seconds']:.1f}", x["ram_mb"]]
+        for x in read("reading")["readings"]
+    )
+    return table("Format | Rows | File, MB | Seconds | Peak RAM added, MB", rows)
 
 
 def own_task() -> str:

@@ -16,12 +16,15 @@ from rlkit.networks.torsos import with_layer_norm
 from rlkit.pytrees import Params
 from rlkit.replay import Logs
 
+_TINY = 1e-12  # the root has no slope at 0
+
 
 class TD3BC(TD3):
     """TD3+BC for a bounded `Box` of actions.
 
     The paper divides the values by their mean size, which a constant in the rewards changes. Here
-    they are in the learner's units, in which returns have a standard deviation of 1.
+    they are in the learner's units, and the distance to the logs is not squared. So logs that
+    always act alike, as an expert's do, hold the policy more firmly than varied ones.
 
     Example:
         >>> TD3BC.for_env("Pendulum-v1").value_weight
@@ -47,11 +50,11 @@ class TD3BC(TD3):
     def policy_loss(
         self, params: Params, state: LearnerState, sample: Sample
     ) -> tuple[Array, Parts]:
-        """value_weight * TD3's loss, plus the mean of (pi(s) - a)^2."""
+        """value_weight * TD3's loss, plus the root mean square of pi(s) - a."""
         loss, _ = super().policy_loss(params, state, sample)
         action = sample.policy(params, sample.observation).mode()
         distance = sample.mean(jnp.square(action - sample.action).mean(-1))
-        return self.value_weight * loss + distance, {"cloning_loss": distance}
+        return self.value_weight * loss + jnp.sqrt(distance + _TINY), {"cloning_loss": distance}
 
 
 def td3_bc_update(

@@ -14,6 +14,7 @@ from jax import Array
 
 from rlkit.envs.boundary import reset_env
 from rlkit.envs.compiled import fixed, is_compiled
+from rlkit.envs.numpy_tracing import through_jax
 from rlkit.errors import InputError
 
 _KEYS = ("achieved_goal", "desired_goal")
@@ -79,9 +80,10 @@ class Goals:
                     f"hindsight cannot use this environment's compute_reward or compute_terminated "
                     f"({error}): make it a function of the two goals, or pass hindsight=0"
                 ) from error
-            traced = jax.vmap(functools.partial(_traced, compute))
-            if _gives(traced, examples, expected):
-                return traced
+            for version in (compute, through_jax(compute)):
+                traced = jax.vmap(functools.partial(_traced, version))
+                if _gives(traced, examples, expected):
+                    return traced
             at_once = functools.partial(_at_once, compute)
             is_batched = _gives(at_once, examples, expected)
         on_host = at_once if is_batched else functools.partial(_one_by_one, compute)

@@ -5,6 +5,7 @@ to the next observation, and for a frame stack back to the frame before. The las
 each environment is written last, so that the next trajectory can put its first step in that row.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from rlkit.trajectory import Trajectory
 
 _OPEN = -1  # in `ahead`: the episode goes on from here, by a step that has yet to be stored
 _MOST_DRAWS = 200
+_STRIDE = 10  # steps of a walk between two looks at whether it has ended
 _UNROLLED = 4  # steps, so that a short window needs no loop
 
 # From an attempt's number to a random row for each sample, and whether that row begins a step.
@@ -144,9 +146,9 @@ class Replay:
 
     def later(self, buffer: Ring, starts: Array, key: Array, horizon: int) -> tuple[Any, Array]:
         """For each row, one of its episode's next `horizon` observations, and if it has any."""
-        _, left = _walk(buffer, starts, jnp.full_like(starts, horizon))
+        path, left = _walk(buffer, starts, horizon)
         distance = jax.random.randint(key, starts.shape, 1, left + 1, starts.dtype)
-        rows, _ = _walk(buffer, starts, jnp.minimum(distance, left))
+        rows = jnp.take_along_axis(path, distance[None] - 1, 0)[0]
         observation, _ = self._observation(buffer, rows)
         return observation, left > 0
 
@@ -245,18 +247,25 @@ class _Layout:
         return Row(frame, action, reward, terminated, self.ahead, self.back)
 
 
-def _walk(buffer: Ring, rows: Array, most: Array) -> tuple[Array, Array]:
-    """The rows up to `most` steps later in the same episodes, and how many steps that is."""
+def _walk(buffer: Ring, starts: Array, most: int) -> tuple[Array, Array]:
+    """The rows that follow `starts` in their episodes, `[steps, n]`, and how many, up to `most`."""
 
-    def step(walk: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        rows, taken, _ = walk
-        ahead = buffer.read(rows).ahead
-        moves = (ahead > 0) & (taken < most)
-        return (rows + jnp.where(moves, ahead, 0)) % buffer.capacity, taken + moves, moves.any()
+    def step(rows: Array, _: None) -> tuple[Array, Array]:
+        rows = (rows + jnp.maximum(buffer.read(rows).ahead, 0)) % buffer.capacity
+        return rows, rows
 
-    start = rows, jnp.zeros_like(rows), jnp.bool_(True)
-    rows, taken, _ = jax.lax.while_loop(lambda walk: walk[-1], step, start)
-    return rows, taken
+    def stride(walk: tuple[Any, ...]) -> tuple[Any, ...]:
+        index, rows, path, count, _ = walk
+        _, later = jax.lax.scan(step, rows, length=_STRIDE, unroll=True)
+        moved = later != jnp.concatenate([rows[None], later[:-1]])
+        count += moved.sum(0, dtype=count.dtype)
+        goes_on = moved[-1].any() & (index + 1 < len(path))
+        return index + 1, later[-1], path.at[index].set(later), count, goes_on
+
+    path = jnp.zeros((math.ceil(most / _STRIDE), _STRIDE, len(starts)), starts.dtype)
+    start = jnp.int32(0), starts, path, jnp.zeros_like(starts), jnp.bool_(True)
+    _, _, path, count, _ = jax.lax.while_loop(lambda walk: walk[-1], stride, start)
+    return jax.lax.collapse(path, 0, 2), jnp.minimum(count, most)
 
 
 def _with_older(older_frames: list[Any], rows: Row) -> Row:

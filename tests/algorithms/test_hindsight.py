@@ -149,6 +149,26 @@ def test_a_reward_that_disagrees_with_the_steps_stops_the_first_update():
     assert caught.value.state.updates == 0
 
 
+@pytest.mark.parametrize(
+    ("reward", "is_traced"),
+    [
+        (lambda a, d: -(np.linalg.norm(a - d, axis=-1) > 50).astype(np.float32), True),
+        (lambda a, d: -np.power(np.dot(np.abs(a - d), np.array([1, 0.3])), 0.5), True),
+        (lambda a, d: np.where(abs(a[..., 0] - d[..., 0]) < 900, 1.0, 0.0), True),
+        (lambda a, d: 1.0 if np.abs(a - d).max() < 1e9 else 0.0, False),
+        (lambda a, d: np.asarray(a - d).sum(-1), False),
+    ],
+)
+def test_plain_numpy_is_compiled_and_code_that_needs_values_is_called(reward, is_traced):
+    env = Reach()
+    env.compute_reward = lambda achieved, desired, info: reward(achieved, desired)
+    goals = rlkit.envs.goals_of(env)
+    achieved, desired = np.random.default_rng(0).uniform(-999, 999, (2, 1, 30, 2))
+    assert ("callback" not in str(jax.make_jaxpr(goals)(achieved, desired))) == is_traced
+    expected = list(map(reward, achieved[0], desired[0]))
+    assert_allclose(goals(achieved, desired)[0][0], expected, 1e-4)
+
+
 def test_a_termination_for_one_goal_is_not_taken_for_that_of_a_batch():
     class Leashed(Reach):
         def compute_terminated(self, achieved, desired, info):
