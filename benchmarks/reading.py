@@ -4,10 +4,12 @@ Usage: python -m benchmarks.reading. Run nothing else meanwhile. Each reading ha
 """
 
 import json
+import multiprocessing
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +63,9 @@ def main() -> None:
         for suffix in ("csv", "parquet"):
             for rows in (10**6, 10**7):
                 path = Path(folder, f"logs.{suffix}")
-                write(path, rows)
+                # A process inherits its parent's peak, so this one must stay small.
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as writer:
+                    writer.submit(write, path, rows).result()
                 command = [sys.executable, "-m", "benchmarks.reading", str(path)]
                 result = json.loads(subprocess.check_output(command, cwd=ROOT))
                 size = path.stat().st_size // 10**6

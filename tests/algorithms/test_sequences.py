@@ -89,7 +89,7 @@ def stepwise(model, name, params, window, column, since, action=None):
         first = window.first[row, column][None, None]
         own_action = None if action is None else np.reshape(action(row), (1, 1, -1))
         outputs[row] = run(name, params, carry, x, first, own_action)
-        carry = advance(name, params, carry, x, first)
+        carry = advance((name,), params, carry, x, first)
     return outputs
 
 
