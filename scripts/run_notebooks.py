@@ -11,6 +11,8 @@ from nbclient import NotebookClient
 
 
 def main(save: bool) -> None:
+    commands = Path(sys.executable).parent  # a notebook may run `rlkit`
+    os.environ["PATH"] = f"{commands}{os.pathsep}{os.environ['PATH']}"
     for path in sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb")):
         notebook, began = nbformat.read(path, as_version=4), time.perf_counter()
         with tempfile.TemporaryDirectory() as folder:
