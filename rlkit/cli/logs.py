@@ -6,7 +6,7 @@ from typing import Any
 
 from rlkit.cli.options import COLUMNS, defaults
 from rlkit.cli.parsing import Parser, flag
-from rlkit.cli.values import Values, convert
+from rlkit.cli.values import Values
 from rlkit.errors import InputError
 from rlkit.estimation import estimate_return
 from rlkit.hyperparameters import Setting
@@ -28,12 +28,9 @@ def estimate(arguments: list[str]) -> Iterator[str]:
     parser.add_argument("table", metavar="LOGS", help="a CSV or a Parquet file")
     parser.add_options("estimate", own)
     parser.add_options("columns", COLUMNS)
-    given = parser.read(arguments)
+    given = defaults(own) | parser.read_converted(arguments)
     run = load(given.pop("directory"))
     table = given.pop("table")
-    given = defaults(own) | {
-        name: convert(flag(name), value, parser.options[name]) for name, value in given.items()
-    }
     columns = take_columns(given)
     saved = run.settings["env"].get("logs", {})
     if "columns" in saved:

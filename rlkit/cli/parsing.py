@@ -70,6 +70,13 @@ class Parser(argparse.ArgumentParser):
             given.setdefault("env_options", {})["wrappers"] = split(given.pop("wrappers"))
         return given
 
+    def read_converted(self, arguments: Sequence[str]) -> Values:
+        """Like `read`, with each flag's value converted."""
+        given = self.read(arguments)
+        for name in given.keys() & self.options.keys():
+            given[name] = convert(flag(name), given[name], self.options[name])
+        return given
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
 
@@ -83,10 +90,7 @@ def read_folder_command(
         "directory", nargs="+" if several else None, metavar="DIR", help="a folder of saved work"
     )
     parser.add_options(command, options)
-    given = parser.read(arguments)
-    for name in given.keys() & options.keys():
-        given[name] = convert(flag(name), given[name], options[name])
-    return defaults(options) | given
+    return defaults(options) | parser.read_converted(arguments)
 
 
 def _help(option: Setting) -> str:

@@ -80,7 +80,7 @@ class Tracker:
         if spec.source is None:
             return None
         taken = inherit(spec.source, spec.algo)
-        return Beginning.of(spec.algo, taken, spec.options.seed, spec.options.steps)
+        return Beginning.of(spec.algo, taken, spec.options.seed, spec.options.steps, **spec.logs)
 
     def begin(self, driver: Driver, has_saved_episodes: bool) -> None:
         """Start to follow a driver that holds what `open` returned, and start the run's files."""

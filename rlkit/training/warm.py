@@ -176,10 +176,14 @@ class Beginning(NamedTuple):
 
     @classmethod
     def of(
-        cls, algo: Algorithm, taken: Inheritance, seed: int, steps: float = np.inf
+        cls, algo: Any, taken: Inheritance, seed: int, steps: float = np.inf, logs: Any = None
     ) -> "Beginning":
-        """What is not `taken` comes from the seed. Few `steps` shorten the critic's time."""
-        fresh = algo.init(start_keys(seed_key(seed))[0])
+        """What is not `taken` comes from the seed. Few `steps` shorten the critic's time.
+
+        With the `logs` of demonstrations, the critic spends that time on them, before the run.
+        """
+        key, _ = start_keys(seed_key(seed))
+        fresh = algo.init(key)
         unread = algo.model.encoder.unmeasured(taken.normalizer)
         params = without_unread_weights(algo.model, fresh.params | taken.params, unread)
         state = fresh.replace(params=params, normalizer=taken.normalizer)
@@ -187,6 +191,8 @@ class Beginning(NamedTuple):
         if state.start is not None:
             start = np.maximum(np.asarray(state.start.steps), np.float32(-_LONGEST_WAIT * steps))
             state = state.replace(start=state.start._replace(steps=jax.device_put(start)))
+        if logs is not None:
+            state = algo.after_wait(state, logs, key)
         return cls(state.replace(buffer=fresh.buffer), History().columns)
 
     def snapshot(self, part: str = "") -> Arrays:

@@ -189,6 +189,10 @@ def test_sac_goes_on_from_iqls_policy_and_critics():
     )
     assert run.settings["started_from"]["networks"] == ["critic_1", "critic_2", "policy"]
     assert_allclose(run.policy()([1.0, 2.0]), source.policy()([1.0, 2.0]), atol=0.05)
+    # The critics have had their time on the logs, so every new step trains the policy.
+    steps = run.history["step"][-1]
+    assert run.state.start.steps == steps and run.history["gradient_steps"].sum() == steps
+    assert run.state.extra["gradient_steps"] == 48 + steps
 
 
 @pytest.mark.parametrize(

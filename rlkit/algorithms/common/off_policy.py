@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -14,6 +15,7 @@ from rlkit.algorithms.common.commit import commit
 from rlkit.algorithms.common.logged import commit_steps, with_statistics
 from rlkit.algorithms.common.repetition import repeat
 from rlkit.algorithms.common.replaying import Replaying, prepare_rollout, side_key
+from rlkit.algorithms.common.rewards import ValueUnit
 from rlkit.algorithms.common.sample import Sample
 from rlkit.algorithms.common.sgd import apply_gradient, clipped, gradient_of
 from rlkit.algorithms.common.validation import refuse_idle, require_action_values
@@ -30,6 +32,7 @@ from rlkit.replay.hindsight import check_goal_spaces
 from rlkit.trajectory import Trajectory
 
 _LEARNING_STARTS = 1000
+_UPDATE_STEPS = 64
 _WARM_TAU = 0.05
 _HINDSIGHT = 0.8  # four relabelled goals for each real one
 # Relabelled goals are near. With a long view, a cost for each step makes crashing early look good.
@@ -133,7 +136,7 @@ class OffPolicyAlgorithm(Algorithm):
 
     def default_rollout_length(self, num_envs: int) -> int:
         """About 64 steps an update."""
-        return math.ceil(64 / num_envs)
+        return math.ceil(_UPDATE_STEPS / num_envs)
 
     def with_goals(self, goals: Any) -> Self:
         """Hindsight is on for a task with goals, unless it is set to 0."""
@@ -173,6 +176,15 @@ class OffPolicyAlgorithm(Algorithm):
     def critic_steps(self, has_new_critic: bool) -> Any:
         """Even a trained critic must learn the new unit of the rewards, once the buffer allows."""
         return self.learning_starts + super().critic_steps(has_new_critic=True)
+
+    def after_wait(self, state: LearnerState, logs: Logs, key: Array) -> LearnerState:
+        """A warm start whose critics have spent their time on `logs`, so the policy is free."""
+        learner = state.replace(buffer=None)
+        wait = 0 if state.start is None else -int(jax.device_get(state.start.steps))
+        for done in range(0, wait, _UPDATE_STEPS):
+            span = jax.device_put((np.int32(done), np.int32(min(wait - done, _UPDATE_STEPS))))
+            learner = _wait_on_logs(self, learner, logs, key, *span)
+        return learner.replace(buffer=state.buffer, updates=state.updates)
 
     def idle_steps(self, is_warm: bool) -> int:
         return max(super().idle_steps(is_warm), self.learning_starts)
@@ -293,7 +305,9 @@ class OffPolicyAlgorithm(Algorithm):
             state = with_statistics(self, state, logs)
         batch = prepare_rollout(self, state, trajectory, side_key(key))
         buffer = self.replay.add(state.buffer, batch.trajectory)
-        count, extra = self._earned_steps(state, batch.experience.steps, buffer.size)
+        # A run that resumes without its buffer has to fill that again, unless it has logs.
+        is_ready = logs is not None or buffer.size >= min(self.learning_starts, self.capacity)
+        count, extra = self._earned_steps(state, batch.experience.steps, is_ready)
         replaying = Replaying(self, state, batch.normalizer, batch.rewards.unit, buffer, logs)
         learner, parts = self._learn(state.replace(extra=extra), replaying, key, count)
         if "q_mean" in parts:
@@ -318,9 +332,8 @@ class OffPolicyAlgorithm(Algorithm):
         state = with_statistics(self, state, logs)
         replaying = Replaying(self, state, state.normalizer, state.reward_unit, logs=logs)
         learner, parts = self._learn(state, replaying, key, steps)
-        if "q_mean" in parts and state.centering is not None:
-            steady = state.centering.mean_steady_value(self.gamma)
-            parts["q_mean"] = parts["q_mean"] / state.reward_unit.scale + steady
+        if "q_mean" in parts:
+            parts["q_mean"] = ValueUnit.of(state, self.gamma).of_replay(parts["q_mean"])
         new = {name: getattr(learner, name) for name in ("params", "opt_state", "extra")}
         state, outcome = commit_steps(self, state, steps, parts, **new)
         return state, Info.of(parts, outcome)
@@ -341,17 +354,23 @@ class OffPolicyAlgorithm(Algorithm):
 
         return repeat(step, state.replace(buffer=None), key, count)
 
-    def _earned_steps(self, state: LearnerState, steps: Array, stored: Array) -> tuple[Array, Any]:
+    def _earned_steps(self, state: LearnerState, steps: Array, is_ready: Any) -> tuple[Array, Any]:
         """The gradient steps that `steps` new transitions earn, and the `extra` with the counts."""
         seen = transitions_after(state, steps)
-        # A run that resumes without its buffer has to fill that again.
-        is_ready = stored >= min(self.learning_starts, self.capacity)
         earning = jnp.where(is_ready, jnp.clip(seen - self.learning_starts, 0, steps), 0)
         earned = jnp.float32(self.replay_ratio) * earning.astype(jnp.float32)
         credit = state.extra["credit"] + earned
         count = jnp.floor(credit)
         extra = state.extra | {"transitions": seen, "credit": credit - count}
         return count.astype(jnp.int32), extra
+
+
+@jax.jit
+def _wait_on_logs(
+    algo: OffPolicyAlgorithm, state: LearnerState, logs: Logs, key: Array, done: Array, steps: Array
+) -> LearnerState:
+    state, _ = algo.update_on_logs(state, logs, jax.random.fold_in(key, done), steps)
+    return state
 
 
 def transitions_after(state: LearnerState, more: Array) -> Array:

@@ -48,6 +48,14 @@ class ValueUnit(NamedTuple):
     steady_here: Array
     steady_overall: Array
 
+    @classmethod
+    def of(cls, state: LearnerState, gamma: float) -> "ValueUnit":
+        """By a learner's statistics, without a trajectory."""
+        if state.centering is None:
+            return cls(jnp.float32(1), jnp.float32(0), jnp.float32(0))
+        steady = state.centering.mean_steady_value(gamma)
+        return cls(1 / state.reward_unit.scale, steady, steady)
+
     def of_trajectory(self, mean: Array) -> Array:
         """For a mean over the valid steps of this trajectory."""
         return self.size * mean + self.steady_here
@@ -73,14 +81,11 @@ def learning_rewards(algo: Algorithm, state: LearnerState, trajectory: Trajector
     state = state.with_rewards(returns, seen)
     unit = state.reward_unit
     reward = jnp.where(trajectory.valid, in_learning_units(algo, trajectory.reward, unit), 0)
-    value_unit = ValueUnit(jnp.float32(1), jnp.float32(0), jnp.float32(0))
+    value_unit = ValueUnit.of(state, gamma)
     if state.centering is not None:
         time, _ = times
-        value_unit = ValueUnit(
-            size=1 / unit.scale,
-            steady_here=masked_mean(state.centering.steady_value(time, gamma), trajectory.valid),
-            steady_overall=state.centering.mean_steady_value(gamma),
-        )
+        steady = masked_mean(state.centering.steady_value(time, gamma), trajectory.valid)
+        value_unit = value_unit._replace(steady_here=steady)
     return Rewards(reward, unit, returns, seen, value_unit)
 
 

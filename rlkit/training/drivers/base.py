@@ -5,10 +5,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from jax import Array
 
-from rlkit.algorithms import LearnerState
+from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.runtime.xla import outer_jit
+from rlkit.training.keys import start_keys
 from rlkit.training.metrics import Columns
 from rlkit.training.spec import RunSpec
+
+
+@outer_jit
+def first_state(algo: Algorithm, key: Array) -> LearnerState:
+    """The learner state of the run whose key this is, before its first update."""
+    weights_key, _ = start_keys(key)
+    return algo.init(weights_key)
 
 
 class Saved(Protocol):

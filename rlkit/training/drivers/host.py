@@ -19,15 +19,14 @@ from rlkit.errors import WorkerError
 from rlkit.runtime.devices import Placement, constrain
 from rlkit.runtime.interrupts import interruptible
 from rlkit.runtime.workers import Worker, results
-from rlkit.runtime.xla import outer_jit
 from rlkit.training.drivers.acting import without_unread
-from rlkit.training.drivers.base import Saved
+from rlkit.training.drivers.base import Saved, first_state
 from rlkit.training.drivers.donation import in_place, is_donated, salvaged
 from rlkit.training.drivers.host_rollout import Collected, Collector, RolloutInputs, start_runner
 from rlkit.training.drivers.rollout import stack
 from rlkit.training.episodes import Totals
 from rlkit.training.fit import check_signals
-from rlkit.training.keys import host_seed, seed_key, start_keys, update_keys
+from rlkit.training.keys import host_seed, seed_key, update_keys
 from rlkit.training.metrics import Columns, history_row, round_info
 from rlkit.training.spec import RunSpec
 from rlkit.trajectory import Trajectory
@@ -36,11 +35,6 @@ _CLOSING_SECONDS = 2
 _SIGNAL_STEPS = 10_000  # after which a signal must have been reported, even if no episode has ended
 # A trajectory's fields that have no time axis.
 _PER_ENVIRONMENT = ("carry", "running_return", "ended", "elapsed")
-
-
-@outer_jit
-def _init(algo: Algorithm, key: Array) -> LearnerState:
-    return algo.init(start_keys(key)[0])
 
 
 @functools.partial(jax.jit, static_argnames="workers")
@@ -99,7 +93,7 @@ class HostDriver:
         with interruptible():
             opening = self._open(updates)
             # This compiles while the workers start.
-            self.replace(0, self._spec, one.state if one else _init(self._spec.algo, self._key))
+            self.replace(0, self._spec, one.state if one else first_state(self._spec.algo, self._key))
             results(opening)
             parts = [one and self._part(one, number) for number in range(self._options.workers)]
             return [all(self._each("start", parts)) or one is None]

@@ -13,16 +13,11 @@ from rlkit.replay import Logs
 from rlkit.runtime.devices import Placement, constrain
 from rlkit.runtime.interrupts import interruptible
 from rlkit.runtime.xla import outer_jit
-from rlkit.training.drivers.base import Driver, Saved
+from rlkit.training.drivers.base import Driver, Saved, first_state
 from rlkit.training.episodes import Totals
-from rlkit.training.keys import seed_key, start_keys, update_keys
+from rlkit.training.keys import seed_key, update_keys
 from rlkit.training.metrics import Columns, history_row
 from rlkit.training.spec import RunSpec
-
-
-@outer_jit
-def _init(algo: Algorithm, key: Array) -> LearnerState:
-    return algo.init(start_keys(key)[0])
 
 
 @outer_jit
@@ -50,7 +45,7 @@ class LogsDriver(Driver):
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
         (one,) = saved
-        self.replace(0, self._spec, one.state if one else _init(self._spec.algo, self._key))
+        self.replace(0, self._spec, one.state if one else first_state(self._spec.algo, self._key))
         return [True]
 
     def advance(self, updates: Mapping[int, int], count: int) -> dict[int, Columns]:
