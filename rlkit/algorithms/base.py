@@ -437,6 +437,16 @@ class Algorithm(Configurable):
         )
 
 
+def state_shapes(algo: Algorithm) -> LearnerState:
+    """The shapes and dtypes of the algorithm's learner state."""
+    return _init.eval_shape(algo)
+
+
+@jax.jit
+def _init(algo: Algorithm) -> LearnerState:
+    return algo.init(jax.random.key(0))
+
+
 def _with_log_prob(policy: Distribution, action: Array) -> tuple[Array, Array]:
     """The log-probability is 0 for a policy without a density."""
     if policy.has_density:

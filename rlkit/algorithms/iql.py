@@ -46,7 +46,7 @@ class IQL(OffPolicyAlgorithm):
         default=0.7, above=0, below=1, help="expectile of the logged actions' values to aim at"
     )
     selectivity: float = setting(
-        default=2.0,
+        default=1.0,
         at_least=0,
         help="how much the policy prefers the better actions, per mean size of an advantage",
     )

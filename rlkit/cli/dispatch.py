@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import importlib
 import io
 import os
 import shlex
@@ -12,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rlkit import __version__
-from rlkit.cli.process import prepare_process
+from rlkit.cli.process import import_commands
 from rlkit.errors import InputError, MissingExtraError, ResumeWarning, TrainingError, suggest
 
 # A command is a function of its arguments that yields the lines of its result.
@@ -80,8 +79,7 @@ def _run(name: str, arguments: list[str]) -> None:
     if name not in _COMMANDS:
         raise InputError(f"unknown command {name!r}{suggest(name, _COMMANDS)}")
     results = sys.stdout
-    prepare_process(renders=name == "record")
-    module = importlib.import_module(f"rlkit.cli.{_COMMANDS[name][0]}")
+    module = import_commands(f"rlkit.cli.{_COMMANDS[name][0]}", renders=name == "record")
     with warnings.catch_warnings():
         warnings.simplefilter("always", ResumeWarning)
         warnings.filterwarnings("always", module=r"rlkit\.cli")

@@ -8,7 +8,7 @@ import numpy as np
 from rlkit.deploy.policy import Policy
 from rlkit.envs.boundary import Observations
 from rlkit.envs.games.observations import AGENT, Agents, about, own_parts
-from rlkit.envs.host import action_rows
+from rlkit.envs.host import action_splitter
 from rlkit.envs.masks import has_mask
 from rlkit.errors import InputError, InputTypeError
 
@@ -26,6 +26,7 @@ class GamePolicy:
 
     def __init__(self, policy: Policy, agents: Agents) -> None:
         self._policy = policy
+        self._action_rows = action_splitter(policy.action_space)
         self._rows = {agent: row for row, agent in enumerate(agents)}
         self._reader = Observations(policy.observation_space)
         self._is_masked = has_mask(policy.observation_space)
@@ -60,5 +61,5 @@ class GamePolicy:
             self._reader.put(row, parts)
         batch = self._policy(self._reader.finish())
         self._policy.reset(absent)
-        actions = list(action_rows(self._policy.action_space, batch))
+        actions = list(self._action_rows(batch))
         return {agent: actions[row] for agent, row in present.items()}

@@ -142,6 +142,7 @@ class Observations:
     def __init__(self, space: spaces.Space) -> None:
         self._space = space
         self._leaves = [_Leaf(*leaf) for leaf in space_leaves(space)]
+        self._narrow = [place for place, leaf in enumerate(self._leaves) if leaf.is_narrow]
         # One array of floats is the usual case, which must be quick.
         is_floats = isinstance(space, spaces.Box) and self._leaves[0].range is None
         self._shape_of_floats = space.shape if is_floats else None
@@ -154,9 +155,19 @@ class Observations:
         array = leaf.find(observation)
         return len(array) if array.ndim > len(leaf.shape) else None
 
-    def begin(self, size: int) -> None:
-        """Start a batch, to `put` each row in."""
-        self._arrays = {leaf: np.empty((size, *leaf.shape), leaf.dtype) for leaf in self._leaves}
+    def begin(self, size: int) -> Any:
+        """Start a batch, a pytree of `[size, ...]`, to `put` each row in."""
+        if self._shape_of_floats is not None:
+            self._batch: Any = np.empty((size, *self._shape_of_floats), np.float32)
+            self._arrays = [self._batch]
+            return self._batch
+        self._arrays = [np.empty((size, *leaf.shape), leaf.dtype) for leaf in self._leaves]
+        if self._flat_keys:
+            self._batch = dict(zip(self._flat_keys, self._arrays, strict=True))
+        else:
+            arrays = iter(self._arrays)
+            self._batch = map_space(lambda _: next(arrays), self._space)
+        return self._batch
 
     def put(self, row: int | slice, observation: Any, leading: tuple[int, ...] = ()) -> None:
         """Copy one observation into the batch, or several, whose first axes are `leading`."""
@@ -166,26 +177,20 @@ class Observations:
             and observation.shape == self._shape_of_floats
             and observation.dtype.kind == "f"
         ):
-            self._arrays[self._leaves[0]][row] = observation
+            self._batch[row] = observation
             return
-        for leaf, array in self._arrays.items():
+        for leaf, array in zip(self._leaves, self._arrays, strict=True):
             array[row] = leaf.read(observation, leading)
 
     def finish(self) -> Any:
-        """The batch, a pytree of `[size, ...]`."""
-        if self._shape_of_floats is not None:
-            return self._arrays[self._leaves[0]]
-        for leaf, array in self._arrays.items():
-            if leaf.is_narrow:
-                leaf.check_range(array)
-        if self._flat_keys:
-            return dict(zip(self._flat_keys, self._arrays.values(), strict=True))
-        arrays = iter(self._arrays.values())
-        return map_space(lambda _: next(arrays), self._space)
+        """The batch, checked."""
+        for place in self._narrow:
+            self._leaves[place].check_range(self._arrays[place])
+        return self._batch
 
     def is_finite(self) -> bool:
         """Whether the batch holds neither NaN nor infinity."""
-        return all(np.isfinite(x).all() for x in self._arrays.values() if x.dtype.kind == "f")
+        return all(np.isfinite(x).all() for x in self._arrays if x.dtype.kind == "f")
 
     def copy(self, batch: Any, size: int) -> Any:
         """A checked copy of `size` observations."""

@@ -2,6 +2,8 @@
 
 import abc
 import dataclasses
+import functools
+import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -202,17 +204,24 @@ def action_caster(space: Any, num_envs: int) -> Callable[[Any], Any]:
     return cast
 
 
-def action_rows(space: spaces.Space, actions: Any) -> Iterable[Any]:
-    """Each row of a batch of actions, in the form that an environment takes."""
+def action_splitter(space: spaces.Space) -> Callable[[Any], Iterable[Any]]:
+    """A function from a batch of actions to its rows, in the form that an environment takes."""
     if isinstance(space, spaces.Discrete):
-        return actions.tolist()  # a Python int can be the key of a dict
+        return np.ndarray.tolist  # a Python int can be the key of a dict
     if isinstance(space, spaces.Tuple):
-        return zip(*map(action_rows, space.spaces, actions), strict=True)
+        splitters = [action_splitter(part) for part in space]
+        return lambda actions: zip(*map(operator.call, splitters, actions), strict=True)
     if isinstance(space, spaces.Dict):
-        parts = [action_rows(part, actions[key]) for key, part in space.items()]
-        return [dict(zip(space, row, strict=True)) for row in zip(*parts, strict=True)]
+        keys = list(space)
+        split = action_splitter(spaces.Tuple(space.values()))
+
+        def split_by_key(actions: Any) -> list[dict[str, Any]]:
+            rows = split([actions[key] for key in keys])
+            return [dict(zip(keys, row, strict=True)) for row in rows]
+
+        return split_by_key
     # A Box of shape () wants an array, not a NumPy scalar.
-    return map(np.array, actions) if actions.ndim == 1 else actions
+    return iter if space.shape else functools.partial(map, np.array)
 
 
 def as_frame(image: Any) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlkit.descriptions.spaces import map_space
 from rlkit.envs.boundary import Observations, as_numbers, reset_env, step_single
-from rlkit.envs.host import NO_PICTURE, Pool, Step, action_caster, action_rows, as_frame
+from rlkit.envs.host import NO_PICTURE, Pool, Step, action_caster, action_splitter, as_frame
 from rlkit.envs.layers import MISSED_ENDING, can_replay, find_recorder, layers_of
 from rlkit.envs.masks import LATE_MASK, MASK
 from rlkit.envs.state import plain_state
@@ -113,14 +113,14 @@ class SinglePool(Pool):
         self._refuses_masks = refuses_masks
         self._recorder = find_recorder(layers_of(first))
         self._batch = Observations(first.observation_space)
-        self._action_space = first.action_space
+        self._action_rows = action_splitter(first.action_space)
         self._cast = action_caster(first.action_space, num_envs)
         zeros = map_space(lambda x: np.zeros((num_envs, *x.shape), x.dtype), first.action_space)
         self._no_actions = jax.tree.leaves(zeros)
         self._action_structure: Any = jax.tree.structure(zeros)
         fitting = _LOG_BYTES // sum(part.nbytes for part in self._no_actions)
         self._longest = min(max(fitting, _FEWEST_LOGGED_STEPS), _MOST_LOGGED_STEPS)
-        self._log: collections.deque[list[Any]] = collections.deque(maxlen=self._longest)
+        self._log: collections.deque[tuple[Any, ...]] = collections.deque(maxlen=self._longest)
         self._no_returns = np.full(num_envs, np.nan, np.float32)  # a copy is quicker than a fill
         self._held: set[int] = set()
         self._observation: Any = None
@@ -146,11 +146,14 @@ class SinglePool(Pool):
         if self._observation is None:
             raise RuntimeError("call reset or restore before step")
         actions = self._cast(actions)
-        # The log has copies, since an environment may write to its action.
-        self._log.append([part.copy() for part in self._action_structure.flatten_up_to(actions)])
+        # The log has copies, since an environment may write to its action. The garbage collector
+        # stops following a tuple of arrays, but not a list.
+        parts = self._action_structure.flatten_up_to(actions)
+        self._log.append(tuple(map(np.ndarray.copy, parts)))
         size = len(self.envs)
+        batch = self._batch
         step = Step(
-            observation=None,
+            observation=batch.begin(size),
             reward=np.zeros(size, np.float32),
             terminated=np.zeros(size, bool),
             truncated=np.zeros(size, bool),
@@ -158,10 +161,11 @@ class SinglePool(Pool):
             signals={name: np.zeros(size, np.float32) for name in self.signals},
             recorded_return=self._no_returns.copy(),
         )
-        rows = enumerate(action_rows(self._action_space, actions))
-        self._observe(self._step_instance(index, action, step) for index, action in rows)
-        self._held = set()
-        return step._replace(observation=self._observation)
+        for index, action in enumerate(self._action_rows(actions)):
+            batch.put(index, self._step_instance(index, action, step))
+        self._observation = batch.finish()
+        self._held.clear()
+        return step
 
     def _step_instance(self, index: int, action: Any, step: Step) -> Any:
         """Step one instance, write its row of `step`, and return its observation."""

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import scipy.stats
 from gymnasium import spaces
 
 from rlkit.descriptions.limits import LIMITS
@@ -17,6 +16,7 @@ from rlkit.logs import Dataset
 from rlkit.logs.rows import Rows
 from rlkit.logs.spaces import union
 from rlkit.networks.observations import is_picture
+from rlkit.report.statistics import mean_interval
 from rlkit.training.fit import check_observations
 from rlkit.training.keys import host_seed
 from rlkit.training.meanings import check_meanings
@@ -113,7 +113,8 @@ def _verdict(
         return {"reason": "the policy would outlast every logged episode: pass the task's horizon"}
     mean = float(totals.mean())
     # Each member has its own resampling, so their spread is the estimate's standard error.
-    radius = float(scipy.stats.t.ppf(0.975, _MEMBERS - 1) * totals.std(ddof=1))
+    _, high = mean_interval(totals)
+    radius = float((high - mean) * np.sqrt(_MEMBERS))
     return {"mean": mean, "low": mean - radius, "high": mean + radius}
 
 

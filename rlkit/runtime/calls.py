@@ -57,8 +57,9 @@ class _Layout:
     def placed(self, tree: Any, device: Any) -> list[Any]:
         """The packed arrays on `device`. With None, a large one stays on its own device."""
         leaves = self._structure.flatten_up_to(tree)
-        moving = {i: x for i, x in enumerate(leaves) if device or i not in self._large}
-        for index, leaf in jax.device_get(moving).items():
+        # A `device` is a CPU, whose small arrays the packer can read where they are.
+        moving = self._large if device else [position for position, *_ in self._small]
+        for index, leaf in jax.device_get({i: leaves[i] for i in moving}).items():
             leaves[index] = leaf
         return jax.device_put(self.host_packer()(self._structure.unflatten(leaves)), device)
 

@@ -12,10 +12,11 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding
 
-from rlkit.algorithms.common.chunks import MESH_AXIS
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import check_count
 from rlkit.pytrees import take
+
+MESH_AXIS = "environments"
 
 Devices = int | str | Sequence[Any] | Mesh | None
 
@@ -47,9 +48,18 @@ def resolve_devices(devices: Devices) -> list[Any] | None:
 
 def constrain(tree: Any, split: bool) -> Any:
     """Inside `jit`: split the first axis over the devices, or replicate; on one, do nothing."""
+    return _constrained(tree, jax.P(MESH_AXIS) if split else jax.P())
+
+
+def spread(x: jax.Array) -> jax.Array:
+    """Inside `jit`: give each device its share of the second axis of `[T, B, ...]`."""
+    return _constrained(x, jax.P(None, MESH_AXIS))
+
+
+def _constrained(tree: Any, spec: Any) -> Any:
     if MESH_AXIS not in jax.sharding.get_abstract_mesh().auto_axes:
         return tree
-    return jax.lax.with_sharding_constraint(tree, jax.P(MESH_AXIS) if split else jax.P())
+    return jax.lax.with_sharding_constraint(tree, spec)
 
 
 class Placement:

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import psutil
 
-from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.errors import InputError
 
 _GROUPS = Path("/sys/fs/cgroup")
@@ -47,16 +46,6 @@ def _accelerator_ram(devices: list[Any]) -> list[int]:
     """The bytes of each of these that is this process's, or else of its first. A CPU has 0."""
     ours = {device for device in devices if device.process_index == jax.process_index()}
     return [(x.memory_stats() or {}).get("bytes_limit", 0) for x in ours or jax.local_devices()[:1]]
-
-
-def state_shapes(algo: Algorithm) -> LearnerState:
-    """The shapes and dtypes of the algorithm's learner state."""
-    return _init.eval_shape(algo)
-
-
-@jax.jit
-def _init(algo: Algorithm) -> LearnerState:
-    return algo.init(jax.random.key(0))
 
 
 def check_ram(needs: dict[str, int], limit: int, what: str) -> None:

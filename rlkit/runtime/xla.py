@@ -7,11 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.experimental.xla_metadata import set_xla_metadata
+
+from rlkit.runtime.kernels import is_small, marked_as_kernel
 
 # Matrix products go to a library either way, so LLVM's higher levels add a third to the compile
 # time and nothing to the speed.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+_SMALL_OPTIONS = _CPU_OPTIONS | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # Or a GPU sums in any order and picks kernels by timing them, and no run repeats.
 _GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
 
@@ -29,27 +31,40 @@ def current_platform() -> str:
 def outer_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Like `jax.jit`, but it cannot be called inside another `jit`."""
     flags = os.environ.get("XLA_FLAGS", "")  # the user's own choices hold
-    on_cpu = {name: value for name, value in _CPU_OPTIONS.items() if name not in flags}
-    by_platform = {
-        "cpu": jax.jit(function, compiler_options=on_cpu, **options),
-        "gpu": jax.jit(function, compiler_options=_GPU_OPTIONS, **options),
-    }
-    elsewhere = jax.jit(function, **options)
+
+    def compiled_with(defaults: dict[str, Any]) -> Any:
+        chosen = {name: value for name, value in defaults.items() if name not in flags}
+        return jax.jit(function, compiler_options=chosen, **options)
+
+    on_gpu = compiled_with(_GPU_OPTIONS)
+    large = compiled_with(_CPU_OPTIONS)
+    small = compiled_with(_SMALL_OPTIONS)
+    plain = jax.jit(function, **options)
+    on_cpu: dict[int, Any] = {}  # by the arguments' outline, since even a cached trace is slow
 
     @functools.wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
-        # Asking for the platform at import would start the backend.
-        return by_platform.get(current_platform(), elsewhere)(*arguments, **named)
+        platform = current_platform()  # asking for it at import would start the backend
+        if platform != "cpu":
+            return (on_gpu if platform == "gpu" else plain)(*arguments, **named)
+        outline = _outline((arguments, named))
+        if outline not in on_cpu:
+            program = plain.trace(*arguments, **named).jaxpr
+            on_cpu[outline] = small if is_small(program.jaxpr) else large
+        return on_cpu[outline](*arguments, **named)
 
     return call
 
 
-def small_jit(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
-    """`jax.jit` for arguments like these. On a CPU a small program becomes one kernel.
+def _outline(tree: Any) -> int:
+    """A hash of a pytree's structure, the shapes of its arrays, and its static leaves."""
+    leaves, structure = jax.tree.flatten(tree)
+    shapes = [getattr(x, "shape", x) for x in leaves if not isinstance(x, float)]
+    return hash((structure, *shapes))
 
-    XLA shares a program's kernels among threads, and waking one can cost several times what a
-    small network does. The mark used here is the one that XLA puts on small loops.
-    """
+
+def small_jit(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+    """`jax.jit` for arguments like these. On a CPU a small program becomes one kernel."""
     if current_platform() == "gpu":
         return jax.jit(function, compiler_options=_GPU_OPTIONS)
     plain = jax.jit(function)
@@ -61,10 +76,7 @@ def small_jit(function: Callable[..., Any], *arguments: Any) -> Callable[..., An
     ):
         return plain
 
-    def kernel(*arguments: Any) -> Any:
-        return set_xla_metadata(plain(*arguments), xla_cpu_small_call="true", inlineable="false")
-
-    return jax.jit(kernel, compiler_options=_ONE_THREAD)
+    return jax.jit(marked_as_kernel(plain), compiler_options=_ONE_THREAD)
 
 
 def acting_device() -> Any:

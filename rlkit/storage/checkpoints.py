@@ -13,9 +13,9 @@ import numpy as np
 
 from rlkit import storage
 from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.algorithms.base import state_shapes
 from rlkit.algorithms.state import WarmStart
 from rlkit.errors import CheckpointError
-from rlkit.runtime.ram import state_shapes
 from rlkit.storage.algorithms import older_scaling, with_scaling
 from rlkit.storage.buffers import is_of_buffer, read_buffer
 from rlkit.storage.migrations import migrate_arrays

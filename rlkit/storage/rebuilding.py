@@ -10,6 +10,7 @@ import numpy as np
 
 from rlkit import envs
 from rlkit.algorithms import ALGORITHMS, Algorithm
+from rlkit.algorithms.base import state_shapes
 from rlkit.descriptions.spaces import build_space
 from rlkit.envs.descriptions import without_clear_secrets
 from rlkit.errors import CheckpointError, InputError
@@ -17,7 +18,6 @@ from rlkit.hyperparameters import CUSTOM, LIMITS
 from rlkit.logs import Dataset
 from rlkit.logs.columns import is_table
 from rlkit.networks.description import described_settings
-from rlkit.runtime.ram import state_shapes
 from rlkit.storage.record import Record, leaves_by_path
 
 # Tracing a model takes time for each layer and part, and building a space takes RAM.

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
+from rlkit.algorithms.base import state_shapes
 from rlkit.algorithms.common.chunks import block_rows
-from rlkit.runtime.ram import state_shapes
 from rlkit.training.spec import RunSpec
 
 HISTORY_BYTES_PER_UPDATE = 80

@@ -9,6 +9,7 @@ import numpy as np
 
 from rlkit import storage
 from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.algorithms.base import state_shapes
 from rlkit.descriptions.spaces import build_space
 from rlkit.errors import CheckpointError, InputError
 from rlkit.hyperparameters import describe_settings
@@ -17,7 +18,6 @@ from rlkit.networks.actions import boxes_of
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.networks.description import PARTS, describe_model, inherited_settings
 from rlkit.networks.unread import without_unread_weights
-from rlkit.runtime.ram import state_shapes
 from rlkit.storage import record as records
 from rlkit.storage.checkpoints import Arrays
 from rlkit.training.fit import outline_of_space

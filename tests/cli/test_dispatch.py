@@ -130,3 +130,9 @@ def test_a_second_command_finds_its_programs_in_the_cache(tmp_path):
             {x: x.stat().st_mtime_ns for x in tmp_path.glob("**/rlkit/jax/cpython-3*/*-cache")}
         )
     assert entries[0] and entries[0] == entries[1]
+
+
+@pytest.mark.slow
+def test_training_begins_without_the_libraries_that_only_reports_need():
+    code = "import sys, rlkit.cli.training; print({'scipy.stats', 'matplotlib'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from rlkit.algorithms.base import state_shapes
 from rlkit.algorithms.common import repetition
 from rlkit.replay import Replay, trajectories
 from rlkit.runtime import ram, xla
@@ -38,7 +39,7 @@ def test_a_loop_in_blocks_makes_each_round_once_and_in_order(count):
 
 
 def test_on_a_gpu_drawing_a_minibatch_has_no_loop_to_wait_for():
-    buffer = ram.state_shapes(case()["algo"]).buffer
+    buffer = state_shapes(case()["algo"]).buffer
     replay = Replay(ENV.observation_space)
     draw = jax.jit(lambda buffer, key: replay.sample(buffer, key, 8, 2))
     traced = draw.trace(buffer, jax.random.key(0))

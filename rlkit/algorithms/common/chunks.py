@@ -19,8 +19,7 @@ from rlkit.masking import select
 from rlkit.networks import Model
 from rlkit.networks.observations import Encoded
 from rlkit.pytrees import Normalizers, Observation
-
-MESH_AXIS = "environments"
+from rlkit.runtime.devices import spread
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,13 +99,6 @@ class Chunks:
 def _gather(x: Array, index: Array) -> Array:
     rows = jnp.asarray(x).reshape(x.shape[0] * x.shape[1], *x.shape[2:])
     return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def spread(x: Array) -> Array:
-    """On several devices, give each its share of the chunks."""
-    if MESH_AXIS not in jax.sharding.get_abstract_mesh().auto_axes:
-        return x
-    return jax.lax.with_sharding_constraint(x, jax.P(None, MESH_AXIS))
 
 
 def block_rows(algo: Algorithm) -> int:

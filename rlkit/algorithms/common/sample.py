@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rlkit.algorithms.common.chunks import encode_rows, spread
+from rlkit.algorithms.common.chunks import encode_rows
 from rlkit.distributions import Distribution
 from rlkit.masking import masked_mean
 from rlkit.networks import Model
@@ -17,6 +17,7 @@ from rlkit.networks.training_mode import held
 from rlkit.pytrees import Carry, Normalizers, Params, take
 from rlkit.replay import n_step_returns
 from rlkit.replay.windows import steps_from
+from rlkit.runtime.devices import spread
 from rlkit.trajectory import Trajectory
 
 

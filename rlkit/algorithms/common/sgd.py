@@ -15,6 +15,7 @@ from rlkit.hyperparameters import setting
 from rlkit.masking import select
 from rlkit.networks.training_mode import in_training, with_state_from, without_state
 from rlkit.pytrees import Params
+from rlkit.runtime.kernels import in_one_kernel
 
 
 def minimize(  # noqa: PLR0913 (a documented signature)
@@ -117,8 +118,12 @@ def apply_gradient(
     optimizer: optax.GradientTransformation, gradient: Params, params: Params, opt_state: Any
 ) -> tuple[Params, Any]:
     """The weights and the optimiser's state after one step."""
-    updates, opt_state = optimizer.update(without_state(gradient), opt_state, params)
-    return optax.apply_updates(params, with_state_from(gradient, updates)), opt_state
+
+    def step(gradient: Params, params: Params, opt_state: Any) -> tuple[Params, Any]:
+        updates, opt_state = optimizer.update(without_state(gradient), opt_state, params)
+        return optax.apply_updates(params, with_state_from(gradient, updates)), opt_state
+
+    return in_one_kernel(step, gradient, params, opt_state)
 
 
 def clipped(optimizer: optax.GradientTransformation, bound: Any) -> optax.GradientTransformation:

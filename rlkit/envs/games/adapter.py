@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 from rlkit.envs.boundary import Observations, as_number, reset_env, step_env
 from rlkit.envs.games.observations import STATE, Agents, about, own_parts
 from rlkit.envs.games.scores import Scores
-from rlkit.envs.host import action_rows
+from rlkit.envs.host import action_splitter
 from rlkit.envs.masks import LATE_MASK, MASK, usable_mask
 from rlkit.errors import InputError
 
@@ -78,6 +78,7 @@ class GameAdapter(gymnasium.Env):
         self.observation_space = spaces.Dict(parts)
         self.action_space = batch_space(layout.action_space, len(layout.agents))
         self._layout = layout
+        self._action_rows = action_splitter(layout.action_space)
         self._rows = {agent: row for row, agent in enumerate(layout.agents)}
         self._reader = Observations(layout.own_space)
         self._attributes = vars(game.unwrapped)  # so that comparing two adapters compares the games
@@ -127,7 +128,7 @@ class GameAdapter(gymnasium.Env):
 
     def _play(self, action: Any) -> Any:
         """Send each present agent its row of `action`, and return the game's five dicts."""
-        rows = list(action_rows(self._layout.action_space, action))
+        rows = list(self._action_rows(action))
         try:
             results = step_env(self.game, {x: rows[self._rows[x]] for x in self._present})
         except KeyError as error:

@@ -93,7 +93,8 @@ class HostDriver:
         with interruptible():
             opening = self._open(updates)
             # This compiles while the workers start.
-            self.replace(0, self._spec, one.state if one else first_state(self._spec.algo, self._key))
+            state = one.state if one else first_state(self._spec.algo, self._key)
+            self.replace(0, self._spec, state)
             results(opening)
             parts = [one and self._part(one, number) for number in range(self._options.workers)]
             return [all(self._each("start", parts)) or one is None]

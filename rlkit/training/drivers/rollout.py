@@ -47,14 +47,14 @@ class Runner(NamedTuple):
 
     def take(self, chosen: Any, step: Step) -> tuple["Runner", StepFields]:
         """The runner after the `chosen` action led to `step`, and that step's row."""
-        row = step._asdict()
-        row.update(
-            observation=self.observation,
-            first=self.first,
-            action=chosen.action,
-            log_prob=chosen.log_prob,
-        )
+        row = step_fields(self.observation, self.first, chosen.action, chosen.log_prob, step)
         return Runner(step.observation, step.first, chosen.carry, self.episodes, self.delay), row
+
+
+def step_fields(observation: Any, first: Any, action: Any, log_prob: Any, step: Step) -> StepFields:
+    """The fields of a `step`, with the observation before it and the action that was taken."""
+    before = {"observation": observation, "first": first, "action": action, "log_prob": log_prob}
+    return step._asdict() | before
 
 
 def stack(trees: Sequence[Any]) -> Any:
