@@ -16,11 +16,13 @@ _MOST_WORK = 2**20  # products in one operation of a small program
 _MOST_NUMBERS = 2**16  # in the results of one kernel
 _IN_PLACE = ("scatter", "dynamic_update_slice")
 _ARITHMETIC = {
-    *("add", "sub", "mul", "div", "neg", "abs", "sign", "min", "max", "reduce_sum"),
+    *("add", "sub", "mul", "div", "neg", "abs", "sign", "min", "max"),
     *("sqrt", "rsqrt", "square", "pow", "integer_pow", "exp", "log", "cos"),
     *("lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "select_n"),
     *("convert_element_type", "broadcast_in_dim", "reshape", "copy"),
 }
+if jax.__version_info__ >= (0, 12, 1):  # an older XLA fails to compile a large sum in a kernel
+    _ARITHMETIC.add("reduce_sum")
 
 
 def marked_as_kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -17,6 +17,7 @@ _SMALL_OPTIONS = _CPU_OPTIONS | {"xla_disable_hlo_passes": "cpu-parallel-task-as
 # Or a GPU sums in any order and picks kernels by timing them, and no run repeats.
 _GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
 
+_KEPT_CHOICES = 64
 _ONE_THREAD = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_experimental_ynn_fusion_type": ""}
 _MOST_KERNEL_FLOPS = 2_000_000
 _NEEDS_RUNTIME = r"stablehlo\.(convolution|custom_call|fft|rng\w*|scatter|sort)\b"
@@ -40,27 +41,28 @@ def outer_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any
     large = compiled_with(_CPU_OPTIONS)
     small = compiled_with(_SMALL_OPTIONS)
     plain = jax.jit(function, **options)
-    on_cpu: dict[int, Any] = {}  # by the arguments' outline, since even a cached trace is slow
+    # A place for the choice between two, by the arguments' outline. Even a cached trace is slow.
+    choice_for: Any = functools.lru_cache(_KEPT_CHOICES)(lambda outline: [])
 
     @functools.wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
         platform = current_platform()  # asking for it at import would start the backend
-        if platform != "cpu":
+        if platform != "cpu" or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             return (on_gpu if platform == "gpu" else plain)(*arguments, **named)
-        outline = _outline((arguments, named))
-        if outline not in on_cpu:
+        choice = choice_for(_outline((arguments, named)))
+        if not choice:
             program = plain.trace(*arguments, **named).jaxpr
-            on_cpu[outline] = small if is_small(program.jaxpr) else large
-        return on_cpu[outline](*arguments, **named)
+            choice.append(small if is_small(program.jaxpr) else large)
+        return choice[0](*arguments, **named)
 
     return call
 
 
-def _outline(tree: Any) -> int:
-    """A hash of a pytree's structure, the shapes of its arrays, and its static leaves."""
+def _outline(tree: Any) -> tuple[Any, ...]:
+    """A pytree's structure, the shapes of its arrays, and its static leaves."""
     leaves, structure = jax.tree.flatten(tree)
     shapes = [getattr(x, "shape", x) for x in leaves if not isinstance(x, float)]
-    return hash((structure, *shapes))
+    return structure, *shapes
 
 
 def small_jit(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:

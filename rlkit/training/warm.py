@@ -20,6 +20,7 @@ from rlkit.networks.description import PARTS, describe_model, inherited_settings
 from rlkit.networks.unread import without_unread_weights
 from rlkit.storage import record as records
 from rlkit.storage.checkpoints import Arrays
+from rlkit.training.critics_wait import after_wait
 from rlkit.training.fit import outline_of_space
 from rlkit.training.keys import seed_key, start_keys
 from rlkit.training.metrics import History
@@ -192,7 +193,7 @@ class Beginning(NamedTuple):
             start = np.maximum(np.asarray(state.start.steps), np.float32(-_LONGEST_WAIT * steps))
             state = state.replace(start=state.start._replace(steps=jax.device_put(start)))
         if logs is not None:
-            state = algo.after_wait(state, logs, key)
+            state = after_wait(algo, state, logs, key)
         return cls(state.replace(buffer=fresh.buffer), History().columns)
 
     def snapshot(self, part: str = "") -> Arrays:

@@ -13,6 +13,7 @@ import rlkit
 from rlkit.algorithms.common.logged import with_statistics
 from rlkit.algorithms.common.replaying import Replaying
 from rlkit.errors import InputError
+from rlkit.training.warm import Beginning, Inheritance
 from tests.logs.chain import LENGTH, POWER, SMALL, STEADY, dataset, frame, true_return
 from tests.training.miniature import assert_same, assert_same_run
 
@@ -184,15 +185,32 @@ def test_half_of_each_minibatch_comes_from_the_demonstrations(tmp_path):
 @pytest.mark.slow
 def test_sac_goes_on_from_iqls_policy_and_critics():
     source = short_run("iql")
-    run = rlkit.train(
-        "sac", Chain, start_from=source, demonstrations=DATA, steps=64, progress=False
-    )
+    options = {"steps": 64, "learning_rate": 0, "progress": False}
+    run = rlkit.train("sac", Chain, start_from=source, demonstrations=DATA, **options)
     assert run.settings["started_from"]["networks"] == ["critic_1", "critic_2", "policy"]
     assert_allclose(run.policy()([1.0, 2.0]), source.policy()([1.0, 2.0]), atol=0.05)
     # The critics have had their time on the logs, so every new step trains the policy.
     steps = run.history["step"][-1]
     assert run.state.start.steps == steps and run.history["gradient_steps"].sum() == steps
     assert run.state.extra["gradient_steps"] == 48 + steps
+    assert run.state.return_normalizer.count == DATA.logs.acted.sum() + steps  # each counts once
+
+
+@pytest.mark.slow
+def test_the_critics_wait_on_logs_follows_no_schedule_and_names_a_divergence():
+    source = short_run("iql")
+
+    def started(**settings):
+        algo = rlkit.SAC.for_env(Chain, hidden=4, **settings)
+        taken = Inheritance({}, source.state.normalizer, {}, has_new_critic=True)
+        return Beginning.of(algo, taken, seed=0, steps=201, logs=DATA.logs).state
+
+    state = started()
+    assert state.start.steps == 0 and state.extra["gradient_steps"] == 151
+    falling = started(schedule="linear", schedule_updates=1)
+    jax.tree.map(np.testing.assert_array_equal, falling.params, state.params)
+    with pytest.raises(rlkit.NonFiniteError):
+        started(learning_rate=1e30)
 
 
 @pytest.mark.parametrize(

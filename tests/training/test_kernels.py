@@ -22,13 +22,24 @@ def lowered(function, *arguments, platform="cpu"):
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_an_optimisers_step_is_one_kernel_on_a_cpu_alone(name):
     def step(params):
-        optimizer = clipped(OPTIMIZERS[name](0.1), 0.5)
+        optimizer = OPTIMIZERS[name](0.1)
         return apply_gradient(optimizer, params, params, optimizer.init(params))
 
     params = {"kernel": jnp.ones((3, 2)), "bias": jnp.ones(2)}
     assert MARK in lowered(step, params)
     assert MARK not in lowered(step, params, platform="cuda")
     assert MARK not in lowered(step, {"kernel": jnp.ones((300, 300))})
+
+
+def test_a_clipped_step_of_a_wide_layer_runs():
+    def stepped(weights):
+        optimizer = clipped(optax.sgd(1.0), 2.0)
+        return apply_gradient(optimizer, weights, weights, optimizer.init(weights))[0]
+
+    weights = np.ones((2, 80, 80), "f")  # each has a norm of 80
+    assert (MARK in lowered(stepped, weights[0])) == (jax.__version_info__ >= (0, 12, 1))
+    assert_allclose(jax.jit(stepped)(weights[0]), 1 - 2 / 80, rtol=1e-6)
+    assert_allclose(jax.jit(jax.vmap(stepped))(weights), 1 - 2 / 80, rtol=1e-6)
 
 
 def test_the_kernel_can_be_swept_and_differentiated():
@@ -63,6 +74,11 @@ def test_a_program_is_small_by_its_largest_operation():
     assert not judged(repeated_product, 256, 256)
     assert not judged(jnp.tanh, 10**7)
     assert judged(lambda buffer: buffer.at[jnp.arange(3)].set(1), 10**7)  # it is written in place
+
+
+def test_without_jit_a_program_sees_its_values():
+    with jax.disable_jit():
+        assert outer_jit(lambda x: 1 if x > 0 else 2)(np.float32(3)) == 1
 
 
 def test_each_size_is_traced_once():

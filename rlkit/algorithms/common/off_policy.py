@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
@@ -32,7 +31,6 @@ from rlkit.replay.hindsight import check_goal_spaces
 from rlkit.trajectory import Trajectory
 
 _LEARNING_STARTS = 1000
-_UPDATE_STEPS = 64
 _WARM_TAU = 0.05
 _HINDSIGHT = 0.8  # four relabelled goals for each real one
 # Relabelled goals are near. With a long view, a cost for each step makes crashing early look good.
@@ -136,7 +134,7 @@ class OffPolicyAlgorithm(Algorithm):
 
     def default_rollout_length(self, num_envs: int) -> int:
         """About 64 steps an update."""
-        return math.ceil(_UPDATE_STEPS / num_envs)
+        return math.ceil(64 / num_envs)
 
     def with_goals(self, goals: Any) -> Self:
         """Hindsight is on for a task with goals, unless it is set to 0."""
@@ -176,15 +174,6 @@ class OffPolicyAlgorithm(Algorithm):
     def critic_steps(self, has_new_critic: bool) -> Any:
         """Even a trained critic must learn the new unit of the rewards, once the buffer allows."""
         return self.learning_starts + super().critic_steps(has_new_critic=True)
-
-    def after_wait(self, state: LearnerState, logs: Logs, key: Array) -> LearnerState:
-        """A warm start whose critics have spent their time on `logs`, so the policy is free."""
-        learner = state.replace(buffer=None)
-        wait = 0 if state.start is None else -int(jax.device_get(state.start.steps))
-        for done in range(0, wait, _UPDATE_STEPS):
-            span = jax.device_put((np.int32(done), np.int32(min(wait - done, _UPDATE_STEPS))))
-            learner = _wait_on_logs(self, learner, logs, key, *span)
-        return learner.replace(buffer=state.buffer, updates=state.updates)
 
     def idle_steps(self, is_warm: bool) -> int:
         return max(super().idle_steps(is_warm), self.learning_starts)
@@ -363,14 +352,6 @@ class OffPolicyAlgorithm(Algorithm):
         count = jnp.floor(credit)
         extra = state.extra | {"transitions": seen, "credit": credit - count}
         return count.astype(jnp.int32), extra
-
-
-@jax.jit
-def _wait_on_logs(
-    algo: OffPolicyAlgorithm, state: LearnerState, logs: Logs, key: Array, done: Array, steps: Array
-) -> LearnerState:
-    state, _ = algo.update_on_logs(state, logs, jax.random.fold_in(key, done), steps)
-    return state
 
 
 def transitions_after(state: LearnerState, more: Array) -> Array:

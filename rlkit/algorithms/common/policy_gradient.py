@@ -11,7 +11,7 @@ from rlkit.hyperparameters import setting
 from rlkit.networks.actions import continuous_size
 from rlkit.trajectory import Trajectory
 
-ENTROPY_HELP = "weight of the entropy bonus; by default 0.01, or less for over three numbers"
+ENTROPY_HELP = "weight of the entropy bonus; none for 0.01, or less for over three numbers"
 
 
 def usual_lambda(algo: Algorithm) -> float:
@@ -42,7 +42,7 @@ class PolicyGradient(Algorithm):
         derive=usual_lambda,
         at_least=0,
         at_most=1,
-        help="lambda of generalised advantage estimation; 1 for n-step returns; by default 0.95, "
+        help="lambda of generalised advantage estimation; 1 for n-step returns; none for 0.95, "
         "or down to 0.8 for an action of more than five numbers",
     )
     standardize_advantages: bool = setting(

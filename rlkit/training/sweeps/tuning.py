@@ -233,7 +233,9 @@ def _describe(space: Space, examples: list[RunSpec]) -> Record:
 
 def _idle_steps(spec: RunSpec) -> int:
     """The steps that a run takes before an update can have changed its policy."""
-    waiting = spec.algo.idle_steps(is_warm=spec.source is not None)
+    is_warm = spec.source is not None
+    has_waited = is_warm and spec.demonstrations is not None  # on those, before its first step
+    waiting = 0 if has_waited else spec.algo.idle_steps(is_warm)
     per_update = spec.options.steps_per_update
     return (waiting // per_update + 1) * per_update
 
