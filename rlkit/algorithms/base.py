@@ -56,6 +56,7 @@ SCHEDULES: dict[str, Callable[[Array], Any]] = {
 DISCOUNTS = [0.9, 0.95, 0.98, 0.99, 0.997, 0.9999]
 _FOR_PICTURES = {"network": "cnn", "activation": "relu"}
 _FIRST_PACE = 0.1
+_FADE = 0.05  # what is left of the pull towards a warm start's source after `warmup_steps`
 
 
 class Action(NamedTuple):
@@ -281,6 +282,12 @@ class Algorithm(Configurable):
         if state.start is None or self.warmup_steps is None:
             return 1.0
         return jnp.clip(state.start.steps / jnp.float32(self.warmup_steps), 0, 1)
+
+    def pull(self, state: LearnerState) -> Any:
+        """The weight, fading from 1, of a loss that holds a warm start near its source."""
+        if state.start is None or self.warmup_steps is None:
+            return 0.0
+        return _FADE ** jnp.maximum(state.start.steps / jnp.float32(self.warmup_steps), 0)
 
     def pace(self, state: LearnerState) -> Array | None:
         """The share of its step that a warm-started policy takes; None for any other."""

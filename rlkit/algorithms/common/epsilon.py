@@ -66,7 +66,7 @@ class EpsilonGreedy(Algorithm):
         chosen = source.mode()
         margins = _MARGIN * (1 - jax.nn.one_hot(chosen, policy.logits.shape[-1], dtype=jnp.float32))
         rival = jnp.max(policy.logits + margins, -1, where=policy.mask, initial=-jnp.inf)
-        return (1 - self.warmup_progress(state)) ** 2 * (rival - at_action(policy.logits, chosen))
+        return self.pull(state) * (rival - at_action(policy.logits, chosen))
 
     def epsilon(self, state: LearnerState) -> Array:
         """The chance of a random action now."""

@@ -19,7 +19,6 @@ from rlkit.networks import Model
 from rlkit.pytrees import Params
 
 _RECURRENT_HIDDEN = (64, 64)  # a wide cell, unrolled in every network, is many times as slow
-_FADE = 0.05  # what is left of the pull towards a warm start's source after `warmup_steps`
 
 
 class TwinCritics(OffPolicyAlgorithm):
@@ -90,10 +89,9 @@ class TwinCritics(OffPolicyAlgorithm):
         A critic knows little of actions that the source never took, and a policy that is free to
         follow it there at once gets worse.
         """
-        if state.start is None or self.warmup_steps is None:
+        if state.start is None:
             return 0.0
         action = sample.policy(params, sample.observation).mode()
         source = sample.policy(state.start.params, sample.observation).mode()
         distance = sample.mean(jnp.square(action - source).sum(-1))
-        warmups = jnp.maximum(state.start.steps / jnp.float32(self.warmup_steps), 0)
-        return _FADE**warmups * distance
+        return self.pull(state) * distance
