@@ -120,7 +120,7 @@ BROKEN = {
     ),
     "large_steps no_exploration": ("ppo", "CartPole-v1", {"steps": 40_000, "learning_rate": 0.3}),
     "actions_on_bounds": ("ppo", "Pendulum-v1", {"steps": 100_000, "initial_log_std": 4.0}),
-    "collapsed": ("ppo", "CartPole-v1", {"schedule": lambda done: 1 + 500 * (done > 0.7)}),
+    "collapsed": ("ppo", "CartPole-v1", {"schedule": lambda done: 1 + 5000 * (done > 0.7)}),
     "runaway_values": (
         "dqn",
         "CartPole-v1",
