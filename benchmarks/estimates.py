@@ -15,12 +15,13 @@ from gymnasium import spaces
 import rlkit
 from benchmarks import real_tasks
 from benchmarks.making_logs import record, rule_logs
-from benchmarks.offline import JUDGED_STEPS, SEEDS, TASKS, gap, trained
+from benchmarks.offline import JUDGED_STEPS, SEEDS, TASKS, gap
 from benchmarks.results import remembered
 
 ESTIMATED = "Battery", "Heating", "Dosing", "Filling", "Maintenance", "Inventory"
 RANDOM_SHARES = 0.1, 0.25, 0.45, 0.7
 CLONING_STEPS = 1000
+SELECTIVITY = 2.0  # twice the default, so that the policy lies further from the logs
 
 
 def clone_of_rule(name: str, random_share: float, seed: int) -> rlkit.Run:
@@ -50,7 +51,8 @@ def measure(task: str, seed: int) -> dict[str, Any]:
     clones = [clone_of_rule(task, share, seed) for share in RANDOM_SHARES]
     # The likeliest choice of an erring rule is still the rule's, so such clones sample.
     is_mode = not isinstance(data.action_space, spaces.Discrete)
-    policies = [judged(task, trained("iql", data, task, seed), data, seed, True)]
+    learnt = rlkit.train("iql", data, selectivity=SELECTIVITY, seed=seed, progress=False)
+    policies = [judged(task, learnt, data, seed, True)]
     policies += [judged(task, run, data, seed, is_mode) for run in clones]
     exact = rule_logs(TASKS[task], seed, noise=0)
     return {"policies": policies, "far": judged(task, clones[-1], exact, seed, is_mode)}

@@ -63,7 +63,11 @@ def rule_logs(task: type[Task], seed: int, noise: float = RULE_NOISE) -> rlkit.D
 
 
 def mujoco_episodes(task: str, quality: str) -> list[Episode]:
-    """The "mixed" logs sample from five stages of a TRPO run, and "expert" is its last mode."""
+    """Logs of one TRPO run.
+
+    The "mixed" ones sample from five stages of it. The "expert" is its best policy by periodic
+    evaluations, and "last" its final one, both with a little noise.
+    """
     return _cached(f"{task}.pickle", lambda: _of_trpo(task))[quality]
 
 
@@ -84,13 +88,17 @@ def _of_trpo(task: str) -> dict[str, list[Episode]]:
         ):
             policies.append(run.policy(deterministic=False))
 
-    run = rlkit.train("trpo", task, steps=total, seed=100, preset={}, callback=keep, progress=False)
+    options = {"steps": total, "seed": 100, "evaluate_every": total // 20, "progress": False}
+    run = rlkit.train("trpo", task, preset={}, callback=keep, **options)
     policies.append(run.policy(deterministic=False))
     env = gymnasium.make(task)
     share = MUJOCO_STEPS // len(STAGES)
     mixed = [x for seed, policy in enumerate(policies) for x in record(env, policy, share, seed)]
-    expert = with_noise(run.policy(), env.action_space, EXPERT_NOISE, seed=100)
-    return {"mixed": mixed, "expert": record(env, expert, MUJOCO_STEPS, seed=100)}
+    logs = {"mixed": mixed}
+    for quality, policy in {"expert": run.policy(best=True), "last": run.policy()}.items():
+        noisy = with_noise(policy, env.action_space, EXPERT_NOISE, seed=100)
+        logs[quality] = record(env, noisy, MUJOCO_STEPS, seed=100)
+    return logs
 
 
 def _cached(name: str, make: Callable[[], Any]) -> Any:

@@ -19,7 +19,7 @@ from benchmarks.results import ROOT, remembered
 
 SEEDS = range(3)
 TASKS = {task.__name__: task for task in real_tasks.TASKS}
-MUJOCO = list(itertools.product(("Hopper-v5", "HalfCheetah-v5"), ("mixed", "expert")))
+MUJOCO = list(itertools.product(("Hopper-v5", "HalfCheetah-v5"), ("mixed", "expert", "last")))
 ALGORITHMS = "bc", "td3-bc", "iql"
 ONLINE_TASKS = "Battery", "Heating", "Inventory"
 ONLINE_EVALUATIONS = 10

@@ -92,4 +92,5 @@ if __name__ == "__main__":
         for seed in SEEDS:
             for task, quality in MUJOCO:
                 key = {"task": task, "quality": quality, "seed": seed}
-                remembered("offline_d3rlpy", key, functools.partial(peer_score, **key))
+                if quality != "last":
+                    remembered("offline_d3rlpy", key, functools.partial(peer_score, **key))

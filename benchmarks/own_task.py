@@ -4,10 +4,8 @@ Usage: python -m benchmarks.own_task [PART ...]. Cloning needs the extra `mujoco
 """
 
 import functools
-import os
 import sys
 import timeit
-from subprocess import check_output
 from typing import Any
 
 import gymnasium
@@ -15,8 +13,7 @@ import jax
 import numpy as np
 
 import rlkit
-from benchmarks.results import ROOT, save
-from benchmarks.turns import source, variables
+from benchmarks.results import save
 
 QUIET: dict[str, Any] = {"progress": False}
 
@@ -67,12 +64,8 @@ def cloning() -> dict[str, Any]:
 
 
 def latency() -> dict[str, Any]:
-    """Microseconds for one action on the host, by turns with the first release's `act`."""
-    code = "from benchmarks.own_task import microseconds as x; print(x()['act'])"
-    command, rounds = [sys.executable, "-P", "-c", code], []
-    release = variables("release", PYTHONPATH=f"{source('release')}{os.pathsep}{ROOT}")
-    for _ in range(9):
-        rounds.append(microseconds() | {"release": float(check_output(command, env=release))})
+    """Microseconds for one action on the host, by the policy and by `algo.act`."""
+    rounds = [microseconds() for _ in range(9)]
     return {name: [x[name] for x in rounds] for name in rounds[0]}
 
 

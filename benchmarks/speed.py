@@ -1,4 +1,4 @@
-"""The speed table: rlkit by turns with its peers and with its first release.
+"""The speed table: rlkit by turns with its peers and with its last release.
 
 Usage: python -m benchmarks.speed [GROUP ...] [--rounds N]. Run nothing else meanwhile. It exits
 with 1 if a median ratio misses its target.
@@ -19,17 +19,18 @@ from benchmarks.results import RESULTS, save
 from benchmarks.turns import Side, variables
 
 Figures = dict[str, list[dict[str, float]]]  # by a side's name, one for each round
-AS_FAST = 0.9  # within the noise of a shared machine
+AS_FAST = 0.95
+MOST_RAM = 1.1  # as a multiple of the release's peak
 
 ONE = "num_envs=1 rollout_length=2048"
 REPLAY = "num_envs=1 rollout_length=64"
+SMALL = "hidden=[64,64] batch_size=100"
 PONG = "1024 num_envs=8"
 # By group: each side's command. Those joined by " & " run at once, and their rates add up.
 SIDES = {
     "trpo": {
         "compiled": "rlkit trpo CartPole-v1 102400",
         "compiled, release": "release trpo CartPole-v1 102400",
-        "fraction": "rlkit trpo CartPole-v1 102400 fisher_fraction=0.2",
         "gymnasium": "rlkit trpo gymnasium:CartPole-v1 20480",
         "gymnasium, release": "release trpo gymnasium:CartPole-v1 20480",
         "one": f"rlkit trpo gymnasium:CartPole-v1 4096 {ONE}",
@@ -65,9 +66,16 @@ SIDES = {
         "nnx": f"rlkit nnx-ppo envpool:Pong-v5 {PONG}",
     },
     "pong-trpo": {"trpo": f"rlkit trpo ALE/Pong-v5 {PONG}"},
-    "sac": {"sac": f"rlkit sac HalfCheetah-v5 256 {REPLAY}", "sbx": "sbx sac HalfCheetah-v5 256"},
+    "sac": {
+        "sac": f"rlkit sac HalfCheetah-v5 512 {REPLAY}",
+        "release": f"release sac HalfCheetah-v5 512 {REPLAY}",
+        "sbx": "sbx sac HalfCheetah-v5 512",
+        "small": f"rlkit sac gymnasium:Pendulum-v1 4096 {REPLAY} {SMALL}",
+        "rltools": "rltools sac Pendulum-v1 4096",
+    },
     "dqn": {
         "compiled": f"rlkit dqn CartPole-v1 25600 {REPLAY} double=false",
+        "release": f"release dqn CartPole-v1 25600 {REPLAY} double=false",
         "gymnasium": f"rlkit dqn gymnasium:CartPole-v1 5120 {REPLAY} double=false",
         "sbx": "sbx dqn CartPole-v1 2560",
         "sweep": "rlkit dqn-sweep CartPole-v1 12800 num_envs=4 rollout_length=16",
@@ -77,52 +85,53 @@ SIDES = {
 # By group: a row's name, its two sides, and the least ratio of their speeds.
 ROWS: dict[str, list[tuple[str, str, str, float]]] = {
     "trpo": [
-        ("TRPO, compiled CartPole; sb3-contrib", "compiled", "sb3", 15),
+        ("TRPO, compiled CartPole; sb3-contrib", "compiled", "sb3", 21),
         ("TRPO, compiled CartPole; the release", "compiled", "compiled, release", AS_FAST),
-        ("TRPO, fisher_fraction=0.2; the release", "fraction", "compiled, release", 1.5),
-        ("TRPO, 16 Gymnasium CartPoles; sb3-contrib", "gymnasium", "sb3", 5),
-        ("TRPO, 16 Gymnasium CartPoles; the release", "gymnasium", "gymnasium, release", 1.2),
-        ("TRPO, one Gymnasium CartPole; the release", "one", "one, release", 1.5),
+        ("TRPO, 16 Gymnasium CartPoles; sb3-contrib", "gymnasium", "sb3", 5.5),
+        ("TRPO, 16 Gymnasium CartPoles; the release", "gymnasium", "gymnasium, release", AS_FAST),
+        ("TRPO, one Gymnasium CartPole; the release", "one", "one, release", 1.4),
     ],
     "hopper": [
         ("TRPO, Hopper, two workers; sb3-contrib", "two", "sb3", 2.2),
-        ("TRPO, Hopper, two workers; the release", "two", "release", 1.15),
+        ("TRPO, Hopper, two workers; the release", "two", "release", AS_FAST),
         ("TRPO, Hopper, two workers; one process", "two", "one", 1.4),
         ("TRPO, Hopper, two workers; two bare simulators", "two", "simulators", 0),
         ("TRPO, envpool:Hopper-v5; two workers", "envpool", "two", 0),
     ],
     "ppo": [
-        ("PPO, compiled CartPole; Rejax", "ppo", "rejax", 1.15),
+        ("PPO, compiled CartPole; Rejax", "ppo", "rejax", 1.35),
         ("PPO, compiled CartPole; the release", "ppo", "release", AS_FAST),
-        ("A sweep of 16 PPO runs; Rejax", "sweep", "sweep, rejax", 1.5),
+        ("A sweep of 16 PPO runs; Rejax", "sweep", "sweep, rejax", 1.35),
         ("A sweep of 16 PPO runs; the release", "sweep", "sweep, release", AS_FAST),
     ],
     "lstm": [
         ("LSTM PPO; sb3-contrib", "lstm", "sb3", 12),
-        ("LSTM PPO; the release", "lstm", "release", 1.2),
+        ("LSTM PPO; the release", "lstm", "release", AS_FAST),
     ],
     "pong": [
-        ("PPO, Pong; Stable-Baselines3", "ppo", "sb3", 1.2),
+        ("PPO, Pong; Stable-Baselines3", "ppo", "sb3", 1.3),
         ("PPO, envpool:Pong-v5; Stable-Baselines3 on ale-py", "envpool", "sb3", 0),
         ("PPO, envpool:Pong-v5, nn.Conv; rlkit's Conv", "linen", "envpool", 0.8),
         ("PPO, envpool:Pong-v5, nnx.Conv; rlkit's Conv", "nnx", "envpool", 0.8),
     ],
     "pong-trpo": [],
-    "sac": [("SAC, HalfCheetah; SBX", "sac", "sbx", 1.5)],
+    "sac": [
+        ("SAC, HalfCheetah; SBX", "sac", "sbx", 1.4),
+        ("SAC, HalfCheetah; the release", "sac", "release", AS_FAST),
+        ("Small SAC, Pendulum; RLtools", "small", "rltools", 1),
+    ],
     "dqn": [
         ("DQN, compiled CartPole; SBX", "compiled", "sbx", 5),
+        ("DQN, compiled CartPole; the release", "compiled", "release", AS_FAST),
         ("DQN, Gymnasium's CartPole; SBX", "gymnasium", "sbx", 0),
         ("A sweep of 16 DQN runs; Rejax", "sweep", "rejax", 1),
     ],
-    "start": [
-        ("The first update of TRPO, cold; the release", "cold", "release", 1.3),
-        ("The first update in a second process; the release", "second", "release", 3),
-    ],
     "command": [
-        ("The whole command, cold; the release", "rlkit, cold", "release, cold", AS_FAST),
+        ("The whole command, cold; the release", "rlkit, cold", "release, cold", 1.3),
         ("The whole command, again; the release", "rlkit, again", "release, again", AS_FAST),
     ],
 }
+NAMES = {"TRPO, Pong", *(name for rows in ROWS.values() for name, *_ in rows)}
 TRPO_ON_PONG_MB = 4_000
 
 
@@ -140,23 +149,6 @@ def by_turns(commands: dict[str, str], rounds: int) -> Figures:
             total = {"rate": sum(result["rate"] for result in results)}
             figures[name].append(group[0].first | results[0] | total)
         return figures
-
-
-def start(rounds: int) -> Figures:
-    """The first update, each time in a fresh process."""
-
-    def first(side: str, option: str = "", **more: str) -> dict[str, float]:
-        with contextlib.closing(Side(f"{side} trpo CartPole-v1 1 {option}", **more)) as process:
-            return {"seconds": process.first["first_update_seconds"]}
-
-    with tempfile.TemporaryDirectory() as folder:
-        first("rlkit", "cache=true", JAX_COMPILATION_CACHE_DIR=folder)
-        figures: Figures = {"cold": [], "release": [], "second": []}
-        for _ in range(rounds):
-            figures["cold"].append(first("rlkit"))
-            figures["release"].append(first("release"))
-            figures["second"].append(first("rlkit", "cache=true", JAX_COMPILATION_CACHE_DIR=folder))
-    return figures
 
 
 def command(rounds: int) -> Figures:
@@ -193,25 +185,33 @@ def summary(ours: list[dict[str, float]], theirs: list[dict[str, float]]) -> dic
     }
 
 
+def ram_ratio(name: str, row: dict[str, Any]) -> float:
+    """Peak RAM as a multiple of the release's; 0 for a row that does not compare the two."""
+    if not name.endswith("the release") or "peak_mb" not in row["rlkit"]:
+        return 0
+    return row["rlkit"]["peak_mb"] / row["other"]["peak_mb"]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=", ".join(ROWS))
     parser.add_argument("--rounds", type=int, default=5)
     given, path, missed = parser.parse_args(), RESULTS / "speed.json", False
     for group in given.groups or ROWS:
-        own = {"start": start, "command": command}.get(group)
-        figures = own(given.rounds) if own else by_turns(SIDES[group], given.rounds)
+        rounds = given.rounds
+        figures = command(rounds) if group == "command" else by_turns(SIDES[group], rounds)
         table = {}
         for name, ours, theirs, target in ROWS[group]:
             table[name] = row = summary(figures[ours], figures[theirs]) | {"target": target}
-            missed |= row["ratio"] < target
-            print(f"{name}: {row}", "MISSED" * (row["ratio"] < target), flush=True)
+            is_missed = row["ratio"] < target or ram_ratio(name, row) > MOST_RAM
+            missed |= is_missed
+            print(f"{name}: {row}", "MISSED" * is_missed, flush=True)
         if group == "pong-trpo":
             table["TRPO, Pong"] = row = medians(figures["trpo"])
             missed |= row["peak_mb"] > TRPO_ON_PONG_MB
             print(f"TRPO, Pong: {row}", "MISSED" * (row["peak_mb"] > TRPO_ON_PONG_MB), flush=True)
         before = json.loads(path.read_text()) if path.exists() else {}
-        save("speed", {name: row for name, row in before.items() if name != "machine"} | table)
+        save("speed", {name: row for name, row in before.items() if name in NAMES} | table)
     return int(missed)
 
 

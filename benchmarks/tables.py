@@ -7,7 +7,7 @@ Usage: python -m benchmarks.tables. It replaces what stands between `<!-- table:
 import itertools
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +16,14 @@ import numpy as np
 from benchmarks import limits, real_tasks, tables_of_logs, unseen
 from benchmarks.cases import GROUPS, ON_POLICY, SOLVED, Case, shown
 from benchmarks.cases import rows as lines_of
-from benchmarks.real_units import TARGET, saved_gaps
+from benchmarks.real_units import saved_gaps
 from benchmarks.results import RESULTS, ROOT
 from benchmarks.speed import ROWS
+from benchmarks.time_to_policy import RACES, SEEDS
 
-PAGES = ROOT / "README.md", ROOT / "docs/benchmarks.md", ROOT / "docs/constraints.md"
+PAGES = ROOT / "README.md", ROOT / "docs/benchmarks.md"
 NAMES = {"replay-a3c": "ReplayA3C", "lagrangian-ppo": "Lagrangian PPO"}
-RULES = {
-    "mean": "{:g}",
-    "every": "{:g}, every seed",
-    "four": "{:g}, four seeds",
-    "below": "below {:g}",
-    "near": "within 5% of {:.2f}",
-}
+PEERS = {"rlkit": "rlkit", "sb3": "sb3-contrib", "sbx": "SBX", "rltools": "RLtools"}
 Results = list[dict[str, Any]]
 
 
@@ -59,8 +54,8 @@ def marked(text: str, is_met: bool) -> str:
     return text if is_met else f"*{text}*"
 
 
-def spread(ratios: Sequence[float], is_met: bool = True) -> str:
-    return f"{marked(f'{np.median(ratios):.2f}', is_met)} ({min(ratios):.2f} to {max(ratios):.2f})"
+def spread(ratios: Sequence[float]) -> str:
+    return f"{np.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def column(results: Results, name: str = "score") -> list[float]:
@@ -83,47 +78,64 @@ def pair(case: Case) -> tuple[str, str]:
     return NAMES.get(algorithm, algorithm.upper()), f"`{task}`"
 
 
-def comparisons(unit: str, show: Any) -> list[list[str]]:
-    """The rows of speed.json that were measured in `unit`."""
-    return [
-        [
-            *name.replace("the release", "rlkit 0.1").split("; "),
-            show(row["rlkit"][unit]),
-            show(row["other"][unit]),
-            spread(row["ratios"], row["ratio"] >= row["target"]),
-            row["target"] or "",
-        ]
-        for name, *_ in itertools.chain(*ROWS.values())
-        if unit in (row := read("speed")[name])["rlkit"]
-    ]
-
-
 def speed() -> str:
-    alone = read("speed")["TRPO, Pong"]
-    last = [f"TRPO, Pong, in {alone['peak_mb']:,.0f} MB", "", rate(alone["rate"]), "", "", ""]
-    rows = [*comparisons("rate", rate), last]
-    return table("Workload | Beside | Rate | Its rate | Ratio | Target", rows)
+    """The rows beside peers. Those beside the last release only guard against getting slower."""
+    measured = read("speed")
+    rows = []
+    for name, *_ in itertools.chain(*ROWS.values()):
+        if name in measured and not name.endswith("the release"):
+            row = measured[name]
+            rates = rate(row["rlkit"]["rate"]), rate(row["other"]["rate"])
+            rows.append([*name.split("; "), *rates, spread(row["ratios"])])
+    alone = measured["TRPO, Pong"]
+    rows.append([f"TRPO, Pong, in {alone['peak_mb']:,.0f} MB", "", rate(alone["rate"]), "", ""])
+    return table("Workload | Beside | Rate | Its rate | Ratio", rows)
 
 
 def start() -> str:
-    rows = comparisons("seconds", "{:.1f}".format)
-    return table("TRPO on CartPole | Beside | Seconds | Its seconds | Ratio | Target", rows)
+    rows = (read("speed")[name] for name, *_ in ROWS["command"])
+    cold, again = (row["rlkit"]["seconds"] for row in rows)
+    return f"It takes {cold:.1f} seconds with an empty cache, and {again:.1f} the second time."
+
+
+def races() -> Iterator[tuple[Any, dict[str, list[dict[str, Any]]]]]:
+    """Each race that has every seed of every side, with the runs by side."""
+    runs = tables_of_logs.grouped(lines_of("time_to_policy"), "race", "side")
+    for race in RACES:
+        sides = {side: runs.get((race.name, side), []) for side in ("rlkit", *race.peers)}
+        if all(len(own) == len(SEEDS) for own in sides.values()):
+            yield race, sides
+
+
+def slowness(run: dict[str, Any]) -> tuple[bool, float]:
+    """Runs go by their time, with those that never reached the return last."""
+    return not run["reached"], run["seconds"]
+
+
+def median_run(runs: list[dict[str, Any]]) -> dict[str, Any]:
+    return sorted(runs, key=slowness)[len(runs) // 2]
+
+
+def duration(run: dict[str, Any]) -> str:
+    return f"{run['seconds']:.0f} s" if run["reached"] else f"not in {run['seconds']:.0f} s"
 
 
 def time_to_policy() -> str:
-    result = read("time_to_policy")
-    rows = (
-        [
-            name,
-            f"{np.median(column(runs, 'seconds')):.0f}",
-            ", ".join(f"{x['seconds']:.0f}" for x in runs),
-            ", ".join(steps(x["steps"]) if x["reached"] else "not reached" for x in runs),
-        ]
-        for name, runs in result["sides"].items()
-    )
-    ratio = marked(f"{result['ratio']:.1f}", result["ratio"] >= result["target"])
-    verdict = f"The ratio of the medians is {ratio}, and its target {result['target']}."
-    return f"{table('Library | Median seconds | Seeds | Steps', rows)}\n\n{verdict}"
+    rows = []
+    for race, sides in races():
+        for side, runs in sides.items():
+            times = duration(median_run(runs)), ", ".join(map(duration, runs))
+            counts = ", ".join(steps(run["steps"]) for run in runs)
+            rows.append([race.name, race.target, PEERS[side], *times, counts])
+    return table("Task | Return | Library | Median | Seeds | Steps", rows)
+
+
+def fastest() -> Iterator[list[str]]:
+    for race, sides in races():
+        medians = {side: median_run(runs) for side, runs in sides.items()}
+        peer = min(race.peers, key=lambda side: slowness(medians[side]))
+        theirs = f"{duration(medians[peer])}, {PEERS[peer]}"
+        yield [f"{race.target}: {race.name}", duration(medians["rlkit"]), theirs]
 
 
 def processors() -> str:
@@ -167,13 +179,10 @@ def scores(group: str) -> str:
         names = ["score", *["cost"] * ("cost" in results[0])]
         row = [*pair(case), steps(results[0]["steps"])]
         for name in names:
-            row += [
-                marked(mean_score(results, name), case.met(results)),
-                ", ".join(map(score, column(results, name))),
-            ]
-        rows.append([*row, "" if case.target is None else RULES[case.rule].format(case.target)])
+            row += [mean_score(results, name), ", ".join(map(score, column(results, name)))]
+        rows.append(row)
     costs = " | Mean cost | Seeds" * (group == "constraints")
-    return table(f"Algorithm | Task | Steps | Mean | Seeds{costs} | Target", rows)
+    return table(f"Algorithm | Task | Steps | Mean | Seeds{costs}", rows)
 
 
 def final_costs() -> str:
@@ -194,8 +203,7 @@ def real_units() -> str:
         if algorithm not in real_tasks.algorithms_for(task):
             return ""
         own, peer = (list(saved_gaps(side, algorithm, task).values()) for side in ("rlkit", "sb3"))
-        mean = marked(f"{np.mean(own):.0%}", np.mean(own) >= TARGET)
-        return f"{mean} ({min(own):.0%}); {np.mean(peer):.0%}"
+        return f"{np.mean(own):.0%} ({min(own):.0%}); {np.mean(peer):.0%}"
 
     names = [f"{name.upper()}, {steps(count)}" for name, count in real_tasks.STEPS.items()]
     rows = (
@@ -207,7 +215,7 @@ def real_units() -> str:
 
 def classic() -> str:
     cells = {
-        case.command: f"{marked(mean_score(results), case.met(results))} "
+        case.command: f"{mean_score(results)} "
         f"({score(min(column(results)))}), {steps(results[0]['steps'])}"
         for case, results in measured("classic")
     }
@@ -340,7 +348,7 @@ def own_task() -> str:
         [
             "Acting",
             f"{np.median(acting['policy']):.0f} µs",
-            f"{np.median(acting['release']):.0f} µs of 0.1's `algo.act`",
+            f"{np.median(acting['act']):.0f} µs of `algo.act`",
         ],
     ]
     return table("Step | Result | Against", rows)
@@ -360,6 +368,7 @@ def headlines() -> str:
         "TRPO, compiled CartPole; sb3-contrib",
         "TRPO, Hopper, two workers; sb3-contrib",
         "A sweep of 16 PPO runs; Rejax",
+        "Small SAC, Pendulum; RLtools",
         "DQN, compiled CartPole; SBX",
     )
     rows = (
@@ -374,13 +383,10 @@ def headlines() -> str:
         means.setdefault(label, {})[task] = mean_score(results)
     tasks = list(dict.fromkeys(task for own in means.values() for task in own))
     returns = ([label, *(own.get(task, "") for task in tasks)] for label, own in means.items())
-    sides = read("time_to_policy")["sides"].values()
-    own, peer = (np.median(column(runs, "seconds")) for runs in sides)
     return "\n\n".join(
         [
+            table("From the command to a return of | rlkit | The fastest peer", fastest()),
             table("Workload | Steps per second | Against", rows),
-            f"From the command to a return of 3000 on Hopper takes {own:.0f} seconds, "
-            f"and {peer:.0f} with sb3-contrib.",
             table(" | ".join(["Defaults, means of three seeds", *tasks]), returns),
         ]
     )

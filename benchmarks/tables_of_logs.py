@@ -8,6 +8,7 @@ import scipy.stats
 
 from benchmarks import real_tasks
 from benchmarks.cases import rows as lines_of
+from benchmarks.offline import MUJOCO
 from benchmarks.real_units import saved_gaps
 
 Table = tuple[str, list[list[Any]]]
@@ -52,7 +53,9 @@ def mujoco() -> Table:
     groups = grouped(own + peer, "task", "quality", "algorithm")
     names = [name for name in NAMES if any(key[-1] == name for key in groups)]
     rows = []
-    for (task, quality), logged in {(x["task"], x["quality"]): x["logged"] for x in own}.items():
+    means = {(line["task"], line["quality"]): line["logged"] for line in own}
+    for task, quality in MUJOCO:
+        logged = means[task, quality]
         each = [groups.get((task, quality, name)) for name in names]
         rows.append(
             [task, quality, logged, *(f"{mean(x, 'score'):.0f}" if x else "" for x in each)]

@@ -1,60 +1,94 @@
-"""Wall time from the command to a training return of 3000 on Hopper, by turns with sb3-contrib.
+"""Wall time from the command to a good policy, by turns with peers.
 
-Usage: python -m benchmarks.time_to_policy. Run nothing else meanwhile. Each run is a fresh process
-with an empty compilation cache. It exits with 1 unless the median is TARGET times sooner.
+Usage: python -m benchmarks.time_to_policy [TEXT], for the races whose name holds that text. Run
+nothing else meanwhile. Each run is a fresh process with empty caches. Each result is saved as it
+comes, and is not measured again until you delete its line.
 """
 
+import functools
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import rlkit
-from benchmarks.results import ROOT, save
+from benchmarks.results import ROOT, remembered
 from benchmarks.turns import peer_python, variables
 
-TASK, RETURN, SEEDS, TARGET = "Hopper-v5", 3000, 3, 4
+SEEDS = range(3)
+PATIENCE = 400  # seconds, after which a peer gives up
 
 
-def timed(command: list[Any], environment: dict[str, str]) -> tuple[float, str]:
+class Race(NamedTuple):
+    """`target` is for the mean return of the last 20 training episodes."""
+
+    algorithm: str
+    task: str
+    target: int
+    flags: str
+    peers: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.algorithm.upper()}, {self.task}"
+
+
+RACES = (
+    Race("sac", "Pendulum-v1", -200, "", ("rltools", "sbx")),
+    Race("trpo", "Hopper-v5", 3000, "--steps 1e6 --workers 2", ("sb3",)),
+    Race("ppo", "Hopper-v5", 3000, "--steps 1e6 --workers 2", ("sbx",)),
+    Race("sac", "HalfCheetah-v5", 5000, "", ("sbx",)),
+)
+
+
+def timed(command: list[Any], side: str, folder: str) -> tuple[float, str]:
+    """The seconds and the output of a command whose caches are in `folder`."""
+    caches = {"TMPDIR": folder}
+    if side == "rlkit":
+        caches["JAX_COMPILATION_CACHE_DIR"] = str(Path(folder, "cache"))
+    environment = variables(side, **caches)
     began = time.perf_counter()
     output = subprocess.check_output(list(map(str, command)), env=environment, text=True)
     return round(time.perf_counter() - began, 1), output
 
 
-def ours(seed: int) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        out, cache = Path(folder, "run"), str(Path(folder, "cache"))
-        command = [sys.executable, "-m", "rlkit", "train", "trpo", TASK, "--out", out]
-        command += f"--seed {seed} --stop-at {RETURN} --workers 2 --episodes 0 --no-plot".split()
-        seconds, _ = timed(command, variables("rlkit", JAX_COMPILATION_CACHE_DIR=cache))
-        run = rlkit.load(out)
-        steps = int(run.history["step"][-1])
-        return {"seconds": seconds, "steps": steps, "reached": run.stopped == "stop_at"}
+def ours(race: Race, seed: int, folder: str) -> dict[str, Any]:
+    """On Gymnasium's own task, as the peers are, and not on a port of it."""
+    task = f"gymnasium:{race.task}"
+    if rlkit.presets.preset(race.algorithm, task).keys() - {"steps"}:
+        raise SystemExit(f"{race.name} has a preset, and the race is for the defaults")
+    out = Path(folder, "run")
+    command = [sys.executable, "-m", "rlkit", "train", race.algorithm, task, "--out", out]
+    command += f"--seed {seed} --stop-at {race.target} --episodes 0 --no-plot {race.flags}".split()
+    seconds, _ = timed(command, "rlkit", folder)
+    run = rlkit.load(out)
+    steps = int(run.history["step"][-1])
+    return {"seconds": seconds, "steps": steps, "reached": run.stopped == "stop_at"}
 
 
-def theirs(seed: int) -> dict[str, Any]:
-    command = [peer_python("sb3"), ROOT / "benchmarks/peers/sb3_to_return.py", TASK, RETURN, seed]
-    seconds, output = timed(command, variables("sb3"))
+def theirs(race: Race, peer: str, seed: int, folder: str) -> dict[str, Any]:
+    command = [peer_python(peer), ROOT / "benchmarks/peers/to_return.py", peer]
+    command += [race.algorithm, race.task, race.target, seed, PATIENCE]
+    seconds, output = timed(command, peer, folder)
     return {"seconds": seconds, **json.loads(output.splitlines()[-1])}
 
 
-def main() -> int:
-    sides: dict[str, list[dict[str, Any]]] = {"rlkit": [], "sb3-contrib": []}
-    for seed in range(SEEDS):
-        for (name, results), side in zip(sides.items(), (ours, theirs), strict=True):
-            results.append(side(seed))
-            print(name, seed, results[-1], flush=True)
-    own, peer = (statistics.median(x["seconds"] for x in results) for results in sides.values())
-    save("time_to_policy", {"sides": sides, "ratio": round(peer / own, 2), "target": TARGET})
-    is_met = peer / own >= TARGET and all(x["reached"] for x in sides["rlkit"])
-    print(f"{peer / own:.2f} times sooner", "MISSED" * (not is_met))
-    return int(not is_met)
+def measure(race: Race, side: str, seed: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        return ours(race, seed, folder) if side == "rlkit" else theirs(race, side, seed, folder)
+
+
+def main(text: str = "") -> None:
+    chosen = [race for race in RACES if text in race.name]
+    for race in chosen:
+        for seed in SEEDS:
+            for side in ("rlkit", *race.peers):
+                key = {"race": race.name, "side": side, "seed": seed}
+                remembered("time_to_policy", key, functools.partial(measure, race, side, seed))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""Processes that take turns at a workload: rlkit, its first release, and its peers.
+"""Processes that take turns at a workload: rlkit, its last release, and its peers.
 
 Each starts once and then waits, so that the turns of two sides lie seconds apart.
 """
@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.results import ROOT
 
-RELEASE = "3364325"
+RELEASE = "3c2dbb3"
 _SB3 = ["sb3-contrib==2.9.2", "gymnasium[mujoco]", "ale-py", "opencv-python-headless"]
 _REJAX = ["rejax==0.1.3", "gymnax==0.0.9"]
 # The interpreter, and what to install in turn.
@@ -20,6 +20,7 @@ PEERS = {
     "sb3": ("python3", [["torch==2.13.0"], _SB3]),
     "sbx": ("python3", [["torch==2.13.0"], ["sbx-rl==0.28.0", "gymnasium[mujoco]"]]),
     "d3rlpy": ("python3", [["torch==2.13.0"], ["d3rlpy==2.8.1"]]),
+    "rltools": (sys.executable, [["rltools[mkl]==2.2.1", "gymnasium[mujoco]"]]),
     "rejax": (sys.executable, [_REJAX]),
     "rejax-cuda": (sys.executable, [[*_REJAX, "jax[cuda12]"]]),
 }
@@ -40,7 +41,7 @@ def source(side: str) -> Path:
     """The folder that holds the package of "rlkit" or of the "release"."""
     if side == "rlkit":
         return ROOT
-    if not (folder := ROOT / ".venv-release").exists():
+    if not (folder := ROOT / f".venv-release-{RELEASE}").exists():
         archive = subprocess.check_output(["git", "archive", RELEASE, "rlkit"], cwd=ROOT)
         folder.mkdir()
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)

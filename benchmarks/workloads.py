@@ -1,4 +1,4 @@
-"""rlkit's side of the speed table. The first release runs it too, but for SAC and DQN.
+"""rlkit's side of the speed table. The last release runs it too.
 
 Usage: python benchmarks/workloads.py WORKLOAD ENV STEPS [NAME=NUMBER ...]. It prints a line of
 JSON after the first update. Then, for each line that it reads, it trains for STEPS more and prints
@@ -19,7 +19,9 @@ import rlkit
 SHAPE: dict[str, Any] = {"num_envs": 16, "rollout_length": 128, "progress": False}
 TRPO_WORK = {"max_kl": 0.01, "damping": 0.01, "value_epochs": 3, "value_minibatch_size": 64}
 PPO_WORK = {"epochs": 4, "minibatches": 4}
-SAC_WORK = {"batch_size": 256, "layer_norm": False, "policy_delay": 1, "learning_starts": 0}
+SAC_WORK = {"batch_size": 256, "layer_norm": False, "learning_starts": 0}
+if hasattr(rlkit.SAC, "policy_delay"):  # the release's policy has no delay
+    SAC_WORK |= {"policy_delay": 1, "n_step": 1}
 DQN_LAYERS = (32, 8, 4), (64, 4, 2), (64, 3, 1)
 
 
@@ -48,8 +50,9 @@ def users_torso(library: str) -> Any:
 
 def standard(name: str, env: Any, **settings: Any) -> Any:
     """The algorithm of a workload, with the settings that its peers are given too."""
+    settings = {"scale_rewards": False} | settings  # no peer keeps statistics of the rewards
     if name == "sac":
-        return rlkit.SAC.for_env(env, **SAC_WORK, **settings)
+        return rlkit.SAC.for_env(env, normalize_observations=False, **SAC_WORK | settings)
     if name in ("dqn", "dqn-sweep"):
         return rlkit.DQN.for_env(
             env,
@@ -66,7 +69,7 @@ def standard(name: str, env: Any, **settings: Any) -> Any:
         network = users_torso(name.removesuffix("-ppo")) if name.endswith("-ppo") else "cnn"
         model = {"network": network, "hidden": (512,), "activation": "relu"}
         model["value_network"] = "copy" if name == "trpo" else "shared"
-        settings = {"learning_rate": 2.5e-4, "scale_rewards": False, "reward_clip": 1.0} | settings
+        settings = {"learning_rate": 2.5e-4, "reward_clip": 1.0} | settings
     built = rlkit.actor_critic(env.observation_space, env.action_space, **model)
     if name == "trpo":
         return rlkit.TRPO(built, **TRPO_WORK | settings)
@@ -123,8 +126,6 @@ def simulator(env: Any, steps: int, width: int) -> None:
 
 def main(name: str, task: str, steps: str, *options: str) -> None:
     settings = {key: json.loads(x) for key, x in (option.split("=") for option in options)}
-    if settings.pop("cache", False):
-        rlkit.enable_compilation_cache()
     shape = SHAPE | {
         key: settings.pop(key) for key in (*SHAPE, "workers", "seeds") if key in settings
     }
