@@ -65,7 +65,7 @@ deploy: | $(BIN)/uv
 TESTS ?= $(addprefix tests/,test_returns.py test_normalization.py test_hyperparameters.py test_saved_runs.py \
 	optim storage report deploy/test_noise.py envs/test_vector_pool.py envs/test_masks.py \
 	networks/test_fingerprint.py networks/test_nnx_adapter.py \
-	$(addprefix training/test_,loop.py tuning.py executors.py accelerators.py))
+	$(addprefix training/test_,loop.py tuning.py executors.py accelerators.py kernels.py))
 lowest: | $(BIN)/uv
 	$(call fresh,.venv-lowest,3.11) --resolution lowest-direct -e ".[test]"
 	.venv-lowest/bin/python $(PYTEST) -m "not suite and not slow and not learning" $(TESTS)
@@ -96,6 +96,7 @@ learning: $(VENV)/.has-plot $(VENV)/.has-tune
 
 tables: $(VENV)/.has-plot
 	$(BIN)/python -m benchmarks.tables
+	$(BIN)/python -m scripts.write_reference
 
 # With EXTRA=cuda or EXTRA=tpu it installs JAX for that hardware first.
 accelerator: $(VENV)/.has-test $(if $(EXTRA),$(VENV)/.has-$(EXTRA))

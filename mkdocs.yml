@@ -23,28 +23,41 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - your-own-task.md
-  - defaults.md
-  - concepts.md
-  - algorithms.md
-  - off-policy.md
-  - goals.md
-  - logs.md
-  - constraints.md
-  - structured-actions.md
-  - several-agents.md
-  - recipes.md
-  - pure-functions.md
-  - networks.md
-  - environments.md
-  - runs.md
-  - diagnosing.md
-  - sweeps.md
-  - tuning.md
-  - agent.md
-  - devices.md
-  - command-line.md
+  - Guides:
+      - your-own-task.md
+      - logs.md
+      - several-agents.md
+      - constraints.md
+      - your-own-algorithm.md
+      - many-runs.md
+  - Reference:
+      - reference/concepts.md
+      - reference/defaults.md
+      - reference/settings.md
+      - reference/command-line.md
+      - reference/migrating.md
+      - reference/algorithms.md
+      - reference/off-policy.md
+      - reference/constrained.md
+      - reference/goals.md
+      - reference/environments.md
+      - reference/structured-actions.md
+      - reference/games.md
+      - reference/datasets.md
+      - reference/runs.md
+      - reference/warm-starts.md
+      - reference/diagnosing.md
+      - reference/deploying.md
+      - reference/sweeps.md
+      - reference/tuning.md
+      - reference/devices.md
+      - reference/limits.md
+      - reference/networks.md
+      - reference/recipes.md
+      - reference/extending.md
+      - reference/pure-functions.md
+      - reference/api.md
+      - reference/agent.md
+      - reference/format.md
   - benchmarks.md
-  - migrating.md
-  - api.md
   - contributing.md

@@ -14,23 +14,27 @@ import pytest
 import rlkit
 from benchmarks import tables
 from rlkit.envs.registry import SUITES
+from scripts import write_reference
 from tests.test_public_api import public_names
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RECIPES, GUIDE = ROOT / "docs/recipes.md", ROOT / "docs/your-own-task.md"  # tested by themselves
-
-ALGORITHMS = ROOT / "docs/algorithms.md"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+RECIPES = ROOT / "docs/reference/recipes.md"
+GUIDE = ROOT / "docs/your-own-task.md"
+DEPLOYING = ROOT / "docs/reference/deploying.md"
+ALGORITHMS = ROOT / "docs/your-own-algorithm.md"
+TESTED_APART = RECIPES, GUIDE, DEPLOYING, ALGORITHMS
 
 
 def blocks(page):
     return re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def run_examples(page):
+def run_examples(*pages):
     namespace = {"__name__": "__main__"}
-    for number, code in enumerate(blocks(page)):
-        exec(compile(code, f"{page.name}, example {number}", "exec"), namespace)
+    for page in pages:
+        for number, code in enumerate(blocks(page)):
+            exec(compile(code, f"{page.name}, example {number}", "exec"), namespace)
     return namespace
 
 
@@ -42,7 +46,7 @@ def ddpg_text():
 def run_ddpg():
     """The run that the manual's DDPG makes, from that example alone."""
     namespace = {"__name__": "__main__"}
-    exec(compile(ddpg_text(), "algorithms.md, DDPG", "exec"), namespace)
+    exec(compile(ddpg_text(), f"{ALGORITHMS.name}, DDPG", "exec"), namespace)
     return namespace["run"]
 
 
@@ -60,12 +64,12 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def short_runs(monkeypatch):
-    """`train` and `sweep` stop after a few updates, however many steps an example asks for."""
+    """Training stops after a few updates, however many steps an example asks for."""
 
     def shortened(call):
         return lambda *given, steps, **named: call(*given, steps=min(steps, 4096), **named)
 
-    for name in ("train", "sweep"):
+    for name in ("train", "sweep", "tune"):
         monkeypatch.setattr(rlkit, name, shortened(getattr(rlkit, name)))
 
 
@@ -81,18 +85,18 @@ SAVINGS = {
     "constraints.md": "short_runs",
     "goals.md": "short_runs",
     "logs.md": "short_runs",
+    "many-runs.md": "short_runs",
     "off-policy.md": "short_runs",
     "several-agents.md": "short_runs",
     "structured-actions.md": "short_runs",
     "sweeps.md": "one_model",
-    "tuning.md": "one_model",
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if blocks(page) and page not in (RECIPES, GUIDE, ALGORITHMS)],
+    [page for page in PAGES if blocks(page) and page not in TESTED_APART],
     ids=lambda page: page.name,
 )
 def test_the_examples_of_a_page_run_in_order(page, request):
@@ -187,8 +191,14 @@ def test_every_case_is_measured_with_todays_settings_or_names_its_release(group)
     assert [case for case, _ in tables.measured(group)] == tables.GROUPS[group]
 
 
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", PAGES[0].read_text()))
+def test_the_page_of_settings_shows_todays():
+    assert write_reference.PAGE.read_text("utf-8") == write_reference.page(), "run make tables"
+
+
+def test_the_readme_and_the_first_page_list_every_page():
+    readme, index = PAGES[0].read_text(), (ROOT / "docs/index.md").read_text()
+    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", readme))
+    listed |= set(re.findall(r"\]\(reference/([\w-]+\.md)\)", index))
     assert listed == {page.name for page in PAGES[1:]}
 
 

@@ -12,7 +12,7 @@ from tests.training.miniature import small_model, sweep, train
 
 
 def test_the_manual_states_every_limit():
-    table = (Path(__file__).parents[1] / "docs/runs.md").read_text().partition("## Limits")[2]
+    table = (Path(__file__).parents[1] / "docs/reference/limits.md").read_text()
     stated = {int(number.replace(",", "")) for number in re.findall(r"\| (\d[\d,]*)", table)}
     assert set(LIMITS.values()) <= stated
 

@@ -16,8 +16,8 @@ def resolve(path):
 
 
 def public_names(root):
-    """What `docs/api.md` makes public: the `__all__` of its modules, and its lone names."""
-    paths = re.findall(r"^::: (\S+)$", (root / "docs/api.md").read_text(), re.MULTILINE)
+    """What the page of the API makes public: the `__all__` of its modules, and its lone names."""
+    paths = re.findall(r"^::: (\S+)$", (root / "docs/reference/api.md").read_text(), re.MULTILINE)
     for path in [*paths, "rlkit"]:
         names = resolve(path).__all__ if inspect.ismodule(resolve(path)) else [""]
         yield from (f"{path}.{name}".rstrip(".") for name in names)

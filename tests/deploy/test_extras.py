@@ -18,7 +18,7 @@ from rlkit.cli import main
 from rlkit.deploy import export_onnx
 from rlkit.errors import InputError
 from tests.deploy.runtime import named, play
-from tests.test_docs import GUIDE, run_ddpg, run_examples
+from tests.test_docs import DEPLOYING, GUIDE, run_ddpg, run_examples
 from tests.training.miniature import train
 
 pytestmark = pytest.mark.suite
@@ -204,7 +204,7 @@ def test_the_guide_runs_from_the_first_command_to_the_exported_policy(tmp_path, 
     Path("battery.py").write_text(text.split("```python\n")[1].split("```")[0])
     commands = [line.split() for line in re.findall(r"```sh\nrlkit (.*)", text)]
     assert len(commands) == 4 and [main(words) for words in commands] == [0] * len(commands)
-    made = run_examples(GUIDE)
+    made = run_examples(GUIDE, DEPLOYING)
     assert made["run"].stopped == "stop_at" and made["cloned"].mean() > 110_000
     np.testing.assert_allclose(made["deployed"][0], made["action"], atol=0.1)
     logged = mlflow.MlflowClient().get_metric_history(made["tracked"].info.run_id, "entropy")
