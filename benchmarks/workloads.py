@@ -66,8 +66,9 @@ def standard(name: str, env: Any, **settings: Any) -> Any:
         )
     model: dict[str, Any] = {"network": "lstm", "hidden": (64,)} if name == "lstm-ppo" else {}
     if len(env.observation_space.shape) == 3:
-        network = users_torso(name.removesuffix("-ppo")) if name.endswith("-ppo") else "cnn"
-        model = {"network": network, "hidden": (512,), "activation": "relu"}
+        model = {"network": "cnn", "hidden": (512,), "activation": "relu"}
+        if name.endswith("-ppo"):
+            model = {"network": users_torso(name.removesuffix("-ppo"))}
         model["value_network"] = "copy" if name == "trpo" else "shared"
         settings = {"learning_rate": 2.5e-4, "reward_clip": 1.0} | settings
     built = rlkit.actor_critic(env.observation_space, env.action_space, **model)
