@@ -83,7 +83,7 @@ def speed() -> str:
     measured = read("speed")
     rows = []
     for name, *_ in itertools.chain(*ROWS.values()):
-        if name in measured and not name.endswith("the release"):
+        if not name.endswith("the release"):
             row = measured[name]
             rates = rate(row["rlkit"]["rate"]), rate(row["other"]["rate"])
             rows.append([*name.split("; "), *rates, spread(row["ratios"])])

@@ -4,10 +4,11 @@ Usage: python -m scripts.write_reference
 """
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from benchmarks.tables import table
 from rlkit.algorithms import ALGORITHMS
 from rlkit.cli import options
 from rlkit.hyperparameters import Setting
@@ -29,12 +30,6 @@ def shown(default: Any) -> str:
     return f"`{default:,}`".replace(",", "_") if type(default) is int else f"`{default}`"
 
 
-def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
-    names = list(header)
-    lines = ["| " + " | ".join(row) + " |" for row in (names, *rows)]
-    return "\n".join([lines[0], "|---" * len(names) + "|", *lines[1:]])
-
-
 def meaning(setting: Setting) -> str:
     choices = ", ".join(f"`{choice}`" for choice in setting.choices)
     return f"{setting.help}: {choices}" if choices else setting.help
@@ -42,7 +37,7 @@ def meaning(setting: Setting) -> str:
 
 def listed(settings: Table) -> str:
     rows = ([f"`{name}`", shown(x.default), meaning(x)] for name, x in settings.items())
-    return table(["Setting", "Default", "Meaning"], rows)
+    return table("Setting | Default | Meaning", rows)
 
 
 def usual_settings(algorithms: Mapping[str, Table]) -> dict[str, Setting]:
@@ -71,7 +66,7 @@ def sections() -> Iterator[str]:
     yield listed({"seed": OPTIONS["seed"]} | options.SHARED)
     yield "Without `steps` and `num_envs`, a run takes those of its algorithm."
     sizes = ([x.__name__, f"{x.default_steps:,}", str(x.default_num_envs)] for x in by_class)
-    yield table(["Algorithm", "`steps`", "`num_envs`"], sizes)
+    yield table("Algorithm | `steps` | `num_envs`", sizes)
     yield "## The model"
     yield "These are the defaults of `actor_critic`. [Networks](networks.md) has more settings."
     yield listed(options.MODEL)
