@@ -139,11 +139,9 @@ def fastest() -> Iterator[list[str]]:
 
 
 def processors() -> str:
-    names: dict[str, list[str]] = {}
-    for path in sorted(RESULTS.glob("*.json")):
-        processor = json.loads(path.read_text())["machine"]["processor"]
-        names.setdefault(processor, []).append(f"`{path.stem}`")
-    return table("Processor | Results", ([name, ", ".join(x)] for name, x in names.items()))
+    machines = (json.loads(path.read_text())["machine"] for path in RESULTS.glob("*.json"))
+    names = sorted({machine["processor"] for machine in machines})
+    return f"The timings were taken on {' and '.join(names)} processors."
 
 
 def growth() -> str:

@@ -23,13 +23,14 @@ PATIENCE = 400  # seconds, after which a peer gives up
 
 
 class Race(NamedTuple):
-    """`target` is for the mean return of the last 20 training episodes."""
+    """`target` is a mean return: of evaluations so many steps apart, or with 0 of training."""
 
     algorithm: str
     task: str
     target: int
-    flags: str
     peers: tuple[str, ...]
+    evaluate_every: int = 0
+    flags: str = ""
 
     @property
     def name(self) -> str:
@@ -37,10 +38,10 @@ class Race(NamedTuple):
 
 
 RACES = (
-    Race("sac", "Pendulum-v1", -200, "", ("rltools", "sbx")),
-    Race("trpo", "Hopper-v5", 3000, "--steps 1e6 --workers 2", ("sb3",)),
-    Race("ppo", "Hopper-v5", 3000, "--steps 1e6 --workers 2", ("sbx",)),
-    Race("sac", "HalfCheetah-v5", 5000, "", ("sbx",)),
+    Race("sac", "Pendulum-v1", -200, ("rltools", "sbx")),
+    Race("trpo", "Hopper-v5", 3000, ("sb3",), 50_000, "--steps 1e6 --workers 2"),
+    Race("ppo", "Hopper-v5", 3000, ("sbx",), 50_000, "--steps 1e6 --workers 2"),
+    Race("sac", "HalfCheetah-v5", 5000, ("sbx",)),
 )
 
 
@@ -63,6 +64,8 @@ def ours(race: Race, seed: int, folder: str) -> dict[str, Any]:
     out = Path(folder, "run")
     command = [sys.executable, "-m", "rlkit", "train", race.algorithm, task, "--out", out]
     command += f"--seed {seed} --stop-at {race.target} --episodes 0 --no-plot {race.flags}".split()
+    if race.evaluate_every:
+        command += ["--evaluate-every", race.evaluate_every]
     seconds, _ = timed(command, "rlkit", folder)
     run = rlkit.load(out)
     steps = int(run.history["step"][-1])
@@ -71,7 +74,7 @@ def ours(race: Race, seed: int, folder: str) -> dict[str, Any]:
 
 def theirs(race: Race, peer: str, seed: int, folder: str) -> dict[str, Any]:
     command = [peer_python(peer), ROOT / "benchmarks/peers/to_return.py", peer]
-    command += [race.algorithm, race.task, race.target, seed, PATIENCE]
+    command += [race.algorithm, race.task, race.target, race.evaluate_every, seed, PATIENCE]
     seconds, output = timed(command, peer, folder)
     return {"seconds": seconds, **json.loads(output.splitlines()[-1])}
 

@@ -1,8 +1,9 @@
-"""A peer with its best known settings, until its last 20 training episodes average a return.
+"""A peer with its best known settings, until its policy averages a return.
 
-Usage: to_return.py PEER ALGORITHM ENV RETURN SEED SECONDS. It gives up after so many seconds, and
-prints the outcome as JSON. RLtools has its defaults, which are for Pendulum. The others have
-RL Zoo's settings for the task.
+Usage: to_return.py PEER ALGORITHM ENV RETURN EVERY SEED SECONDS. It evaluates 10 deterministic
+episodes every so many steps, or with 0 goes by its last 20 training episodes. It gives up after so
+many seconds, and prints the outcome as JSON. RLtools has its defaults, which are for Pendulum. The
+others have RL Zoo's settings for the task.
 """
 
 import collections
@@ -16,6 +17,7 @@ from typing import Any
 import gymnasium
 
 EPISODES = 20
+EVALUATED_EPISODES = 10
 MOST_STEPS = 10**6
 ZOO: dict[tuple[str, str], dict[str, Any]] = {
     ("trpo", "Hopper-v5"): {
@@ -46,8 +48,9 @@ ZOO: dict[tuple[str, str], dict[str, Any]] = {
 class Progress:
     """What all of a run's environments have done."""
 
-    def __init__(self, target: float, seconds: float) -> None:
+    def __init__(self, target: float, evaluate_every: int, seconds: float) -> None:
         self.target = target
+        self.evaluate_every = evaluate_every
         self.deadline = time.monotonic() + seconds
         self.returns: collections.deque[float] = collections.deque(maxlen=EPISODES)
         self.steps = 0
@@ -56,7 +59,11 @@ class Progress:
     def add(self, episode_return: float) -> None:
         self.returns.append(episode_return)
         is_full = len(self.returns) == EPISODES
-        self.has_reached |= is_full and statistics.fmean(self.returns) >= self.target
+        if is_full and not self.evaluate_every:
+            self.judge(statistics.fmean(self.returns))
+
+    def judge(self, mean_return: float) -> None:
+        self.has_reached |= bool(mean_return >= self.target)
 
     def goes_on(self, *_: Any) -> bool:
         return not self.has_reached and time.monotonic() < self.deadline
@@ -114,11 +121,30 @@ def with_baselines(
         network = {"net_arch": [256, 256], "activation_fn": relu, "ortho_init": False}
         settings["policy_kwargs"] = network | {"log_std_init": -2}
     model = getattr(library, name.upper())("MlpPolicy", env, seed=seed, device="cpu", **settings)
-    model.learn(MOST_STEPS, callback=progress.goes_on)
+
+    def goes_on(*_: Any) -> bool:
+        if progress.evaluate_every and progress.steps % progress.evaluate_every == 0:
+            progress.judge(evaluate(model, task))
+        return progress.goes_on()
+
+    model.learn(MOST_STEPS, callback=goes_on)
 
 
-def main(peer: str, name: str, task: str, target: str, seed: str, seconds: str) -> None:
-    progress = Progress(float(target), float(seconds))
+def evaluate(model: Any, task: str) -> float:
+    """The mean return of the deterministic policy, with all its episodes side by side."""
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
+
+    env = make_vec_env(task, EVALUATED_EPISODES, seed=model.num_timesteps)
+    env = VecNormalize(env, training=False, norm_reward=False)
+    sync_envs_normalization(model.get_env(), env)
+    mean, _ = evaluate_policy(model, env, EVALUATED_EPISODES)
+    return mean
+
+
+def main(peer: str, name: str, task: str, target: str, every: str, seed: str, seconds: str) -> None:
+    progress = Progress(float(target), int(every), float(seconds))
 
     def build() -> Watched:
         return Watched(task, progress)
