@@ -24,6 +24,7 @@ from rlkit.networks import Critics, Model, Prediction
 from rlkit.networks.builder import build_model, check_all_read, check_names
 from rlkit.networks.description import describe_networks
 from rlkit.networks.observations import is_picture
+from rlkit.networks.torsos import with_layer_norm
 from rlkit.normalization import Normalizer
 from rlkit.pytrees import Carry, Observation, Params, take
 from rlkit.trajectory import Trajectory
@@ -77,6 +78,7 @@ class Algorithm(Configurable):
     Attributes:
         default_critics: The critics that `for_env` builds beside the policy, and what they read.
         model_defaults: The `ModelSettings` that `for_env` uses unless it is given others.
+        default_layer_norm: Whether those include `layer_norm=True`, if the torso takes it.
         required_signals: The signals that `update` reads. Every driver then collects them.
         copied_networks: Pairs of names. A model that lacks the first gets one like the second.
         default_steps: Of a run, unless it is given `steps`.
@@ -90,6 +92,7 @@ class Algorithm(Configurable):
 
     default_critics: ClassVar[Critics] = Critics()
     model_defaults: ClassVar[Mapping[str, Any]] = {}
+    default_layer_norm: ClassVar[bool] = False
     required_signals: ClassVar[tuple[str, ...]] = ()
     copied_networks: ClassVar[tuple[tuple[str, str], ...]] = ()
     default_steps: ClassVar[int] = 200_000
@@ -182,6 +185,8 @@ class Algorithm(Configurable):
     def build_model(cls, observation_space: Space, action_space: Space, **settings: Any) -> Model:
         """A policy and this algorithm's critics, from the settings and its `model_defaults`."""
         cls.default_critics.check_actions(action_space, cls.__name__)
+        if cls.default_layer_norm:
+            settings = with_layer_norm(settings)
         for name, default in cls.model_defaults.items():
             if settings.get(name) is None:
                 settings[name] = default
@@ -238,7 +243,7 @@ class Algorithm(Configurable):
             opt_state=None,
             normalizer=encoder.initial_normalizer(),
             return_normalizer=Normalizer.create() if self.scale_rewards else None,
-            updates=jnp.zeros((), jnp.int32),
+            updates=jnp.int32(0),
             buffer=self.init_buffer(),
             centering=Centering.create(encoder.example(1, 1)) if is_centered else None,
             description=json.dumps(describe_networks(self.model), sort_keys=True),
@@ -277,31 +282,32 @@ class Algorithm(Configurable):
         """The transitions before an update can change the policy, in a fresh or a warm start."""
         return int(self.critic_steps(has_new_critic=True)) if is_warm else 0
 
-    def warmup_progress(self, state: LearnerState) -> Any:
+    def _warmups_passed(self, state: LearnerState) -> Any:
+        """The transitions since a warm start's policy was free to move, in `warmup_steps`."""
+        if state.start is None or self.warmup_steps is None:
+            return math.inf
+        return state.start.steps / jnp.float32(self.warmup_steps)
+
+    def warmup_progress(self, state: LearnerState) -> Array:
         """From 0 to 1 over the `warmup_steps` of a warm start; 1 for any other learner."""
-        if state.start is None or self.warmup_steps is None:
-            return 1.0
-        return jnp.clip(state.start.steps / jnp.float32(self.warmup_steps), 0, 1)
+        return jnp.clip(self._warmups_passed(state), 0, 1)
 
-    def pull(self, state: LearnerState) -> Any:
+    def warmup_pull(self, state: LearnerState) -> Array:
         """The weight, fading from 1, of a loss that holds a warm start near its source."""
-        if state.start is None or self.warmup_steps is None:
-            return 0.0
-        return _FADE ** jnp.maximum(state.start.steps / jnp.float32(self.warmup_steps), 0)
+        return _FADE ** jnp.maximum(self._warmups_passed(state), 0)
 
-    def pace(self, state: LearnerState) -> Array | None:
-        """The share of its step that a warm-started policy takes; None for any other."""
+    def warmup_pace(self, state: LearnerState) -> Any:
+        """The share of its step that a warm-started policy takes; 1 for any other."""
         if state.start is None:
-            return None
+            return 1
         growing = _FIRST_PACE + (1 - _FIRST_PACE) * self.warmup_progress(state)
         return jnp.where(state.start.steps < 0, jnp.float32(0), growing)
 
-    def paces(self, state: LearnerState) -> dict[str, Array] | None:
-        """By network, the share of its step that `commit` keeps; None for all of every step."""
-        pace = self.pace(state)
-        if pace is None or self.model.is_own_critic:
-            return None
-        return dict.fromkeys(self.model.policy_networks, pace)
+    def warmup_paces(self, state: LearnerState) -> dict[str, Array]:
+        """The networks of whose step `commit` keeps only a share, each with that share."""
+        if state.start is None or self.model.is_own_critic:
+            return {}
+        return dict.fromkeys(self.model.policy_networks, self.warmup_pace(state))
 
     def for_task(self, env: Any) -> Self:
         """This algorithm with what it needs of a task besides its spaces. Training calls it.
@@ -410,8 +416,7 @@ class Algorithm(Configurable):
             raise ValueError(f"first must have shape [B], got {first.shape}")
         observation, is_whole = self.model.completed(observation, first.shape)
         self.model.encoder.check(observation, first.shape, "observation")
-        one_step = take(observation, None)
-        out = self.predict(state, carry, one_step, first[None])
+        out = self.predict(state, carry, take(observation, None), first[None])
         policy = out.distribution.unsquashed[0]
         if deterministic:
             action, log_prob = _with_log_prob(policy, policy.mode())

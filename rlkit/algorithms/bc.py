@@ -173,8 +173,5 @@ class BC(Algorithm):
         )  # what such noise on each action would add
 
 
-def bc_update(
-    bc: BC, state: LearnerState, logs: Logs, key: Array, steps: int
-) -> tuple[LearnerState, Info]:
-    """Descend `BC.loss` on so many minibatches, and keep the result if it is the best so far."""
-    return BC.update_on_logs(bc, state, logs, key, steps)
+bc_update = BC.update_on_logs
+"""Descend `BC.loss` on so many minibatches, and keep the result if it is the best so far."""

@@ -17,9 +17,7 @@ from rlkit.errors import InputError
 from rlkit.hyperparameters import setting
 from rlkit.networks import Critics, Model
 from rlkit.networks.actions import bounded_components, is_bounded
-from rlkit.networks.torsos import with_layer_norm
 from rlkit.pytrees import Params
-from rlkit.replay import Logs
 
 _LARGEST_WEIGHT = 100.0
 _TOLERANCE = 0.1  # of an action in [-1, 1]
@@ -36,6 +34,7 @@ class IQL(OffPolicyAlgorithm):
 
     default_critics = Critics(count=2, action=True, of_states=True, is_followed=False)
     model_defaults: ClassVar = {"hidden": (128, 128), "activation": "relu"}
+    default_layer_norm = True
     default_steps = 20_000
     learns_from_logs = True
 
@@ -55,7 +54,7 @@ class IQL(OffPolicyAlgorithm):
     def build_model(cls, observation_space: Space, action_space: Space, **settings: Any) -> Model:
         if is_bounded(action_space) and settings.get("head") is None:
             settings["head"] = "squashed_state_dependent_std"  # from which SAC can go on
-        return super().build_model(observation_space, action_space, **with_layer_norm(settings))
+        return super().build_model(observation_space, action_space, **settings)
 
     def check(self) -> None:
         super().check()
@@ -86,10 +85,9 @@ class IQL(OffPolicyAlgorithm):
         self, params: Params, state: LearnerState, sample: Sample
     ) -> tuple[Array, Parts]:
         """Each critic's squared error against r + discount * V(s')."""
-        target = sample.target(_value(state.params, sample, sample.next_observation))
+        next_value = _value(state.params, sample, sample.next_observation)
         q = sample.critics(params, sample.observation, self._action(sample))
-        loss = sample.mean(jnp.square(q - target[None]))
-        return loss, {"value_loss": loss, "q_mean": sample.mean(q)}
+        return sample.critic_error(q, next_value)
 
     def policy_loss(
         self, params: Params, state: LearnerState, sample: Sample, advantage: Array
@@ -139,8 +137,5 @@ def _misfit(policy: Distribution, action: Array) -> Array:
     return distance - spread.log_prob(action.clip(-_FARTHEST, _FARTHEST))
 
 
-def iql_update(
-    iql: IQL, state: LearnerState, logs: Logs, key: Array, steps: int
-) -> tuple[LearnerState, Info]:
-    """Make `IQL.gradient_step` on so many minibatches of the logs."""
-    return OffPolicyAlgorithm.update_on_logs(iql, state, logs, key, steps)
+iql_update = IQL.update_on_logs
+"""Make `IQL.gradient_step` on so many minibatches of the logs."""

@@ -47,10 +47,10 @@ def lagrangian_ppo_update(
 
     is_binding = (multiplier > 0) | (controller.integral > 0)
     share = jnp.where(is_binding, algo.step_share(batch.trajectory, estimate), 1)
-    paces = batch.experience.paces or dict.fromkeys(algo.model.policy_networks, jnp.float32(1))
+    paces = dict.fromkeys(algo.model.policy_networks, share * algo.warmup_pace(state))
     state, outcome = commit(
         state,
-        batch.experience._replace(paces={name: share * pace for name, pace in paces.items()}),
+        batch.experience._replace(paces=paces),
         loss=parts,
         params=params,
         opt_state=opt_state,

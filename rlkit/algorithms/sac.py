@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from gymnasium.spaces import Space
 from jax import Array
 
 from rlkit.algorithms.common.sample import Sample
@@ -16,10 +15,7 @@ from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution, SquashedGaussian
 from rlkit.hyperparameters import setting
-from rlkit.networks import Model
-from rlkit.networks.torsos import with_layer_norm
 from rlkit.pytrees import Params
-from rlkit.trajectory import Trajectory
 
 _EDGE = 1 - 1e-6
 
@@ -37,6 +33,7 @@ class SAC(TwinCritics):
         "activation": "relu",
         "head": "squashed_state_dependent_std",
     }
+    default_layer_norm = True
     distribution = SquashedGaussian
     kept_extra: ClassVar = {"transitions": None, "log_temperature": "temperature"}
 
@@ -52,10 +49,6 @@ class SAC(TwinCritics):
     target_entropy: float | None = setting(
         default=None, help="entropy to keep; none for minus the count of an action's numbers"
     )
-
-    @classmethod
-    def build_model(cls, observation_space: Space, action_space: Space, **settings: Any) -> Model:
-        return super().build_model(observation_space, action_space, **with_layer_norm(settings))
 
     def check(self) -> None:
         super().check()
@@ -99,7 +92,7 @@ class SAC(TwinCritics):
         value = self.lowest(sample.critics(self.target_params(state), after, action), key)
         soft_value = value - self.alpha(state) * log_prob
         q = sample.critics(params, sample.observation, jnp.tanh(sample.action))
-        return self.critic_error(q, sample, soft_value)
+        return sample.critic_error(q, soft_value)
 
     def policy_loss(
         self, params: Params, state: LearnerState, sample: Sample, key: Array
@@ -138,8 +131,5 @@ class SAC(TwinCritics):
         )
 
 
-def sac_update(
-    sac: SAC, state: LearnerState, trajectory: Trajectory, key: Array
-) -> tuple[LearnerState, Info]:
-    """Store the trajectory, and make `SAC.gradient_step` on each replayed minibatch."""
-    return TwinCritics.update(sac, state, trajectory, key)
+sac_update = SAC.update
+"""Store the trajectory, and make `SAC.gradient_step` on each replayed minibatch."""

@@ -13,7 +13,6 @@ from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Deterministic, Distribution
 from rlkit.hyperparameters import setting
 from rlkit.pytrees import Params
-from rlkit.trajectory import Trajectory
 
 _WARM_NOISE = 0.5
 _SATURATED = 2.0  # before tanh, which makes it 96% of the way to a bound
@@ -68,7 +67,7 @@ class TD3(TwinCritics):
         action = jnp.clip(action + noise.clip(-bound, bound), -1, 1)
         next_value = self.lowest(sample.critics(weights, after, action), key)
         q = sample.critics(params, sample.observation, sample.action)
-        return self.critic_error(q, sample, next_value)
+        return sample.critic_error(q, next_value)
 
     def policy_loss(
         self, params: Params, state: LearnerState, sample: Sample
@@ -90,8 +89,5 @@ class TD3(TwinCritics):
         return state, Info.of(critic, actor)
 
 
-def td3_update(
-    td3: TD3, state: LearnerState, trajectory: Trajectory, key: Array
-) -> tuple[LearnerState, Info]:
-    """Store the trajectory, and make `TD3.gradient_step` on each replayed minibatch."""
-    return TwinCritics.update(td3, state, trajectory, key)
+td3_update = TD3.update
+"""Store the trajectory, and make `TD3.gradient_step` on each replayed minibatch."""

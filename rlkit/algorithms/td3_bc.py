@@ -3,18 +3,14 @@
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
-from gymnasium.spaces import Space
 from jax import Array
 
 from rlkit.algorithms.common.sample import Sample
-from rlkit.algorithms.info import Info, Parts
+from rlkit.algorithms.info import Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.algorithms.td3 import TD3
 from rlkit.hyperparameters import setting
-from rlkit.networks import Model
-from rlkit.networks.torsos import with_layer_norm
 from rlkit.pytrees import Params
-from rlkit.replay import Logs
 
 _TINY = 1e-12  # the root has no slope at 0
 
@@ -32,6 +28,7 @@ class TD3BC(TD3):
     """
 
     model_defaults: ClassVar = TD3.model_defaults | {"hidden": (128, 128)}
+    default_layer_norm = True
     default_steps = 20_000
     learns_from_logs = True
 
@@ -43,10 +40,6 @@ class TD3BC(TD3):
         default=1.0, at_least=0, help="weight of the critic's value against copying the logs"
     )
 
-    @classmethod
-    def build_model(cls, observation_space: Space, action_space: Space, **settings: Any) -> Model:
-        return super().build_model(observation_space, action_space, **with_layer_norm(settings))
-
     def policy_loss(
         self, params: Params, state: LearnerState, sample: Sample
     ) -> tuple[Array, Parts]:
@@ -57,8 +50,5 @@ class TD3BC(TD3):
         return self.value_weight * loss + jnp.sqrt(distance + _TINY), {"cloning_loss": distance}
 
 
-def td3_bc_update(
-    td3_bc: TD3BC, state: LearnerState, logs: Logs, key: Array, steps: int
-) -> tuple[LearnerState, Info]:
-    """Make TD3's gradient step, with `TD3BC.policy_loss`, on so many minibatches of the logs."""
-    return TD3.update_on_logs(td3_bc, state, logs, key, steps)
+td3_bc_update = TD3BC.update_on_logs
+"""Make TD3's gradient step, with `TD3BC.policy_loss`, on so many minibatches of the logs."""

@@ -138,8 +138,9 @@ class TRPO(PolicyGradient):
         ratio = jnp.exp(steps.log_ratio(policy))
         return steps.mean(ratio * steps.advantage + self.entropy_coef * policy.entropy())
 
-    def paces(self, state: LearnerState) -> None:
+    def warmup_paces(self, state: LearnerState) -> dict[str, Array]:
         """A warm start shrinks the trust region, so the whole of each step is kept."""
+        return {}
 
     def max_kl_at(self, updates: Array) -> Any:
         """The size of the trust region after `updates` updates."""
@@ -150,12 +151,9 @@ class TRPO(PolicyGradient):
 
     def trust_region(self, state: LearnerState, batch: Batch, key: Array) -> dict[str, Any]:
         """The keyword arguments of `trust_region_step` for a batch."""
-        max_kl = self.max_kl_at(state.updates)
-        pace = self.pace(state)
-        if pace is not None:
-            max_kl = max_kl * pace**2  # the KL grows with the square of a step
         return {
-            "max_kl": max_kl,
+            # The KL grows with the square of a step.
+            "max_kl": self.max_kl_at(state.updates) * self.warmup_pace(state) ** 2,
             "damping": self.damping,
             "cg_iterations": self.cg_iterations,
             "max_backtracks": self.max_backtracks,

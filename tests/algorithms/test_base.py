@@ -149,3 +149,22 @@ def test_an_off_policy_algorithms_own_state_needs_no_knowledge_of_the_bases():
     assert "visits" in state.extra and algo.target_params(state) == state.params
     with pytest.raises(ValueError, match="init_extra returns 'credit'"):
         jax.eval_shape(algo.replace(name="credit").init, KEY)
+
+
+@pytest.mark.parametrize("parent", [rlkit.TD3, rlkit.DQN])
+def test_a_setting_may_be_named_pull_or_pace_in_a_warm_start(parent):
+    class Pulled(parent):
+        pull: float = 0.5
+        pace: float = 2.0
+
+    algo = Pulled.for_env("Pendulum-v1" if parent is rlkit.TD3 else "CartPole-v1", hidden=())
+
+    def update():
+        state = algo.warm_start(algo.init(KEY), has_new_critic=True, kept={})
+        observation = np.zeros((2, *algo.model.observation_space.shape), np.float32)
+        action = np.zeros((1, *algo.model.action_shape), algo.model.action_space.dtype)
+        episode = rlkit.Episode(observation, action, [0.0], [1.0])
+        return algo.update(state, rlkit.Trajectory.from_episodes([episode]), KEY)
+
+    state, _ = jax.eval_shape(update)
+    assert state.start is not None

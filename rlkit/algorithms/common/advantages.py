@@ -1,6 +1,7 @@
 """The start of an on-policy update: value a trajectory, and estimate its advantages."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import chex
@@ -43,7 +44,7 @@ class Values(NamedTuple):
     normalizer: Normalizers
     reading_normalizer: Normalizers
     finite: Array
-    paces: dict[str, Array] | None = None
+    paces: Mapping[str, Array] = {}
 
 
 def prepare_batch(
@@ -131,18 +132,18 @@ def value_pass(
     reading = model.encoder.completed(state.normalizer, statistics)
     outputs = jax.lax.map(read, blocks)
     value, fitted = (jnp.where(used, chunks.join(x), 0).astype(jnp.float32) for x in outputs)
-    return Values(value, fitted[:-1], statistics, reading, finite, algo.paces(state))
+    return Values(value, fitted[:-1], statistics, reading, finite, algo.warmup_paces(state))
 
 
 def _weight(algo: Algorithm, state: LearnerState, known: Normalizer) -> Any:
     """How much a new observation counts in the statistics that the weights depend on."""
     if "normalizer" in algo.freeze:  # one that has measured nothing would leave the policy blind
         return jnp.float32((known.count == 0) & (not algo.model.encoder.clip))
-    pace = algo.pace(state)
-    if pace is None:
+    if state.start is None:
         return 1
     # A few demonstrations' statistics would give way to the first rollout, and change the policy.
-    return jnp.where(known.count == 0, 1, pace * jnp.minimum(known.count / _SETTLED_COUNT, 1))
+    settled = jnp.minimum(known.count / _SETTLED_COUNT, 1)
+    return jnp.where(known.count == 0, 1, algo.warmup_pace(state) * settled)
 
 
 def estimate_advantages(

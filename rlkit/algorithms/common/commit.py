@@ -1,6 +1,7 @@
 """The end of every update: keep the new state only if every number on the way was finite."""
 
 import enum
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -65,7 +66,7 @@ class Experience(NamedTuple):
     explained_variance: Array
     frozen: Any = None
     centering: Centering | None = None
-    paces: dict[str, Array] | None = None
+    paces: Mapping[str, Array] = {}
 
 
 def all_finite(tree: Any) -> Array:

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from gymnasium.spaces import Space
 from jax import Array
 
 from rlkit.algorithms.base import Algorithm
@@ -13,9 +12,8 @@ from rlkit.algorithms.common.validation import require_action_values
 from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Categorical
 from rlkit.hyperparameters import setting
-from rlkit.networks import Critics, Model
+from rlkit.networks import Critics
 from rlkit.networks.model import at_action
-from rlkit.networks.torsos import with_layer_norm
 
 _MARGIN = 0.1  # in the learner's units
 
@@ -24,6 +22,8 @@ class EpsilonGreedy(Algorithm):
     """Takes a random allowed action with a chance that falls with the transitions seen."""
 
     default_critics = Critics(count=0)
+    # Without layer normalisation, values fall towards unseen states, which the policy avoids.
+    default_layer_norm = True
     kept_extra: ClassVar[Mapping[str, str | None]] = {"transitions": "initial_epsilon"}
 
     initial_epsilon: float = setting(
@@ -35,11 +35,6 @@ class EpsilonGreedy(Algorithm):
     exploration_steps: float = setting(
         default=20_000, at_least=0, help="transitions over which that chance falls"
     )
-
-    @classmethod
-    def build_model(cls, observation_space: Space, action_space: Space, **settings: Any) -> Model:
-        # Without layer normalisation, values fall towards unseen states, which the policy avoids.
-        return super().build_model(observation_space, action_space, **with_layer_norm(settings))
 
     def check(self) -> None:
         super().check()
@@ -66,7 +61,7 @@ class EpsilonGreedy(Algorithm):
         chosen = source.mode()
         margins = _MARGIN * (1 - jax.nn.one_hot(chosen, policy.logits.shape[-1], dtype=jnp.float32))
         rival = jnp.max(policy.logits + margins, -1, where=policy.mask, initial=-jnp.inf)
-        return self.pull(state) * (rival - at_action(policy.logits, chosen))
+        return self.warmup_pull(state) * (rival - at_action(policy.logits, chosen))
 
     def epsilon(self, state: LearnerState) -> Array:
         """The chance of a random action now."""

@@ -75,7 +75,7 @@ def commit_steps(
         value_mean=jnp.float32(jnp.nan),
         explained_variance=jnp.float32(jnp.nan),
         frozen=algo.model.frozen,
-        paces=algo.paces(state),
+        paces=algo.warmup_paces(state),
     )
     state, outcome = commit(state, nothing, loss=loss, **new)
     return state, {name: outcome[name] for name in ("finite", "nonfinite")}

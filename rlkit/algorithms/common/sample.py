@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from rlkit.algorithms.common.chunks import encode_rows
+from rlkit.algorithms.info import Parts
 from rlkit.distributions import Distribution
 from rlkit.masking import masked_mean
 from rlkit.networks import Model
@@ -97,6 +98,11 @@ class Sample(NamedTuple):
             next_value = jnp.take_along_axis(next_value, self.bootstrap_row, 0)
         future = jnp.where(self.discount > 0, self.discount * next_value, 0)
         return jax.lax.stop_gradient(self.reward + future)
+
+    def critic_error(self, q: Array, next_value: Array) -> tuple[Array, Parts]:
+        """The mean squared error of the critics' values `q`, `[critics, T, n]`, and its parts."""
+        error = self.mean(jnp.square(q - self.target(next_value)[None]))
+        return error, {"value_loss": error, "q_mean": self.mean(q)}
 
     def mean(self, x: Array) -> Array:
         """The mean of `x`, `[..., T, n]`, over the steps that are no padding."""

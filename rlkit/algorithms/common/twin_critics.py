@@ -62,11 +62,6 @@ class TwinCritics(OffPolicyAlgorithm):
             values = jax.random.choice(jax.random.fold_in(key, 1), values, (2,), replace=False)
         return values.min(0)
 
-    def critic_error(self, q: Array, sample: Sample, next_value: Array) -> tuple[Array, Parts]:
-        """The mean squared error of each critic's values `q` of the replayed actions."""
-        error = sample.mean(jnp.square(q - sample.target(next_value)[None]))
-        return error, {"value_loss": error, "q_mean": sample.mean(q)}
-
     def delayed_step(
         self, loss: Callable[..., tuple[Array, Parts]], state: LearnerState, *rest: Any
     ) -> tuple[LearnerState, Parts]:
@@ -94,4 +89,4 @@ class TwinCritics(OffPolicyAlgorithm):
         action = sample.policy(params, sample.observation).mode()
         source = sample.policy(state.start.params, sample.observation).mode()
         distance = sample.mean(jnp.square(action - source).sum(-1))
-        return self.pull(state) * distance
+        return self.warmup_pull(state) * distance
