@@ -168,9 +168,8 @@ class BC(Algorithm):
             return _SMOOTHING * undecided.kl(policy)
         log_std = (self.model.recipe or {}).get("initial_log_std")
         least = _DEVIATION if log_std is None else math.exp(log_std)
-        return (
-            jnp.square(least / policy.std).sum(-1) / 2
-        )  # what such noise on each action would add
+        # This is what such noise on each action would add.
+        return jnp.square(least / policy.std).sum(-1) / 2
 
 
 bc_update = BC.update_on_logs

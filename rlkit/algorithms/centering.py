@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from flax import struct
 from jax import Array
 
@@ -49,10 +50,10 @@ class Centering(struct.PyTreeNode):
         return cls(
             rewards=Normalizer.create(),
             returns=Normalizer.create(),
-            has_terminated=jnp.zeros((), bool),
-            shortest=jnp.full((), _NEVER, jnp.float32),
-            longest=jnp.zeros((), jnp.float32),
-            clock=jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), clock),
+            has_terminated=jnp.bool_(False),
+            shortest=jnp.float32(_NEVER),
+            longest=jnp.float32(0),
+            clock=optax.tree.zeros_like(clock, jnp.float32),
         )
 
     def measure(
@@ -64,15 +65,13 @@ class Centering(struct.PyTreeNode):
         time, is_known = times
         rewards = Normalizer.create().update(trajectory.reward, valid)
         mean = self.rewards.merge(rewards).mean
-        before = jnp.zeros_like(time[0])
+        before: Any = 0.0
         if trajectory.running_return is not None and trajectory.elapsed is not None:
             before = trajectory.running_return - mean * discounted_count(time[0], gamma)
-        centered = jnp.where(valid, trajectory.reward - mean, 0)
-        returns = running_returns(centered, trajectory.first[:-1], before, gamma=gamma)
         observation = take(trajectory.observation, np.s_[:-1])
         return Centering(
             rewards=rewards,
-            returns=Normalizer.create().update(returns, valid),
+            returns=return_statistics(trajectory, trajectory.reward - mean, before, gamma),
             has_terminated=terminated.any(),
             shortest=jnp.min(time + 1, where=terminated & is_known, initial=_NEVER),
             longest=jnp.max(jnp.where(terminated, time + 1, time + 2), where=valid, initial=0),
@@ -123,6 +122,13 @@ class Centering(struct.PyTreeNode):
         """The mean of `steady_value` over the steps of an episode."""
         phases = (jnp.arange(_PHASES, dtype=jnp.float32) + 0.5) / _PHASES
         return self.steady_value(jnp.floor(phases * self.longest), gamma).mean()
+
+
+def return_statistics(trajectory: Trajectory, reward: Array, before: Any, gamma: Any) -> Normalizer:
+    """Those of the running discounted sum of `reward`, `[T, B]`, which starts from `before`."""
+    reward = jnp.where(trajectory.valid, reward, 0)
+    returns = running_returns(reward, trajectory.first[:-1], before, gamma=gamma)
+    return Normalizer.create().update(returns, trajectory.valid)
 
 
 def episode_times(trajectory: Trajectory) -> tuple[Array, Array]:

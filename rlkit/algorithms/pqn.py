@@ -92,7 +92,7 @@ class PQN(EpsilonGreedy):
         return clipped(self.optimizer_at(jnp.int32(0)), self.max_grad_norm).init(params)
 
     def init_extra(self, params: Params) -> dict[str, Array]:
-        return {"transitions": jnp.zeros((), jnp.int32)}
+        return {"transitions": jnp.int32(0)}
 
     def loss(self, params: Params, steps: Steps) -> tuple[Array, Parts]:
         """(Q(s, a) - G)^2 / 2, and its parts. The parts that a subclass adds join the info."""

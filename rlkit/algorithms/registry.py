@@ -1,5 +1,7 @@
 """The algorithms by name. A name gives a class its flags, and lets its saved runs load."""
 
+import re
+
 from rlkit.algorithms.a3c import A3C
 from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.bc import BC
@@ -51,7 +53,7 @@ def registered_name(name: str) -> str:
 
 
 def _letters(name: str) -> str:
-    return str(name).lower().replace("-", "").replace("_", "").replace("+", "")
+    return re.sub("[-_+]", "", str(name).lower())
 
 
 def algorithm_named(name: str) -> type[Algorithm]:

@@ -9,9 +9,8 @@ import optax
 from jax import Array
 
 from rlkit.algorithms.common.advantages import prepare_batch
-from rlkit.algorithms.common.batch import Batch
 from rlkit.algorithms.common.chunks import encode_rows
-from rlkit.algorithms.common.commit import Experience, commit
+from rlkit.algorithms.common.commit import commit
 from rlkit.algorithms.common.repetition import repeat
 from rlkit.algorithms.common.rewards import in_learning_units
 from rlkit.algorithms.common.sgd import GradientAlgorithm, apply_gradient, gradient_of
@@ -50,15 +49,14 @@ def replay_losses(
 
     d is the TD error and w the truncated importance weight. w and the target are constants.
     """
+    row = jnp.ones((1, len(sample.reward)), bool)
 
-    def predict(weights: Params, observation: Observation, acted: bool) -> Prediction:
-        row = jnp.ones((1, len(sample.reward)), bool)
-        observation = take(observation, None)
-        encoded = encode_rows(algo.model, normalizer, observation, row, row & acted)
+    def predict(weights: Params, observation: Observation, acted: Array) -> Prediction:
+        encoded = encode_rows(algo.model, normalizer, take(observation, None), row, acted)
         return algo.model.apply(weights, (), encoded, row)
 
-    now = predict(params, sample.observation, acted=True)
-    after = predict(held(params), sample.next_observation, acted=False)
+    now = predict(params, sample.observation, acted=row)
+    after = predict(held(params), sample.next_observation, acted=~row)
     policy = now.distribution[0]
     fitted = now.fitted(sample.action[None])[0]
     log_prob = policy.unsquashed.log_prob(sample.action)
@@ -84,58 +82,39 @@ def replay_a3c_update(
 ) -> tuple[LearnerState, Info]:
     """Store the trajectory's valid steps, then learn from minibatches of the whole buffer."""
     batch = prepare_batch(algo, state, trajectory, lam=0.0)
-    buffer = state.buffer.stage(_transitions(batch.trajectory), batch.trajectory.valid.ravel())
-    reading = state.replace(normalizer=batch.normalizer)
+    data = batch.trajectory
+    buffer = state.buffer.stage(_transitions(data), data.valid.ravel())
+
+    def loss(params: Params, head: str, sample: Transition) -> tuple[Array, Parts]:
+        parts = replay_losses(algo, params, batch.normalizer, sample)
+        actor = parts["policy_loss"] - algo.entropy_coef * parts["entropy"]
+        return (actor if head == "policy" else parts["value_loss"]), parts
 
     def step(weights: Weights, key: Array) -> tuple[Weights, Parts]:
+        """One step of the actor's optimiser and one of the critic's, both from the same weights."""
         sample = buffer.sample(key, algo.batch_size)
         sample = sample._replace(reward=in_learning_units(algo, sample.reward, batch.rewards.unit))
-        stepped, parts = _step_both(algo, reading, weights, sample, jax.random.fold_in(key, 1))
-        return select(buffer.size > 0, stepped, weights), select(buffer.size > 0, parts, 0)
+        differentiate = gradient_of(loss, jax.random.fold_in(key, 1))
+        params, opt_state = weights
+        for head, optimizer in algo.optimizers(state.updates).items():
+            gradient, parts = differentiate(weights[0], head, sample)
+            stepped, moments = apply_gradient(
+                optimizer, _reached_by(head, gradient), _reached_by(head, params), opt_state[head]
+            )
+            params = params | stepped
+            opt_state = opt_state | {head: moments}
+        has_steps = buffer.size > 0
+        return select(has_steps, (params, opt_state), weights), select(has_steps, parts, 0)
 
     weights = state.params, state.opt_state
     (params, opt_state), parts = repeat(step, weights, key, algo.gradient_steps)
     state, outcome = commit(
-        state,
-        _experience(algo, batch),
-        loss=parts,
-        params=params,
-        opt_state=opt_state,
-        buffer=buffer,
+        state, batch.experience, loss=parts, params=params, opt_state=opt_state, buffer=buffer
     )
-    return state, Info.of(parts, outcome)
-
-
-def _step_both(
-    algo: "ReplayA3C", state: LearnerState, weights: Weights, sample: Transition, key: Array
-) -> tuple[Weights, Parts]:
-    """One step of the actor's optimiser and one of the critic's, both from the same weights."""
-
-    def loss(params: Params, head: str) -> tuple[Array, Parts]:
-        parts = replay_losses(algo, params, state.normalizer, sample)
-        actor = parts["policy_loss"] - algo.entropy_coef * parts["entropy"]
-        return (actor if head == "policy" else parts["value_loss"]), parts
-
-    old_params, old_opt_state = weights
-    params = dict(old_params)
-    opt_state = {}
-    for head, optimizer in algo.optimizers(state.updates).items():
-        gradient, parts = gradient_of(loss, key)(old_params, head)
-        stepped, opt_state[head] = apply_gradient(
-            optimizer, _reached_by(head, gradient), _reached_by(head, params), old_opt_state[head]
-        )
-        params |= stepped
-    return (params, opt_state), parts
-
-
-def _experience(algo: "ReplayA3C", batch: Batch) -> Experience:
-    """The batch's own, with the critic judged against the targets that it is fitted to."""
-    if not algo.absorbing_terminals:
-        return batch.experience
-    data = batch.trajectory
+    # The critic is judged against the targets that it is fitted to.
     target = jnp.where(data.terminated, algo.terminal_value(batch.target), batch.target)
-    explained = explained_variance(batch.value, target, data.valid)
-    return batch.experience._replace(explained_variance=explained)
+    outcome["explained_variance"] = explained_variance(batch.value, target, data.valid)
+    return state, Info.of(parts, outcome)
 
 
 def _reached_by(head: str, params: dict[str, Any]) -> dict[str, Any]:
@@ -147,7 +126,7 @@ def _transitions(data: Trajectory) -> Transition:
     after = take(data.observation, np.s_[1:])
     after = select(data.terminated, before, after)  # what follows an ending may be anything
     steps = Transition(before, data.action, data.log_prob, data.reward, data.terminated, after)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), steps)
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), steps)
 
 
 class ReplayA3C(GradientAlgorithm):

@@ -1,5 +1,6 @@
 """The start of an on-policy update: value a trajectory, and estimate its advantages."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -123,11 +124,9 @@ def value_pass(
         action = Chunks(chunks.rows - 1, chunks.width, chunks.length).read(trajectory.action, block)
         return out.value, out.fitted(action)
 
-    def weighted(known: Normalizer, seen: Normalizer) -> Normalizer:
-        return seen.weighted(_weight(algo, state, known))
-
     start = model.encoder.initial_normalizer(), jnp.bool_(True)
     (statistics, finite), _ = jax.lax.scan(measure, start, blocks)
+    weighted = functools.partial(_weighted, algo, state)
     statistics = map_normalizers(weighted, state.normalizer, statistics)
     reading = model.encoder.completed(state.normalizer, statistics)
     outputs = jax.lax.map(read, blocks)
@@ -135,15 +134,18 @@ def value_pass(
     return Values(value, fitted[:-1], statistics, reading, finite, algo.warmup_paces(state))
 
 
-def _weight(algo: Algorithm, state: LearnerState, known: Normalizer) -> Any:
-    """How much a new observation counts in the statistics that the weights depend on."""
+def _weighted(
+    algo: Algorithm, state: LearnerState, known: Normalizer, seen: Normalizer
+) -> Normalizer:
+    """`seen`, with the weight that it gets beside the statistics that the weights depend on."""
+    is_blank = known.count == 0
     if "normalizer" in algo.freeze:  # one that has measured nothing would leave the policy blind
-        return jnp.float32((known.count == 0) & (not algo.model.encoder.clip))
+        return seen.weighted(jnp.float32(is_blank & (not algo.model.encoder.clip)))
     if state.start is None:
-        return 1
+        return seen
     # A few demonstrations' statistics would give way to the first rollout, and change the policy.
     settled = jnp.minimum(known.count / _SETTLED_COUNT, 1)
-    return jnp.where(known.count == 0, 1, algo.warmup_pace(state) * settled)
+    return seen.weighted(jnp.where(is_blank, 1, algo.warmup_pace(state) * settled))
 
 
 def estimate_advantages(
@@ -155,10 +157,9 @@ def estimate_advantages(
         The advantages and the critic's targets, both `[T, B]`.
     """
     chex.assert_equal_shape([value, trajectory.first])
-    terminated = trajectory.terminated
-    truncated = trajectory.truncated
+    endings = trajectory.terminated, trajectory.truncated
     reward = jnp.where(trajectory.valid, reward, 0)
-    advantage = gae(reward, value[:-1], value[1:], terminated, truncated, gamma=gamma, lam=lam)
+    advantage = gae(reward, value[:-1], value[1:], *endings, gamma=gamma, lam=lam)
     return advantage, advantage + value[:-1]
 
 

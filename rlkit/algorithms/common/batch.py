@@ -10,7 +10,7 @@ from jax import Array
 
 from rlkit.algorithms.base import Algorithm
 from rlkit.algorithms.common.chunks import Chunks, block_chunks, encode_rows
-from rlkit.algorithms.common.commit import Experience
+from rlkit.algorithms.common.commit import Experience, NonFinite, first_fault
 from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution
 from rlkit.masking import masked_mean, select
@@ -45,11 +45,11 @@ class Steps(NamedTuple):
     value: Array
     advantage: Array
     target: Array
-    reward: Any = None
-    terminated: Any = None
-    signals: Mapping[str, Array] = {}
-    next_observation: Any = None
-    extra: Mapping[str, Array] = {}
+    reward: Array
+    terminated: Array
+    signals: Mapping[str, Array]
+    next_observation: Encoded
+    extra: Mapping[str, Array]
 
     def policy(self, params: Params) -> Distribution:
         """The policy at these steps."""
@@ -116,28 +116,32 @@ class Batch(struct.PyTreeNode):
         state: LearnerState,
         trajectory: Trajectory,
         *,
+        experience: Experience,
         minibatches: int = 1,
         **fields: Any,
     ) -> "Batch":
         """Split a checked trajectory into chunks.
 
-        `fields` are `value`, `advantage`, `target` and `experience`, and perhaps `rewards`.
+        `fields` are `value`, `advantage` and `target`, and perhaps `rewards`.
         """
         model = algo.model
-        experience = fields["experience"]
-        if experience is not None:
-            state = state.replace(normalizer=experience.reading_normalizer)
-        steps, width = trajectory.valid.shape
-        chunks = Chunks.fitting(model, steps, width, algo.sequence_length, minibatches)
+        state = state.replace(normalizer=experience.reading_normalizer)
+        chunks = Chunks.fitting(model, *trajectory.valid.shape, algo.sequence_length, minibatches)
         return cls(
             trajectory=trajectory,
             normalizer=state.normalizer,
             carries=_carries(model, state, trajectory, chunks),
+            experience=experience,
             model=model,
             cut=chunks,
             block_size=block_chunks(algo, chunks),
             **fields,
         )
+
+    def requiring(self, passed: Array, fault: NonFinite) -> "Batch":
+        """The batch, whose update `commit` rejects for this `fault` unless a check has `passed`."""
+        code = first_fault(self.experience.nonfinite, {fault: passed})
+        return self.replace(experience=self.experience._replace(nonfinite=code))
 
     def steps(self, pieces: Array | None = None) -> Steps:
         """Read the chunks with the numbers `pieces`, `[1, n]`; all of them by default."""

@@ -76,11 +76,10 @@ def all_finite(tree: Any) -> Array:
     return jnp.isfinite(jnp.concatenate([jnp.zeros(0, jnp.float32), *floats])).all()
 
 
-def first_fault(finite: dict[NonFinite, Array]) -> Array:
-    """The first code whose check is false, or 0."""
-    code = jnp.int32(NonFinite.NONE)
-    for name, passed in reversed(finite.items()):
-        code = jnp.where(passed, code, jnp.int32(name))
+def first_fault(code: Array, checks: dict[NonFinite, Array]) -> Array:
+    """`code`, or where that is `NONE` the first code whose check is false."""
+    for name, passed in checks.items():
+        code = jnp.where(passed | (code > 0), code, jnp.int32(name))
     return code
 
 
@@ -97,37 +96,37 @@ def commit(
         `finite` and `nonfinite`.
     """
     staged = new.pop("buffer") if isinstance(new.get("buffer"), StagedBuffer) else None
-    if experience.paces and "params" in new:
-        new["params"] = new["params"] | {
-            name: _part_way(state.params[name], new["params"][name], pace)
-            for name, pace in experience.paces.items()
-        }
-    if experience.frozen and "params" in new:  # weight decay moves them without a gradient
-        new["params"] = map_frozen(lambda old: old, experience.frozen, state.params, new["params"])
+    params = new.pop("params", state.params)
+    for name, pace in experience.paces.items():
+        params = params | {name: _part_way(state.params[name], params[name], pace)}
+    if experience.frozen:  # weight decay moves them without a gradient
+        params = map_frozen(lambda old: old, experience.frozen, state.params, params)
     if state.start is not None:
         steps = state.start.steps + experience.steps.astype(jnp.float32)
         new["start"] = state.start._replace(steps=steps)
     updated = state.with_rewards(experience.return_normalizer, experience.centering).replace(
+        params=params,
         normalizer=map_normalizers(Normalizer.merge, state.normalizer, experience.normalizer),
         updates=state.updates + 1,
         **new,
     )
     checks = {
         # The gradients of minibatches are gone by now, but a bad one shows in the weights.
-        NonFinite.GRADIENT: all_finite((gradient, updated.params)),
+        NonFinite.GRADIENT: all_finite((gradient, params)),
         NonFinite.LOSS: all_finite(loss),
         NonFinite.STATE: all_finite(updated.replace(params=None, buffer=None)),
     }
-    code = jnp.where(experience.nonfinite > 0, experience.nonfinite, first_fault(checks))
-    kept = select(code == 0, updated, state)
+    code = first_fault(experience.nonfinite, checks)
+    is_finite = code == 0
+    kept = select(is_finite, updated, state)
     if staged is not None:
-        kept = kept.replace(buffer=staged.write(code == 0))
+        kept = kept.replace(buffer=staged.write(is_finite))
     elif "buffer" not in new:  # choosing between two buffers would copy one
         kept = kept.replace(buffer=state.buffer)
     return kept, {
         "value_mean": experience.value_mean,
         "explained_variance": experience.explained_variance,
-        "finite": code == 0,
+        "finite": is_finite,
         "nonfinite": code,
     }
 

@@ -63,13 +63,13 @@ class CostEstimate(NamedTuple):
     def create(cls) -> "CostEstimate":
         """Before any step."""
         return cls(
-            cost=jnp.zeros((), jnp.float32),
-            is_fresh=jnp.zeros((), bool),
-            coverage=jnp.zeros((), jnp.float32),
+            cost=jnp.float32(0),
+            is_fresh=jnp.bool_(False),
+            coverage=jnp.float32(0),
             episode_cost=RecentMean.create(),
             episode_length=RecentMean.create(),
             by_age=RecentMean.create((AGE_BINS,)),
-            unit=jnp.zeros((), jnp.float32),
+            unit=jnp.float32(0),
         )
 
     @property
@@ -86,14 +86,15 @@ class CostEstimate(NamedTuple):
         episode_length = _per_episode(self.episode_length, ended.length, ended.count, valid)
 
         age, has_age = episode_times(trajectory)
+        has_age &= valid
         bins = jnp.minimum(_RESOLUTION * jnp.log1p(age / _RESOLUTION) + 0.5, AGE_BINS - 1)
         bins = bins.astype(jnp.int32)
         is_under_way = _is_under_way(trajectory, ended.count)
-        earlier = _add_by_age(self.by_age, costs, bins, valid & has_age & ~is_under_way)
-        by_age = _add_by_age(earlier, costs, bins, valid & has_age & is_under_way)
+        earlier = _add_by_age(self.by_age, costs, bins, has_age & ~is_under_way)
+        by_age = _add_by_age(earlier, costs, bins, has_age & is_under_way)
 
         has_ended = episode_cost.count > 0
-        is_compared = valid & has_age & is_under_way & (earlier.count[bins] > 0) & has_ended
+        is_compared = has_age & is_under_way & (earlier.count[bins] > 0) & has_ended
         steps = jnp.maximum(valid.sum(dtype=jnp.float32), 1)
         rise = jnp.where(is_compared, costs - earlier.mean[bins], 0).sum() / steps
         return CostEstimate(

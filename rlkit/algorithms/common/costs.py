@@ -53,7 +53,7 @@ class Constrained(Algorithm):
                 f"cost_signal cannot be {self.cost_signal!r}, since episode_{self.cost_signal} is "
                 "a column of its own: report the cost under another name"
             )
-        if getattr(self.model, "estimate_q", False):
+        if self.model.estimate_q:
             raise InputError(f"{type(self).__name__} needs state values: omit estimate_q")
         super().check()
 
@@ -79,13 +79,9 @@ class Constrained(Algorithm):
             data, cost, value, gamma=self.gamma, lam=self.cost_lam
         )
         advantage = estimate.unit * (advantage - masked_mean(advantage, data.valid))
-        code = batch.experience.nonfinite
-        code = jnp.where((code > 0) | jnp.isfinite(estimate.unit), code, int(NonFinite.SIGNAL))
-        batch = batch.replace(
-            extra={**batch.extra, "cost_advantage": advantage, "cost_target": target},
-            experience=batch.experience._replace(nonfinite=code),
-        )
-        return batch, estimate
+        batch = batch.requiring(jnp.isfinite(estimate.unit), NonFinite.SIGNAL)
+        extra = batch.extra | {"cost_advantage": advantage, "cost_target": target}
+        return batch.replace(extra=extra), estimate
 
     def cost_error(self, params: Params, steps: Steps) -> Array:
         """The cost critic's mean squared error."""

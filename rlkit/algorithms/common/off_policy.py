@@ -208,9 +208,9 @@ class OffPolicyAlgorithm(Algorithm):
         state = super()._ready_to_learn(state)
         bookkeeping = {
             "target": _among(state.params, self.target_networks()),
-            "transitions": jnp.zeros((), jnp.int32),
-            "gradient_steps": jnp.zeros((), jnp.int32),
-            "credit": jnp.zeros((), jnp.float32),  # the fraction of a gradient step that is owed
+            "transitions": jnp.int32(0),
+            "gradient_steps": jnp.int32(0),
+            "credit": jnp.float32(0),  # the fraction of a gradient step that is owed
         }
         taken = sorted(bookkeeping.keys() & state.extra.keys())
         if taken:
@@ -241,8 +241,7 @@ class OffPolicyAlgorithm(Algorithm):
         place = list(self.optimizer_groups()).index(group)
         step_key = state.extra.get("step_key", jax.random.key(0))
         own_key, others_key = jax.random.split(jax.random.fold_in(step_key, place))
-        others = state.params, state.extra
-        params, extra = in_training(others, others_key, statistics=False)
+        params, extra = in_training((state.params, state.extra), others_key, statistics=False)
         reading = state.replace(params=params, extra=extra)
 
         def loss_of_group(own: Params) -> tuple[Array, Parts]:
@@ -298,20 +297,9 @@ class OffPolicyAlgorithm(Algorithm):
         is_ready = logs is not None or buffer.size >= min(self.learning_starts, self.capacity)
         count, extra = self._earned_steps(state, batch.experience.steps, is_ready)
         replaying = Replaying(self, state, batch.normalizer, batch.rewards.unit, buffer, logs)
-        learner, parts = self._learn(state.replace(extra=extra), replaying, key, count)
-        if "q_mean" in parts:
-            q_mean = batch.rewards.value_unit.of_replay(parts["q_mean"])
-            parts["q_mean"] = jnp.where(count > 0, q_mean, 0)
+        learnt, parts = self._learn(replaying, extra, key, count, batch.rewards.value_unit)
         parts = Info.of(parts, self.diagnostics(state))
-        state, outcome = commit(
-            state,
-            batch.experience,
-            loss=parts,
-            params=learner.params,
-            opt_state=learner.opt_state,
-            extra=learner.extra,
-            buffer=buffer,
-        )
+        state, outcome = commit(state, batch.experience, loss=parts, buffer=buffer, **learnt)
         return state, Info.of(parts, {"gradient_steps": count}, outcome)
 
     @jax.jit
@@ -320,17 +308,15 @@ class OffPolicyAlgorithm(Algorithm):
     ) -> tuple[LearnerState, Info]:
         state = with_statistics(self, state, logs)
         replaying = Replaying(self, state, state.normalizer, state.reward_unit, logs=logs)
-        learner, parts = self._learn(state, replaying, key, steps)
-        if "q_mean" in parts:
-            parts["q_mean"] = ValueUnit.of(state, self.gamma).of_replay(parts["q_mean"])
-        new = {name: getattr(learner, name) for name in ("params", "opt_state", "extra")}
-        state, outcome = commit_steps(self, state, steps, parts, **new)
+        value_unit = ValueUnit.of(state, self.gamma)
+        learnt, parts = self._learn(replaying, state.extra, key, steps, value_unit)
+        state, outcome = commit_steps(self, state, steps, parts, **learnt)
         return state, Info.of(parts, outcome)
 
     def _learn(
-        self, state: LearnerState, replaying: Replaying, key: Array, count: Any
-    ) -> tuple[LearnerState, Parts]:
-        """The state, without its buffer, after `count` gradient steps; and their mean parts."""
+        self, replaying: Replaying, extra: Any, key: Array, count: Any, value_unit: ValueUnit
+    ) -> tuple[dict[str, Any], Parts]:
+        """The fields that `count` gradient steps change, from this `extra` on; and their parts."""
 
         def step(learner: LearnerState, key: Array) -> tuple[LearnerState, Parts]:
             sample_key, step_key = jax.random.split(key)
@@ -341,7 +327,14 @@ class OffPolicyAlgorithm(Algorithm):
             extra = {name: x for name, x in learner.extra.items() if name != "step_key"}
             return learner.replace(extra=extra), parts
 
-        return repeat(step, state.replace(buffer=None), key, count)
+        learner, parts = repeat(step, replaying.state.replace(buffer=None, extra=extra), key, count)
+        if "q_mean" in parts:
+            parts["q_mean"] = jnp.where(count > 0, value_unit.of_replay(parts["q_mean"]), 0)
+        return {
+            "params": learner.params,
+            "opt_state": learner.opt_state,
+            "extra": learner.extra,
+        }, parts
 
     def _earned_steps(self, state: LearnerState, steps: Array, is_ready: Any) -> tuple[Array, Any]:
         """The gradient steps that `steps` new transitions earn, and the `extra` with the counts."""

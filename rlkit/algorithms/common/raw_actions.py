@@ -75,7 +75,4 @@ def rejecting_foreign_actions(batch: Batch, params: Params) -> Batch:
             is_foreign &= surprise > _IMPLAUSIBLE * steps.action.shape[-1]
         return steps.mean(is_foreign)
 
-    code = batch.experience.nonfinite
-    is_rejected = (code == 0) & (batch.mean(share_of_foreign) > 0)
-    code = jnp.where(is_rejected, jnp.int32(NonFinite.ACTION), code)
-    return batch.replace(experience=batch.experience._replace(nonfinite=code))
+    return batch.requiring(batch.mean(share_of_foreign) == 0, NonFinite.ACTION)

@@ -9,7 +9,7 @@ from jax import Array
 
 from rlkit.algorithms.common.advantages import prepare_batch
 from rlkit.algorithms.common.batch import Batch
-from rlkit.algorithms.common.commit import NonFinite, first_fault
+from rlkit.algorithms.common.commit import NonFinite
 from rlkit.algorithms.common.logged import replay_of, with_raw_samples
 from rlkit.algorithms.common.rewards import in_learning_units
 from rlkit.algorithms.common.sample import Sample, sequences, single_steps
@@ -40,11 +40,8 @@ def prepare_rollout(algo: Any, state: LearnerState, rollout: Trajectory, key: Ar
         raise InputError("hindsight needs the task's compute_reward: call algo.for_task(env)")
     rollout = check_trajectory(algo, state, rollout)
     relabelled = hindsight.with_final_goals(rollout, key, algo.hindsight, goals)
-    batch = prepare_batch(algo, state, relabelled, lam=0.0)
-    fault = batch.experience.nonfinite
-    mismatch = first_fault({NonFinite.COMPUTED_REWARD: hindsight.pays_as_computed(rollout, goals)})
-    experience = batch.experience._replace(nonfinite=jnp.where(fault > 0, fault, mismatch))
-    return batch.replace(trajectory=rollout, experience=experience)
+    batch = prepare_batch(algo, state, relabelled, lam=0.0).replace(trajectory=rollout)
+    return batch.requiring(hindsight.pays_as_computed(rollout, goals), NonFinite.COMPUTED_REWARD)
 
 
 class Replaying(NamedTuple):
@@ -63,49 +60,41 @@ class Replaying(NamedTuple):
     def sample(self, key: Array) -> Sample:
         """A minibatch of `batch_size` steps, or just over."""
         algo = self.algo
-        window = self._windows(key)
-        window = window.replace(reward=in_learning_units(algo, window.reward, self.unit))
         n_step = algo.n_step or _N_STEP
         if algo.model.is_recurrent:
+            length = algo.sequence_length or _SEQUENCE_LENGTH
+            window = self._windows(key, math.ceil(algo.batch_size / length), length, algo.burn_in)
             return sequences(algo.model, self.normalizer, window, algo.gamma, n_step, algo.burn_in)
+        window = self._windows(key, algo.batch_size, n_step, burn_in=0)
         if algo.n_step is None:
             window = steps_from(window, 0, n_step, count=_usual_steps(self.state))
         return single_steps(algo.model, self.normalizer, window, algo.gamma)
 
-    def _windows(self, key: Array) -> Trajectory:
+    def _windows(self, key: Array, count: int, length: int, burn_in: int) -> Trajectory:
+        """`count` windows of `length` steps after their burn-in, with the learner's rewards."""
         algo = self.algo
-        count = algo.batch_size
-        if algo.model.is_recurrent:
-            count = math.ceil(count / self._length)
         if self.buffer is not None and self.logs is not None:
             count = math.ceil(count / 2)
+
+        def draw(replay: Replay, ring: Ring, key: Array) -> Trajectory:
+            starts = replay.starts(ring, key, count)
+            window = replay.window(ring, starts, length, before=burn_in)
+            if not algo.hindsight:
+                return window
+            choice_key, goal_key = jax.random.split(side_key(key))
+            later, has_later = replay.later(ring, starts, goal_key, algo.goal_horizon)
+            is_chosen = has_later & jax.random.bernoulli(choice_key, algo.hindsight, (count,))
+            goal = later[hindsight.ACHIEVED]
+            return hindsight.relabel(window, goal, is_chosen, algo.model.goals, burn_in)
+
         windows = []
         if self.buffer is not None:
-            windows.append(self._draw(algo.replay, self.buffer, key, count))
+            windows.append(draw(algo.replay, self.buffer, key))
         if self.logs is not None:
-            logged = self._draw(replay_of(algo.model), self.logs, side_key(side_key(key)), count)
+            logged = draw(replay_of(algo.model), self.logs, side_key(side_key(key)))
             windows.append(with_raw_samples(algo.model, logged))
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), *windows)
-
-    @property
-    def _length(self) -> int:
-        """The steps of a window, after its burn-in."""
-        if self.algo.model.is_recurrent:
-            return self.algo.sequence_length or _SEQUENCE_LENGTH
-        return self.algo.n_step or _N_STEP
-
-    def _draw(self, replay: Replay, ring: Ring, key: Array, count: int) -> Trajectory:
-        algo = self.algo
-        burn_in = algo.burn_in if algo.model.is_recurrent else 0
-        starts = replay.starts(ring, key, count)
-        window = replay.window(ring, starts, self._length, before=burn_in)
-        if not algo.hindsight:
-            return window
-        choice_key, goal_key = jax.random.split(side_key(key))
-        later, has_later = replay.later(ring, starts, goal_key, algo.goal_horizon)
-        is_chosen = has_later & jax.random.bernoulli(choice_key, algo.hindsight, (count,))
-        goal = later[hindsight.ACHIEVED]
-        return hindsight.relabel(window, goal, is_chosen, algo.model.goals, burn_in)
+        window = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), *windows)
+        return window.replace(reward=in_learning_units(algo, window.reward, self.unit))
 
 
 def _usual_steps(state: LearnerState) -> Any:

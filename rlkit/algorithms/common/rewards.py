@@ -6,12 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlkit.algorithms.base import Algorithm
-from rlkit.algorithms.centering import Centering, episode_times
+from rlkit.algorithms.centering import Centering, episode_times, return_statistics
 from rlkit.algorithms.state import LearnerState, RewardUnit
 from rlkit.masking import masked_mean
-from rlkit.networks.observations import map_normalizers
 from rlkit.normalization import Normalizer
-from rlkit.returns import running_returns
 from rlkit.trajectory import Trajectory
 
 _LEAST_WEIGHT = 0.01
@@ -68,15 +66,16 @@ class ValueUnit(NamedTuple):
 def learning_rewards(algo: Algorithm, state: LearnerState, trajectory: Trajectory) -> Rewards:
     """Centre, scale and clip a checked trajectory's rewards, by statistics that include it."""
     gamma = algo.gamma
-    returns = _return_statistics(trajectory, gamma) if algo.scale_rewards else None
-    seen = None
-    if state.centering is not None:
+    returns = seen = None
+    if algo.scale_rewards:
+        before = 0.0 if trajectory.running_return is None else trajectory.running_return
+        returns = return_statistics(trajectory, trajectory.reward, before, gamma)
+    if returns is not None and state.centering is not None:
         times = episode_times(trajectory)
-        seen = state.centering.measure(trajectory, times, gamma)
         # A critic whose learning rate has decayed could not follow a unit that kept drifting.
         weight = jnp.maximum(algo.learning_rate_at(state.updates, jnp.float32(1)), _LEAST_WEIGHT)
-        returns = map_normalizers(lambda statistics: statistics.weighted(weight), returns)
-        seen = seen.weighted(weight)
+        returns = returns.weighted(weight)
+        seen = state.centering.measure(trajectory, times, gamma).weighted(weight)
 
     state = state.with_rewards(returns, seen)
     unit = state.reward_unit
@@ -93,10 +92,3 @@ def in_learning_units(algo: Algorithm, reward: Array, unit: RewardUnit) -> Array
     """Raw rewards as the learner sees them."""
     reward = (reward - unit.center) * unit.scale
     return reward if algo.reward_clip is None else reward.clip(-algo.reward_clip, algo.reward_clip)
-
-
-def _return_statistics(trajectory: Trajectory, gamma: float) -> Normalizer:
-    reward = jnp.where(trajectory.valid, trajectory.reward, 0)
-    before = 0.0 if trajectory.running_return is None else trajectory.running_return
-    returns = running_returns(reward, trajectory.first[:-1], before, gamma=gamma)
-    return Normalizer.create().update(returns, trajectory.valid)

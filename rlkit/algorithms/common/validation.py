@@ -11,6 +11,7 @@ from rlkit.algorithms.common.raw_actions import with_raw_actions
 from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError, InputTypeError
 from rlkit.hyperparameters import describe_settings
+from rlkit.masking import check_shape
 from rlkit.networks import Model
 from rlkit.networks.actions import is_raw_action
 from rlkit.trajectory import Trajectory
@@ -55,10 +56,7 @@ def check_trajectory(algo: Algorithm, state: LearnerState, trajectory: Trajector
     model.encoder.check(trajectory.observation, (steps + 1, width), "trajectory.observation")
     if trajectory.is_recorded:
         trajectory = with_raw_actions(algo, trajectory)
-    shape = jnp.shape(trajectory.action)
-    wanted = (steps, width, *model.action_shape)
-    if shape != wanted:
-        raise ValueError(f"trajectory.action must have shape {wanted}, got {shape}")
+    check_shape("trajectory.action", trajectory.action, (steps, width, *model.action_shape))
     missing = [name for name in algo.required_signals if name not in trajectory.signals]
     if missing:
         raise ValueError(
@@ -90,24 +88,25 @@ def first_nonfinite(
         return (holds.reshape(*valid.shape, -1).all(-1) | ~valid).all()
 
     return first_fault(
+        jnp.int32(NonFinite.NONE),
         {
             NonFinite.OBSERVATION: observations_finite,
             NonFinite.REWARD: where_valid(jnp.isfinite(trajectory.reward)),
             NonFinite.ACTION: where_valid(is_raw_action(model.action_space, action)),
             NonFinite.LOG_PROB: where_valid(jnp.isfinite(trajectory.log_prob)),
             NonFinite.VALUE: where_valid(jnp.isfinite(target)),
-        }
+        },
     )
 
 
 def _check_learner(algo: Algorithm, state: LearnerState) -> None:
     if not isinstance(state, LearnerState):
         raise TypeError(f"state must come from the algorithm's init, got {type(state).__name__}")
-    if algo.scale_rewards != (state.return_normalizer is not None):
-        raise ValueError(f"state was not made with scale_rewards={algo.scale_rewards}; call init")
-    if (algo.scale_rewards and algo.normalize_values) != (state.centering is not None):
+    made_with = state.return_normalizer is not None, state.centering is not None
+    if made_with != (algo.scale_rewards, algo.scale_rewards and algo.normalize_values):
         raise ValueError(
-            f"state was not made with normalize_values={algo.normalize_values}; call init"
+            f"state was not made with scale_rewards={algo.scale_rewards} and "
+            f"normalize_values={algo.normalize_values}; call init"
         )
     for path, value in jax.tree.leaves_with_path(algo):
         if np.ndim(value):
