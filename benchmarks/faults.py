@@ -46,8 +46,8 @@ FAULTS = {
     ),
     "no bootstrap at a time limit": (
         "algorithms/common/advantages.py",
-        "terminated = trajectory.terminated",
-        "terminated = trajectory.terminated | trajectory.truncated",
+        "endings = trajectory.terminated,",
+        "endings = trajectory.terminated | trajectory.truncated,",
         PREPARATION,
     ),
     "advantages that cross a time limit": (
@@ -127,8 +127,8 @@ FAULTS = {
     ),
     "the clipped action stored": (
         "training/drivers/rollout.py",
-        "action=chosen.action,",
-        "action=chosen.env_action,",
+        "chosen.action, chosen.log_prob",
+        "chosen.env_action, chosen.log_prob",
         ROLLOUTS,
     ),
     "advantages as the critic's target": (
@@ -157,8 +157,8 @@ FAULTS = {
     ),
     "replay: a window that runs into the next row's environment": (
         "replay/trajectories.py",
-        "rows[-1] + jnp.maximum(row.ahead, 0)",
-        "rows[-1] + (row.ahead > 0)",
+        "jnp.maximum(buffer.read(rows).ahead, 0)",
+        "(buffer.read(rows).ahead > 0)",
         BUFFER,
     ),
     "replay: a final observation drawn as a step": (

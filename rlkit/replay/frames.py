@@ -1,5 +1,6 @@
 """Observations as stacks of frames, so that a replay buffer need not hold a frame four times."""
 
+import functools
 from typing import Any
 
 import jax
@@ -23,15 +24,11 @@ class Frames:
     """
 
     def __init__(self, space: spaces.Space, count: int | None) -> None:
-        parts = [part for _, part in space_leaves(space)]
         self.space = space
-        if count is None:
-            self.count = 4 if any(map(_is_video, parts)) else 1
-            self._is_stack = _is_video
-        else:
-            self.count = count
-            self._is_stack = lambda part: _divides(part, count)
-        if self.count > 1 and not any(map(self._is_stack, parts)):
+        self._is_stack = _is_video if count is None else functools.partial(_divides, count)
+        has_stack = any(self._is_stack(part) for _, part in space_leaves(space))
+        self.count = count or (4 if has_stack else 1)
+        if self.count > 1 and not has_stack:
             raise InputError(
                 f"frame_stack is {count}, but no Box of {space} has a first axis of that length, "
                 "or a last one that it divides"
@@ -40,14 +37,14 @@ class Frames:
     def split(self, observation: Any) -> list[Any]:
         """The frames of observations with any leading axes, oldest first."""
 
-        def frame(index: int) -> Any:
-            def take(part: Any, x: Array) -> Array:
-                axis = self._axis(part)
-                return x if axis is None else jnp.split(x, self.count, axis)[index]
+        def frame(index: int, part: Any, x: Array) -> Array:
+            axis = self._axis(part)
+            return x if axis is None else jnp.split(x, self.count, axis)[index]
 
-            return map_space(take, self.space, observation)
-
-        return [frame(index) for index in range(self.count)]
+        return [
+            map_space(functools.partial(frame, index), self.space, observation)
+            for index in range(self.count)
+        ]
 
     def join(self, frames: list[Any]) -> Any:
         """The inverse of `split`."""
@@ -76,7 +73,7 @@ def are_equal(a: Any, b: Any, leading: int) -> Array:
     return jnp.stack([(x == y).all(tuple(range(leading, x.ndim))) for x, y in pairs]).all(0)
 
 
-def _divides(part: Any, count: int) -> bool:
+def _divides(count: int, part: Any) -> bool:
     shape = part.shape if isinstance(part, spaces.Box) else ()
     return bool(shape) and (shape[0] == count or shape[-1] % count == 0)
 

@@ -80,7 +80,8 @@ def with_final_goals(
     achieved, desired = rollout.observation[ACHIEVED], rollout.observation[DESIRED]
 
     is_chosen = jax.random.bernoulli(key, share, is_last.shape)[last]
-    is_chosen &= _is_finite(desired)  # what is not must stay, for the update to find
+    # A goal that is not finite must stay, for the update to find.
+    is_chosen &= jnp.isfinite(desired).reshape(*is_last.shape, -1).all(-1)
     desired = select(is_chosen, achieved[last].astype(desired.dtype), desired)
     reward, _ = outcomes(achieved[1:], desired[1:])
     is_relabelled = is_chosen[1:] & ~rollout.first[1:] & jnp.isfinite(rollout.reward)
@@ -103,7 +104,3 @@ def pays_as_computed(rollout: Trajectory, outcomes: Outcomes) -> Array:
     size = jnp.max(jnp.abs(rollout.reward), where=goes_on, initial=0)
     differs = goes_on & ~(jnp.abs(computed - rollout.reward) <= 0.01 * size)
     return differs.sum() <= 1
-
-
-def _is_finite(goal: Array) -> Array:
-    return jnp.isfinite(goal).reshape(*goal.shape[:2], -1).all(-1)

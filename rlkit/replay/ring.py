@@ -8,7 +8,7 @@ from flax import struct
 from jax import Array
 
 from rlkit.hyperparameters import check_count
-from rlkit.masking import as_mask, select
+from rlkit.masking import as_mask, check_shape, select
 
 
 class Ring(struct.PyTreeNode):
@@ -74,9 +74,7 @@ class ReplayBuffer(Ring):
         mask = as_mask(mask, jax.tree.leaves(items)[0].shape[:1])
 
         def cast(stored: Array, new: Array) -> Array:
-            wanted = (len(mask), *stored.shape[1:])
-            if new.shape != wanted:
-                raise ValueError(f"items must have shape {wanted}, got {new.shape}")
+            check_shape("items", new, (len(mask), *stored.shape[1:]))
             return jnp.asarray(new).astype(stored.dtype)
 
         count = mask.sum(dtype=jnp.int32)

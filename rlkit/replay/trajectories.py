@@ -5,6 +5,7 @@ to the next observation, and for a frame stack back to the frame before. The las
 each environment is written last, so that the next trajectory can put its first step in that row.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -115,33 +116,22 @@ class Replay:
         repeat its last row. After a termination, that is the observation before it. Likewise they
         fill what lies before the episode's start. `first[0]` and `log_prob` are zeros.
         """
-
-        def forward(now: tuple[Array, Array], _: None) -> tuple[Any, Any]:
-            rows, has_ended = now
-            row = buffer.read(rows)
-            terminated = row.terminated & ~has_ended
-            has_ended |= row.terminated | ~row.has_step
-            rows = (rows + jnp.maximum(row.ahead, 0)) % buffer.capacity
-            return (rows, has_ended), (rows, has_ended, terminated)
-
-        def backward(rows: Array, _: None) -> tuple[Array, Any]:
-            earlier = self._previous(buffer, rows)
-            return earlier, (earlier, earlier == rows)
-
-        nowhere = jnp.zeros(starts.shape, bool)
-        _, ahead = jax.lax.scan(forward, (starts, nowhere), length=length, unroll=_UNROLLED)
-        later, has_ended, terminated = ahead
-        _, (earlier, is_start) = jax.lax.scan(backward, starts, length=before, reverse=True)
+        earlier = _path(functools.partial(self._previous, buffer), starts, before, reverse=True)
+        later = _path(functools.partial(_next, buffer), starts, length, unroll=_UNROLLED)
         rows = jnp.concatenate([earlier, starts[None], later])
+        first = jnp.pad(rows[1:] == rows[:-1], ((1, 0), (0, 0)))
+        # The padding steps repeat a row, which may have terminated.
+        time = jnp.arange(before + length)[:, None]
+        may_terminate = jnp.where(time > before, ~first[:-1], time == before)
         steps = buffer.read(rows[:-1])
         observation, _ = self._observation(buffer, rows)
         return Trajectory(
             observation=observation,
-            first=jnp.concatenate([nowhere[None], is_start, has_ended]),
+            first=first,
             action=steps.action,
             log_prob=jnp.zeros_like(steps.reward),
             reward=steps.reward,
-            terminated=jnp.concatenate([jnp.zeros_like(is_start), terminated]),
+            terminated=steps.terminated & may_terminate,
         )
 
     def later(self, buffer: Ring, starts: Array, key: Array, horizon: int) -> tuple[Any, Array]:
@@ -247,16 +237,27 @@ class _Layout:
         return Row(frame, action, reward, terminated, self.ahead, self.back)
 
 
+def _next(buffer: Ring, rows: Array) -> Array:
+    """The rows of the observations after those in `rows`; the same rows where there are none."""
+    return (rows + jnp.maximum(buffer.read(rows).ahead, 0)) % buffer.capacity
+
+
+def _path(move: Callable[[Array], Array], starts: Array, length: int, **options: Any) -> Array:
+    """The rows after each of `length` moves, `[length, n]`. The `options` are those of a scan."""
+
+    def step(rows: Array, _: None) -> tuple[Array, Array]:
+        rows = move(rows)
+        return rows, rows
+
+    return jax.lax.scan(step, starts, length=length, **options)[1]
+
+
 def _walk(buffer: Ring, starts: Array, most: int) -> tuple[Array, Array]:
     """The rows that follow `starts` in their episodes, `[steps, n]`, and how many, up to `most`."""
 
-    def step(rows: Array, _: None) -> tuple[Array, Array]:
-        rows = (rows + jnp.maximum(buffer.read(rows).ahead, 0)) % buffer.capacity
-        return rows, rows
-
     def stride(walk: tuple[Any, ...]) -> tuple[Any, ...]:
         index, rows, path, count, _ = walk
-        _, later = jax.lax.scan(step, rows, length=_STRIDE, unroll=True)
+        later = _path(functools.partial(_next, buffer), rows, _STRIDE, unroll=True)
         moved = later != jnp.concatenate([rows[None], later[:-1]])
         count += moved.sum(0, dtype=count.dtype)
         goes_on = moved[-1].any() & (index + 1 < len(path))

@@ -51,11 +51,10 @@ def pack(envs: Sequence[Sequence[Episode | Mapping[str, Any]]]) -> dict[str, Any
     signals = {name for episodes in checked for episode in episodes for name in episode.signals}
     try:
         columns = [_lay_out(episodes, signals) for episodes in checked]
-        rows = jax.tree.map(_side_by_side, *columns)
+        observation, continues, steps = jax.tree.map(_side_by_side, *columns)
     except ValueError as error:
         raise ValueError(f"all observations, and all actions, need one shape: {error}") from error
-    steps = _without_last_row({name: rows[name] for name in STEP_FIELDS})
-    return {"observation": rows["observation"], "first": ~rows["continues"], **steps}
+    return {"observation": observation, "first": ~continues, **take(steps, np.s_[:-1])}
 
 
 def _side_by_side(*columns: np.ndarray) -> np.ndarray:
@@ -66,10 +65,6 @@ def _side_by_side(*columns: np.ndarray) -> np.ndarray:
 
 def _padded(x: np.ndarray, rows: int) -> np.ndarray:
     return np.concatenate([x, np.zeros((rows - len(x), *x.shape[1:]), x.dtype)])
-
-
-def _without_last_row(tree: Any) -> Any:
-    return take(tree, np.s_[:-1])
 
 
 def _is_list(x: Any) -> bool:
@@ -113,18 +108,21 @@ def _checked(given: Episode | Mapping[str, Any]) -> Episode:
     return episode
 
 
-def _lay_out(episodes: list[Episode], signals: set[str]) -> dict[str, Any]:
-    """Join one environment's episodes into arrays with a row for each observation."""
+def _lay_out(episodes: list[Episode], signals: set[str]) -> Any:
+    """Join one environment's episodes into arrays with a row for each observation.
+
+    Returns:
+        The observations; the opposite of `first`, so that padding is `first`; and the steps.
+    """
     parts = []
     for index, episode in enumerate(episodes):
-        part = {name: getattr(episode, name) for name in STEP_FIELDS}
-        part["signals"] = dict.fromkeys(signals, np.zeros_like(episode.reward)) | part["signals"]
-        part = jax.tree.map(lambda x: _padded(x, len(x) + 1), part)
-        part["observation"] = episode.observation
+        steps = {name: getattr(episode, name) for name in STEP_FIELDS}
+        steps["signals"] = dict.fromkeys(signals, np.zeros_like(episode.reward)) | steps["signals"]
+        steps = jax.tree.map(lambda x: _padded(x, len(x) + 1), steps)
         begins = bool(episode.first) or index > 0
-        part["continues"] = ~np.append(begins, episode.terminated)  # padding is `first`
+        part = episode.observation, ~np.append(begins, episode.terminated), steps
         # A terminal observation is never read, so the next episode's first takes its row.
         if episode.terminated[-1] and index + 1 < len(episodes):
-            part = _without_last_row(part)
+            part = take(part, np.s_[:-1])
         parts.append(part)
     return jax.tree.map(lambda *xs: np.concatenate(xs), *parts)
