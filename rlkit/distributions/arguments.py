@@ -1,6 +1,6 @@
 """Conversion and checks of what distributions are given."""
 
-from collections.abc import Callable
+import contextlib
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from rlkit.distributions.base import Distribution
+from rlkit.hyperparameters import check_number
 from rlkit.masking import as_floats
 
 Shape = tuple[int, ...]
@@ -17,14 +18,12 @@ Shape = tuple[int, ...]
 
 def common_shape(**shapes: Shape) -> Shape:
     """The shape that all broadcast to. It must be one of them, so [N, 1] and [N] are refused."""
-    try:
+    with contextlib.suppress(ValueError):
         shape = np.broadcast_shapes(*shapes.values())
-    except ValueError:
-        shape = None
-    if shape is None or shape not in shapes.values():
-        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
-        raise ValueError(f"these shapes do not broadcast to one of them: {listed}")
-    return shape
+        if shape in shapes.values():
+            return shape
+    listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+    raise ValueError(f"these shapes do not broadcast to one of them: {listed}")
 
 
 def is_traced(tree: Any) -> bool:
@@ -40,17 +39,10 @@ def as_parameter(name: str, value: ArrayLike) -> Array:
     return array
 
 
-def as_option(name: str, value: Any, expected: str, accepts: Callable[[Any], Any]) -> Any:
-    """A number as a Python float, and anything else as an array.
-
-    Unless it is traced, it must be finite and pass `accepts`. `expected` says that in words.
-    """
-    if value is None or isinstance(value, str):
-        raise TypeError(f"{name} must be a number or an array, got {value!r}")
+def as_option(name: str, value: Any, **bounds: float) -> Any:
+    """A number as a Python float, and anything else as an array; within `bounds` unless traced."""
     if not is_traced(value):
-        concrete = np.asarray(value, float)
-        if not np.all(np.isfinite(concrete) & accepts(concrete)):
-            raise ValueError(f"{name} must be {expected}, got {value}")
+        check_number(name, value, **bounds)
     return float(value) if isinstance(value, int | float | np.generic) else jnp.asarray(value)
 
 
@@ -109,14 +101,13 @@ def as_actions(x: ArrayLike, batch_shape: Shape, event_shape: Shape) -> Array:
     return x
 
 
-def kl_shape(this: Distribution, other: Any, family: Any) -> Shape:
-    """The shape that both sides' parameters take in a KL. One batch shape must end the other."""
+def check_kl(this: Distribution, other: Any, family: Any) -> None:
+    """Raise unless `other` is of the `family`, and one side's batch shape ends the other's."""
     if not isinstance(other, family):
         raise TypeError(f"there is no KL from {type(this).__name__} to {type(other).__name__}")
     short, long = sorted((this.params[0].shape, other.params[0].shape), key=len)
     if not _ends_with(long, short):
         raise ValueError(f"there is no KL between parameters of shape {short} and shape {long}")
-    return long
 
 
 def _ends_with(shape: Shape, end: Shape) -> bool:

@@ -14,8 +14,9 @@ from rlkit.distributions.arguments import (
     as_option,
     as_parameter,
     broadcast_scores,
+    check_kl,
     combine_masks,
-    kl_shape,
+    is_traced,
     per_action,
 )
 from rlkit.distributions.base import Distribution
@@ -62,9 +63,8 @@ class Choice(Distribution):
         return -(probs * jnp.where(probs == 0, 0, log_probs)).sum(-1)
 
     def kl(self, other: "Choice") -> Array:
-        shape = kl_shape(self, other, Choice)
-        log_p = jnp.broadcast_to(self.log_probs, shape)
-        log_q = jnp.broadcast_to(other.log_probs, shape)
+        check_kl(self, other, Choice)
+        log_p, log_q = jnp.broadcast_arrays(self.log_probs, other.log_probs)
         p = jnp.exp(log_p)
         q = jnp.exp(log_q)
         gap = log_q - log_p
@@ -115,13 +115,13 @@ class Categorical(Choice):
     ) -> None:
         logits = as_parameter("logits", logits)
         count = logits.shape[-1]
-        beta = as_option("beta", beta, "finite and at least 0", lambda x: x >= 0)
-        min_prob = as_option(
-            "min_prob",
-            min_prob,
-            f"from 0 to 1 / {count}, since the probabilities of {count} actions sum to 1",
-            lambda x: (x >= 0) & (x * count <= _ROUNDED_ONE),
-        )
+        beta = as_option("beta", beta, at_least=0)
+        min_prob = as_option("min_prob", min_prob, at_least=0)
+        if not is_traced(min_prob) and np.any(np.asarray(min_prob) * count > _ROUNDED_ONE):
+            raise ValueError(
+                f"min_prob must be from 0 to 1 / {count}, since the probabilities of {count} "
+                f"actions sum to 1, got {min_prob}"
+            )
         self.logits, self.mask, self.beta, self.min_prob = broadcast_scores(
             logits, mask, beta=beta, min_prob=min_prob
         )

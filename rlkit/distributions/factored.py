@@ -13,8 +13,8 @@ from rlkit.distributions.arguments import (
     as_actions,
     as_parameter,
     broadcast_scores,
+    check_kl,
     combine_masks,
-    kl_shape,
 )
 from rlkit.distributions.base import Distribution
 from rlkit.distributions.categorical import Categorical
@@ -84,7 +84,7 @@ class MultiCategorical(Factored):
         self.sizes: tuple[int, ...] = tuple(sizes.tolist())
 
     def kl(self, other: "MultiCategorical") -> Array:
-        kl_shape(self, other, MultiCategorical)
+        check_kl(self, other, MultiCategorical)
         if self.sizes != other.sizes:
             raise ValueError(f"there is no KL between sizes {self.sizes} and sizes {other.sizes}")
         return self.choices().kl(other.choices()).sum(-1)
@@ -126,7 +126,7 @@ class Bernoulli(Factored):
         return self.choices().probs[..., 1]
 
     def kl(self, other: "Bernoulli") -> Array:
-        kl_shape(self, other, Bernoulli)
+        check_kl(self, other, Bernoulli)
         return self.choices().kl(other.choices()).sum(-1)
 
     def choices(self) -> Categorical:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from rlkit.distributions.arguments import as_actions, as_parameter, common_shape, kl_shape
+from rlkit.distributions.arguments import as_actions, as_parameter, check_kl, common_shape
 from rlkit.distributions.base import Distribution
 from rlkit.distributions.derivatives import with_derivatives_of
 from rlkit.masking import as_floats
@@ -46,7 +46,7 @@ class Gaussian(Distribution):
 
     def log_prob(self, x: ArrayLike) -> Array:
         x = as_actions(x, self.batch_shape, self.mean.shape[-1:]).astype(self.mean.dtype)
-        mean, log_std = (jnp.broadcast_to(array, x.shape) for array in self.params)
+        x, mean, log_std = jnp.broadcast_arrays(x, *self.params)
         scores = (x - mean) * jnp.exp(-log_std)
         return -(0.5 * scores**2 + log_std + _LOG_SQRT_TWO_PI).sum(-1)
 
@@ -54,10 +54,8 @@ class Gaussian(Distribution):
         return (self.log_std + (0.5 + _LOG_SQRT_TWO_PI)).sum(-1)
 
     def kl(self, other: "Gaussian") -> Array:
-        shape = kl_shape(self, other, Gaussian)
-        mean, log_std, other_mean, other_log_std = (
-            jnp.broadcast_to(array, shape) for array in self.params + other.params
-        )
+        check_kl(self, other, Gaussian)
+        mean, log_std, other_mean, other_log_std = jnp.broadcast_arrays(*self.params, *other.params)
         log_ratio = 2 * (log_std - other_log_std)
         shift = (mean - other_mean) * jnp.exp(-other_log_std)
         # expm1 keeps the second-order term of nearby deviations, which exp would round away.
@@ -159,7 +157,7 @@ class SquashedGaussian(Distribution):
         return self.base.entropy() + _mean_log_tanh_slope(self.mean, self.base.std).sum(-1)
 
     def kl(self, other: "SquashedGaussian") -> Array:
-        kl_shape(self, other, SquashedGaussian)
+        check_kl(self, other, SquashedGaussian)
         return self.base.kl(other.base)
 
     def mode(self) -> Array:

@@ -49,7 +49,7 @@ class Mellowmax(Choice):
         self, values: ArrayLike, omega: ArrayLike = 8.0, mask: ArrayLike | None = None
     ) -> None:
         values = as_parameter("values", values)
-        omega = as_option("omega", omega, "finite and above 0", lambda x: x > 0)
+        omega = as_option("omega", omega, above=0)
         self.values, self.mask, self.omega = broadcast_scores(values, mask, omega=omega)
 
     @property
@@ -166,7 +166,7 @@ def _solve_rows(linear: _Residual, y: Array) -> Array:
 
 
 def _polynomial(coefficients: list[float], z: Array) -> Array:
-    total = jnp.full_like(z, coefficients[-1])
+    total: Any = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         total = total * z + coefficient
     return total

@@ -1,11 +1,11 @@
 """The distribution of an action that has parts."""
 
-import itertools
 import math
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
@@ -79,7 +79,7 @@ class Product(Distribution):
         return jnp.stack([factor.entropy() for factor in self.factors]).sum(0)
 
     def kl(self, other: "Product") -> Array:
-        if not isinstance(other, Product) or _nesting(self) != _nesting(other):
+        if not isinstance(other, Product) or nesting_of(self) != nesting_of(other):
             raise TypeError(f"there is no KL from {self} to {other}")
         pairs = zip(self.factors, other.factors, strict=True)
         return jnp.stack([ours.kl(theirs) for ours, theirs in pairs]).sum(0)
@@ -97,7 +97,7 @@ class Product(Distribution):
         return self._with([x.with_mask(own) if own.shape[-1] else x for x, own in pairs])
 
     def _with(self, factors: list[Distribution]) -> Self:
-        return type(self)(jax.tree.unflatten(_nesting(self), factors))
+        return type(self)(nesting_of(self).unflatten(factors))
 
     def _joined(self, samples: list[Array]) -> Array:
         rows = [x.reshape(*self.batch_shape, -1) for x in samples]
@@ -120,7 +120,8 @@ def _is_distribution(x: Any) -> bool:
     return isinstance(x, Distribution)
 
 
-def _nesting(product: Product) -> Any:
+def nesting_of(product: Product) -> Any:
+    """The `PyTreeDef` that nests its `factors` as its `parts`."""
     return jax.tree.structure(product.parts, is_leaf=_is_distribution)
 
 
@@ -129,4 +130,4 @@ def _mask_size(factor: Distribution) -> int:
 
 
 def _split(x: Array, sizes: list[int]) -> list[Array]:
-    return jnp.split(x, list(itertools.accumulate(sizes))[:-1], axis=-1)
+    return jnp.split(x, np.cumsum(sizes)[:-1], axis=-1)
