@@ -6,13 +6,14 @@ the order of a pytree's leaves, so no update needs to know that an action has pa
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from jax import Array
+from jax import Array, lax
 
 from rlkit.descriptions.spaces import (
     choice_sizes,
@@ -51,7 +52,7 @@ def is_all_boxes(space: spaces.Space) -> bool:
 
 def continuous_size(space: spaces.Space) -> int:
     """How many numbers the `Box`es of an action hold."""
-    return sum(math.prod(box.shape) for box in boxes_of(space))
+    return sum(map(spaces.flatdim, boxes_of(space)))
 
 
 def choice_count(space: spaces.Space) -> int | None:
@@ -59,18 +60,21 @@ def choice_count(space: spaces.Space) -> int | None:
     return sum(choice_sizes(space)) or None
 
 
-def split(space: spaces.Space, raw: Array) -> Any:
-    """Raw samples `[B, ...]` as those of each part, nested as the space is."""
-    leaves, structure = jax.tree.flatten(map_space(lambda leaf: leaf, space))
+def nesting(space: spaces.Space) -> Any:
+    """The `PyTreeDef` that nests the `leaves_of` a space as the space does."""
+    return jax.tree.structure(map_space(lambda leaf: leaf, space))
+
+
+def _split(space: spaces.Space, raw: Array, axis: int = 1) -> Iterator[tuple[Any, Array]]:
+    """Each of the `leaves_of` a space with its numbers, of raw samples that start at `axis`."""
+    leaves = leaves_of(space)
     ends = np.cumsum([math.prod(leaf.shape) for leaf in leaves])
-    columns = jnp.split(raw.reshape(len(raw), ends[-1]), ends[:-1], axis=1)
-    pairs = zip(leaves, columns, strict=True)
-    return jax.tree.unflatten(structure, [x.reshape(len(x), *raw_shape(leaf)) for leaf, x in pairs])
+    return zip(leaves, jnp.split(lax.collapse(raw, axis), ends[:-1], axis), strict=True)
 
 
 def join(space: spaces.Space, parts: Any) -> Array:
-    """The inverse of `split`."""
-    columns = [x.reshape(len(x), math.prod(x.shape[1:])) for x in jax.tree.leaves(parts)]
+    """Arrays `[B, ...]`, which are nested as the space is, in the layout of raw samples."""
+    columns = [lax.collapse(x, 1) for x in jax.tree.leaves(parts)]
     if boxes_of(space) and len(columns) > 1:
         columns = [x.astype(jnp.float32) for x in columns]
     return jnp.concatenate(columns, axis=1).reshape(len(columns[0]), *raw_shape(space))
@@ -78,8 +82,8 @@ def join(space: spaces.Space, parts: Any) -> Array:
 
 def to_env_action(space: Any, raw: Array, squashed: bool, scaled: bool = False) -> Any:
     """Raw samples `[B, ...]` as actions of the space: an array, or dicts and tuples of arrays."""
-    convert = functools.partial(_part_to_env, squashed=squashed, scaled=scaled)
-    return map_space(convert, space, split(space, raw))
+    parts = [_part_to_env(leaf, x, squashed, scaled) for leaf, x in _split(space, raw)]
+    return nesting(space).unflatten(parts)
 
 
 def to_raw_action(space: Any, action: Any, squashed: bool, scaled: bool = False) -> Array:
@@ -95,13 +99,12 @@ def _part_to_env(space: Any, raw: Array, squashed: bool, scaled: bool) -> Array:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         action = action.astype(dtype) + np.asarray(space.start, dtype)[None]
     elif isinstance(space, spaces.Box):
-        low, high = _inner_bounds(space)
         if squashed or scaled:
             middle, radius = _middle_and_radius(space, squashed)
             action = middle + radius * (jnp.tanh(action) if squashed else action)
         if not np.issubdtype(dtype, np.floating):
             action = jnp.round(action)
-        action = clip_actions(action, low[None], high[None])
+        action = clip_actions(action, *_inner_bounds(space))
     return action.astype(dtype)
 
 
@@ -112,14 +115,12 @@ def _part_to_raw(space: Any, action: Any, squashed: bool, scaled: bool) -> Array
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         action = action - np.asarray(space.start, action.dtype)[None]
     if not isinstance(space, spaces.Box):
-        return action.astype(jnp.int32).reshape(len(action), *raw_shape(space))
+        return action.astype(jnp.int32)
     action = action.astype(jnp.float32)
     if squashed or scaled:
         middle, radius = _middle_and_radius(space, squashed)
         action = (action - middle) / np.where(radius > 0, radius, 1)
-    if squashed:
-        action = jnp.arctanh(action.clip(-_BELOW_ONE, _BELOW_ONE))
-    return action.reshape(len(action), *raw_shape(space))
+    return jnp.arctanh(action.clip(-_BELOW_ONE, _BELOW_ONE)) if squashed else action
 
 
 def is_bounded(space: spaces.Space) -> bool:
@@ -136,7 +137,7 @@ def _has_bounds(space: Any) -> np.ndarray:
     if not isinstance(space, spaces.Box):
         return np.zeros(space.shape, bool)
     largest = 1e30 if space.dtype.kind == "f" else 2**31 - 1
-    return np.abs([space.low, space.high], dtype=float).max(0) < largest
+    return np.abs(_bounds(space)).max(0) < largest
 
 
 def is_scalable(space: spaces.Space) -> bool:
@@ -149,10 +150,9 @@ def is_on_bound(space: spaces.Space, action: Any) -> Array:
     flags = []
     for leaf, x in zip(leaves_of(space), jax.tree.leaves(action), strict=True):
         if isinstance(leaf, spaces.Box):
-            low = np.where(_has_bounds(leaf), leaf.low, np.nan).astype(np.float32)[None]
-            high = np.where(_has_bounds(leaf), leaf.high, np.nan).astype(np.float32)[None]
+            low, high = np.where(_has_bounds(leaf), _bounds(leaf), np.nan).astype(np.float32)
             is_near = jnp.minimum(x - low, high - x) <= 0.01 * (high - low)
-            flags.append(is_near.reshape(len(x), -1))
+            flags.append(lax.collapse(is_near, 1))
     return jnp.concatenate(flags, axis=1)
 
 
@@ -179,26 +179,23 @@ def is_raw_action(space: spaces.Space, raw: Array) -> Array:
     def is_sound(leaf: Any, x: Array) -> Array:
         if isinstance(leaf, spaces.Box):
             return jnp.isfinite(x)
-        sizes = np.reshape(choice_sizes(leaf) or 2, (1, -1)).astype(np.int32)
-        x = x.reshape(len(x), -1)
-        return (x == x.astype(jnp.int32).astype(x.dtype)) & (x >= 0) & (x.astype(jnp.int32) < sizes)
+        sizes = np.int32([choice_sizes(leaf) or [2]])
+        whole = x.astype(jnp.int32)
+        return (x == whole.astype(x.dtype)) & (x >= 0) & (whole < sizes)
 
-    return jnp.concatenate(jax.tree.leaves(map_space(is_sound, space, split(space, raw))), axis=1)
+    return jnp.concatenate([is_sound(*part) for part in _split(space, raw)], axis=1)
 
 
 def encode_action(space: Any, raw: Array) -> Array:
     """Raw samples `[T, B, ...]` as a network reads them: one-hot choices, and float32 numbers."""
-    sizes = choice_sizes(space)
-    if not sizes:
+    if not choice_count(space):
         return raw.astype(jnp.float32)
-    raw = raw.reshape(*raw.shape[:2], -1)
-    if has_parts(space):
-        leaves = leaves_of(space)
-        ends = np.cumsum([math.prod(leaf.shape) for leaf in leaves])
-        codes = list(map(encode_action, leaves, jnp.split(raw, ends[:-1], axis=-1)))
-    else:
-        raw = raw.astype(jnp.int32)
-        codes = [jax.nn.one_hot(raw[..., i], n, dtype=jnp.float32) for i, n in enumerate(sizes)]
+    codes = []
+    for leaf, x in _split(space, raw, axis=2):
+        if not choice_count(leaf):
+            codes.append(x.astype(jnp.float32))
+        for index, size in enumerate(choice_sizes(leaf)):
+            codes.append(jax.nn.one_hot(x[..., index].astype(jnp.int32), size, dtype=jnp.float32))
     return jnp.concatenate(codes, axis=-1)
 
 
@@ -206,17 +203,19 @@ def _middle_and_radius(space: spaces.Box, squashed: bool) -> tuple[np.ndarray, n
     """What maps [-1, 1] onto each component's bounds, `[1, ...]`; 0 and 1 where it has none."""
     low, high = _inner_bounds(space)
     is_mapped = _has_bounds(space) | squashed
-    middle = np.where(is_mapped, low / 2 + high / 2, np.float32(0))
-    radius = np.where(is_mapped, high / 2 - low / 2, np.float32(1))
-    return middle[None], radius[None]
+    return np.where(is_mapped, low / 2 + high / 2, 0), np.where(is_mapped, high / 2 - low / 2, 1)
+
+
+def _bounds(space: spaces.Box) -> np.ndarray:
+    """The lower and the upper bounds in float64, each as `[1, ...]`."""
+    return np.array([[space.low], [space.high]], float)
 
 
 def _inner_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
-    """The bounds in float32, rounded inwards so that a float64 space still contains them."""
+    """The `_bounds` in float32, rounded inwards so that a float64 space still contains them."""
     largest = np.finfo(np.float32).max
-    low = np.clip(space.low.astype(np.float64), -largest, largest).astype(np.float32)
-    high = np.clip(space.high.astype(np.float64), -largest, largest).astype(np.float32)
+    low, high = _bounds(space).clip(-largest, largest).astype(np.float32)
     return (
-        np.nextafter(low, high, out=np.array(low), where=low < space.low),
-        np.nextafter(high, low, out=np.array(high), where=high > space.high),
+        np.nextafter(low, high, out=low.copy(), where=low < space.low),
+        np.nextafter(high, low, out=high.copy(), where=high > space.high),
     )
