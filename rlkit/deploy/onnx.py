@@ -25,7 +25,7 @@ from rlkit.envs.boundary import stored_dtype
 from rlkit.errors import InputError, MissingExtraError, import_extra
 from rlkit.hyperparameters import check_count, check_flag
 from rlkit.networks import Model
-from rlkit.networks.actions import is_bounded
+from rlkit.networks.actions import is_bounded, leaves_of
 from rlkit.networks.masks import MASK
 from rlkit.pytrees import take
 from rlkit.storage.files import replacing
@@ -103,20 +103,19 @@ def export_onnx(
 
 def _example_inputs(model: Model) -> dict[str, np.ndarray]:
     """Zeros for each part of the observation and of the carry, with no batch axis."""
-    parts = _named("observation", space_leaves(policy_space(model)))
-    zeros = {name: np.zeros(space.shape, stored_dtype(space)) for name, space in parts.items()}
+    zeros = _zeros("observation", space_leaves(policy_space(model)))
     carry = {f"carry.{index}": x for index, x in enumerate(zero_carry(model))}
     return collections.OrderedDict(zeros) | carry  # JAX sorts a dict
 
 
-def _named(whole: str, leaves: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
-    """The spaces of an observation's or an action's parts, by their names in the graph."""
+def _zeros(whole: str, leaves: Iterable[tuple[Any, Any]]) -> dict[str, np.ndarray]:
+    """Zeros for each part of an observation or an action, by its name in the graph."""
     parts = {}
     for path, space in leaves:
         name = ".".join(map(str, (whole, *path)))
         if name in parts:
             raise InputError(f"two parts of the {whole} would share the name {name!r} in the graph")
-        parts[name] = space
+        parts[name] = np.zeros(space.shape, stored_dtype(space))
     return parts
 
 
@@ -159,12 +158,11 @@ def _converted(
         jax.ShapeDtypeStruct(("batch", *x.shape), jax.dtypes.canonicalize_dtype(x.dtype))
         for x in inputs.values()
     ]
-    with _keeping_cumsum(), _quiet("onnx_ir"):
+    with _without_side_effects():
         converter = import_extra("jax2onnx", "onnx")
         model = _pruned(converter.to_onnx(batched, shapes, model_name="policy", opset=opset))
     carry = {f"next_{name}": x for name, x in inputs.items() if name.startswith("carry.")}
-    parts = _named("action", sorted_leaves(algo.model.action_space))
-    actions = {name: np.zeros((), stored_dtype(space)) for name, space in parts.items()}
+    actions = _zeros("action", sorted_leaves(algo.model.action_space))
     _name_ends(helper, model.graph, inputs, {**actions, **carry, "valid": np.True_})
     # The converter writes a recent version of the format, which alone makes old runtimes refuse.
     model.ir_version = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
@@ -187,27 +185,19 @@ def _pruned(model: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _keeping_cumsum() -> Iterator[None]:
-    """Put back `jnp.cumsum`, which jax2onnx replaces for good by one with other parameters."""
-    cumsum = jax.numpy.cumsum
-    try:
-        yield
-    finally:
-        jax.numpy.cumsum = cumsum
-
-
-@contextlib.contextmanager
-def _quiet(name: str) -> Iterator[None]:
-    """Hide a library's logged warnings, which no user can act on. The graph is checked anyway."""
-    logger = logging.getLogger(name)
+def _without_side_effects() -> Iterator[None]:
+    """Keep the converter from changing the user's process, and from warning in vain."""
+    cumsum = jax.numpy.cumsum  # which jax2onnx replaces for good by one with other parameters
+    logger = logging.getLogger("onnx_ir")
     level = logger.level
-    stand_in = logging.NullHandler()
-    logger.setLevel(logging.ERROR)
+    logger.setLevel(logging.ERROR)  # no user can act on its warnings, and the graph is checked
     # Without a handler, the converter's logging.info would configure the user's root logger.
+    stand_in = logging.NullHandler()
     logging.root.addHandler(stand_in)
     try:
         yield
     finally:
+        jax.numpy.cumsum = cumsum
         logger.setLevel(level)
         logging.root.removeHandler(stand_in)
 
@@ -249,7 +239,7 @@ def _check(
     """Raise unless onnxruntime and JAX agree over a few steps, at two batch sizes."""
     rng = np.random.default_rng(0)
     names = [output.name for output in session.get_outputs()]
-    parts = _named("action", sorted_leaves(model.action_space))
+    parts = dict(zip(names, leaves_of(model.action_space), strict=False))  # actions come first
     for size in (1, 7):
         given = {name: np.zeros((size, *x.shape), x.dtype) for name, x in inputs.items()}
         for _ in range(_CHECKED_STEPS):

@@ -88,7 +88,7 @@ def _is_in_range(space: Any, x: Array) -> Array | None:
     if isinstance(space, spaces.Box):
         return None
     low, high = (np.ravel(bound).astype(np.int32)[None] for bound in whole_range(space))
-    x = x.reshape(len(x), -1).astype(jnp.int32)
+    x = jax.lax.collapse(x, 1).astype(jnp.int32)
     return ((x >= low) & (x <= high)).all(-1)
 
 
@@ -162,10 +162,9 @@ class Policy:
             self._carry: list[Any] = []
             self._steps = 0
             return
-        carry = [np.array(x) for x in self._carry]
-        for array in carry:
-            array[np.arange(len(array))[where, ...]] = 0
-        self._carry = carry
+        self._carry = [np.array(x) for x in self._carry]
+        for array in self._carry:
+            array[where, ...] = 0
 
     def __call__(self, observation: Any) -> Any:
         """The action for one observation, or the actions for a batch of them."""
