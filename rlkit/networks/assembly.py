@@ -61,14 +61,16 @@ def assemble(
     action_space: spaces.Space,
     critics: Critics,
     modules: Mapping[str, Any],
+    policy_inputs: Any = None,
+    value_inputs: Any = None,
     **options: Any,
 ) -> Model:
     """A model of the `modules` "policy", "critic", and perhaps "shared" or "value".
 
-    The `options` are `policy_inputs`, `value_inputs`, `networks`, and those of `Model`.
+    The `options` are more `networks`, and those of `Model`.
     """
-    policy_inputs = input_keys("policy_inputs", options.pop("policy_inputs", None))
-    value_inputs = input_keys("value_inputs", options.pop("value_inputs", None))
+    policy_inputs = input_keys("policy_inputs", policy_inputs)
+    value_inputs = input_keys("value_inputs", value_inputs)
     others = options.pop("networks", None) or {}
     for name in ("shared", "policy", *critics.names):
         if name in others:
@@ -88,10 +90,9 @@ def assemble(
     networks |= dict.fromkeys(critics.names, critic)
     if critics.of_states:
         networks["value"] = Network(modules["value"], value_inputs)
-    networks |= others
     is_own_critic = critics.is_followed and not critics.count
     ensemble = ["policy"] if is_own_critic else critics.names
-    return Model(observation_space, action_space, networks, ensemble=ensemble, **options)
+    return Model(observation_space, action_space, networks | others, ensemble=ensemble, **options)
 
 
 def ActorCritic(

@@ -1,7 +1,7 @@
 """A model from a few names and numbers."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 from gymnasium import spaces
@@ -12,19 +12,15 @@ from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count, check_flag, check_number
 from rlkit.networks import actions
 from rlkit.networks.assembly import Critics, assemble
-from rlkit.networks.containers import (
-    Recurrent,
-    RecurrentCritic,
-    Sequential,
-    initial_carry_of,
-    is_cell,
-)
+from rlkit.networks.containers import Recurrent, RecurrentCritic, Sequential, is_cell, is_recurrent
 from rlkit.networks.heads import named_head
 from rlkit.networks.layers import Activation, Gain, Linear, join
 from rlkit.networks.model import Model
 from rlkit.networks.network import Network, input_keys
 from rlkit.networks.nnx_adapter import as_linen
 from rlkit.networks.torsos import layer_sizes, named_torso, options_of
+
+Settings: TypeAlias = dict[str, Any]  # by name: `ModelSettings`, or options of a torso
 
 PRIVILEGED = "privileged_state"  # MuJoCo Playground's key for what only a simulator knows
 
@@ -77,6 +73,7 @@ class ModelSettings(NamedTuple):
 
 MODEL_SETTINGS = ModelSettings._field_defaults
 _CRITICS_OWN = "value_"
+_MODELS_OWN = MODEL_SETTINGS.keys() - {"hidden", "activation"}  # the rest go to the torsos
 _FLAGS = ("normalize_observations", "clip_observations", "estimate_q", "scale_actions")
 _PASSED_ON = (*_FLAGS, "features", "policy_inputs", "value_inputs", "networks")
 
@@ -114,32 +111,29 @@ def build_model(
     """Build a policy and the declared `critics` from the `settings` that `actor_critic` takes."""
     actions.check_action_space(action_space)
     check_names("the model", settings)
-    options = {name: value for name, value in settings.items() if name not in MODEL_SETTINGS}
     recipe = _normal_form(observation_space, MODEL_SETTINGS | dict(settings))
-    critics = _counted(critics, recipe["critics"])
-    if critics != Critics():
-        _check_fit_for_action_values(recipe, critics)
+    critics = _with_settings(critics, recipe)
+    options, critic_options = _torso_options(recipe)
 
     head = recipe["head"]
     if isinstance(head, str | None):
         head = named_head(head, action_space, recipe["head_scale"], recipe["initial_log_std"])
     outputs = actions.choice_count(action_space) if recipe["estimate_q"] else 1
     value_head = Linear(outputs or 1, 1.0)
-    options = {name: recipe[name] for name in ("hidden", "activation")} | options
-    torso = _torso(recipe["network"], _for_policy(options))
+    torso = _torso(recipe["network"], options)
     modules: dict[str, Any] = {"policy": Sequential([*torso, head]), "critic": value_head}
-    if critics.count and recipe["value_network"] == "shared":
-        _refuse_critic_options(options)
-        modules |= {"shared": Sequential(torso), "policy": head}
-    elif critics.count:
+    if critics.count and recipe["value_network"] != "shared":
+        options |= critic_options
+        options["hidden"] = layer_sizes("value_hidden", options["hidden"])
         choice = _critic_torso(recipe)
-        modules["critic"] = _critic(choice, _for_critic(options), critics, value_head)
+        modules["critic"] = _critic(choice, options, value_head, critics.gain, critics.action)
         if critics.of_states:
-            modules["value"] = _critic(
-                choice, _for_critic(options), critics._replace(action=False), value_head
-            )
-    else:
-        _refuse_critic_options(options)
+            modules["value"] = _critic(choice, options, value_head, critics.gain)
+    elif critic_options:
+        name = _CRITICS_OWN + min(critic_options)
+        raise InputError(f"{name} would have no effect: no critic has a torso of its own")
+    elif critics.count:
+        modules |= {"shared": Sequential(torso), "policy": head}
 
     passed_on = {name: recipe[name] for name in _PASSED_ON}
     model = assemble(observation_space, action_space, critics, modules, **passed_on)
@@ -161,7 +155,7 @@ def check_names(owner: str, settings: Mapping[str, Any], others: Collection[str]
         raise InputTypeError(f"{owner} has no setting {unknown[0]!r}{hint}")
 
 
-def with_critic_options(settings: Mapping[str, Any], **defaults: Any) -> dict[str, Any]:
+def with_critic_options(settings: Mapping[str, Any], **defaults: Any) -> Settings:
     """A model's settings, with `defaults` for the options that its critics' torso takes."""
     taken = options_of(_critic_torso(settings))
     own = {_CRITICS_OWN + name: value for name, value in defaults.items() if name in taken}
@@ -170,33 +164,28 @@ def with_critic_options(settings: Mapping[str, Any], **defaults: Any) -> dict[st
 
 def check_all_read(model: Model, given: Mapping[str, Any]) -> None:
     """Raise for an argument that was `given` to build `model`, and that no network of it reads."""
-    unread = _unread_settings(model)
-    for name, value in given.items():
-        if name in unread and value and value != MODEL_SETTINGS[name]:
-            raise InputError(f"{name} would have no effect: {unread[name]}")
 
+    def refuse(*names: str, reason: str) -> None:
+        for name in names:
+            if given.get(name) and given[name] != MODEL_SETTINGS[name]:
+                raise InputError(f"{name} would have no effect: {reason}")
 
-def _unread_settings(model: Model) -> dict[str, str]:
-    """The settings that no network of a model reads, each with the reason."""
     recipe = model.recipe
-    unread: dict[str, str] = {}
     if recipe is None:
-        return unread
-    torsos = {recipe[name] for name in ("network", "value_network") if type(recipe[name]) is str}
-    if torsos <= {"copy", "shared"}:
-        unread |= dict.fromkeys(["hidden", "activation"], "the torso is a module of your own")
-    if not model.is_continuous or recipe["head"] == "deterministic":
-        unread["initial_log_std"] = "the policy is no Gaussian"
+        return
+    torsos = recipe["network"], _critic_torso(recipe)
+    if not any(isinstance(torso, str) and torso != "shared" for torso in torsos):
+        refuse("hidden", "activation", reason="the torso is a module of your own")
     if not isinstance(recipe["head"], str | None):
-        unread |= dict.fromkeys(["head_scale", "initial_log_std"], "the head is your own module")
+        refuse("head_scale", "initial_log_std", reason="the head is your own module")
+    if not model.is_continuous or recipe["head"] == "deterministic":
+        refuse("initial_log_std", reason="the policy is no Gaussian")
     if not model.critic_networks:
-        unread |= dict.fromkeys(["value_network", "value_inputs"], "there is no separate critic")
-    return unread
+        refuse("value_network", "value_inputs", reason="there is no separate critic")
 
 
-def _normal_form(space: spaces.Space, settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings, checked, each in the one form that a saved run holds."""
-    recipe = dict(settings)
+def _normal_form(space: spaces.Space, recipe: Settings) -> Settings:
+    """Check the settings, and change each to the one form that a saved run holds."""
     keys = set(space) if isinstance(space, spaces.Dict) else set()
     reads_all = recipe["policy_inputs"] is None and recipe["features"] is None
     if reads_all and keys and any(PRIVILEGED in path[1:] for path, _ in space_leaves(space)):
@@ -222,16 +211,15 @@ def _normal_form(space: spaces.Space, settings: dict[str, Any]) -> dict[str, Any
     return recipe
 
 
-def _check_fit_for_action_values(recipe: dict[str, Any], critics: Critics) -> None:
-    refused: dict[str, Any] = {"estimate_q": True}
+def _with_settings(critics: Critics, recipe: Settings) -> Critics:
+    """The critics in the number that the settings ask for, if the other settings suit them."""
+    refused: Settings = {} if critics == Critics() else {"estimate_q": True}
     if critics.action:
         refused |= {"scale_actions": False, "value_network": "shared"}
     for name, value in refused.items():
         if recipe[name] == value:
             raise InputError(f"a model of action values cannot have {name}={value!r}: omit it")
-
-
-def _counted(critics: Critics, count: int | None) -> Critics:
+    count = recipe["critics"]
     if count is None:
         return critics
     if not critics.action:
@@ -239,20 +227,15 @@ def _counted(critics: Critics, count: int | None) -> Critics:
     return critics._replace(count=check_count("critics", count, at_most=LIMITS["layers"]))
 
 
-def _for_policy(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: x for name, x in options.items() if not name.startswith(_CRITICS_OWN)}
-
-
-def _for_critic(options: dict[str, Any]) -> dict[str, Any]:
-    own = {name: x for name, x in options.items() if name.startswith(_CRITICS_OWN)}
-    merged = _for_policy(options) | {name.removeprefix(_CRITICS_OWN): x for name, x in own.items()}
-    return merged | {"hidden": layer_sizes("value_hidden", merged["hidden"])}
-
-
-def _refuse_critic_options(options: dict[str, Any]) -> None:
-    own = options.keys() - _for_policy(options).keys()
-    if own:
-        raise InputError(f"{min(own)} would have no effect: no critic has a torso of its own")
+def _torso_options(recipe: Settings) -> tuple[Settings, Settings]:
+    """The options of every torso, and those of the critics' alone without their prefix."""
+    common: Settings = {}
+    own: Settings = {}
+    for name, value in recipe.items():
+        if name not in _MODELS_OWN:
+            options = own if name.startswith(_CRITICS_OWN) else common
+            options[name.removeprefix(_CRITICS_OWN)] = value
+    return common, own
 
 
 def _critic_torso(settings: Mapping[str, Any]) -> Any:
@@ -261,18 +244,19 @@ def _critic_torso(settings: Mapping[str, Any]) -> Any:
     return settings.get("network", "mlp") if choice == "copy" else choice
 
 
-def _critic(choice: Any, options: dict[str, Any], critics: Critics, head: Linear) -> Any:
+def _critic(
+    choice: Any, options: Settings, head: Linear, gain: float, takes_action: bool = False
+) -> Any:
     """A torso and the head. After a recurrent torso, the action joins in one more layer."""
     torso = _torso(choice, options)
-    is_recurrent = jax.tree.leaves(jax.eval_shape(lambda: initial_carry_of(torso[0], 1)))
-    ending = [head] if critics.gain == 1 else [head, Gain(critics.gain)]
-    if not (critics.action and is_recurrent):
+    ending = [head] if gain == 1 else [head, Gain(gain)]
+    if not (takes_action and is_recurrent(torso[0])):
         return Sequential([*torso, *ending])
     last_layer = _torso("mlp", options | {"hidden": options["hidden"][-1:]})
     return RecurrentCritic(Sequential(torso), Sequential([*last_layer, *ending]))
 
 
-def _torso(choice: Any, options: dict[str, Any]) -> list[Any]:
+def _torso(choice: Any, options: Settings) -> list[Any]:
     """The layers of a torso that is chosen by its name, or given as a module or a cell."""
     if isinstance(choice, str):
         choice = named_torso(choice, **options)

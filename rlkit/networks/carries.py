@@ -1,15 +1,18 @@
 """Functions on carries: pytrees whose leaves have one row per environment."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rlkit.distributions.arguments import is_traced
 from rlkit.masking import select
 from rlkit.networks.layers import shapes_of
 from rlkit.pytrees import Carry, Params, take
+
+CarryAndOutput: TypeAlias = tuple[Carry, Any]  # what a layer gives for a sequence
 
 
 def reset_carry(carry: Carry, where: Any, initial: Any = None) -> Any:
@@ -24,7 +27,8 @@ def reset_carry(carry: Carry, where: Any, initial: Any = None) -> Any:
     if not leaves:
         return carry
     if getattr(where, "dtype", None) != np.bool_:
-        where = jnp.zeros(len(leaves[0]), bool).at[_indices(where, len(leaves[0]))].set(True)
+        size = len(leaves[0])
+        where = jnp.zeros(size, bool).at[_indices(where, size)].set(True)
     return select(~where, carry, 0 if initial is None else initial)
 
 
@@ -43,18 +47,18 @@ def concatenate_carries(carries: Sequence[Any]) -> Any:
 
 def _indices(indices: Any, size: int) -> Any:
     """Concrete indices go through NumPy, which raises where JAX would clamp."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(indices)):
+    if is_traced(indices):
         return jnp.atleast_1d(jnp.asarray(indices))
     return np.atleast_1d(np.arange(size)[indices, ...])
 
 
-def check_carry(carry: Carry, expected: Any, owner: str) -> None:
-    """Raise unless `carry` has the structure and shapes of `expected`."""
+def check_carry(carry: Carry, network: Any, batch_size: int, name: str) -> None:
+    """Raise unless `carry` has the structure and the shapes of the network's initial one."""
     given = shapes_of(carry)
-    wanted = shapes_of(expected)
+    wanted = shapes_of(jax.eval_shape(lambda: network.initial_carry(batch_size)))
     if jax.tree.flatten(given) != jax.tree.flatten(wanted):
         raise ValueError(
-            f"the carry of {owner} must have the shapes {wanted}, got {given}; "
+            f"the carry of {name} must have the shapes {wanted}, got {given}; "
             "make one with initial_carry(batch_size)"
         )
 
@@ -66,7 +70,7 @@ def run_sequences(
     carry: Carry = None,
     *,
     split: bool = True,
-) -> tuple[Any, Any]:
+) -> CarryAndOutput:
     """Run a network over sequences of different lengths, as one batch.
 
     Args:
@@ -86,26 +90,17 @@ def run_sequences(
         for sequence in sequences
     ]
     lengths = np.array([len(jax.tree.leaves(sequence)[0]) for sequence in sequences])
+    steps = np.arange(lengths.max())[:, None]
+    running = steps < lengths
+    rows = np.where(running, lengths.cumsum() - lengths + steps, 0)  # with all laid end to end
+    inputs = take(concatenate_carries(sequences), rows)
 
-    def stack(*leaves: jax.Array) -> jax.Array:
-        rows = jnp.concatenate(leaves)
-        padded = jnp.zeros((lengths.max(), len(leaves), *rows.shape[1:]), rows.dtype)
-        step = np.concatenate([np.arange(length) for length in lengths])
-        column = np.repeat(np.arange(len(leaves)), lengths)
-        return padded.at[step, column].set(rows)
-
-    def advance(carry: Carry, row: tuple[Any, jax.Array]) -> tuple[Any, Any]:
+    def advance(carry: Carry, row: tuple[Any, jax.Array]) -> CarryAndOutput:
         x, running = take(row, None)
         new_carry, y = network.apply(params, carry, x, jnp.zeros_like(running))
         return select(running[0], new_carry, carry), take(y, 0)
 
     carry = network.initial_carry(len(sequences)) if carry is None else carry
-    running = np.arange(lengths.max())[:, None] < lengths
-    inputs = jax.tree.map(stack, *sequences)
-    carry, y = jax.lax.scan(advance, carry, (inputs, jnp.asarray(running)))
-
-    def outputs_of(column: int) -> Any:
-        return take(y, np.s_[: lengths[column], column])
-
-    parts = [outputs_of(column) for column in range(len(lengths))]
+    carry, y = jax.lax.scan(advance, carry, (inputs, running))
+    parts = [take(y, np.s_[:length, column]) for column, length in enumerate(lengths)]
     return carry, parts if split else concatenate_carries(parts)

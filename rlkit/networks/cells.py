@@ -15,7 +15,7 @@ from rlkit.pytrees import Carry
 _FEW_ROWS = 4
 
 
-class Core(nn.RNNCellBase):
+class Core(nn.Module):
     """A cell whose input is already projected to its gates, `[B, gates * features]`.
 
     The projection is then one matrix product for all steps, outside the scan. So is the derivative
@@ -30,20 +30,19 @@ class Core(nn.RNNCellBase):
         """The next carry, whose last array is the output. `recalled` is that output @ kernel."""
         raise NotImplementedError
 
-    def setup(self) -> None:
-        self.weights = weight(self, "kernel", (self.features, self.gates * self.features), 1.0)
+    @nn.nowrap
+    def initialize_carry(self, rng: Array, input_shape: tuple[int, ...]) -> Carry:
+        return jnp.zeros((*input_shape[:-1], self.features), jnp.float32)
 
-    def __call__(self, carry: Carry, x: Array) -> tuple[Any, Array]:
-        carry = self.step(carry, x, _output(carry) @ self.weights)
-        return carry, _output(carry)
-
-    def unroll(self, carry: Carry, x: Array, first: Array) -> tuple[Any, Array]:
+    @nn.compact
+    def unroll(self, carry: Carry, x: Array, first: Array) -> tuple[Carry, Array]:
         """Every step of `x`, `[T, B, ...]`, from zeros wherever `first` is true."""
+        kernel = weight(self, "kernel", (self.features, self.gates * self.features), 1.0)
         whole = functools.partial(_unroll, self.step, jnp.matmul)
         by_rows = functools.partial(_unroll, self.step, _by_rows)
         if len(first) == 1 or first.shape[1] > _FEW_ROWS:
-            return whole(self.weights, carry, x, first)
-        return jax.lax.platform_dependent(self.weights, carry, x, first, cpu=by_rows, default=whole)
+            return whole(kernel, carry, x, first)
+        return jax.lax.platform_dependent(kernel, carry, x, first, cpu=by_rows, default=whole)
 
 
 def _by_rows(x: Array, kernel: Array) -> Array:
@@ -60,7 +59,7 @@ def _scan(
 ) -> Any:
     """Run a cell over time. `extra` is added to what it recalls, as the kernel's tangent is."""
 
-    def advance(carry: Carry, row: Any) -> tuple[Any, Array]:
+    def advance(carry: Carry, row: Any) -> tuple[Carry, Array]:
         is_first, gates, added = row
         carry = select(~is_first, carry, 0)
         new = step(carry, gates, dot(_output(carry), kernel) + added)
@@ -99,7 +98,7 @@ class LSTMCore(Core):
 
     @nn.nowrap
     def initialize_carry(self, rng: Array, input_shape: tuple[int, ...]) -> tuple[Array, Array]:
-        zeros = jnp.zeros((*input_shape[:-1], self.features), jnp.float32)
+        zeros = super().initialize_carry(rng, input_shape)
         return zeros, zeros
 
 
@@ -115,7 +114,3 @@ class GRUCore(Core):
         reset = nn.sigmoid(given[0] + back[0])
         keep = nn.sigmoid(given[1] + back[1] + 1)  # starts open, like the LSTM's forget gate
         return keep * carry + (1 - keep) * jnp.tanh(given[2] + reset * back[2])
-
-    @nn.nowrap
-    def initialize_carry(self, rng: Array, input_shape: tuple[int, ...]) -> Array:
-        return jnp.zeros((*input_shape[:-1], self.features), jnp.float32)

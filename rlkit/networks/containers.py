@@ -19,9 +19,9 @@ from jax import Array
 
 from rlkit.descriptions.limits import LIMITS
 from rlkit.hyperparameters import check_count
-from rlkit.networks.carries import check_carry, reset_carry
+from rlkit.networks.carries import CarryAndOutput, check_carry, reset_carry
 from rlkit.networks.cells import Core
-from rlkit.networks.isolation import call_apart, call_together, is_built_in
+from rlkit.networks.isolation import call_apart, call_together, check_steps, is_built_in
 from rlkit.networks.nnx_adapter import as_linen
 from rlkit.networks.training_mode import STREAM, current_mode
 from rlkit.pytrees import Carry, take
@@ -47,16 +47,21 @@ def initial_carry_of(layer: Any, batch_size: int) -> Any:
     return layer.initial_carry(batch_size) if is_sequence_module(layer) else ()
 
 
-def call_layer(layer: Any, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
+def is_recurrent(layer: Any) -> bool:
+    """Whether the carry of a layer holds any array."""
+    return bool(jax.tree.leaves(jax.eval_shape(lambda: initial_carry_of(layer, 1))))
+
+
+def call_layer(layer: Any, carry: Carry, x: Any, first: Array) -> CarryAndOutput:
     """Call any layer as a sequence module."""
     if is_sequence_module(layer):
         return layer(carry, x, first)
-    return (), layer(*_arguments(x))
+    return (), layer(*as_arguments(x))
 
 
 def call_layers(
     owner: nn.Module, layers: Sequence[Any], carries: Sequence[Any], x: Any, first: Array
-) -> tuple[list[Any], Any]:
+) -> tuple[list[Carry], Any]:
     """Call layers of a bound module in a row, and keep environments apart in those of the user."""
     # What is initialised, written to a collection or drawn from a key could not leave a vmap.
     is_pure = owner.scope is not None and not owner.scope.mutable and not owner.scope.rngs
@@ -65,10 +70,10 @@ def call_layers(
     for group in _groups(carries):
         members = layers[group]
         call = functools.partial(_call_in_turn, members)
-        is_recurrent = bool(jax.tree.leaves(carries[group]))
-        is_nested = is_recurrent and isinstance(members[0], _Container | RecurrentCritic)
+        has_carry = jax.tree.leaves(carries[group])
+        is_nested = has_carry and isinstance(members[0], _Container | RecurrentCritic)
         is_users = not is_nested and not is_built_in(members)  # a nested one comes here itself
-        if mode.is_training and not is_recurrent:
+        if mode.is_training and not has_carry:
             call = functools.partial(call_together, call, owner.make_rng(STREAM), mode.used)
         elif mode.is_training and is_users:
             call = functools.partial(_call_apart_with_keys, members[0], owner.make_rng(STREAM))
@@ -90,7 +95,7 @@ def _groups(carries: Sequence[Any]) -> list[slice]:
 
 def _call_in_turn(
     layers: Sequence[Any], carries: Sequence[Any], x: Any, first: Array
-) -> tuple[list[Any], Any]:
+) -> tuple[list[Carry], Any]:
     new_carries = []
     for layer, carry in zip(layers, carries, strict=True):
         carry, x = call_layer(layer, carry, x, first)
@@ -100,14 +105,13 @@ def _call_in_turn(
 
 def _call_apart_with_keys(
     layer: nn.Module, key: Array, carries: Sequence[Any], x: Any, first: Array
-) -> tuple[list[Any], Any]:
+) -> tuple[list[Carry], Any]:
     """Call a recurrent layer on one environment at a time, each with dropout of its own."""
-    pure_call = nn.apply(call_layer, layer.clone(parent=None))
-    variables = layer.variables
+    pure_call = _pure(call_layer, layer)
 
-    def call(keyed: tuple[Carry, Array], x: Any, first: Array) -> tuple[Any, Any]:
+    def call(keyed: tuple[Carry, Array], x: Any, first: Array) -> CarryAndOutput:
         carry, keys = keyed
-        carry, y = pure_call(variables, carry, x, first, rngs={STREAM: keys[0]})
+        carry, y = pure_call(carry, x, first, rngs={STREAM: keys[0]})
         return (carry, keys), y
 
     keys = jax.random.split(key, first.shape[1])
@@ -115,13 +119,19 @@ def _call_apart_with_keys(
     return [carry], y
 
 
-def call_alone(owner: nn.Module, layer: Any, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
+def _pure(function: Any, module: nn.Module) -> Any:
+    """`function(module, ...)` with the bound module's variables, so that JAX can transform it."""
+    return functools.partial(nn.apply(function, module.clone(parent=None)), module.variables)
+
+
+def call_alone(owner: nn.Module, layer: Any, carry: Carry, x: Any, first: Array) -> CarryAndOutput:
     """Call one layer of a bound module, and keep environments apart if it is the user's."""
     (carry,), y = call_layers(owner, [layer], [carry], x, first)
     return carry, y
 
 
-def _arguments(x: Any) -> tuple[Any, ...]:
+def as_arguments(x: Any) -> tuple[Any, ...]:
+    """A tuple is spread over a layer's arguments, and anything else is its only one."""
     return x if type(x) is tuple else (x,)
 
 
@@ -166,24 +176,19 @@ class Recurrent(nn.Module):
     @nn.nowrap
     def initial_carry(self, batch_size: int) -> Any:
         """The carry that episodes start from, the same for each environment."""
-        carries = tuple(
-            jax.tree.map(
-                lambda row: jnp.broadcast_to(row, (batch_size, *row.shape[1:])),
-                cell.initialize_carry(jax.random.key(0), (1, *self.input_shape)),
-            )
-            for cell in (self.cell if isinstance(self.cell, tuple) else [self.cell])
-        )
-        return carries if isinstance(self.cell, tuple) else carries[0]
 
-    def __call__(self, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
-        leading = {leaf.shape[:2] for leaf in jax.tree.leaves(x)}
-        if leading != {first.shape} or first.ndim != 2 or first.dtype != bool:
-            raise ValueError(
-                f"first must be booleans [T, B] and x [T, B, ...], got first of "
-                f"{first.dtype}{list(first.shape)} and x that starts with {sorted(leading)}"
-            )
+        def of_cell(cell: Any) -> Carry:
+            carry = cell.initialize_carry(jax.random.key(0), (1, *self.input_shape))
+            return jax.tree.map(lambda x: jnp.broadcast_to(x, (batch_size, *x.shape[1:])), carry)
+
+        return jax.tree.map(of_cell, self.cell)
+
+    def __call__(self, carry: Carry, x: Any, first: Array) -> CarryAndOutput:
+        check_steps(x, first)
+        if first.dtype != bool:
+            raise ValueError(f"first must be booleans, got {first.dtype}")
+        check_carry(carry, self, first.shape[1], "Recurrent")
         initial = self.initial_carry(first.shape[1])
-        check_carry(carry, initial, "Recurrent")
         if not isinstance(self.cell, tuple):
             return _unroll(self.cell, carry, initial, x, first)
         carries = []
@@ -193,27 +198,25 @@ class Recurrent(nn.Module):
         return tuple(carries), x
 
 
-def _unroll(cell: nn.Module, carry: Carry, initial: Any, x: Any, first: Array) -> tuple[Any, Any]:
-    def step(cell: nn.Module, carry: Carry, row: tuple[Any, Array]) -> tuple[Any, Any]:
-        inputs, is_first = row
-        new_carry, y = cell(reset_carry(carry, is_first, initial), *_arguments(inputs))
+def _unroll(cell: nn.Module, carry: Carry, initial: Any, x: Any, first: Array) -> CarryAndOutput:
+    def step(cell: nn.Module, carry: Carry, x: Any, is_first: Array) -> CarryAndOutput:
+        new_carry, y = cell(reset_carry(carry, is_first, initial), *as_arguments(x))
         return jax.tree.map(lambda new, old: new.astype(old.dtype), new_carry, carry), y
 
     if isinstance(cell, Core):
         return cell.unroll(carry, x, first)
     if cell.is_initializing():  # one step creates the weights, which the scan then only reads
-        step(cell, carry, take((x, first), 0))
-    pure_step = nn.apply(step, cell.clone(parent=None))
-    variables = cell.variables
+        step(cell, carry, *take((x, first), 0))
+    pure_step = _pure(step, cell)
     rngs = {}
     if cell.has_rng(STREAM):
         rngs[STREAM] = jax.random.split(cell.make_rng(STREAM), len(first))
 
-    def step_with_keys(carry: Carry, row: tuple[Any, Any]) -> tuple[Any, Any]:
-        inputs, own_rngs = row
-        return pure_step(variables, carry, inputs, rngs=own_rngs)
+    def step_with_keys(carry: Carry, row: tuple[Any, ...]) -> CarryAndOutput:
+        *inputs, own_rngs = row
+        return pure_step(carry, *inputs, rngs=own_rngs)
 
-    return jax.lax.scan(step_with_keys, carry, ((x, first), rngs))
+    return jax.lax.scan(step_with_keys, carry, (x, first, rngs))
 
 
 class _Container(nn.Module):
@@ -241,8 +244,7 @@ class _Container(nn.Module):
     def _carries(self, carry: Carry, first: Array) -> Sequence[Any]:
         if jnp.ndim(first) != 2:
             raise ValueError(f"first must be booleans [T, B], got shape {jnp.shape(first)}")
-        expected = jax.eval_shape(lambda: self.initial_carry(first.shape[1]))
-        check_carry(carry, expected, type(self).__name__)
+        check_carry(carry, self, first.shape[1], type(self).__name__)
         return carry or [()] * len(self.layers)
 
 
@@ -265,7 +267,7 @@ class Sequential(_Container):
     """
 
     @nn.compact
-    def __call__(self, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
+    def __call__(self, carry: Carry, x: Any, first: Array) -> CarryAndOutput:
         carries, y = call_layers(self, self.layers, self._carries(carry, first), x, first)
         return _joined(carries), y
 
@@ -274,7 +276,7 @@ class Branched(_Container):
     """Layers side by side: each gets the same input, and the output is a tuple."""
 
     @nn.compact
-    def __call__(self, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
+    def __call__(self, carry: Carry, x: Any, first: Array) -> CarryAndOutput:
         children = zip(self.layers, self._carries(carry, first), strict=True)
         results = [call_alone(self, *child, x, first) for child in children]
         return _joined([carry for carry, _ in results]), tuple(y for _, y in results)
@@ -298,7 +300,7 @@ class RecurrentCritic(nn.Module):
         """That of the torso."""
         return self.torso.initial_carry(batch_size)
 
-    def __call__(self, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
+    def __call__(self, carry: Carry, x: Any, first: Array) -> CarryAndOutput:
         *observation, action = x
         carry, features = self.torso(carry, tuple(observation), first)
         _, value = self.head((), (features, action), first)

@@ -4,15 +4,25 @@ import math
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from gymnasium import spaces
 from jax import Array
 
-from rlkit import distributions
-from rlkit.descriptions.spaces import has_parts, map_space
+from rlkit.descriptions.spaces import choice_sizes, has_parts
+from rlkit.distributions import (
+    Bernoulli,
+    Categorical,
+    Deterministic,
+    Distribution,
+    Gaussian,
+    Mellowmax,
+    MultiCategorical,
+    Product,
+    SquashedGaussian,
+    StateDependentNoise,
+)
 from rlkit.errors import InputError, suggest
-from rlkit.networks.actions import continuous_size, is_all_boxes, leaves_of
+from rlkit.networks.actions import continuous_size, is_all_boxes, leaves_of, nesting
 from rlkit.networks.layers import Linear
 
 
@@ -25,8 +35,8 @@ class SoftmaxHead(nn.Module):
     min_prob: float = 0.0
 
     @nn.compact
-    def __call__(self, x: Array) -> distributions.Categorical:
-        return distributions.Categorical(Linear(self.size, self.scale)(x), self.beta, self.min_prob)
+    def __call__(self, x: Array) -> Categorical:
+        return Categorical(Linear(self.size, self.scale)(x), self.beta, self.min_prob)
 
 
 class MellowmaxHead(nn.Module):
@@ -37,8 +47,8 @@ class MellowmaxHead(nn.Module):
     omega: float = 8.0
 
     @nn.compact
-    def __call__(self, x: Array) -> distributions.Mellowmax:
-        return distributions.Mellowmax(Linear(self.size, self.scale)(x), self.omega)
+    def __call__(self, x: Array) -> Mellowmax:
+        return Mellowmax(Linear(self.size, self.scale)(x), self.omega)
 
 
 class DuelingHead(nn.Module):
@@ -48,9 +58,9 @@ class DuelingHead(nn.Module):
     scale: float = 0.01
 
     @nn.compact
-    def __call__(self, x: Array) -> distributions.Categorical:
+    def __call__(self, x: Array) -> Categorical:
         value, advantage = jnp.split(Linear(1 + self.size, self.scale)(x), [1], axis=-1)
-        return distributions.Categorical(value + advantage - advantage.mean(-1, keepdims=True))
+        return Categorical(value + advantage - advantage.mean(-1, keepdims=True))
 
 
 class DeterministicHead(nn.Module):
@@ -60,8 +70,8 @@ class DeterministicHead(nn.Module):
     scale: float = 0.01
 
     @nn.compact
-    def __call__(self, x: Array) -> distributions.Deterministic:
-        return distributions.Deterministic(jnp.tanh(Linear(self.size, self.scale)(x)))
+    def __call__(self, x: Array) -> Deterministic:
+        return Deterministic(jnp.tanh(Linear(self.size, self.scale)(x)))
 
 
 class MultiCategoricalHead(nn.Module):
@@ -71,8 +81,8 @@ class MultiCategoricalHead(nn.Module):
     scale: float = 0.01
 
     @nn.compact
-    def __call__(self, x: Array) -> distributions.MultiCategorical:
-        return distributions.MultiCategorical(Linear(sum(self.sizes), self.scale)(x), self.sizes)
+    def __call__(self, x: Array) -> MultiCategorical:
+        return MultiCategorical(Linear(sum(self.sizes), self.scale)(x), self.sizes)
 
 
 class BernoulliHead(nn.Module):
@@ -82,8 +92,8 @@ class BernoulliHead(nn.Module):
     scale: float = 0.01
 
     @nn.compact
-    def __call__(self, x: Array) -> distributions.Bernoulli:
-        return distributions.Bernoulli(Linear(self.size, self.scale)(x))
+    def __call__(self, x: Array) -> Bernoulli:
+        return Bernoulli(Linear(self.size, self.scale)(x))
 
 
 class GaussianHead(nn.Module):
@@ -104,13 +114,13 @@ class GaussianHead(nn.Module):
     squashed: bool = False
 
     @nn.compact
-    def __call__(self, x: Array) -> distributions.Distribution:
+    def __call__(self, x: Array) -> Distribution:
         if self.state_dependent:
             log_std = Linear(self.size, self.scale, name="log_std")(x) + self.initial_log_std
         else:
             start = nn.initializers.constant(self.initial_log_std)
             log_std = self.param("log_std", start, (self.size,), jnp.float32)
-        kind = distributions.SquashedGaussian if self.squashed else distributions.Gaussian
+        kind = SquashedGaussian if self.squashed else Gaussian
         return kind(Linear(self.size, self.scale)(x), log_std)
 
 
@@ -120,7 +130,7 @@ class SoftActorHead(GaussianHead):
     state_dependent: bool = True
     squashed: bool = True
 
-    def __call__(self, x: Array) -> distributions.Distribution:
+    def __call__(self, x: Array) -> Distribution:
         policy: Any = super().__call__(x)
         return type(policy)(policy.mean, policy.log_std.clip(-20, 2))
 
@@ -128,11 +138,11 @@ class SoftActorHead(GaussianHead):
 class StateDependentNoiseHead(GaussianHead):
     """A Gaussian whose noise is a function of the features, for as long as its key stays."""
 
-    def __call__(self, x: Array) -> distributions.Distribution:
+    def __call__(self, x: Array) -> Distribution:
         if self.squashed:
             raise InputError("state-dependent noise cannot be squashed; leave squashed=False")
         mean, log_std = super().__call__(x).params
-        return distributions.StateDependentNoise(mean, log_std, x)
+        return StateDependentNoise(mean, log_std, x)
 
 
 class ProductHead(nn.Module):
@@ -146,8 +156,8 @@ class ProductHead(nn.Module):
     heads: tuple[nn.Module, ...]
     structure: Any
 
-    def __call__(self, x: Array) -> distributions.Product:
-        return distributions.Product(self.structure.unflatten([head(x) for head in self.heads]))
+    def __call__(self, x: Array) -> Product:
+        return Product(self.structure.unflatten([head(x) for head in self.heads]))
 
 
 def named_head(name: str | None, space: Any, scale: float, log_std: float | None) -> nn.Module:
@@ -167,33 +177,32 @@ def named_head(name: str | None, space: Any, scale: float, log_std: float | None
         return heads[0]
     if name == "deterministic":
         raise InputError(f"head {name!r} has no density, which each part of {space} needs")
-    return ProductHead(tuple(heads), jax.tree.structure(map_space(lambda _: 0, space)))
+    return ProductHead(tuple(heads), nesting(space))
 
 
 def _heads_for(
     space: Any, scale: float, log_std: float | None, numbers: int
 ) -> dict[str, nn.Module]:
     """By name, the heads that fit one part of an action that has so many continuous `numbers`."""
-    size = math.prod(space.shape)
-    heads: dict[str, nn.Module]
+    size = spaces.flatdim(space)
     if isinstance(space, spaces.Discrete):
-        count = int(space.n)
-        kinds = {"softmax": SoftmaxHead, "mellowmax": MellowmaxHead, "dueling": DuelingHead}
-        heads = {name: kind(count, scale) for name, kind in kinds.items()}
-    elif isinstance(space, spaces.MultiDiscrete):
-        heads = {"softmax": MultiCategoricalHead(tuple(space.nvec.ravel().tolist()), scale)}
-    elif isinstance(space, spaces.MultiBinary):
-        heads = {"bernoulli": BernoulliHead(size, scale)}
-    else:
-        # With a deviation of 1 in each of many numbers, every action is mostly noise.
-        start = min(math.log(3 / max(numbers, 1)), 0.0) if log_std is None else log_std
-        offset = log_std or 0.0  # of a deviation that the features give
-        heads = {
-            "gaussian": GaussianHead(size, scale, start),
-            "state_dependent_std": GaussianHead(size, scale, offset, state_dependent=True),
-            "state_dependent_noise": StateDependentNoiseHead(size, scale, start),
-            "squashed": GaussianHead(size, scale, start, squashed=True),
-            "squashed_state_dependent_std": SoftActorHead(size, scale, offset),
-            "deterministic": DeterministicHead(size, scale),
+        return {
+            "softmax": SoftmaxHead(size, scale),
+            "mellowmax": MellowmaxHead(size, scale),
+            "dueling": DuelingHead(size, scale),
         }
-    return heads
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"softmax": MultiCategoricalHead(tuple(choice_sizes(space)), scale)}
+    if isinstance(space, spaces.MultiBinary):
+        return {"bernoulli": BernoulliHead(size, scale)}
+    # With a deviation of 1 in each of many numbers, every action is mostly noise.
+    start = math.log(3 / max(numbers, 3)) if log_std is None else log_std
+    offset = log_std or 0.0  # of a deviation that the features give
+    return {
+        "gaussian": GaussianHead(size, scale, start),
+        "state_dependent_std": GaussianHead(size, scale, offset, state_dependent=True),
+        "state_dependent_noise": StateDependentNoiseHead(size, scale, start),
+        "squashed": GaussianHead(size, scale, start, squashed=True),
+        "squashed_state_dependent_std": SoftActorHead(size, scale, offset),
+        "deterministic": DeterministicHead(size, scale),
+    }

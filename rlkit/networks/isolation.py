@@ -16,10 +16,11 @@ import numpy as np
 from jax import Array
 
 from rlkit.descriptions.values import jax_function_name
+from rlkit.networks.carries import CarryAndOutput
 from rlkit.networks.layers import ACTIVATIONS
 from rlkit.pytrees import Carry, take
 
-Call = Callable[[Any, Any, Array], tuple[Any, Any]]  # (carry, x, first) -> (carry, y)
+Call = Callable[[Carry, Any, Array], CarryAndOutput]  # of the carry, `x` and `first`
 
 
 def is_built_in(layer: Any) -> bool:
@@ -39,65 +40,62 @@ def is_built_in(layer: Any) -> bool:
     return isinstance(layer, types.FunctionType)
 
 
-def call_apart(call: Call, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
-    """`call` on each environment's `[T, 1, ...]`; without a carry, on each step's `[1, 1, ...]`."""
-    if first.size <= 1:
-        return call(carry, x, first)
+def check_steps(x: Any, first: Array) -> None:
+    """Raise unless every array of a layer's input starts with the axes of `first`."""
     leading = {np.shape(leaf)[:2] for leaf in jax.tree.leaves(x)}
     if leading - {first.shape}:
         raise ValueError(
             f"first must be booleans [T, B] and a layer's input [T, B, ...], got first of "
             f"{list(first.shape)} and an input that starts with {sorted(leading)}"
         )
+
+
+def call_apart(call: Call, carry: Carry, x: Any, first: Array) -> CarryAndOutput:
+    """`call` on each environment's `[T, 1, ...]`; without a carry, on each step's `[1, 1, ...]`."""
+
+    def one_environment(carry: Carry, steps: tuple[Any, Array]) -> CarryAndOutput:
+        carry, y = call(take(carry, None), *take(steps, np.s_[:, None]))
+        carry = jax.tree.map(lambda leaf: leaf.squeeze(0), carry)
+        return carry, jax.tree.map(lambda leaf: leaf.squeeze(1), y)
+
+    if first.size <= 1:
+        return call(carry, x, first)
+    check_steps(x, first)
     if jax.tree.leaves(carry):
-        return _by_environment(call, carry, x, first)
-    return carry, _by_step(call, carry, x, first)
+        return jax.vmap(one_environment, in_axes=(0, 1), out_axes=(0, 1))(carry, (x, first))
+    _, y = jax.vmap(lambda row: call(carry, *take(row, None)))(_as_rows(x, first))
+    return carry, _as_steps(y, first, ones=(1, 1))
 
 
 def call_together(
     call: Call, key: Array, used: Array | None, carry: Carry, x: Any, first: Array
-) -> tuple[Any, Any]:
+) -> CarryAndOutput:
     """A feed-forward `call` on all the steps as `[T * B, 1, ...]`, as batch statistics need.
 
     Every Flax layer takes the first axis for the batch. A step that is not `used` is replaced by
     a random one that is, so that padding reaches no statistic.
     """
-
-    def as_steps(y: Array) -> Array:
-        own_shape = y.shape[2:] if y.shape[1:2] == (1,) else y.shape[1:]
-        return y.reshape(*first.shape, *own_shape)
-
-    rows = jax.tree.map(lambda leaf: leaf.reshape(first.size, 1, *leaf.shape[2:]), (x, first))
+    rows = _as_rows(x, first)
     if used is not None and used.shape == first.shape:  # or an outer layer has done this
         used = used.ravel()
         (real,) = jnp.nonzero(used, size=used.size)
         stand_ins = real[jax.random.randint(key, used.shape, 0, used.sum())]
-        order = jnp.where(used, jnp.arange(used.size), stand_ins)
-        rows = jax.tree.map(lambda leaf: jnp.asarray(leaf)[order], rows)
+        rows = take(rows, jnp.where(used, jnp.arange(used.size), stand_ins))
     _, y = call(carry, *rows)
-    return carry, jax.tree.map(as_steps, y)
+    return carry, _as_steps(y, first, ones=(1,))
 
 
-def _by_step(call: Call, carry: Carry, x: Any, first: Array) -> Any:
-    def one_step(step: tuple[Any, Array]) -> Any:
-        _, y = call(carry, *take(step, (None, None)))
-        return jax.tree.map(_without_leading_axes, y)
-
-    steps = jax.tree.map(lambda leaf: leaf.reshape(first.size, *leaf.shape[2:]), (x, first))
-    y = jax.vmap(one_step)(steps)
-    return jax.tree.map(lambda leaf: leaf.reshape(*first.shape, *leaf.shape[1:]), y)
+def _as_rows(x: Any, first: Array) -> Any:
+    """Both, from `[T, B, ...]` to `[T * B, 1, ...]`."""
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:, None], (x, first))
 
 
-def _without_leading_axes(y: Array) -> Array:
-    """A module that ends in `squeeze()` has dropped them itself."""
-    return y.reshape(y.shape[2:]) if np.shape(y)[:2] == (1, 1) else y
+def _as_steps(y: Any, first: Array, ones: tuple[int, ...]) -> Any:
+    """Outputs `[T * B, *ones, ...]` as `[T, B, ...]`. A `squeeze()` may have dropped the `ones`."""
 
+    def reshaped(leaf: Array) -> Array:
+        start = 1 + len(ones)
+        own_shape = leaf.shape[start:] if leaf.shape[1:start] == ones else leaf.shape[1:]
+        return leaf.reshape(first.shape + own_shape)
 
-def _by_environment(call: Call, carry: Carry, x: Any, first: Array) -> tuple[Any, Any]:
-    def one_environment(carry: Carry, steps: tuple[Any, Array]) -> tuple[Any, Any]:
-        carry = take(carry, None)
-        carry, y = call(carry, *take(steps, np.s_[:, None]))
-        carry = jax.tree.map(lambda leaf: leaf.squeeze(0), carry)
-        return carry, jax.tree.map(lambda leaf: leaf.squeeze(1), y)
-
-    return jax.vmap(one_environment, in_axes=(0, 1), out_axes=(0, 1))(carry, (x, first))
+    return jax.tree.map(reshaped, y)

@@ -35,8 +35,8 @@ ACTIVATIONS: dict[str, Activation] = {
 
 def join(*inputs: Any) -> Array:
     """Flatten every array `[T, B, ...]` in `inputs` and concatenate them to `[T, B, n]`."""
-    leaves = [x.reshape(*x.shape[:2], -1) for x in jax.tree.leaves(inputs)]
-    return leaves[0] if len(leaves) == 1 else jnp.concatenate(leaves, axis=-1)
+    leaves = [jax.lax.collapse(x, 2) for x in jax.tree.leaves(inputs)]
+    return jnp.concatenate(leaves, axis=-1)
 
 
 def shapes_of(tree: Any) -> Any:

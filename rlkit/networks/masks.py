@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from gymnasium import spaces
 from jax import Array
@@ -47,4 +48,4 @@ def mask_row(mask_space: spaces.Space, action_space: spaces.Space, mask: Any) ->
 
 def _flags(mask: Array) -> Array:
     numbers = mask.astype(jnp.float32)  # onnxruntime 1.17 cannot compare bytes
-    return numbers.reshape(*numbers.shape[:2], -1) != 0
+    return jax.lax.collapse(numbers, 2) != 0

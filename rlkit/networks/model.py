@@ -19,11 +19,11 @@ from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import check_flag
 from rlkit.networks import actions, model_checks
 from rlkit.networks.carries import check_carry
-from rlkit.networks.containers import initial_carry_of, is_empty_carry
+from rlkit.networks.containers import as_arguments, initial_carry_of, is_empty_carry
 from rlkit.networks.masks import MASK
 from rlkit.networks.network import Network
 from rlkit.networks.observations import Encoded, Encoder
-from rlkit.networks.part import Part
+from rlkit.networks.part import EXAMPLE, Part
 from rlkit.networks.training_mode import STATE, held
 from rlkit.pytrees import Carry, Observation, Params
 
@@ -110,19 +110,16 @@ class Model:
             if name not in networks:
                 raise InputError(f'networks must have a "{name}", got {list(networks)}')
 
-        self._networks: dict[str, Network] = {}
         self._own_parts: dict[str, Part] = {}
+        example = self.encoder.encoded_example(*EXAMPLE)
         for name in sorted(networks, key=lambda name: (name != "shared", name != "policy")):
-            self._add(name, networks[name])
+            self._own_parts[name] = self._checked_part(name, networks[name], example)
         policy = self._parts["policy"].output
         self.distribution_type = type(policy)
         self.is_squashed = any(isinstance(x, SquashedGaussian) for x in factors_of(policy))
         self.is_recurrent = any(part.is_recurrent for part in self._parts.values())
 
-        built = {
-            name: network._replace(module=self._parts[name].module)
-            for name, network in self.networks.items()
-        }
+        built = {name: x.network._replace(module=x.module) for name, x in self._parts.items()}
         both_spaces = [describe_space(observation_space), describe_space(action_space)]
         settings = [features, bool(normalize_observations), self.scaling, self.estimate_q]
         self._identity = (
@@ -131,10 +128,12 @@ class Model:
         )
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Model):
-            return False
-        has_like_additions = (self.copies, self.goals) == (other.copies, other.goals)
-        return self._identity == other._identity and has_like_additions
+        return (
+            isinstance(other, Model)
+            and self._identity == other._identity
+            and self.copies == other.copies
+            and self.goals == other.goals
+        )
 
     def __hash__(self) -> int:
         return hash(self._identity)
@@ -149,7 +148,7 @@ class Model:
     @property
     def networks(self) -> dict[str, Network]:
         """Every network by name."""
-        return self._networks | {name: self._networks[like] for name, like in self.copies.items()}
+        return {name: part.network for name, part in self._parts.items()}
 
     @property
     def policy_networks(self) -> tuple[str, ...]:
@@ -188,7 +187,7 @@ class Model:
 
     def check_carry(self, carry: Carry, batch_size: int) -> None:
         """Raise unless `carry` is this model's, for `batch_size` environments."""
-        check_carry(carry, jax.eval_shape(lambda: self.initial_carry(batch_size)), "the model")
+        check_carry(carry, self, batch_size, "the model")
 
     def apply(self, params: Params, carry: Carry, x: Encoded, first: Array) -> Prediction:
         """The policy, the value and the next carry, on encoded observations `[T, B, ...]`.
@@ -243,7 +242,7 @@ class Model:
         """The carry in which only these networks have moved, with the torso if one reads that."""
         if any(self.networks[name].torso for name in names):
             names = [*self.policy_networks, *names]
-        action = jnp.zeros_like(self.blank_action(), shape=first.shape + self.action_shape)
+        action = jnp.zeros(first.shape + self.action_shape)
         carry, _ = self._run(names, params, carry, x, first, action)
         return carry
 
@@ -272,10 +271,11 @@ class Model:
         """The features that the policy's head reads, `[T, B, n]`."""
         if self.is_shared:
             return self.run("shared", params, carry, x, first)
-        own_carry = dict(carry).get("policy", ()) if carry else ()
-        inputs = _chosen(x.inputs, self.networks["policy"].inputs)
+        part = self._parts["policy"]
         params = map_frozen(held, self.frozen, params, params)
-        return self._parts["policy"].features(params["policy"], own_carry, inputs, first, x.used)
+        own_carry = carry["policy"] if carry else ()
+        inputs = self._inputs(part.network, x.inputs)
+        return part.features(params["policy"], own_carry, inputs, first, x.used)
 
     def freezing(self, names: Sequence[str]) -> "Model":
         """An equal model, through whose named networks, or "torso", no gradient reaches weights."""
@@ -289,7 +289,7 @@ class Model:
 
     def with_copies(self, copies: Mapping[str, str]) -> "Model":
         """The model as it was built, with each network that it lacks built like a named one."""
-        own = self._networks
+        own = self._own_parts
         lacking = {name: like for name, like in copies.items() if name not in own and like in own}
         return self._with("copies", lacking)
 
@@ -358,55 +358,53 @@ class Model:
         if self.is_shared and any(self.networks[name].torso for name in names):
             names = ["shared", *names]
         for name in dict.fromkeys(names):
-            network = self.networks[name]
-            torso = outputs.get("shared")
-            if network.torso and not self.is_shared:
-                torso = self.torso(params, carry, x, first)
-            inputs = self._inputs(network, x, torso, action)
-            run = functools.partial(self._parts[name].apply, params[name], carries.get(name, ()))
-            carries[name], outputs[name] = run(inputs, first, x.used)
+            part = self._parts[name]
+            source = x.inputs
+            if part.network.torso and self.is_shared:
+                source = outputs["shared"]
+            elif part.network.torso:
+                source = self.torso(params, carry, x, first)
+            inputs = self._inputs(part.network, source, action)
+            before = carries.get(name, ())
+            carries[name], outputs[name] = part.apply(params[name], before, inputs, first, x.used)
         if x.mask is not None and "policy" in outputs:
             outputs["policy"] = outputs["policy"].with_mask(x.mask)
         return carries if carry else (), outputs
 
-    def _inputs(self, network: Network, x: Encoded, torso: Any, action: Any) -> Any:
-        inputs = torso if network.torso else _chosen(x.inputs, network.inputs)
+    def _inputs(self, network: Network, source: Any, action: Any = None) -> Any:
+        """What a network is called with. `source` is the encoded observation or the torso's."""
+        if network.inputs:
+            source = {key: source[key] for key in network.inputs}
         if not network.action:
-            return inputs
+            return source
         if action is None:
             raise ValueError("this network takes an action, and none was given")
-        arguments = inputs if type(inputs) is tuple else (inputs,)
-        return *arguments, actions.encode_action(self.action_space, action)
+        return *as_arguments(source), actions.encode_action(self.action_space, action)
 
-    def _add(self, name: str, network: Network) -> None:
+    def _checked_part(self, name: str, network: Network, example: Encoded) -> Part:
         """Check one network against what it reads, which may be the networks before it."""
-        network = model_checks.checked_network(self, name, network)
-        example = functools.partial(self._example_inputs, name, network)
+        network = model_checks.checked_network(self, name, network, example.inputs)
+
+        def example_inputs(x: Encoded) -> Any:
+            source = x.inputs
+            if network.torso and self.is_shared:
+                source = jax.tree.map(jnp.zeros_like, self._parts["shared"].output)
+            elif network.torso:
+                params = self.init(jax.random.key(0))
+                carry = self.initial_carry(EXAMPLE[1])
+                source = self.torso(params, carry, x, jnp.zeros(EXAMPLE, bool))
+            return self._inputs(network, source, jnp.zeros(EXAMPLE + self.action_shape))
+
         part = Part(
             name,
-            network.module,
-            inputs=jax.eval_shape(example, self.encoder.example(*Part.EXAMPLE)),
+            network,
+            inputs=jax.eval_shape(example_inputs, example),
             check=functools.partial(model_checks.check_output, self, name),
             lenient=name in self.policy_networks or self.is_critic(name),
             is_twin=any(network.module is other.module for other in self.networks.values()),
         )
-        model_checks.check_part(self, name, network, part)
-        self._own_parts[name] = part
-        self._networks[name] = network
-
-    def _example_inputs(self, name: str, network: Network, observation: Observation) -> Any:
-        """What a network that is being added reads of an example. Only the shapes matter."""
-        x = self.encoder.encode(self.encoder.initial_normalizer(), observation)
-        model_checks.check_inputs(name, network, x.inputs)
-        torso = None
-        if network.torso and self.is_shared:
-            torso = jax.tree.map(jnp.zeros_like, self._parts["shared"].output)
-        elif network.torso:
-            params = self.init(jax.random.key(0))
-            carry = self.initial_carry(Part.EXAMPLE[1])
-            torso = self.torso(params, carry, x, jnp.zeros(Part.EXAMPLE, bool))
-        action = jnp.zeros(Part.EXAMPLE + self.action_shape, jnp.int32)
-        return self._inputs(network, x, torso, action)
+        model_checks.check_part(self, name, part)
+        return part
 
 
 def map_frozen(f: Callable[[Any], Any], frozen: Any, old: Params, new: Params) -> Params:
@@ -424,7 +422,3 @@ def map_frozen(f: Callable[[Any], Any], frozen: Any, old: Params, new: Params) -
 def at_action(q: Array, action: Array) -> Array:
     """Values `[..., actions]` at the actions `[...]`."""
     return jnp.sum(q * jax.nn.one_hot(action.astype(jnp.int32), q.shape[-1], dtype=q.dtype), -1)
-
-
-def _chosen(inputs: Any, keys: Sequence[str] | None) -> Any:
-    return inputs if keys is None else {key: inputs[key] for key in keys}

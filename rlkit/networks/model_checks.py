@@ -13,7 +13,7 @@ from rlkit.networks.actions import choice_count
 from rlkit.networks.containers import RecurrentCritic
 from rlkit.networks.isolation import is_built_in
 from rlkit.networks.network import Network, input_keys
-from rlkit.networks.part import Part
+from rlkit.networks.part import EXAMPLE, Part
 from rlkit.networks.policy_check import check_policy
 
 
@@ -25,8 +25,8 @@ def check_spaces(model: Any) -> None:
         raise InputError(f"estimate_q needs Discrete actions, got {space}")
 
 
-def checked_network(model: Any, name: str, network: Network) -> Network:
-    """`network` with its `inputs` sorted, if it can read what it declares."""
+def checked_network(model: Any, name: str, network: Network, inputs: Any) -> Network:
+    """`network` with its keys sorted, if it can read what it declares of the encoded `inputs`."""
     if not isinstance(network, Network):
         raise InputTypeError(f"the {name} network must be a rlkit.Network, got {network!r}")
     keys = input_keys(f"the {name} network's inputs", network.inputs)
@@ -34,36 +34,32 @@ def checked_network(model: Any, name: str, network: Network) -> Network:
         raise InputError(f"the {name} network cannot read both the torso and the observation")
     if network.action and name in model.policy_networks:
         raise InputError(f"the {name} network comes before the action, so it cannot take one")
-    return network._replace(inputs=keys)
-
-
-def check_inputs(name: str, network: Network, inputs: Any) -> None:
-    """Raise unless an encoded observation has each key that the network names."""
-    if network.inputs and not isinstance(inputs, dict):
+    if keys and not isinstance(inputs, dict):
         raise InputError(f"the {name} network names inputs, so the observation must be a Dict")
-    for key in network.inputs or ():
+    for key in keys or ():
         if key not in inputs:
             raise InputError(f"the {name} network's input {key!r} is unknown{suggest(key, inputs)}")
+    return network._replace(inputs=keys)
 
 
 def check_output(model: Any, name: str, output: Any) -> None:
     """Raise a ValueError unless the policy or a critic returns what the model reads of it."""
     if name == "policy":
-        check_policy(model.action_space, output, Part.EXAMPLE)
+        check_policy(model.action_space, output)
         if model.is_own_critic and not isinstance(output, Categorical):
             raise ValueError(f"it must return Categorical(action values), got {output}")
     elif model.is_critic(name):
-        shapes: list[tuple[Any, ...]] = [Part.EXAMPLE, (*Part.EXAMPLE, 1)]
+        shapes: list[tuple[Any, ...]] = [EXAMPLE, (*EXAMPLE, 1)]
         if model.estimate_q:
-            shapes = [(*Part.EXAMPLE, choice_count(model.action_space))]
+            shapes = [(*EXAMPLE, choice_count(model.action_space))]
         if getattr(output, "shape", None) not in shapes:
             wanted = " or ".join(map(str, shapes))
             raise ValueError(f"it must return an array of shape {wanted}, got {output}")
 
 
-def check_part(model: Any, name: str, network: Network, part: Part) -> None:
+def check_part(model: Any, name: str, part: Part) -> None:
     """Raise if the network's memory, dropout or first weights do not suit its role."""
-    if network.action and part.is_recurrent and not isinstance(part.module, RecurrentCritic):
+    if part.network.action and part.is_recurrent and not isinstance(part.module, RecurrentCritic):
         raise InputError(
             f"the {name} network takes an action, so it cannot be recurrent, unless it is a "
             "rlkit.networks.RecurrentCritic, whose carry does not depend on the action"

@@ -6,13 +6,16 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+from jax import Array
 
+from rlkit.descriptions.values import is_key
 from rlkit.networks.convolution import conv_general_dilated
-from rlkit.networks.training_mode import STREAM, is_training, lacks_training, takes_training
+from rlkit.networks.training_mode import STREAM, is_training, lacks
 
-Arrays = dict[str, jax.Array]
+Arrays = dict[str, Array]
 
 TWIN = "twin"  # the stream of keys that only the second of two like networks is initialised with
+_NATIVE = jax.lax.conv_general_dilated
 _FLAGS = ("deterministic", "use_running_average")  # of nnx.Dropout and nnx.BatchNorm
 
 
@@ -53,17 +56,17 @@ class _Graph:
         if not isinstance(source, nnx.Module):
             raise TypeError(f"from_nnx needs an nnx.Module, got {type(source).__name__}")
         self.template: Any = nnx.clone(source)
-        self.has_modes = takes_training(type(source).__call__)
+        self.has_modes = lacks("training", source)
         for _, layer in nnx.iter_modules(self.template):
             self.has_modes |= any(getattr(layer, flag, None) is False for flag in _FLAGS)
-            if getattr(layer, "conv_general_dilated", None) is jax.lax.conv_general_dilated:
-                layer.conv_general_dilated = conv_general_dilated  # type: ignore[attr-defined]
+            if isinstance(layer, nnx.Conv) and layer.conv_general_dilated is _NATIVE:
+                layer.conv_general_dilated = conv_general_dilated
         parts: Any = nnx.split(self.template, nnx.Param, ...)
         self.definition, params, self.constants = parts
         self.structure = jax.tree.structure(params)
         self.names = ["/".join(map(str, path)) for path, _ in nnx.to_flat_state(params)]
 
-    def init(self, key: jax.Array, is_twin: bool) -> dict[str, jax.Array]:
+    def init(self, key: Array, is_twin: bool) -> Arrays:
         from flax import nnx
 
         module = self.template if self.build is None else self.build(nnx.Rngs(key))
@@ -73,7 +76,7 @@ class _Graph:
         return dict(zip(self.names, weights, strict=True))
 
     def call(
-        self, weights: Arrays, state: Arrays, key: jax.Array | None, *inputs: Any
+        self, weights: Arrays, state: Arrays, key: Array | None, *inputs: Any
     ) -> tuple[Any, Arrays]:
         """The output, and the variables that the call changed. With a `key` it is in training.
 
@@ -81,9 +84,8 @@ class _Graph:
         """
         from flax import nnx
 
-        def present(path: Any, initial: jax.Array) -> jax.Array:
-            is_key = jax.dtypes.issubdtype(getattr(initial, "dtype", float), jax.dtypes.prng_key)
-            if is_key and key is not None:
+        def present(path: Any, initial: Array) -> Array:
+            if is_key(initial) and key is not None:
                 return jax.random.split(jax.random.fold_in(key, next(streams)), initial.shape)
             return state.get(_name(path), initial)
 
@@ -95,9 +97,7 @@ class _Graph:
             module.eval()
         watched = nnx.Everything() if key is None else nnx.Not(nnx.RngState)
         before = _by_name(nnx.state(module, watched))
-        named = {}
-        if lacks_training(type(module).__call__, (module, *inputs), {}):
-            named["training"] = key is not None
+        named = {"training": key is not None} if lacks("training", module, *inputs) else {}
         output = module(*inputs, **named)
         after = _by_name(nnx.state(module, watched))
         return output, {name: after[name] for name, x in before.items() if after[name] is not x}
@@ -111,7 +111,7 @@ def _by_name(tree: Any) -> Arrays:
     return {_name(path): x for path, x in jax.tree.leaves_with_path(tree)}
 
 
-def _shuffled(key: jax.Array, weights: jax.Array) -> jax.Array:
+def _shuffled(key: Array, weights: Array) -> Array:
     """Another draw of a kernel, whose initialiser an instance has forgotten. Vectors stay."""
     if weights.ndim < 2:
         return weights
@@ -159,7 +159,7 @@ class _SequenceAdapter(_Adapter):
 
 class _CellAdapter(_Adapter):
     @nn.nowrap
-    def initialize_carry(self, key: jax.Array, input_shape: tuple[int, ...]) -> Any:
+    def initialize_carry(self, key: Array, input_shape: tuple[int, ...]) -> Any:
         from flax import nnx
 
         return self.graph.template.initialize_carry(input_shape, nnx.Rngs(key))

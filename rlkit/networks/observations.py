@@ -1,6 +1,5 @@
 """From an environment's observations to the float32 arrays that a network reads."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,10 +9,10 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from rlkit.descriptions.spaces import describe_space, map_space, space_leaves
+from rlkit.descriptions.spaces import describe_space, map_space
 from rlkit.errors import InputError
 from rlkit.masking import masked_mean
-from rlkit.networks.actions import choice_count, encode_action, is_bounded
+from rlkit.networks.actions import encode_action, is_bounded
 from rlkit.networks.layers import shapes_of
 from rlkit.networks.masks import MASK, check_mask_space, mask_row
 from rlkit.normalization import Normalizer
@@ -54,7 +53,7 @@ class Encoder:
         clip: bool = False,
     ) -> None:
         describe_space(space)  # refuses the kinds that have no encoding
-        if not any(math.prod(leaf.shape) for _, leaf in space_leaves(space)):
+        if not spaces.flatdim(space):
             raise InputError(f"the observation space {space} holds no numbers")
         if features is not None and not callable(features):
             raise TypeError(f"features must be a function, got {features!r}")
@@ -69,9 +68,10 @@ class Encoder:
         encoded = _space_of(jax.eval_shape(features, self.example())) if features else space
         if isinstance(encoded, spaces.Dict) and MASK in encoded.spaces:
             # A mask passes unchanged, whatever kind of space declares it.
-            encoded = spaces.Dict({**encoded, MASK: _as_flags(encoded[MASK])})
+            flags = map_space(lambda part: spaces.MultiBinary(part.shape or 1), encoded[MASK])
+            encoded = spaces.Dict({**encoded, MASK: _space_of(flags)})
         self._encoded_space = encoded
-        self.size = sum(jax.tree.leaves(map_space(_encoded_size, encoded)))
+        self.size = spaces.flatdim(encoded)
 
     def example(self, *leading: int) -> Any:
         """The shapes and dtypes of observations with the given leading axes."""
@@ -81,6 +81,11 @@ class Encoder:
             return jax.ShapeDtypeStruct((*leading, *part.shape), dtype)
 
         return map_space(example_of, self.space)
+
+    def encoded_example(self, *leading: int) -> Encoded:
+        """The shapes and dtypes of what `encode` makes of such observations."""
+        normalizer = jax.eval_shape(self.initial_normalizer)
+        return jax.eval_shape(self.encode, normalizer, self.example(*leading))
 
     def check(self, observation: Observation, leading: tuple[int, ...], name: str) -> None:
         """Raise unless `observation` is a batch of this space with the given leading axes."""
@@ -145,7 +150,7 @@ class Encoder:
         finite = jnp.ones(leaves[0].shape[:2], bool)
         for x in leaves:
             if jnp.issubdtype(x.dtype, jnp.floating):
-                finite &= jnp.isfinite(x).reshape(*finite.shape, -1).all(-1)
+                finite &= jax.lax.collapse(jnp.isfinite(x), 2).all(-1)
         return finite
 
     def _featured(self, observation: Observation) -> Any:
@@ -175,15 +180,10 @@ def map_normalizers(f: Callable[..., Any], *trees: Any) -> Any:
     return jax.tree.map(f, *trees, is_leaf=lambda x: isinstance(x, Normalizer))
 
 
-def _as_flags(space: Any) -> spaces.Space:
-    if isinstance(space, spaces.Dict):
-        return spaces.Dict({key: _as_flags(part) for key, part in space.items()})
-    if isinstance(space, spaces.Tuple):
-        return spaces.Tuple(map(_as_flags, space))
-    return spaces.MultiBinary(space.shape or 1)
-
-
 def _space_of(features: Any) -> spaces.Space:
+    """The space of dicts and tuples of arrays. A part may be a space already."""
+    if isinstance(features, spaces.Space):
+        return features
     if isinstance(features, dict):
         return spaces.Dict({name: _space_of(part) for name, part in features.items()})
     if isinstance(features, tuple | list):
@@ -235,7 +235,3 @@ def _exposed(image: Array, pixels: Normalizer) -> Array:
     mean = pixels.mean - black
     gain = mean / jnp.where(pixels.is_measured, pixels.var + mean**2, jnp.inf)
     return (image - black) * gain
-
-
-def _encoded_size(space: Any) -> int:
-    return choice_count(space) or math.prod(space.shape)

@@ -11,12 +11,13 @@ import contextvars
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from rlkit.errors import InputError
@@ -74,13 +75,12 @@ def _with_flag(method: Any, arguments: Any, named: Any, context: Any) -> Any:
     layer = context.module
     if context.method_name != "__call__":
         return method(*arguments, **named)
-    call = type(layer).__call__
     flag = _FLAGS.get(type(layer))
     if flag and getattr(layer, flag) is None and len(arguments) < 2 and named.get(flag) is None:
         named = named | {flag: not is_training()}
-    elif lacks_training(call, (layer, *arguments), named):
+    elif lacks("training", layer, *arguments, **named):
         named = named | {"training": is_training()}
-    elif current_mode().is_training and _lacks("train", call, (layer, *arguments), named):
+    elif current_mode().is_training and lacks("train", layer, *arguments, **named):
         raise InputError(
             f"{type(layer).__name__} takes `train`, which nothing passes, so its batch statistics "
             "would never move: call that parameter `training`"
@@ -88,26 +88,15 @@ def _with_flag(method: Any, arguments: Any, named: Any, context: Any) -> Any:
     return method(*arguments, **named)
 
 
-def _lacks(name: str, call: Callable[..., Any], arguments: Any, named: Any) -> bool:
-    signature = inspect.signature(call)
-    if name not in signature.parameters:
+def lacks(flag: str, layer: Any, /, *arguments: Any, **named: Any) -> bool:
+    """Whether a layer's `__call__` takes the `flag`, and is not given it among these arguments."""
+    signature = inspect.signature(type(layer).__call__)
+    if flag not in signature.parameters:
         return False
-    return name not in signature.bind_partial(*arguments, **named).arguments
-
-
-def takes_training(call: Callable[..., Any]) -> bool:
-    """Whether a function has a parameter `training`."""
-    return "training" in inspect.signature(call).parameters
-
-
-def lacks_training(call: Callable[..., Any], arguments: Any, named: Any) -> bool:
-    """Whether a function takes `training`, and is not given it among these arguments."""
-    if not takes_training(call):
-        return False
-    given = inspect.signature(call).bind_partial(*arguments, **named).arguments
-    if jnp.ndim(given.get("training", False)):
-        raise TypeError("it got one input too many, in the place of `training`")
-    return "training" not in given
+    given = signature.bind_partial(layer, *arguments, **named).arguments
+    if jnp.ndim(given.get(flag, False)):
+        raise TypeError(f"it got one input too many, in the place of `{flag}`")
+    return flag not in given
 
 
 def in_training(params: Params, key: Array, statistics: bool = True) -> Params:
@@ -121,12 +110,15 @@ def in_training(params: Params, key: Array, statistics: bool = True) -> Params:
     """
     places = itertools.count()
 
-    def marked(state: dict[str, Any]) -> dict[str, Any]:
-        if state and not statistics:
-            return state
-        return state | {KEY: jax.random.fold_in(key, next(places))}
+    def has_state(node: Any) -> bool:
+        return isinstance(node, dict) and STATE in node
 
-    return _map_states(marked, params)
+    def marked(node: Any) -> Any:
+        if not has_state(node) or (node[STATE] and not statistics):
+            return node
+        return node | {STATE: node[STATE] | {KEY: jax.random.fold_in(key, next(places))}}
+
+    return jax.tree.map(marked, params, is_leaf=has_state)
 
 
 def held(params: Params) -> Params:
@@ -136,19 +128,9 @@ def held(params: Params) -> Params:
     return {name: held(part) for name, part in params.items() if name != KEY}
 
 
-def _map_states(f: Callable[[Any], Any], params: Params) -> Params:
-    def has_state(node: Any) -> bool:
-        return isinstance(node, dict) and STATE in node
-
-    def changed(node: Any) -> Any:
-        return node | {STATE: f(node[STATE])} if has_state(node) else node
-
-    return jax.tree.map(changed, params, is_leaf=has_state)
-
-
 def without_state(gradient: Params) -> Params:
     """A gradient with zeros in place of the changes of state."""
-    return _map_states(lambda state: jax.tree.map(jnp.zeros_like, state), gradient)
+    return with_state_from(optax.tree.zeros_like(gradient), gradient)
 
 
 def with_state_from(gradient: Params, updates: Params) -> Params:

@@ -35,15 +35,14 @@ def without_unread_weights(model: Model, params: Params, unread: Any) -> Any:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _zeroed(model: Model, params: Params, unread: Any) -> Any:
-    encoder = model.encoder
-    shapes = jax.eval_shape(encoder.encode, encoder.initial_normalizer(), encoder.example(*_PROBES))
+    shapes = model.encoder.encoded_example(*_PROBES).inputs
 
     def probe(flags: Array, shape: Any, size: float) -> Array:
         noise = _noise(shape.shape)
         return jnp.where(jnp.broadcast_to(flags, noise.shape), size * noise, noise)
 
     def gradient(size: float) -> Any:
-        inputs = jax.tree.map(functools.partial(probe, size=size), unread, shapes.inputs)
+        inputs = jax.tree.map(functools.partial(probe, size=size), unread, shapes)
         return jax.grad(_outputs)(params, model, Encoded(inputs, None))
 
     def zeroed(weights: Array, silent: Array, nudged: Array) -> Array:
@@ -56,7 +55,7 @@ def _outputs(params: Params, model: Model, x: Encoded) -> Array:
     """A random mixture of every network's outputs."""
     carry = model.initial_carry(_PROBES[1])
     first = jnp.zeros(_PROBES, bool)
-    action = jnp.ones(_PROBES + model.action_shape, jnp.int32)
+    action = jnp.ones(_PROBES + model.action_shape)
     outputs = [model.run(name, params, carry, x, first, action) for name in model.networks]
     floats = [y for y in jax.tree.leaves(outputs) if jnp.issubdtype(y.dtype, jnp.floating)]
     return sum((jnp.sum(y * _noise(y.shape)) for y in floats), jnp.float32(0))
