@@ -3,8 +3,6 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from rlkit.deploy.policy import Policy
 from rlkit.envs.boundary import Observations
 from rlkit.envs.games.observations import AGENT, Agents, about, own_parts
@@ -33,14 +31,11 @@ class GamePolicy:
 
     def reset(self, agents: Iterable[Hashable] | None = None) -> None:
         """Begin a new episode, for everyone or for some `agents`."""
-        if agents is None:
-            self._policy.reset()
-            return
-        agents = list(agents)
-        unknown = [agent for agent in agents if agent not in self._rows]
-        if unknown:
-            raise InputError(f"{unknown[0]!r} is no agent: they are {list(self._rows)}")
-        self._policy.reset([self._rows[agent] for agent in agents])
+        try:
+            rows = None if agents is None else [self._rows[agent] for agent in agents]
+        except KeyError as error:
+            raise InputError(f"{error} is no agent: they are {list(self._rows)}") from None
+        self._policy.reset(rows)
 
     def __call__(self, observations: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         """An action for each agent that has an observation."""
@@ -56,8 +51,8 @@ class GamePolicy:
                 self._reader.put(row, parts)
             except InputError as error:
                 raise about(agent, error) from error
-        absent = np.setdiff1d(np.arange(len(self._rows)), list(present.values()))
-        for row in absent.tolist():  # every call has one size, so that one program serves all
+        absent = [row for agent, row in self._rows.items() if agent not in present]
+        for row in absent:  # every call has one size, so that one program serves all
             self._reader.put(row, parts)
         batch = self._policy(self._reader.finish())
         self._policy.reset(absent)

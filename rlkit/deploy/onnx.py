@@ -273,9 +273,7 @@ def _typical_observation(
     """Each part of a random batch of observations that lie near those of training."""
     for path, space in space_leaves(policy_space(model)):
         shape = (size, *space.shape)
-        seen = None
-        if not model.encoder.features:
-            seen = part_at(state.normalizer, path)
+        seen = None if model.encoder.features else part_at(state.normalizer, path)
         if path[:1] == (MASK,):
             x = rng.random(shape) < 0.7
             counts = choice_sizes(part_at(model.action_space, path[1:]))

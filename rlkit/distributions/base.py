@@ -122,8 +122,7 @@ class Distribution(abc.ABC):
 
     def __getitem__(self, index: Any) -> Self:
         """Index the batch axes as NumPy would."""
-        parts = index if isinstance(index, tuple) else (index,)
-        parts = tuple(np.asarray(part) if isinstance(part, list) else part for part in parts)
+        parts = tuple(np.asarray(x) if isinstance(x, list) else x for x in np.index_exp[index])
         batch_shape = self.batch_shape
         if not any(isinstance(part, Array) for part in parts):
             # JAX clamps an index that is out of range, and iteration would then never end.

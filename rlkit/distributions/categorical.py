@@ -76,13 +76,16 @@ class Choice(Distribution):
         return with_derivatives_of(plain, jnp.maximum(terms, 0).sum(-1))
 
     def mode(self) -> Array:
-        return jax.lax.argmax(self._masked(self.params[0]), len(self.batch_shape), jnp.int32)
+        return jax.lax.argmax(self._scores, len(self.batch_shape), jnp.int32)
 
     def has_action(self) -> Array:
-        scores = self._masked(self.params[0])
+        scores = self._scores
         return (scores > -jnp.inf).any(-1) & ~jnp.isnan(scores).any(-1)
 
-    def _masked(self, scores: Array) -> Array:
+    @property
+    def _scores(self) -> Array:
+        """The logits or the values, with -inf for the actions that are masked."""
+        scores = self.params[0]
         return scores if self.mask is None else jnp.where(self.mask, scores, -jnp.inf)
 
 
@@ -133,7 +136,7 @@ class Categorical(Choice):
 
     @property
     def log_probs(self) -> Array:
-        logits = self._masked(self.logits)
+        logits = self._scores
         if not _is_number(self.beta, 1):
             banned = logits == -jnp.inf  # beta times -inf is NaN at 0, and so is its derivative
             scaled = per_action(self.beta, logits) * jnp.where(banned, 0, logits)

@@ -59,7 +59,7 @@ class Mellowmax(Choice):
 
     @property
     def log_probs(self) -> Array:
-        return _jitted_log_probs(self._masked(self.values), per_action(self.omega, self.values))
+        return _jitted_log_probs(self._scores, per_action(self.omega, self.values))
 
     def with_mask(self, mask: Any) -> Self:
         return type(self)(self.values, self.omega, combine_masks(self.values, self.mask, mask))

@@ -179,7 +179,7 @@ def is_raw_action(space: spaces.Space, raw: Array) -> Array:
     def is_sound(leaf: Any, x: Array) -> Array:
         if isinstance(leaf, spaces.Box):
             return jnp.isfinite(x)
-        sizes = np.int32([choice_sizes(leaf) or [2]])
+        sizes = np.array([choice_sizes(leaf) or [2]], np.int32)
         whole = x.astype(jnp.int32)
         return (x == whole.astype(x.dtype)) & (x >= 0) & (whole < sizes)
 
