@@ -1,7 +1,8 @@
 """Gymnasium spaces as plain data, so that they can be compared, hashed and saved."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator
+import copy
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,34 +13,41 @@ from rlkit.errors import InputError, InputTypeError
 
 __all__ = ["build_space", "describe_space", "map_space", "space_leaves"]
 
-
-def map_space(function: Callable[..., Any], space: spaces.Space, *trees: Any) -> Any:
-    """Apply `function(leaf_space, *leaves)` through `Dict` and `Tuple` spaces, in their shape."""
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        return function(space, *trees)
-    results = {}
-    for key, part in _parts(space):
-        results[key] = map_space(function, part, *(tree[key] for tree in trees))
-    return results if isinstance(space, spaces.Dict) else tuple(results.values())
-
-
-def space_leaves(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, Any]]:
-    """The path and the space of each leaf, in the order of `map_space`."""
-    if not isinstance(space, spaces.Dict | spaces.Tuple):
-        yield path, space
-        return
-    for key, part in _parts(space):
-        yield from space_leaves(part, (*path, key))
-
-
-def sorted_leaves(space: spaces.Space) -> list[tuple[Any, Any]]:
-    """`space_leaves` in the order of a pytree's leaves, in which a dict's keys are sorted."""
-    return sorted(space_leaves(space), key=lambda leaf: leaf[0])
+Path = tuple[Any, ...]  # the keys and indices that lead to a part of a space
 
 
 def has_parts(space: spaces.Space) -> bool:
     """Whether it is a `Dict` or a `Tuple`."""
-    return isinstance(space, spaces.Dict | spaces.Tuple)
+    return isinstance(space, (spaces.Dict, spaces.Tuple))
+
+
+def parts_of(space: Any) -> dict[Any, spaces.Space]:
+    """Each part of a `Dict` or a `Tuple`, by its key or index."""
+    return space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space))
+
+
+def map_space(function: Callable[..., Any], space: spaces.Space, *trees: Any) -> Any:
+    """Apply `function(leaf_space, *leaves)` through `Dict` and `Tuple` spaces, in their shape."""
+    if not has_parts(space):
+        return function(space, *trees)
+    results = {}
+    for key, part in parts_of(space).items():
+        results[key] = map_space(function, part, *(tree[key] for tree in trees))
+    return results if isinstance(space, spaces.Dict) else tuple(results.values())
+
+
+def space_leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """The path and the space of each leaf, in the order of `map_space`."""
+    if not has_parts(space):
+        yield path, space
+        return
+    for key, part in parts_of(space).items():
+        yield from space_leaves(part, (*path, key))
+
+
+def sorted_leaves(space: spaces.Space) -> list[tuple[Path, Any]]:
+    """`space_leaves` in the order of a pytree's leaves, in which a dict's keys are sorted."""
+    return sorted(space_leaves(space), key=lambda leaf: leaf[0])
 
 
 def choice_sizes(space: spaces.Space) -> list[int]:
@@ -53,21 +61,23 @@ def choice_sizes(space: spaces.Space) -> list[int]:
     return sizes
 
 
-def part_name(path: tuple[Any, ...], whole: str = "observation") -> str:
+def part_name(path: Path, whole: str = "observation") -> str:
     """What messages call the part that a path leads to."""
     return whole + "".join(f"[{key!r}]" for key in path)
 
 
-def part_at(tree: Any, path: tuple[Any, ...]) -> Any:
+def part_at(tree: Any, path: Path) -> Any:
     """The part of a value that a path of `space_leaves` leads to."""
     for key in path:
         tree = tree[key]
     return tree
 
 
-def _parts(space: spaces.Dict | spaces.Tuple) -> Iterable[tuple[Any, spaces.Space]]:
-    """Each part of a space, with its key or index."""
-    return space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+def seeded(space: spaces.Space, seed: int) -> Any:
+    """A copy of `space` to draw from, which leaves its own generator alone."""
+    space = copy.deepcopy(space)
+    space.seed(seed)
+    return space
 
 
 def describe_space(space: spaces.Space, path: str = "") -> dict[str, Any]:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.descriptions.spaces import has_parts, map_space, part_at, part_name, space_leaves
+from rlkit.descriptions.spaces import Path, map_space, part_at, part_name, sorted_leaves
 from rlkit.errors import InputError
 
 SIX_VALUES = (
@@ -27,7 +27,9 @@ _FLAGS = (bool, np.bool_)
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 _SEQUENCES = (tuple, list)
 
-Path = tuple[str | int, ...]  # the keys that lead to a part of an observation
+Info = Mapping[Any, Any]
+ResetResult = tuple[Any, dict[str, Any]]  # the observation and the info
+StepResult = tuple[Any, Any, bool, bool, dict[str, Any]]  # Gymnasium's five values
 
 
 def stored_dtype(space: spaces.Space) -> np.dtype:
@@ -66,19 +68,11 @@ def check_misfits(space: spaces.Space, values: Mapping[str, Any]) -> None:
     Args:
         values: Under the name of a part, such values, and NaN where there was none.
     """
-    for path, leaf in space_leaves(space):
-        for value in np.ravel(values.get(part_name(path), ())):
+    for path, part in sorted_leaves(space):
+        leaf = _Leaf(path, part)
+        for value in np.ravel(values.get(leaf.name, ())):
             if not np.isnan(value):
-                raise _misfit(part_name(path), leaf, f"{value:.0f}")
-
-
-def _misfit(name: str, space: spaces.Space, value: Any) -> InputError:
-    """The error for a value that a leaf space of whole numbers cannot hold."""
-    way_out = "a float32 Box" if isinstance(space, spaces.Box) else "a space that contains it"
-    return InputError(
-        f"{name} holds {value}, which {space} cannot hand to the policy unchanged: mend the "
-        f"environment, or declare {way_out}"
-    )
+                raise leaf.misfit(f"{value:.0f}")
 
 
 class _Leaf:
@@ -128,7 +122,16 @@ class _Leaf:
         least, greatest = self.range
         is_wrong = is_fraction | (array < least) | (array > greatest)
         if is_wrong.any():
-            raise _misfit(self.name, self.space, array[is_wrong].flat[0])
+            raise self.misfit(array[is_wrong].flat[0])
+
+    def misfit(self, value: Any) -> InputError:
+        """The error for a value that a space of whole numbers cannot hold."""
+        is_box = isinstance(self.space, spaces.Box)
+        way_out = "a float32 Box" if is_box else "a space that contains it"
+        return InputError(
+            f"{self.name} holds {value}, which {self.space} cannot hand to the policy unchanged: "
+            f"mend the environment, or declare {way_out}"
+        )
 
 
 def _without_objects(array: np.ndarray) -> np.ndarray:
@@ -140,14 +143,12 @@ class Observations:
     """Gathers observations of one space into batches."""
 
     def __init__(self, space: spaces.Space) -> None:
-        self._space = space
-        self._leaves = [_Leaf(*leaf) for leaf in space_leaves(space)]
+        self._leaves = [_Leaf(*leaf) for leaf in sorted_leaves(space)]
+        self._structure: Any = jax.tree.structure(empty_observations(space, 0))
         self._narrow = [place for place, leaf in enumerate(self._leaves) if leaf.is_narrow]
         # One array of floats is the usual case, which must be quick.
         is_floats = isinstance(space, spaces.Box) and self._leaves[0].range is None
         self._shape_of_floats = space.shape if is_floats else None
-        is_flat = isinstance(space, spaces.Dict) and not any(map(has_parts, space.values()))
-        self._flat_keys = list(space) if is_flat else None  # type: ignore[call-overload]
 
     def size_of(self, observation: Any) -> int | None:
         """How many observations a batch holds; None for what has no batch axis."""
@@ -157,16 +158,8 @@ class Observations:
 
     def begin(self, size: int) -> Any:
         """Start a batch, a pytree of `[size, ...]`, to `put` each row in."""
-        if self._shape_of_floats is not None:
-            self._batch: Any = np.empty((size, *self._shape_of_floats), np.float32)
-            self._arrays = [self._batch]
-            return self._batch
         self._arrays = [np.empty((size, *leaf.shape), leaf.dtype) for leaf in self._leaves]
-        if self._flat_keys:
-            self._batch = dict(zip(self._flat_keys, self._arrays, strict=True))
-        else:
-            arrays = iter(self._arrays)
-            self._batch = map_space(lambda _: next(arrays), self._space)
+        self._batch = self._structure.unflatten(self._arrays)
         return self._batch
 
     def put(self, row: int | slice, observation: Any, leading: tuple[int, ...] = ()) -> None:
@@ -251,7 +244,7 @@ def step_env(env: Any, action: Any) -> Any:
     return result
 
 
-def step_single(env: gymnasium.Env, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+def step_single(env: gymnasium.Env, action: Any) -> StepResult:
     """Step one environment. The result holds a number, two flags and a dict."""
     observation, reward, terminated, truncated, info = step_env(env, action)
     if not isinstance(reward, _NUMBERS):

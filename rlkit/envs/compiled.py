@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import inspect
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -14,7 +14,7 @@ from gymnasium import spaces
 from jax import Array
 
 from rlkit.descriptions.values import fingerprint, is_record
-from rlkit.envs.options import cast_options, check_flags
+from rlkit.envs.options import EnvOptions, cast_options, check_flags
 from rlkit.envs.redaction import secrets_in, without_secrets
 from rlkit.errors import InputTypeError
 from rlkit.hyperparameters import Configurable
@@ -95,13 +95,8 @@ def fixed(value: Any) -> Fixed:
 class SuiteEnv:
     """The base of a suite's compiled tasks: `make(env.id, **env.options)` builds one again."""
 
-    @property
-    def id(self) -> str:
-        raise NotImplementedError
-
-    @property
-    def options(self) -> dict[str, Any]:
-        raise NotImplementedError
+    id: str
+    options: EnvOptions
 
 
 class _Layout(NamedTuple):
@@ -168,7 +163,7 @@ def unadapted(env: Any) -> Any:
     return env.wrapped if isinstance(env, Adapted) else env
 
 
-def as_compiled(env: Any, options: Mapping[str, Any]) -> Any:
+def as_compiled(env: Any, options: EnvOptions) -> Any:
     """`env` with `options` changed, adapted if `jit` could not take it as it is."""
     if isinstance(env, Adapted) and not options:
         return env
@@ -210,7 +205,7 @@ def _is_hashable(structure: Any) -> bool:
     return all(map(_is_hashable, structure.children()))
 
 
-def _changed(env: Any, options: Mapping[str, Any]) -> Any:
+def _changed(env: Any, options: EnvOptions) -> Any:
     """A copy of `env` with other values for some of its fields."""
     owner = type(env).__name__
     if isinstance(env, Configurable):

@@ -11,11 +11,14 @@ import numpy as np
 from rlkit.descriptions.values import decoded, encoded, unboxed
 from rlkit.envs.compiled import SuiteEnv, unadapted
 from rlkit.envs.host import HostEnv
+from rlkit.envs.options import EnvOptions
 from rlkit.envs.redaction import digest, redacted, refuse_digests, secrets_in
 from rlkit.envs.registry import BUILT_IN, make, names_module
 from rlkit.envs.traits import hashed, object_traits
 from rlkit.errors import InputError
 from rlkit.hyperparameters import settings_of
+
+Description = Mapping[str, Any]  # what `describe` gives, perhaps with an "outline"
 
 _TRAIT = "built."  # sets a trait apart from an option in an outline
 
@@ -59,7 +62,7 @@ def outline(env: Any) -> dict[str, str]:
     return redacted(found) | {_TRAIT + name: text for name, text in traits.items()}
 
 
-def without_clear_secrets(description: Mapping[str, Any]) -> dict[str, Any]:
+def without_clear_secrets(description: Description) -> dict[str, Any]:
     """A description with digests for the secrets that an earlier release wrote into it."""
     parts = {
         name: redacted(part)
@@ -69,7 +72,7 @@ def without_clear_secrets(description: Mapping[str, Any]) -> dict[str, Any]:
     return {**description, **parts}
 
 
-def aligned(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def aligned(saved: Description, given: Description) -> dict[str, Any]:
     """The `saved` description, completed from the `given` one where that is no other task.
 
     The two are then equal, unless they describe different environments. A trait that only one of
@@ -91,7 +94,7 @@ def aligned(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any
     return dict(given) if saved["id"] is None and result["outline"] == now else result
 
 
-def _with_mask_option(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def _with_mask_option(saved: EnvOptions, given: EnvOptions) -> dict[str, Any]:
     """The `saved` options, with `action_mask` as the `given` ones have it."""
     options = {name: value for name, value in saved.items() if name != "action_mask"}
     if "action_mask" in given:
@@ -99,7 +102,7 @@ def _with_mask_option(saved: Mapping[str, Any], given: Mapping[str, Any]) -> dic
     return options
 
 
-def _source(env: Any) -> tuple[str | None, Mapping[str, Any]]:
+def _source(env: Any) -> tuple[str | None, EnvOptions]:
     """The id and the options from which `make` builds `env`. The user's own code has no id."""
     env = unadapted(env)
     if isinstance(env, HostEnv | SuiteEnv):
@@ -116,7 +119,7 @@ def _source(env: Any) -> tuple[str | None, Mapping[str, Any]]:
 
 
 def from_description(
-    description: Mapping[str, Any], env: Any = None, options: Mapping[str, Any] | None = None
+    description: Description, env: Any = None, options: EnvOptions | None = None
 ) -> Any:
     """The environment that `describe` described.
 
@@ -151,7 +154,7 @@ def from_description(
     return make(name, **{**saved, **options})
 
 
-def check_options(name: Any, options: Mapping[str, Any]) -> None:
+def check_options(name: Any, options: EnvOptions) -> None:
     """Raise if options that a file holds may name a module or another file, or lack a secret."""
     refuse_digests(options)
     for key, value in options.items():

@@ -1,6 +1,5 @@
 """A task's `compute_reward` and `compute_terminated`, as a function for compiled programs."""
 
-import copy
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
@@ -12,8 +11,10 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from rlkit.descriptions.spaces import seeded
 from rlkit.envs.boundary import reset_env
 from rlkit.envs.compiled import fixed, is_compiled
+from rlkit.envs.layers import method_of
 from rlkit.envs.numpy_tracing import through_jax
 from rlkit.errors import InputError
 
@@ -71,7 +72,7 @@ class Goals:
         """The quickest way to call the methods that gives what they give for one goal at a time."""
         with jax.ensure_compile_time_eval():
             env = self._build()
-            compute = functools.partial(_compute, *(_method(env, name) for name in _METHODS))
+            compute = functools.partial(_compute, *(method_of(env, name) for name in _METHODS))
             examples = self._examples()
             try:
                 expected = _one_by_one(compute, *examples)
@@ -91,8 +92,7 @@ class Goals:
 
     def _examples(self) -> tuple[np.ndarray, np.ndarray]:
         """Random goals, of which the first three are achieved."""
-        space = copy.deepcopy(self._space)
-        space.seed(0)
+        space = seeded(self._space, 0)
         achieved, desired = (
             np.stack([space[key].sample() for _ in range(_EXAMPLES)]) for key in _KEYS
         )
@@ -117,20 +117,22 @@ def _compute(reward_of: Any, termination_of: Any, achieved: Any, desired: Any) -
 
 
 def _traced(compute: Any, achieved: Array, desired: Array) -> Outcomes:
-    reward, terminated = compute(achieved, desired)
-    return jnp.asarray(reward, jnp.float32).reshape(()), jnp.asarray(terminated, bool).reshape(())
+    return _cast(jnp, compute(achieved, desired), ())
 
 
 def _at_once(compute: Any, achieved: np.ndarray, desired: np.ndarray) -> Outcomes:
-    reward, terminated = compute(achieved, desired)
-    reward = np.asarray(reward, np.float32).reshape(len(achieved))
-    return reward, np.asarray(terminated, bool).reshape(len(achieved))
+    return _cast(np, compute(achieved, desired), len(achieved))
 
 
 def _one_by_one(compute: Any, achieved: np.ndarray, desired: np.ndarray) -> Outcomes:
-    reward, terminated = zip(*map(compute, achieved, desired), strict=True)
-    shape = len(achieved)
-    return np.array(reward, np.float32).reshape(shape), np.array(terminated, bool).reshape(shape)
+    return _cast(np, zip(*map(compute, achieved, desired), strict=True), len(achieved))
+
+
+def _cast(arrays: Any, outcomes: Any, shape: Any) -> Outcomes:
+    """The rewards and the terminations as `arrays`, which is NumPy or JAX's, of one shape."""
+    reward, terminated = outcomes
+    reward = arrays.asarray(reward, np.float32).reshape(shape)
+    return reward, arrays.asarray(terminated, bool).reshape(shape)
 
 
 def _gives(f: Any, examples: Any, expected: Outcomes) -> bool:
@@ -141,17 +143,10 @@ def _gives(f: Any, examples: Any, expected: Outcomes) -> bool:
     return np.allclose(reward, expected[0], 1e-4, 0) and np.array_equal(terminated, expected[1])
 
 
-def _method(env: Any, name: str) -> Any:
-    """The method of an environment or of the outermost wrapper that has it; else None."""
-    if isinstance(env, gymnasium.Env):
-        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-    return getattr(env, name, None)
-
-
 def _has_goals(env: Any) -> bool:
     space = getattr(env, "observation_space", None)
     has_keys = isinstance(space, spaces.Dict) and space.keys() >= set(_KEYS)
-    return has_keys and _method(env, "compute_reward") is not None
+    return has_keys and method_of(env, "compute_reward") is not None
 
 
 def goals_like(probe: Any, build: Callable[[], Any]) -> Goals | None:

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
@@ -12,7 +12,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
-from rlkit.envs.boundary import reset_env, step_single
+from rlkit.envs.boundary import Info, reset_env, step_single
 from rlkit.envs.layers import layers_of
 from rlkit.errors import InputError
 
@@ -24,10 +24,14 @@ def autoreset_mode(env: Any) -> AutoresetMode:
     return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
 
 
+def is_same_step(env: Any) -> bool:
+    """Whether `env` resets an instance in the step that ends its episode."""
+    return autoreset_mode(env) == AutoresetMode.SAME_STEP
+
+
 @contextlib.contextmanager
-def instances_of(env: Any) -> Iterator[list[gymnasium.Env]]:
+def instances_of(core: Any) -> Iterator[list[gymnasium.Env]]:
     """A vector environment's instances. For those in other processes, a twin of the first."""
-    core = env.unwrapped
     if isinstance(core, AsyncVectorEnv):
         with contextlib.closing(core.env_fns[0]()) as twin:
             yield [twin]
@@ -89,7 +93,7 @@ def exact_info(core: Any) -> Iterator[None]:
         del core._add_info  # noqa: SLF001
 
 
-def _add_info(core: Any, batch: dict[str, Any], info: Mapping[str, Any], index: int) -> Any:
+def _add_info(core: Any, batch: dict[str, Any], info: Info, index: int) -> Any:
     """Add one instance's `info` to the batch, after widening the dtypes that would round it."""
     if "final_obs" in info:
         info = {**info, "final_obs": copy.deepcopy(info["final_obs"])}

@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from rlkit.descriptions.limits import LIMITS
-from rlkit.descriptions.spaces import describe_space, has_parts, map_space
+from rlkit.descriptions.spaces import describe_space, has_parts, map_space, parts_of
+from rlkit.envs.options import EnvOptions
 from rlkit.envs.redaction import hidden_in_errors, redacted
 from rlkit.errors import InputError
 from rlkit.hyperparameters import check_count
@@ -20,6 +20,9 @@ NO_PICTURE = (
     "this environment cannot be recorded: it has no rgb_array mode, or was built without "
     "render_mode='rgb_array'"
 )
+
+Build = Callable[[bool], Any]  # makes one environment or game, which can be drawn if it gets True
+Snapshot = Mapping[str, np.ndarray]
 
 
 class Step(NamedTuple):
@@ -90,11 +93,11 @@ class Pool(abc.ABC):
         """Make the next step a padding step for some instances, which have yet to take one."""
         raise InputError(f"the instances of a {type(self).__name__} cannot wait: set stagger to 0")
 
-    def snapshot(self) -> dict[str, np.ndarray] | None:
+    def snapshot(self) -> Snapshot | None:
         """Numeric arrays from which `restore` rebuilds this moment, or None if it could not."""
         return None
 
-    def restore(self, snapshot: Mapping[str, np.ndarray]) -> bool:
+    def restore(self, snapshot: Snapshot) -> bool:
         """Bring a freshly opened pool to a snapshot. After False, call `reset`."""
         return False
 
@@ -137,7 +140,7 @@ class HostEnv:
     opener: Callable[[int, int, bool], Pool]
     source: Any = None
     id: str | None = None
-    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    options: EnvOptions = dataclasses.field(default_factory=dict)
     num_envs: int | None = None
     traits: Mapping[str, str] = dataclasses.field(default_factory=dict)
     secrets: Collection[str] = ()
@@ -208,20 +211,18 @@ def action_splitter(space: spaces.Space) -> Callable[[Any], Iterable[Any]]:
     """A function from a batch of actions to its rows, in the form that an environment takes."""
     if isinstance(space, spaces.Discrete):
         return np.ndarray.tolist  # a Python int can be the key of a dict
-    if isinstance(space, spaces.Tuple):
-        splitters = [action_splitter(part) for part in space]
-        return lambda actions: zip(*map(operator.call, splitters, actions), strict=True)
-    if isinstance(space, spaces.Dict):
-        keys = list(space)
-        split = action_splitter(spaces.Tuple(space.values()))
+    if not has_parts(space):
+        # A Box of shape () wants an array, not a NumPy scalar.
+        return iter if space.shape else functools.partial(map, np.array)
+    splitters = {key: action_splitter(part) for key, part in parts_of(space).items()}
+    is_dict = isinstance(space, spaces.Dict)
 
-        def split_by_key(actions: Any) -> list[dict[str, Any]]:
-            rows = split([actions[key] for key in keys])
-            return [dict(zip(keys, row, strict=True)) for row in rows]
+    def split(actions: Any) -> Iterable[Any]:
+        columns = [split_part(actions[key]) for key, split_part in splitters.items()]
+        rows = zip(*columns, strict=True)
+        return [dict(zip(splitters, row, strict=True)) for row in rows] if is_dict else rows
 
-        return split_by_key
-    # A Box of shape () wants an array, not a NumPy scalar.
-    return iter if space.shape else functools.partial(map, np.array)
+    return split
 
 
 def as_frame(image: Any) -> np.ndarray:

@@ -1,22 +1,22 @@
 """Action masks from `info` or from sb3-contrib's `action_masks()`, moved into the observation."""
 
-import copy
+import collections
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import VectorEnv, VectorWrapper
 
-from rlkit.descriptions.spaces import choice_sizes, has_parts, map_space, space_leaves
-from rlkit.envs.boundary import reset_env, step_env, step_single
-from rlkit.envs.gymnasium_vectors import autoreset_mode, call_instances
-from rlkit.envs.layers import layers_of
+from rlkit.descriptions.spaces import choice_sizes, has_parts, map_space, parts_of, space_leaves
+from rlkit.envs.boundary import Info, ResetResult, StepResult, reset_env, step_env, step_single
+from rlkit.envs.gymnasium_vectors import call_instances, is_same_step
+from rlkit.envs.layers import method_of
 from rlkit.errors import InputError
 
 MASK = "action_mask"
-_METHOD = "action_masks"
+MASK_METHOD = "action_masks"
 _TURN_OFF = "to let the policy take any action, pass action_mask=False to rlkit.envs.make"
 LATE_MASK = (
     "step reports info['action_mask'] but reset does not, so the policy was built without a mask: "
@@ -44,21 +44,23 @@ def check_mask_is_read(model_space: spaces.Space, env_space: spaces.Space) -> No
         )
 
 
-def mask_method(layers: Sequence[Any]) -> Callable[[], Any] | None:
-    """The outermost `action_masks` method among `layers`, if there is one."""
-    methods = (getattr(layer, _METHOD, None) for layer in layers)
-    return next(filter(callable, methods), None)
+def reported_mask(info: Info, method: Callable[[], Any] | None) -> Any:
+    """One environment's mask: from its `info`, or else from its `MASK_METHOD`; or None."""
+    return method() if method and MASK not in info else info.get(MASK)
 
 
-def masked_space(observation_space: spaces.Space, action_space: Any, mask: Any) -> spaces.Dict:
-    """The space of an observation that has a mask beside it, with the parts that `mask` has."""
-    return spaces.Dict(observation=observation_space, action_mask=_mask_space(action_space, mask))
+def masked_space(observation_space: spaces.Space, action_space: Any, *masks: Any) -> spaces.Dict:
+    """The space of an observation that has a mask beside it, with each part that a mask has."""
+    return spaces.Dict(observation=observation_space, action_mask=_mask_space(action_space, masks))
 
 
-def _mask_space(action_space: Any, mask: Any) -> spaces.Space:
-    if has_parts(action_space) and _is_by_part(mask) and _given_parts(mask):
-        parts = _given_parts(mask)
-        known = _given_parts(action_space.spaces)
+def _mask_space(action_space: Any, masks: Sequence[Any]) -> spaces.Space:
+    parts = collections.defaultdict(list)
+    for mask in filter(_is_by_part, masks):
+        for key, part in _given_parts(mask).items():
+            parts[key].append(part)
+    if parts and has_parts(action_space):
+        known = parts_of(action_space)
         unknown = [key for key in parts if key not in known]
         if unknown:
             raise InputError(f"the mask names {unknown[0]!r}, which is no part of {action_space}")
@@ -83,10 +85,10 @@ def _given_parts(mask: Any) -> dict[Any, Any]:
     return {key: part for key, part in parts if part is not None}
 
 
-def flat_mask(mask: Any) -> np.ndarray:
+def _flat(mask: Any) -> np.ndarray:
     """A mask as one row. For a `MultiDiscrete`, it may come as one array for each choice."""
     is_nested = isinstance(mask, tuple | list) and any(map(np.iterable, mask))
-    return np.concatenate(list(map(flat_mask, mask))) if is_nested else np.ravel(mask)
+    return np.concatenate(list(map(_flat, mask))) if is_nested else np.ravel(mask)
 
 
 def usable_mask(mask: Any, space: Any, is_final: bool = False) -> Any:
@@ -97,7 +99,7 @@ def usable_mask(mask: Any, space: Any, is_final: bool = False) -> Any:
         if late:
             raise InputError(f"step reports a mask for {late[0]!r}: report it from reset too")
         return {key: usable_mask(parts.get(key), part, is_final) for key, part in space.items()}
-    flags = None if mask is None else flat_mask(mask)
+    flags = None if mask is None else _flat(mask)
     # The policy reads a final observation too, and no choice at all would make it NaN.
     if flags is None or (is_final and not flags.any()):
         return np.ones(space.shape, np.int8)
@@ -105,19 +107,19 @@ def usable_mask(mask: Any, space: Any, is_final: bool = False) -> Any:
 
 
 def allowed_action(space: Any, mask: Any) -> Any:
-    """An action that a mask in any form allows; the same one at every call."""
-    if mask is None or not choice_sizes(space):
-        space = copy.deepcopy(space)
-        space.seed(0)
+    """An action that a mask in any form allows, drawn with the generator of `space`."""
+    sizes = choice_sizes(space)
+    if mask is None or not sizes:
         return space.sample()
     if not has_parts(space):
-        flags = np.split(flat_mask(mask), np.cumsum(choice_sizes(space))[:-1])
-        choices = np.reshape([np.argmax(x) for x in flags], space.shape)
-        return (space.start + choices).astype(space.dtype)
-    parts = _given_parts(space.spaces)
+        flags = _flat(mask)
+        weights = flags * space.np_random.uniform(1, 2, flags.size)  # the largest is chosen
+        choices = list(map(np.argmax, np.split(weights, np.cumsum(sizes)[:-1])))
+        return (space.start + np.reshape(choices, space.shape)).astype(space.dtype)
+    parts = parts_of(space)
     if not _is_by_part(mask):
         ends = np.cumsum([sum(choice_sizes(part)) for part in parts.values()])
-        mask = dict(zip(parts, np.split(flat_mask(mask), ends[:-1]), strict=True))
+        mask = dict(zip(parts, np.split(_flat(mask), ends[:-1]), strict=True))
     action = {key: allowed_action(x, _given_parts(mask).get(key)) for key, x in parts.items()}
     return action if isinstance(space, spaces.Dict) else tuple(action.values())
 
@@ -129,33 +131,30 @@ class MaskInObservation(gymnasium.Wrapper):
         super().__init__(env)
         self.observation_space = space
         self._mask_space = space[MASK]
-        self._method = mask_method(layers_of(env))
+        self._method = method_of(env, MASK_METHOD)
 
-    def _mask(self, info: Mapping[str, Any]) -> Any:
-        return self._method() if self._method and MASK not in info else info.get(MASK)
-
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+    def reset(self, **arguments: Any) -> ResetResult:
         observation, info = reset_env(self.env, **arguments)
-        mask = usable_mask(self._mask(info), self._mask_space)
+        mask = usable_mask(reported_mask(info, self._method), self._mask_space)
         return {"observation": observation, MASK: mask}, info
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = step_single(self.env, action)
         # sb3-contrib never asks for the mask of a terminal state, so the method may have none.
-        given = info.get(MASK) if terminated else self._mask(info)
+        given = reported_mask(info, None if terminated else self._method)
         mask = usable_mask(given, self._mask_space, is_final=terminated or truncated)
         return {"observation": observation, MASK: mask}, reward, terminated, truncated, info
 
 
-def vector_masks(env: VectorEnv, info: Mapping[str, Any], asked: np.ndarray) -> Sequence[Any]:
+def vector_masks(env: VectorEnv, info: Info, asked: np.ndarray) -> Sequence[Any]:
     """Each instance's mask or None: from `info`, or else from a method where it is `asked`."""
     if MASK in info:
         return [_reported(info, MASK, index) for index in range(env.num_envs)]
-    method = mask_method(layers_of(env))
-    return method() if method else call_instances(env.unwrapped, _METHOD, asked)
+    method = method_of(env, MASK_METHOD)
+    return method() if method else call_instances(env.unwrapped, MASK_METHOD, asked)
 
 
-def _reported(info: Mapping[Any, Any], key: Any, index: int) -> Any:
+def _reported(info: Info, key: Any, index: int) -> Any:
     """What one instance reported under `key` in the `info` of a vector environment, or None."""
     if f"_{key}" in info and not info[f"_{key}"][index]:
         return None
@@ -178,10 +177,10 @@ class VectorMaskInObservation(VectorWrapper):
         self.single_observation_space = space
         self._mask_space = space[MASK]
         self._asks_instances = asks_instances
-        self._is_same_step = autoreset_mode(env) == AutoresetMode.SAME_STEP
+        self._is_same_step = is_same_step(env)
 
     def _with_masks(
-        self, observation: Any, info: Mapping[str, Any], terminated: Any = 0, truncated: Any = 0
+        self, observation: Any, info: Info, terminated: Any = 0, truncated: Any = 0
     ) -> dict[str, Any]:
         """A batch of observations with their masks. The flags say which of them are final."""
         goes_on = np.ones(self.num_envs, bool) & (np.ravel(terminated) == 0)
@@ -191,7 +190,7 @@ class VectorMaskInObservation(VectorWrapper):
         batch = map_space(lambda _, *flags: np.array(flags), self._mask_space, *masks)
         return {"observation": observation, MASK: batch}
 
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+    def reset(self, **arguments: Any) -> ResetResult:
         observation, info = reset_env(self.env, **arguments)
         return self._with_masks(observation, info), info
 

@@ -11,7 +11,7 @@ import gymnasium
 import jax
 
 from rlkit.envs.compiled import Fixed, SuiteEnv, as_compiled
-from rlkit.envs.options import check_arguments
+from rlkit.envs.options import EnvOptions, check_arguments
 from rlkit.errors import InputError, InputTypeError, missing_extra, suggest
 
 Wrapper = Callable[[gymnasium.Env], gymnasium.Env]
@@ -96,29 +96,22 @@ def wrapped(env: Any, wrappers: Sequence[Wrapper]) -> Any:
 class NamedEnv(SuiteEnv):
     """A compiled environment that remembers the name and the options that it was made from."""
 
-    def __init__(self, name: str, options: dict[str, Any], inner: Any) -> None:
-        self._origin = _Origin(options, content=name)
+    def __init__(self, name: str, options: EnvOptions, inner: Any) -> None:
+        self.id = name
+        self.options = options
         self._inner = inner
 
     def tree_flatten(self) -> tuple[tuple[Any], Fixed]:
-        return (self._inner,), self._origin
+        return (self._inner,), _Origin(self.options, content=self.id)
 
     @classmethod
     def tree_unflatten(cls, origin: Any, children: Any) -> "NamedEnv":
         return cls(origin.content, origin.value, *children)
 
-    @property
-    def id(self) -> str:
-        return str(self._origin.content)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return self._origin.value
-
     def replace(self, **changes: Any) -> "NamedEnv":
         code: Any = find_code(self.id)
         check_arguments(self.id, code, changes, {})
-        options = self.options | changes
+        options = {**self.options, **changes}
         return NamedEnv(self.id, options, as_compiled(code(**options), {}))
 
     def __getattr__(self, name: str) -> Any:

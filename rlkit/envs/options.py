@@ -10,6 +10,8 @@ import numpy as np
 from rlkit.envs.redaction import redacted
 from rlkit.errors import InputTypeError, suggest
 
+EnvOptions = Mapping[str, Any]  # of an environment, by name
+
 
 def parameters_of(code: Any) -> dict[str, inspect.Parameter]:
     """The named parameters of a function, or of the constructors of a class and its bases."""
@@ -38,11 +40,7 @@ def takes(code: Any, name: str) -> bool:
 
 
 def check_arguments(
-    owner: str,
-    code: Any,
-    options: Mapping[str, Any],
-    defaults: Mapping[str, Any],
-    added: Collection[str] = (),
+    owner: str, code: Any, options: EnvOptions, defaults: EnvOptions, added: Collection[str] = ()
 ) -> None:
     """Check the options for a class or a function.
 
@@ -66,16 +64,14 @@ def check_arguments(
     check_flags(examples, options)
 
 
-def check_names(owner: str, options: Mapping[str, Any], known: Collection[str]) -> None:
+def check_names(owner: str, options: EnvOptions, known: Collection[str]) -> None:
     """Raise for an option that is not among the `known` ones."""
     for name in options:
         if name not in known:
             raise InputTypeError(f"{owner} has no option {name!r}{suggest(name, known)}")
 
 
-def cast_options(
-    owner: str, present: Mapping[str, Any], options: Mapping[str, Any]
-) -> dict[str, Any]:
+def cast_options(owner: str, present: EnvOptions, options: EnvOptions) -> dict[str, Any]:
     """Check changes to the `present` values. A float stays one, so that 9 and 9.5 compile once."""
     check_names(owner, options, present)
     changes = dict(options)
@@ -90,7 +86,7 @@ def cast_options(
 
 
 def check_flags(
-    defaults: Any, options: Mapping[str, Any], denials: Collection[str] = ("false", "no", "off")
+    defaults: Any, options: EnvOptions, denials: Collection[str] = ("false", "no", "off")
 ) -> None:
     """Raise for text where the default is a flag, and for one of `denials` where it is no text.
 

@@ -7,41 +7,40 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
+from rlkit.descriptions.spaces import seeded
 from rlkit.envs import masks
 from rlkit.envs.boundary import reset_env
 from rlkit.envs.goals import goals_like
-from rlkit.envs.gymnasium_vectors import autoreset_mode, check_keeps_final_step, instances_of
-from rlkit.envs.host import HostEnv, Pool
-from rlkit.envs.layers import check_layers, find_recorder, layers_of, options_of
+from rlkit.envs.gymnasium_vectors import check_keeps_final_step, instances_of, is_same_step
+from rlkit.envs.host import Build, HostEnv, Pool
+from rlkit.envs.layers import check_layers, find_recorder, layers_of, method_of, options_of
 from rlkit.envs.single_pool import SinglePool
 from rlkit.envs.traits import env_traits, vector_traits
 from rlkit.envs.vector_pool import VectorPool
 from rlkit.errors import InputError
 
 
-def from_single_probe(
-    probe: gymnasium.Env, build: Callable[[bool], gymnasium.Env], wants_mask: bool
-) -> HostEnv:
+def from_single_probe(probe: gymnasium.Env, build: Build, wants_mask: bool) -> HostEnv:
     """The `HostEnv` whose instances come from `build(render)`, as `probe` did. It closes that."""
 
     def build_masked(render: bool) -> gymnasium.Env:
         return masks.MaskInObservation(build(render), space)
 
     with contextlib.closing(probe):
-        layers = layers_of(probe)
-        check_layers(layers)
+        check_layers(layers_of(probe))
         traits = env_traits(probe, is_fresh=True)
         space: Any = probe.observation_space
         looks_for_mask = wants_mask and masks.may_be_masked(space, probe.action_space)
-        info = reset_env(probe, seed=0)[1] if looks_for_mask else {}
-        method = masks.mask_method(layers) if looks_for_mask else None
         opener = functools.partial(SinglePool, build, refuses_masks=looks_for_mask)
-        if method or masks.MASK in info:
-            mask = method() if method and masks.MASK not in info else info[masks.MASK]
-            space = masks.masked_space(space, probe.action_space, mask)
-            opener = functools.partial(SinglePool, build_masked)
+        if looks_for_mask:
+            _, info = reset_env(probe, seed=0)
+            method = method_of(probe, masks.MASK_METHOD)
+            if method or masks.MASK in info:
+                mask = masks.reported_mask(info, method)
+                space = masks.masked_space(space, probe.action_space, mask)
+                opener = functools.partial(SinglePool, build_masked)
         return HostEnv(
             space,
             probe.action_space,
@@ -60,34 +59,34 @@ def from_vector_probe(
     Args:
         is_owned: `build` returns a new vector environment each time, which is ours to close.
     """
-    suite_options = options_of(probe.unwrapped)
+    core: Any = probe.unwrapped
+    suite_options = options_of(core)
     if suite_options.get("max_num_players", 1) > 1:
         raise InputError("this EnvPool task has several players, and rlkit trains one agent")
-    is_remote = isinstance(probe.unwrapped, AsyncVectorEnv)
-    with instances_of(probe) as instances:
+    is_remote = isinstance(core, AsyncVectorEnv)
+    with instances_of(core) as instances:
         stacks = [layers_of(probe) + layers_of(x) for x in instances] or [layers_of(probe)]
         for layers in stacks:
             check_layers(layers)
         traits = vector_traits(probe, instances, are_fresh=is_remote or is_owned)
-        goals = goals_like(instances[0], probe.unwrapped.env_fns[0]) if instances else None  # type: ignore[attr-defined]
-        has_method = masks.mask_method(stacks[0]) is not None
-        if is_remote and autoreset_mode(probe) == AutoresetMode.SAME_STEP and not has_method:
-            twin = instances[0]
-            mask = reset_env(twin, seed=0)[1].get(masks.MASK)
-            check_keeps_final_step(twin, masks.allowed_action(twin.action_space, mask))
+        goals = goals_like(instances[0], core.env_fns[0]) if instances else None
+        has_method = any(method_of(layer, masks.MASK_METHOD) for layer in stacks[0])
+        if is_remote and is_same_step(probe) and not has_method:
+            (twin,) = instances
+            _, info = reset_env(twin, seed=0)
+            action = masks.allowed_action(seeded(twin.action_space, 0), info.get(masks.MASK))
+            check_keeps_final_step(twin, action)
     recorder = find_recorder(stacks[0])
     space: Any = probe.single_observation_space
     looks_for_mask = wants_mask and masks.may_be_masked(space, probe.single_action_space)
     # EnvPool and ale-py have no masks, and a reset would move EnvPool's generators on.
     found = _first_masks(probe, has_method) if looks_for_mask and not suite_options else []
-    has_mask = bool(found)
-    if has_mask:
-        mask = next((x for x in found if x is not None), None)
-        space = masks.masked_space(space, probe.single_action_space, mask)
+    if found:
+        space = masks.masked_space(space, probe.single_action_space, *found)
 
     def opener(num_envs: int, seed: int, render: bool) -> Pool:
-        env = masks.VectorMaskInObservation(build(), space, has_method) if has_mask else build()
-        return VectorPool(env, seed, is_owned, recorder, looks_for_mask and not has_mask)
+        env = masks.VectorMaskInObservation(build(), space, has_method) if found else build()
+        return VectorPool(env, seed, is_owned, recorder, looks_for_mask and not found)
 
     return HostEnv(
         space,
@@ -106,7 +105,7 @@ def _first_masks(probe: VectorEnv, has_method: bool) -> list[Any]:
     _, info = reset_env(probe, seed=0)
     if masks.MASK not in info and not has_method:
         return []
-    if masks.MASK not in info and autoreset_mode(probe) == AutoresetMode.SAME_STEP:
+    if masks.MASK not in info and is_same_step(probe):
         raise InputError(
             "a same-step vector environment resets before action_masks() can be asked about the "
             "final observation: pass autoreset_mode='NextStep', or report the mask as "

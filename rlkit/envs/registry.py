@@ -23,7 +23,9 @@ from rlkit.envs.compiled import (
 )
 from rlkit.envs.games.probing import is_game, refuse_other_games
 from rlkit.envs.host import HostEnv
+from rlkit.envs.layers import is_a
 from rlkit.envs.named import NamedEnv, find_code
+from rlkit.envs.options import EnvOptions
 from rlkit.envs.probing import from_vector_probe
 from rlkit.envs.redaction import hidden_in_errors, refuse_digests, secrets_in, without_secrets
 from rlkit.envs.suites import gymnasium as gymnasium_suite
@@ -98,7 +100,7 @@ def _secrets_of(env: Any) -> set[str]:
     return secrets_in(getattr(env, "__dict__", env) if is_compiled(env) else env)
 
 
-def _made(env: Any, options: dict[str, Any]) -> Any:
+def _made(env: Any, options: EnvOptions) -> Any:
     if isinstance(env, str):
         return _from_id(env, options)
     if isinstance(env, HostEnv):
@@ -126,10 +128,10 @@ def _made(env: Any, options: dict[str, Any]) -> Any:
     )
 
 
-def _compiled(env: Any, options: dict[str, Any], expected: str) -> Any:
+def _compiled(env: Any, options: EnvOptions, expected: str) -> Any:
     """A compiled environment. For anything else, an error that says what was `expected`."""
     kind = type(env).__name__
-    if any(base.__module__.partition(".")[0] == "gym" for base in type(env).__mro__):
+    if is_a(env, package="gym."):
         raise InputTypeError(f"{kind} is a gym.Env. {OLD_GYM}")  # it has the same four names
     if is_compiled(env):
         return as_compiled(env, options)
@@ -139,7 +141,7 @@ def _compiled(env: Any, options: dict[str, Any], expected: str) -> Any:
     raise InputTypeError(f"{expected}, got {kind}")
 
 
-def _from_source(source: Any, name: str | None, options: dict[str, Any]) -> Any:
+def _from_source(source: Any, name: str | None, options: EnvOptions) -> Any:
     """What a spec, a vector environment or a function gives, marked with where it came from."""
     rest = dict(options)
     wants_mask = check_flag("action_mask", rest.pop("action_mask", True))
@@ -162,7 +164,7 @@ def _from_source(source: Any, name: str | None, options: dict[str, Any]) -> Any:
     return dataclasses.replace(made, source=source, id=name, options=options)
 
 
-def _from_id(name: str, options: dict[str, Any]) -> Any:
+def _from_id(name: str, options: EnvOptions) -> Any:
     if "wrappers" in options and ":" not in name:  # only Gymnasium's own task can take them
         name = f"gymnasium:{name}"
     prefix, colon, task = name.partition(":")
@@ -183,7 +185,7 @@ def _from_id(name: str, options: dict[str, Any]) -> Any:
     return _from_gymnasium_id(name, options)
 
 
-def _from_gymnasium_id(given: str, options: dict[str, Any]) -> Any:
+def _from_gymnasium_id(given: str, options: EnvOptions) -> Any:
     name = gymnasium_suite.full_id(given.removeprefix("gymnasium:"), _OURS)
     spec = gymnasium.registry[name.rpartition(":")[2]]
     if name in BUILT_IN:

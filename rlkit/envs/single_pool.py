@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import gymnasium
@@ -10,8 +10,17 @@ import jax
 import numpy as np
 
 from rlkit.descriptions.spaces import map_space
-from rlkit.envs.boundary import Observations, as_numbers, reset_env, step_single
-from rlkit.envs.host import NO_PICTURE, Pool, Step, action_caster, action_splitter, as_frame
+from rlkit.envs.boundary import Info, Observations, as_number, reset_env, step_single
+from rlkit.envs.host import (
+    NO_PICTURE,
+    Build,
+    Pool,
+    Snapshot,
+    Step,
+    action_caster,
+    action_splitter,
+    as_frame,
+)
 from rlkit.envs.layers import MISSED_ENDING, can_replay, find_recorder, layers_of
 from rlkit.envs.masks import LATE_MASK, MASK
 from rlkit.envs.state import plain_state
@@ -23,7 +32,6 @@ _LOG_BYTES = 2**25
 _FEWEST_LOGGED_STEPS = 1_000
 _MOST_LOGGED_STEPS = 100_000
 
-Snapshot = Mapping[str, np.ndarray]
 _EVERY_ROW = slice(0, None)
 
 
@@ -82,17 +90,11 @@ class SinglePool(Pool):
     its last reset and the actions since then, and `restore` plays those episodes again.
 
     Args:
-        build: `render -> gymnasium.Env`.
         refuses_masks: A mask in a step's `info` is an error, since nothing would obey it.
     """
 
     def __init__(
-        self,
-        build: Callable[[bool], gymnasium.Env],
-        num_envs: int,
-        seed: int,
-        render: bool,
-        refuses_masks: bool = False,
+        self, build: Build, num_envs: int, seed: int, render: bool, refuses_masks: bool = False
     ) -> None:
         with contextlib.ExitStack() as stack:
             self.envs: list[Any] = []
@@ -184,7 +186,7 @@ class SinglePool(Pool):
         if step.signals:
             self.reported = self.reported.union(info)
             for name in step.signals.keys() & info.keys():
-                step.signals[name][index] = as_numbers(f"the signal {name!r}", info[name])[0]
+                step.signals[name][index] = as_number(f"the signal {name!r}", info[name])
         if not (terminated or truncated):
             return observation
         step.terminated[index] = terminated
@@ -196,11 +198,11 @@ class SinglePool(Pool):
         instance.paused = True
         return observation
 
-    def _recorded_return(self, info: Mapping[str, Any]) -> float:
+    def _recorded_return(self, info: Info) -> float:
         """The return that a wrapper has recorded at an episode's end, or NaN."""
         record = info.get(self._recorder.key)
         if isinstance(record, Mapping) and "r" in record:
-            return as_numbers("the recorded return", record["r"])[0]
+            return as_number("the recorded return", record["r"])
         if self._recorder.is_needed:
             raise InputError(MISSED_ENDING)
         return np.nan
@@ -211,7 +213,7 @@ class SinglePool(Pool):
     def close(self) -> None:
         self._closing.close()
 
-    def snapshot(self, rows: slice = _EVERY_ROW) -> dict[str, np.ndarray] | None:
+    def snapshot(self, rows: slice = _EVERY_ROW) -> Snapshot | None:
         """With `rows`, the snapshot of a pool that has only those instances."""
         if not self._restorable or self._observation is None:
             return None

@@ -24,7 +24,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from rlkit.descriptions.values import is_key, unboxed
 from rlkit.envs.attributes import is_constant, setting_names
 from rlkit.envs.layers import layers_of
-from rlkit.envs.options import parameters_of
+from rlkit.envs.options import EnvOptions, parameters_of
 from rlkit.envs.redaction import fields_of, is_secret, positional_arguments, secrets_in
 
 Traits = dict[str, str]
@@ -87,7 +87,7 @@ def vector_traits(env: Any, instances: Sequence[gymnasium.Env], are_fresh: bool)
     return _AS_FIRST_SEEN.setdefault(env, traits) if isinstance(env, Hashable) else traits
 
 
-def factory_traits(factory: Any, options: Mapping[str, Any]) -> Traits:
+def factory_traits(factory: Any, options: EnvOptions) -> Traits:
     """The name of a function or a class, and the arguments that it gets through any `partial`."""
     given = dict(options)
     while isinstance(factory, functools.partial):

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from rlkit.envs.boundary import Observations, as_numbers, reset_env, step_env
+from rlkit.envs.boundary import Info, Observations, as_numbers, reset_env, step_env
 from rlkit.envs.gymnasium_vectors import autoreset_mode, counts_restarted, exact_info
 from rlkit.envs.host import Pool, Step, action_caster, as_frame
 from rlkit.envs.layers import MISSED_ENDING, Recorder, is_envpool
 from rlkit.envs.masks import LATE_MASK, MASK
 from rlkit.errors import InputError
 
-Info = Mapping[str, Any]  # of all instances; `info["_name"]` says which of them report "name"
-
 
 class VectorPool(Pool):
     """Steps a vector environment, and closes it only if `owned`. It cannot be restored.
+
+    Its `info` is that of all instances, and `info["_name"]` says which of them report "name".
 
     Args:
         recorder: Where it reports the return of a finished episode.

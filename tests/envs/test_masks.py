@@ -139,3 +139,34 @@ def test_a_mask_that_cannot_be_obeyed_is_refused():
         envs.make(Switches)
     with pytest.raises(InputError, match="autoreset_mode='NextStep'"):
         envs.make(vector(ByMethod, "SameStep"))
+
+
+class Plant(gymnasium.Env):
+    """Of its two parts, it masks only the one that it is given. It keeps the actions it gets."""
+
+    observation_space = spaces.Discrete(1)
+    action_space = spaces.Dict(x=spaces.Discrete(2), y=spaces.Discrete(2))
+
+    def __init__(self, part):
+        self.info = {"action_mask": {part: np.int8([0, 1])}}
+        self.taken = set()
+
+    def reset(self, *, seed=None, options=None):
+        return 0, self.info
+
+    def step(self, action):
+        self.taken.add((int(action["x"]), int(action["y"])))
+        return 0, 0.0, False, False, self.info
+
+
+def test_the_instances_of_a_vector_environment_may_mask_different_parts():
+    with envs.make(SyncVectorEnv([lambda: Plant("x"), lambda: Plant("y")])).open(2, 0) as pool:
+        masks = pool.reset()["action_mask"]
+    assert masks["x"].tolist() == [[0, 1], [1, 1]]
+    assert masks["y"].tolist() == [[1, 1], [0, 1]]
+
+
+def test_the_check_varies_the_parts_that_have_no_mask():
+    env = Plant("x")
+    envs.check(env, steps=50)
+    assert env.taken == {(1, 0), (1, 1)}

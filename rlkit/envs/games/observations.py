@@ -5,7 +5,7 @@ from typing import Any
 
 from gymnasium import spaces
 
-from rlkit.envs.masks import MASK, has_mask
+from rlkit.envs.masks import MASK
 from rlkit.errors import InputError
 
 AGENT = "agent"  # the agent's place in `possible_agents`
@@ -27,17 +27,6 @@ def own_parts(observation: Any, is_masked: bool) -> dict[str, Any]:
         return {**rest, MASK: observation[MASK]}
     inner = spaces.Dict(rest) if isinstance(observation, spaces.Dict) else rest
     return {"observation": inner, MASK: observation[MASK]}
-
-
-def own_space(space: spaces.Space) -> spaces.Dict:
-    """The space of `own_parts`, for an agent that observes `space`."""
-    return spaces.Dict(own_parts(space, has_mask(space)))
-
-
-def row_space(own: Mapping[str, Any], agents: Agents, state: spaces.Space | None) -> spaces.Dict:
-    """The space of one row: an agent's `own_parts`, who it is, and the game's state."""
-    parts = {**own, AGENT: spaces.Discrete(len(agents))}
-    return spaces.Dict(parts if state is None else parts | {STATE: state})
 
 
 def about(agent: Hashable, error: InputError) -> InputError:

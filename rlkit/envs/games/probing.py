@@ -1,9 +1,7 @@
 """A `HostEnv` from a look at one built game, and the refusal of what is no such game."""
 
-import collections
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,9 +11,10 @@ from rlkit.descriptions.spaces import describe_space
 from rlkit.envs import masks
 from rlkit.envs.boundary import reset_env
 from rlkit.envs.games.adapter import Layout
-from rlkit.envs.games.observations import own_space, row_space
+from rlkit.envs.games.observations import AGENT, STATE, Agents, own_parts
 from rlkit.envs.games.pool import GamePool
-from rlkit.envs.host import HostEnv
+from rlkit.envs.host import Build, HostEnv
+from rlkit.envs.layers import is_a
 from rlkit.envs.traits import env_traits
 from rlkit.errors import InputError, InputTypeError
 
@@ -24,53 +23,39 @@ _PASS = "pass a function that returns a PettingZoo ParallelEnv"
 
 def is_game(env: Any) -> bool:
     """Whether it is a PettingZoo `ParallelEnv`."""
-    return _derives_from(env, "pettingzoo", "ParallelEnv")
+    return is_a(env, "ParallelEnv", package="pettingzoo")
 
 
 def refuse_other_games(env: Any) -> None:
     """Raise for a game that is turn-based, or that SuperSuit has made a vector environment of."""
-    if _derives_from(env, "pettingzoo", "AECEnv"):
+    if is_a(env, "AECEnv", package="pettingzoo"):
         raise InputTypeError(
             f"this game has PettingZoo's turn-based AEC API: {_PASS}, such as its module's "
             "parallel_env. If the agents move at once, pettingzoo.utils.aec_to_parallel converts it"
         )
-    if _derives_from(env, "supersuit.vector"):
+    if is_a(env, package="supersuit.vector"):
         raise InputTypeError(
             f"{type(env).__name__} is a vector environment of SuperSuit, which hides who has left "
             f"the game: {_PASS}, without pettingzoo_env_to_vec_env_v1 and concat_vec_envs_v1"
         )
 
 
-def _derives_from(env: Any, package: str, name: str | None = None) -> bool:
-    """It goes by names, so that nothing has to be imported."""
-    bases = [base for base in type(env).__mro__ if base.__module__.startswith(package)]
-    return any(name in (None, base.__name__) for base in bases)
-
-
-def from_game_probe(
-    probe: Any, build: Callable[[], Any], wants_mask: bool, wants_state: bool
-) -> HostEnv:
-    """The `HostEnv` whose games come from `build`, as `probe` did. It closes that."""
+def from_game_probe(probe: Any, build: Build, wants_mask: bool, wants_state: bool) -> HostEnv:
+    """The `HostEnv` whose games come from `build(render)`, as `probe` did. It closes that."""
     with contextlib.closing(probe):
         traits = env_traits(probe.unwrapped, is_fresh=True)
         layout = _layout(probe, wants_mask, wants_state)
+    row: dict[str, Any] = {**layout.own_space, AGENT: spaces.Discrete(len(layout.agents))}
+    if layout.state_space is not None:
+        row[STATE] = layout.state_space
     return HostEnv(
-        row_space(layout.own_space, layout.agents, layout.state_space),
+        spaces.Dict(row),
         layout.action_space,
-        functools.partial(GamePool, functools.partial(_built, build), layout),
+        functools.partial(GamePool, build, layout),
         traits=traits,
         render_fps=getattr(probe, "metadata", {}).get("render_fps"),
         agents=tuple(layout.agents),
     )
-
-
-def _built(build: Callable[[], Any], render: bool) -> Any:
-    game = build()
-    core = game.unwrapped
-    can_draw = "rgb_array" in getattr(core, "metadata", {}).get("render_modes", ())
-    if render and can_draw and getattr(core, "render_mode", None) is None:
-        core.render_mode = "rgb_array"
-    return game
 
 
 def _layout(game: Any, wants_mask: bool, wants_state: bool) -> Layout:
@@ -85,23 +70,12 @@ def _layout(game: Any, wants_mask: bool, wants_state: bool) -> Layout:
         given = [info[masks.MASK] for info in first_infos if masks.MASK in info]
         source = "info" if given else "refused"
         if given:
-            observed = masks.masked_space(observed, action_space, _widest(given))
-    return Layout(agents, own_space(observed), action_space, state_space, source)
+            observed = masks.masked_space(observed, action_space, *given)
+    own_space = spaces.Dict(own_parts(observed, masks.has_mask(observed)))
+    return Layout(agents, own_space, action_space, state_space, source)
 
 
-def _widest(given: list[Any]) -> Any:
-    """A mask with every part that some agent's has."""
-    if not all(isinstance(mask, Mapping) for mask in given):
-        return given[0]
-    parts = collections.defaultdict(list)
-    for mask in given:
-        for key, part in mask.items():
-            if part is not None:
-                parts[key].append(part)
-    return {key: _widest(versions) for key, versions in parts.items()}
-
-
-def _possible_agents(game: Any) -> tuple[Hashable, ...]:
+def _possible_agents(game: Any) -> Agents:
     agents = getattr(game, "possible_agents", None)
     if agents is None or len(agents) == 0:
         raise InputError(
@@ -116,7 +90,7 @@ def _possible_agents(game: Any) -> tuple[Hashable, ...]:
     return agents
 
 
-def _shared_space(game: Any, agents: tuple[Hashable, ...], name: str) -> spaces.Space:
+def _shared_space(game: Any, agents: Agents, name: str) -> spaces.Space:
     """The space that the method `name` gives for every agent."""
     method = getattr(game, name)
     if not callable(method):

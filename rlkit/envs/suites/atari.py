@@ -1,6 +1,5 @@
 """ale-py's games with the usual preprocessing."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -8,6 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
+from rlkit.envs.boundary import ResetResult
+from rlkit.envs.options import EnvOptions
 from rlkit.errors import import_extra
 from rlkit.hyperparameters import check_count
 
@@ -31,7 +32,7 @@ class _PressFire(gymnasium.Wrapper):
         super().__init__(env)
         self._fire = fire
 
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+    def reset(self, **arguments: Any) -> ResetResult:
         self.env.reset(**arguments)
         observation, reward, _, _, info = self.env.step(self._fire)
         self._lives = info["lives"]
@@ -49,7 +50,7 @@ class _PressFire(gymnasium.Wrapper):
         return observation, total, *ending, info
 
 
-def build(spec: EnvSpec, options: Mapping[str, Any]) -> gymnasium.Env:
+def build(spec: EnvSpec, options: EnvOptions) -> gymnasium.Env:
     """The last four frames at 84 x 84, grey or with `obs_type="rgb"` in colour; or the RAM.
 
     Frames are four steps apart and each the brighter of two, unless `frameskip` is a range.

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import envpool
@@ -13,7 +12,7 @@ from gymnasium.wrappers.vector import TransformObservation
 
 from rlkit.envs.host import HostEnv
 from rlkit.envs.layers import Recorder
-from rlkit.envs.options import check_flags, check_names
+from rlkit.envs.options import EnvOptions, check_flags, check_names
 from rlkit.envs.probing import from_vector_probe
 from rlkit.envs.vector_pool import VectorPool
 from rlkit.errors import InputError, InputTypeError, suggest
@@ -39,15 +38,13 @@ def _channels_last(env: Any) -> TransformObservation:
     return TransformObservation(env, moved, single_observation_space=space)
 
 
-def _open(
-    task: str, options: Mapping[str, Any], num_envs: int, seed: int, render: bool
-) -> VectorPool:
+def _open(task: str, options: EnvOptions, num_envs: int, seed: int, render: bool) -> VectorPool:
     seeds = [(seed + index) % 2**31 for index in range(num_envs)]
     options = {**options, "render_mode": "rgb_array"} if render else options
     with warnings.catch_warnings():
         # EnvPool declares float32 spaces with float64 bounds, which no user can change.
         warnings.filterwarnings("ignore", ".*precision lowered")
-        env = envpool.make_gymnasium(task, num_envs=num_envs, env_seed=seeds, **options)
+        env: Any = envpool.make_gymnasium(task, num_envs=num_envs, env_seed=seeds, **options)
         is_atari = {"stack_num", "noop_max"} <= env.config.keys()
         has_pixels = is_atari or options.get("from_pixels")
         if has_pixels and len(env.single_observation_space.shape) == 3:

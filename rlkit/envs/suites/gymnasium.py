@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -16,7 +16,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 from rlkit.envs.games.probing import from_game_probe, is_game, refuse_other_games
 from rlkit.envs.host import NO_PICTURE, HostEnv
 from rlkit.envs.named import Wrapper, find_wrappers, import_module, wrapped
-from rlkit.envs.options import check_arguments, takes
+from rlkit.envs.options import EnvOptions, check_arguments, takes
 from rlkit.envs.probing import from_single_probe, from_vector_probe
 from rlkit.envs.suites import atari
 from rlkit.envs.traits import factory_traits
@@ -60,17 +60,13 @@ def _registered_id(task: str) -> str | None:
     return None if version is None else f"{task}-v{version}"
 
 
-def _split_options(
-    options: Mapping[str, Any], creator: Callable[..., Any]
-) -> tuple[list[Wrapper], dict[str, Any]]:
-    """The option `wrappers`, unless `creator` has such a parameter itself, and the rest."""
-    rest = dict(options)
-    is_ours = "wrappers" in rest and "wrappers" not in inspect.signature(creator).parameters
-    wrappers = find_wrappers(rest.pop("wrappers")) if is_ours else []
-    return wrappers, rest
+def _take(options: dict[str, Any], name: str, default: Any, creator: Any) -> Any:
+    """Take an option of rlkit's out of `options`, unless `creator` has that parameter itself."""
+    is_ours = name in options and name not in inspect.signature(creator).parameters
+    return options.pop(name) if is_ours else default
 
 
-def from_spec(spec: EnvSpec, options: Mapping[str, Any], wants_mask: bool) -> HostEnv:
+def from_spec(spec: EnvSpec, options: EnvOptions, wants_mask: bool) -> HostEnv:
     """A registered task. The spec travels with it, so a worker needs no registration."""
     # The pool keeps the order of calls itself, and `check` does the checker's work.
     lean = dataclasses.replace(spec, order_enforce=False, disable_env_checker=True)
@@ -78,11 +74,13 @@ def from_spec(spec: EnvSpec, options: Mapping[str, Any], wants_mask: bool) -> Ho
     if atari.is_game(spec):
         added.append("noop_max")
     try:
-        wrappers, arguments = _split_options(options, _creator(spec))
+        creator = _creator(spec)
+        arguments = dict(options)
+        wrappers = find_wrappers(_take(arguments, "wrappers", [], creator))
         limit = arguments.get("max_episode_steps")
         if limit not in (None, -1):
             arguments["max_episode_steps"] = check_count("max_episode_steps", limit)
-        check_arguments(spec.id, _creator(spec), arguments, spec.kwargs, added)
+        check_arguments(spec.id, creator, arguments, spec.kwargs, added)
         build = functools.partial(_build_from_spec, lean, arguments, wrappers)
         return from_single_probe(build(False), build, wants_mask)
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
@@ -99,7 +97,7 @@ def _creator(spec: EnvSpec) -> Any:
 
 
 def _build_from_spec(
-    spec: EnvSpec, options: Mapping[str, Any], wrappers: list[Wrapper], render: bool
+    spec: EnvSpec, options: EnvOptions, wrappers: list[Wrapper], render: bool
 ) -> gymnasium.Env:
     if render:
         creator = _creator(spec)
@@ -112,13 +110,11 @@ def _build_from_spec(
     return wrapped(env, wrappers)
 
 
-def from_function(
-    function: Callable[..., Any], options: Mapping[str, Any], wants_mask: bool
-) -> Any:
+def from_function(function: Callable[..., Any], options: EnvOptions, wants_mask: bool) -> Any:
     """Whatever `function(**options)` builds: a game, or any kind of environment."""
-    wrappers, arguments = _split_options(options, function)
-    is_ours = "game_state" not in inspect.signature(function).parameters
-    wants_state = check_flag("game_state", arguments.pop("game_state", True)) if is_ours else True
+    arguments = dict(options)
+    wrappers = find_wrappers(_take(arguments, "wrappers", [], function))
+    wants_state = check_flag("game_state", _take(arguments, "game_state", True, function))
     owner = getattr(function, "__name__", "the function")
     check_arguments(owner, function, arguments, {})
     try:
@@ -129,30 +125,32 @@ def from_function(
         ) from None
     traits = factory_traits(function, arguments)
 
-    def call() -> Any:
-        return wrapped(function(**arguments), wrappers)
+    def build(render: bool = False) -> Any:
+        env = wrapped(function(**arguments), wrappers)
+        while type(env) in (OrderEnforcing, PassiveEnvChecker):
+            env = env.env
+        if render:
+            _ask_for_pictures(env.unwrapped)
+        return env
 
-    probe = call()
+    probe = build()
     refuse_other_games(probe)
     if is_game(probe):
-        made = from_game_probe(probe, call, wants_mask, wants_state)
+        made = from_game_probe(probe, build, wants_mask, wants_state)
     elif not wants_state:
         raise InputError("game_state has no effect, since this is no PettingZoo game: omit it")
     elif isinstance(probe, VectorEnv):
         with contextlib.closing(probe):
-            made = from_vector_probe(probe, call, wants_mask, is_owned=True)
+            made = from_vector_probe(probe, build, wants_mask, is_owned=True)
     elif isinstance(probe, gymnasium.Env):
-        made = from_single_probe(probe, functools.partial(_build_from_function, call), wants_mask)
+        made = from_single_probe(probe, build, wants_mask)
     else:
         return probe
     return dataclasses.replace(made, traits={**traits, **made.traits})
 
 
-def _build_from_function(function: Callable[[], Any], render: bool) -> gymnasium.Env:
-    env = function()
-    while type(env) in (OrderEnforcing, PassiveEnvChecker):
-        env = env.env
-    core = env.unwrapped
-    if render and core.render_mode is None and "rgb_array" in core.metadata.get("render_modes", ()):
+def _ask_for_pictures(core: Any) -> None:
+    """Set the mode of an environment or a game that can draw, and was built without a mode."""
+    can_draw = "rgb_array" in getattr(core, "metadata", {}).get("render_modes", ())
+    if can_draw and getattr(core, "render_mode", None) is None:
         core.render_mode = "rgb_array"
-    return env

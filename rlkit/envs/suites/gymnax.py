@@ -15,7 +15,7 @@ from gymnax.environments import spaces as gymnax_spaces
 from jax import Array
 
 from rlkit.envs.compiled import SuiteEnv, as_compiled, strongly_typed
-from rlkit.envs.options import cast_options
+from rlkit.envs.options import EnvOptions, cast_options
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import settings_of
 
@@ -70,6 +70,7 @@ class GymnaxEnv(SuiteEnv):
 
     def __init__(self, task: str, arguments: Arguments, params: Any) -> None:
         self.task = task
+        self.id = f"gymnax:{task}"
         self.arguments = arguments
         self.params = params
         self._env, self._defaults = _load(task, arguments)
@@ -82,12 +83,8 @@ class GymnaxEnv(SuiteEnv):
         task, arguments = static
         return cls(task, arguments, *children)
 
-    @property
-    def id(self) -> str:
-        return f"gymnax:{self.task}"
-
-    @property
-    def options(self) -> dict[str, Any]:
+    @functools.cached_property
+    def options(self) -> EnvOptions:  # type: ignore[override]
         """The constructor's arguments, and the parameters that differ from their defaults."""
         defaults = settings_of(self._defaults)
         changed = {

@@ -15,7 +15,7 @@ from mujoco_playground import dm_control_suite, registry
 from mujoco_playground._src.mjx_env import MENAGERIE_PATH
 
 from rlkit.envs.compiled import SuiteEnv, as_compiled, strongly_typed
-from rlkit.envs.options import cast_options
+from rlkit.envs.options import EnvOptions, cast_options
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import check_count, check_flag
 
@@ -36,9 +36,10 @@ class PlaygroundState(NamedTuple):
 class PlaygroundEnv(SuiteEnv):
     """The unwrapped task: Playground's wrappers reuse one start and lose the final observation."""
 
-    def __init__(self, task: str, options: dict[str, Any]) -> None:
+    def __init__(self, task: str, options: EnvOptions) -> None:
         self.task = task
-        self._options = options
+        self.id = f"playground:{task}"
+        self.options = options
         config = registry.get_default_config(task)
         overrides = {"impl": "jax", **options}
         self._randomizer = None
@@ -56,14 +57,6 @@ class PlaygroundEnv(SuiteEnv):
         boxes = jax.tree.map(lambda x: spaces.Box(-np.inf, np.inf, x.shape, np.float32), example)
         self.observation_space = spaces.Dict(boxes) if isinstance(boxes, dict) else boxes
         self.action_space = spaces.Box(-1, 1, (self._env.action_size,), np.float32)
-
-    @property
-    def id(self) -> str:
-        return f"playground:{self.task}"
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return self._options
 
     def replace(self, **changes: Any) -> "PlaygroundEnv":
         return _build(self.task, {**self.options, **changes})
@@ -118,7 +111,7 @@ def _load(task: str, options: str) -> PlaygroundEnv:
     return PlaygroundEnv(task, json.loads(options))
 
 
-def _build(task: str, options: dict[str, Any]) -> PlaygroundEnv:
+def _build(task: str, options: EnvOptions) -> PlaygroundEnv:
     config = registry.get_default_config(task).to_dict()
     defaults = flatten_dict(config, sep=".") | {"randomize": False}
     options = cast_options(f"playground:{task}", defaults, options)

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from jax import Array
 
+from rlkit.envs.boundary import StepResult
 from rlkit.envs.compiled import CompiledEnv
 from rlkit.hyperparameters import check_number, setting
 
@@ -87,7 +88,7 @@ class SpeedLimit(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
         gymnasium.Wrapper.__init__(self, env)
         self.limit = limit
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, info = self.env.step(action)
         info["cost"] = float(info["x_velocity"] > self.limit)
         return observation, reward, terminated, truncated, info
@@ -96,7 +97,7 @@ class SpeedLimit(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
 class CostInInfo(gymnasium.Wrapper):
     """For Safety-Gymnasium's `step` of six values: moves the third, the cost, to `info["cost"]`."""
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> StepResult:
         result: Any = self.env.step(action)
         observation, reward, cost, terminated, truncated, info = result
         return observation, reward, terminated, truncated, {**info, "cost": cost}
