@@ -1,15 +1,15 @@
 """A pool of games, whose rows are their agents."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from rlkit.envs.games.adapter import GameAdapter, Layout, Turn
+from rlkit.envs.games.adapter import GameAdapter, Layout
 from rlkit.envs.games.observations import AGENT, STATE
-from rlkit.envs.games.scores import no_results
-from rlkit.envs.host import Pool, Step
+from rlkit.envs.games.scores import Moves, no_results
+from rlkit.envs.host import Build, Pool, Snapshot, Step
 from rlkit.envs.single_pool import SinglePool
 
 
@@ -20,11 +20,9 @@ class GamePool(Pool):
         build: `render -> a PettingZoo ParallelEnv`.
     """
 
-    def __init__(
-        self, build: Callable[[bool], Any], layout: Layout, games: int, seed: int, render: bool
-    ) -> None:
+    def __init__(self, build: Build, layout: Layout, games: int, seed: int, render: bool) -> None:
         def adapted(render: bool) -> GameAdapter:
-            return GameAdapter(build(render), layout, lambda: self.signals)
+            return GameAdapter(build(render), layout, self)
 
         self._games = SinglePool(adapted, games, seed, render)
         self._agents = len(layout.agents)
@@ -38,7 +36,7 @@ class GamePool(Pool):
 
     def step(self, actions: Any) -> Step:
         for adapter in self._games.envs:
-            adapter.turn = None  # as it stays in a game that waits or begins anew
+            adapter.scores = None  # as they stay in a game that waits or begins anew
         played = self._games.step(jax.tree.map(self._by_game, actions))
         size = len(self._indices)
         step = Step(
@@ -51,25 +49,10 @@ class GamePool(Pool):
             games=no_results(len(played.first), self.signals) | {"ended": played.ended},
         )
         for game, adapter in enumerate(self._games.envs):
-            if adapter.turn:
-                self._write(adapter.turn, game, step)
+            if adapter.scores:
+                adapter.scores.write(step.games, game)
+                _write_moves(adapter.scores.moves, game * self._agents, step)
         return step
-
-    def _write(self, turn: Turn, game: int, step: Step) -> None:
-        """Put one game's turn into its rows of `step`."""
-        turn.scores.write(step.games, game)
-        self.reported |= turn.reported
-        start = game * self._agents
-        for row, reward in turn.rewards.items():
-            step.reward[start + row] = reward
-            step.first[start + row] = row in turn.terminated
-        for row in turn.terminated:
-            step.terminated[start + row] = True
-        for row in turn.truncated:
-            step.truncated[start + row] = True
-        for row, signals in turn.signals.items():
-            for name, value in signals.items():
-                step.signals[name][start + row] = value
 
     def _by_game(self, actions: np.ndarray) -> np.ndarray:
         return actions.reshape(-1, self._agents, *actions.shape[1:])
@@ -89,11 +72,22 @@ class GamePool(Pool):
     def close(self) -> None:
         self._games.close()
 
-    def snapshot(self) -> dict[str, np.ndarray] | None:
+    def snapshot(self) -> Snapshot | None:
         return self._games.snapshot()
 
-    def restore(self, snapshot: Mapping[str, np.ndarray]) -> bool:
+    def restore(self, snapshot: Snapshot) -> bool:
         return self._games.restore(snapshot)
 
     def outlives_episodes(self) -> bool:
         return self._games.outlives_episodes()
+
+
+def _write_moves(moves: Moves, start: int, step: Step) -> None:
+    """Put one game's moves into its rows of `step`, which begin at `start`."""
+    for place, move in moves.items():
+        row = start + place
+        step.reward[row] = move.reward
+        step.first[row] = step.terminated[row] = move.terminated
+        step.truncated[row] = move.truncated
+        for name, value in move.signals.items():
+            step.signals[name][row] = value
