@@ -2,9 +2,13 @@
 
 XLA hands kernels to another thread when many are ready at once, and splits those that it thinks
 are costly. Waking that thread takes longer than a small network's kernels do.
+
+A whole program can be compiled without the library that does matrix products, so it may have them
+in its one kernel. A part of a larger program cannot, so it may have only plain arithmetic.
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +18,8 @@ from jax.extend.core import jaxprs_in_params
 
 _MOST_WORK = 2**20  # products in one operation of a small program
 _MOST_NUMBERS = 2**16  # in the results of one kernel
+_MOST_FLOPS = 2_000_000  # of a whole program that is one kernel
+_NEEDS_RUNTIME = r"stablehlo\.(convolution|custom_call|fft|rng\w*|scatter|sort)\b"
 _IN_PLACE = ("scatter", "dynamic_update_slice")
 _ARITHMETIC = {
     *("add", "sub", "mul", "div", "neg", "abs", "sign", "min", "max"),
@@ -41,6 +47,12 @@ def in_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
     if not is_plain or sum(map(_size, program.jaxpr.outvars)) > _MOST_NUMBERS:
         return once(*arguments)
     return jax.lax.platform_dependent(*arguments, cpu=marked_as_kernel(once), default=once)
+
+
+def fits_one_kernel(program: jax.stages.Lowered) -> bool:
+    """Whether a whole program is little work, and needs nothing of XLA's runtime."""
+    flops = (program.cost_analysis() or {}).get("flops", 0)
+    return flops <= _MOST_FLOPS and not re.search(_NEEDS_RUNTIME, program.as_text())
 
 
 def is_small(jaxpr: Any) -> bool:

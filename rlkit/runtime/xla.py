@@ -2,25 +2,22 @@
 
 import functools
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 
-from rlkit.runtime.kernels import is_small, marked_as_kernel
+from rlkit.runtime.kernels import fits_one_kernel, is_small, marked_as_kernel
 
 # Matrix products go to a library either way, so LLVM's higher levels add a third to the compile
 # time and nothing to the speed.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
 _SMALL_OPTIONS = _CPU_OPTIONS | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_ONE_THREAD = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_experimental_ynn_fusion_type": ""}
 # Or a GPU sums in any order and picks kernels by timing them, and no run repeats.
 _GPU_OPTIONS = {"xla_gpu_deterministic_ops": True}
 
 _KEPT_CHOICES = 64
-_ONE_THREAD = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_experimental_ynn_fusion_type": ""}
-_MOST_KERNEL_FLOPS = 2_000_000
-_NEEDS_RUNTIME = r"stablehlo\.(convolution|custom_call|fft|rng\w*|scatter|sort)\b"
 
 
 def current_platform() -> str:
@@ -41,24 +38,27 @@ def outer_jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any
     large = compiled_with(_CPU_OPTIONS)
     small = compiled_with(_SMALL_OPTIONS)
     plain = jax.jit(function, **options)
-    # A place for the choice between two, by the arguments' outline. Even a cached trace is slow.
-    choice_for: Any = functools.lru_cache(_KEPT_CHOICES)(lambda outline: [])
+    # `small` or `large`, by the arguments' outline, since even a cached trace is slow.
+    choices: dict[Hashable, Any] = {}
 
     @functools.wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
         platform = current_platform()  # asking for it at import would start the backend
         if platform != "cpu" or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             return (on_gpu if platform == "gpu" else plain)(*arguments, **named)
-        choice = choice_for(_outline((arguments, named)))
-        if not choice:
+        outline = _outline((arguments, named))
+        compiled = choices.get(outline)
+        if compiled is None:
+            if len(choices) >= _KEPT_CHOICES:
+                choices.clear()
             program = plain.trace(*arguments, **named).jaxpr
-            choice.append(small if is_small(program.jaxpr) else large)
-        return choice[0](*arguments, **named)
+            compiled = choices[outline] = small if is_small(program.jaxpr) else large
+        return compiled(*arguments, **named)
 
     return call
 
 
-def _outline(tree: Any) -> tuple[Any, ...]:
+def _outline(tree: Any) -> Hashable:
     """A pytree's structure, the shapes of its arrays, and its static leaves."""
     leaves, structure = jax.tree.flatten(tree)
     shapes = [getattr(x, "shape", x) for x in leaves if not isinstance(x, float)]
@@ -70,15 +70,9 @@ def small_jit(function: Callable[..., Any], *arguments: Any) -> Callable[..., An
     if current_platform() == "gpu":
         return jax.jit(function, compiler_options=_GPU_OPTIONS)
     plain = jax.jit(function)
-    lowered = plain.lower(*arguments)
-    if (
-        current_platform() != "cpu"
-        or (lowered.cost_analysis() or {}).get("flops", 0) > _MOST_KERNEL_FLOPS
-        or re.search(_NEEDS_RUNTIME, lowered.as_text())
-    ):
-        return plain
-
-    return jax.jit(marked_as_kernel(plain), compiler_options=_ONE_THREAD)
+    if current_platform() == "cpu" and fits_one_kernel(plain.lower(*arguments)):
+        return jax.jit(marked_as_kernel(plain), compiler_options=_ONE_THREAD)
+    return plain
 
 
 def acting_device() -> Any:
