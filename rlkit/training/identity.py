@@ -88,12 +88,9 @@ def resumed_record(
     check_same(scaling, {name: given["scaling"][name] for name in scaling}, what)
     if given.get("started_from"):
         check_same(source_of(saved), source_of(given), what)
-    old = saved.get("demonstrations")
-    new = given.get("demonstrations")
-    check_same({"demonstrations": old}, {"demonstrations": new}, what)
-    if "evaluate_env" in saved.keys() & given:  # or one column of the history would hold two tasks
-        old, new = saved["evaluate_env"], given["evaluate_env"]
-        check_same({"evaluate_env": old}, {"evaluate_env": new}, what)
+    # With another `evaluate_env`, one column of the history would hold two tasks.
+    inputs = {"demonstrations"} | ({"evaluate_env"} & saved.keys() & given.keys())
+    check_same({x: saved.get(x) for x in inputs}, {x: given.get(x) for x in inputs}, what)
 
     record = saved | {name: part for name, part in given.items() if name not in saved}
     record["training"] = given["training"]

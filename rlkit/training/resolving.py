@@ -63,7 +63,7 @@ def resolve(
     evaluate_env = given.pop("evaluate_env", None)
     demonstrations = given.pop("demonstrations", None)
     given_options, settings = _options_and_settings(given)
-    # An instance that is given twice stays one, so that `RunSpec.fitted` can see that it is shared.
+    # An instance that is given twice stays one, so that `RunSpec.checked` sees that it is shared.
     is_one_instance = evaluate_env is env and not isinstance(env, str) and not callable(env)
     env = envs.make(env)
     if saved:

@@ -53,8 +53,7 @@ class RunSpec:
     demonstrations: Dataset | None = None
 
     def __post_init__(self) -> None:
-        if self.env is not None:
-            object.__setattr__(self, "algo", self.algo.for_task(self.env))
+        object.__setattr__(self, "algo", self.algo.for_task(self.env))
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other fields."""
