@@ -17,6 +17,8 @@ from rlkit.hyperparameters import check_count
 from rlkit.pytrees import take
 
 MESH_AXIS = "environments"
+WHOLE = jax.P()  # on each device
+SPLIT = jax.P(MESH_AXIS)  # along the first axis
 
 Devices = int | str | Sequence[Any] | Mesh | None
 
@@ -28,7 +30,7 @@ def resolve_devices(devices: Devices) -> list[Any] | None:
     if isinstance(devices, str) and devices == "all":
         return jax.devices()
     if isinstance(devices, Mesh):
-        devices = list(devices.devices.flat)
+        devices = devices.devices
     if isinstance(devices, np.ndarray | jax.Device):
         devices = list(np.ravel(devices))
     if isinstance(devices, Sequence):
@@ -46,20 +48,16 @@ def resolve_devices(devices: Devices) -> list[Any] | None:
     return jax.devices()[:count]
 
 
-def constrain(tree: Any, split: bool) -> Any:
-    """Inside `jit`: split the first axis over the devices, or replicate; on one, do nothing."""
-    return _constrained(tree, jax.P(MESH_AXIS) if split else jax.P())
+def constrain(tree: Any, spec: jax.P) -> Any:
+    """Inside `jit`: lay arrays out over a run's devices. On one device it does nothing."""
+    if MESH_AXIS not in jax.sharding.get_abstract_mesh().auto_axes:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, spec)
 
 
 def spread(x: jax.Array) -> jax.Array:
     """Inside `jit`: give each device its share of the second axis of `[T, B, ...]`."""
-    return _constrained(x, jax.P(None, MESH_AXIS))
-
-
-def _constrained(tree: Any, spec: Any) -> Any:
-    if MESH_AXIS not in jax.sharding.get_abstract_mesh().auto_axes:
-        return tree
-    return jax.lax.with_sharding_constraint(tree, spec)
+    return constrain(x, jax.P(None, MESH_AXIS))
 
 
 class Placement:
@@ -101,7 +99,7 @@ class Placement:
 
     def replicate(self, tree: Any) -> Any:
         """A whole copy on each device."""
-        return self._put(tree, jax.P())
+        return self._put(tree, WHOLE)
 
     def split(self, tree: Any, axis: int = 0) -> Any:
         """A share of `axis` on each device."""
@@ -115,7 +113,7 @@ class Placement:
         """A whole local copy of split arrays. Every process must call it."""
         if not self.mesh:
             return tree
-        return self.local(jax.jit(_same, out_shardings=NamedSharding(self.mesh, jax.P()))(tree))
+        return self.local(jax.jit(_same, out_shardings=NamedSharding(self.mesh, WHOLE))(tree))
 
     def from_all_processes(self, tree: Any) -> list[Any]:
         """Each process's `tree` of NumPy arrays. Every process must call it."""
@@ -132,7 +130,7 @@ class Placement:
             return values
         return np.max(self.from_all_processes(np.array(values, np.int32)), 0).tolist()
 
-    def _put(self, tree: Any, spec: Any) -> Any:
+    def _put(self, tree: Any, spec: jax.P) -> Any:
         if not self.mesh:
             return self.here(tree)
         sharding = NamedSharding(self.mesh, spec)

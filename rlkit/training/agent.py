@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import operator
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -28,19 +29,23 @@ from rlkit.training.drivers.donation import in_place
 from rlkit.training.drivers.rollout import Runner, StepFields, assemble, stack
 from rlkit.training.fit import acting_space, check_learns_online
 from rlkit.training.keys import seed_key, start_keys, update_keys
-from rlkit.training.metrics import info_fields, nonfinite_error
+from rlkit.training.metrics import OUTCOME, info_fields, nonfinite_error
 from rlkit.training.options import OPTIONS, check_seed
 from rlkit.training.run import PathLike
 from rlkit.trajectory import Trajectory
 
-_OUTCOME = ("finite", "nonfinite")  # alike for every update that counts
-
 
 @dataclasses.dataclass
 class _Episodes:
-    """The running episodes of one mode. `chosen` is a step that `observe` has yet to finish."""
+    """The running episodes of training, or of one evaluation.
 
-    runner: Runner
+    Attributes:
+        runner: None before their first step.
+        chosen: A step that `observe` has yet to finish.
+    """
+
+    deterministic: bool = False
+    runner: Runner | None = None
     chosen: Choice | None = None
 
 
@@ -79,14 +84,14 @@ class Agent:
         self._key = seed_key(check_seed(seed))
         self.state = self.algo.init(start_keys(self._key)[0])
         self._infos: collections.deque = collections.deque(maxlen=check_count("window", window))
-        self._evaluating = False
-        self._deterministic = False
-        self._episodes: dict[bool, _Episodes | None] = {False: None, True: None}
-        self._calls = {False: 0, True: 0}  # a count for each mode, so that neither moves the other
+        self._training = _Episodes()
+        self._evaluation: _Episodes | None = None
+        # Of `act`: training and evaluation each have a count, so that neither moves the other.
+        self._calls = [0, 0]
         self._rows: list[StepFields] = []
         self._signals: set[str] = set()  # every name that `observe` has been given
         self._observations = Observations(self.algo.model.observation_space)
-        self._actor: tuple[Any, Any] = None, None
+        self._actor_made_of: tuple[Any, ...] = (None,)
 
     @property
     def state(self) -> LearnerState:
@@ -102,25 +107,28 @@ class Agent:
     def act(self, observation: Any) -> Any:
         """The action to send. After an ending, pass the observation that the reset gave."""
         observation, single = self._batched(observation)
-        mode = self._evaluating
         width = len(jax.tree.leaves(observation)[0])
-        now = self._episodes[mode]
-        if now is None:
-            runner = Runner.start(self.algo, observation, self.algo.required_signals)
-            self._episodes[mode] = now = _Episodes(runner)
-        if len(now.runner.first) != width:
-            raise ValueError(f"the agent has {len(now.runner.first)} environments, got {width}")
-        if now.chosen is not None and not mode:
+        now = self._evaluation or self._training
+        is_evaluating = now is self._evaluation
+        runner = now.runner or Runner.start(self.algo, observation, self.algo.required_signals)
+        if len(runner.first) != width:
+            raise ValueError(f"the agent has {len(runner.first)} environments, got {width}")
+        if now.chosen and not is_evaluating:
             raise RuntimeError("act was called twice: call observe after each step")
-        call = self._calls[mode] % 2**31
-        self._calls[mode] += 1
-        steps_into_noise = (call if mode else len(self._rows)) % self.algo.noise_period
-        draw = call - steps_into_noise
-        runner = now.runner._replace(observation=observation)
-        if now.chosen is not None:  # an evaluation need not call `observe`
+        if now.chosen:  # an evaluation need not call `observe`
             runner = runner._replace(first=np.zeros(width, bool), carry=now.chosen.carry)
-        now.chosen = self._act()((runner.carry, observation, runner.first, draw))
-        now.runner = runner
+
+        # The actor holds a copy of the weights, so it is kept until they change.
+        made_of = self.algo, self._state, now
+        if not all(map(operator.is_, made_of, self._actor_made_of)):
+            key = update_keys(self._key, 0, 2)[1][int(is_evaluating)]
+            self._actor = actor(self.algo, self._state, key, now.deterministic)
+            self._actor_made_of = made_of
+        call = self._calls[is_evaluating] % 2**31
+        self._calls[is_evaluating] += 1
+        steps_into_noise = (call if is_evaluating else len(self._rows)) % self.algo.noise_period
+        now.chosen = self._actor((runner.carry, observation, runner.first, call - steps_into_noise))
+        now.runner = runner._replace(observation=observation)
         env_action = action_caster(self.algo.model.action_space, width)(now.chosen.env_action)
         return take(env_action, 0) if single else env_action
 
@@ -142,10 +150,11 @@ class Agent:
         Raises:
             NonFiniteError: If that update was not finite. The state is unchanged.
         """
-        now = self._episodes[self._evaluating]
-        if now is None or now.chosen is None:
+        now = self._evaluation or self._training
+        before = now.runner
+        if not (before and now.chosen):
             raise RuntimeError("observe was called without act")
-        width = len(now.runner.first)
+        width = len(before.first)
         successor = self._batched(observation, width)[0]
         reward = _per_environment("reward", reward, width, np.float32)
         terminated = _per_environment("terminated", terminated, width, bool)
@@ -157,10 +166,9 @@ class Agent:
         step = Step(
             successor, reward, terminated, truncated, terminated | truncated, successor, signals
         )
-        before = now.runner
         now.runner, row = before.take(now.chosen, step)
         now.chosen = None
-        if self._evaluating:
+        if self._evaluation:
             return None
         if not self._rows:
             self._start = before
@@ -169,7 +177,7 @@ class Agent:
         self.steps += width
         if len(self._rows) < (self._length or self.algo.default_rollout_length(width)):
             return None
-        return self._update(now)
+        return self._update(now.runner)
 
     @contextlib.contextmanager
     def eval_mode(self, deterministic: bool | None = None) -> Iterator["Agent"]:
@@ -177,21 +185,18 @@ class Agent:
 
         By default it takes each distribution's mode, unless the algorithm has a cost limit.
         """
-        deterministic = self.algo.takes_mode(deterministic)
-        before = self._evaluating, self._deterministic, self._episodes[True]
-        self._evaluating = True
-        self._deterministic = deterministic
-        self._episodes[True] = None
+        before = self._evaluation
+        self._evaluation = _Episodes(self.algo.takes_mode(deterministic))
         try:
             yield self
         finally:
-            self._evaluating, self._deterministic, self._episodes[True] = before
+            self._evaluation = before
 
     def statistics(self) -> dict[str, float]:
         """The mean of each field of the info over the last `window` updates, leaving out NaN."""
         names = self._infos[0] if self._infos else ()
         columns = {name: np.array([info[name] for info in self._infos], float) for name in names}
-        known = {name: x[~np.isnan(x)] for name, x in columns.items() if name not in _OUTCOME}
+        known = {name: x[~np.isnan(x)] for name, x in columns.items() if name not in OUTCOME}
         return {name: float(x.mean()) if len(x) else np.nan for name, x in known.items()}
 
     def save(self, directory: PathLike) -> None:
@@ -218,25 +223,18 @@ class Agent:
         self.algo, saved = read_agent(path, self.algo, self._saved())
         self.state = jax.device_put(saved["state"])
         self._key = saved["key"]
-        self.steps, self._calls[False] = saved["counts"].tolist()
-        self._episodes = {False: None, True: None}
+        self.steps, self._calls[0] = saved["counts"].tolist()
+        self._training = _Episodes()
+        if self._evaluation:
+            self._evaluation = _Episodes(self._evaluation.deterministic)
         self._rows = []
         self._infos.clear()
 
     def _saved(self) -> dict[str, Any]:
-        counts = np.array([self.steps, self._calls[False]], np.int64)
+        counts = np.array([self.steps, self._calls[0]], np.int64)
         return {"state": self._state, "key": self._key, "counts": counts}
 
-    def _act(self) -> Any:
-        wanted = self.algo, self._state, self._episodes[self._evaluating], self._deterministic
-        if self._actor[0] is None or any(
-            a is not b for a, b in zip(self._actor[0], wanted, strict=True)
-        ):
-            key = update_keys(self._key, 0, 2)[1][int(self._evaluating)]
-            self._actor = wanted, actor(self.algo, self._state, key, bool(self._deterministic))
-        return self._actor[1]
-
-    def _update(self, now: _Episodes) -> Any:
+    def _update(self, end: Runner) -> Any:
         rows = self._rows
         self._rows = []
         missing = sorted(set(self.algo.required_signals) - self._signals)
@@ -245,17 +243,15 @@ class Agent:
                 f"observe has not been given the signal {missing[0]!r} in a whole rollout, only "
                 f"{sorted(self._signals)}: pass it in signals, as 0 where a step has none"
             )
-        zeros = dict.fromkeys(
-            [*self._signals, *self.algo.required_signals], np.zeros_like(rows[0]["reward"])
-        )
-        steps = stack([{**row, "signals": zeros | row["signals"]} for row in rows])
-        runner, trajectory, _ = assemble(steps, self._start, now.runner, self.algo)
+        zeros = dict.fromkeys(self._signals, np.zeros_like(rows[0]["reward"]))
+        steps = stack((row | {"signals": zeros | row["signals"]} for row in rows), len(rows))
+        runner, trajectory, _ = assemble(steps, self._start, end, self.algo)
         # The update reports a reward that is not finite, and later ones must not meet it again.
         finite = jax.tree.map(
             lambda x: np.where(np.isfinite(x), x, 0), jax.device_get(runner.episodes)
         )
-        now.runner = runner._replace(episodes=finite)
-        key = update_keys(self._key, np.uint32(self._calls[False] % 2**31), 1)[0]
+        self._training.runner = runner._replace(episodes=finite)
+        key = update_keys(self._key, np.uint32(self._calls[0] % 2**31), 1)[0]
         state = self._state
         if state.buffer is None:
             self._state, info = self.algo.update(state, trajectory, key)
@@ -274,7 +270,7 @@ class Agent:
     def _batched(self, observation: Any, width: int | None = None) -> tuple[Any, bool]:
         """A copy of the observation with a batch axis, and whether it came without one."""
         model = self.algo.model
-        space = acting_space(model, observation) if self._evaluating else model.observation_space
+        space = acting_space(model, observation) if self._evaluation else model.observation_space
         reader = self._observations if space is model.observation_space else Observations(space)
         size = reader.size_of(observation)
         if size is not None:

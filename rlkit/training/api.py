@@ -21,11 +21,11 @@ from rlkit.runtime.devices import Devices, Placement, resolve_devices
 from rlkit.runtime.interrupts import StopRequest
 from rlkit.runtime.ram import check_ram, ram_per_copy
 from rlkit.training.drivers import compiled
-from rlkit.training.evaluation import Player, Rules, play
+from rlkit.training.evaluation import play
 from rlkit.training.identity import saved_record
 from rlkit.training.job import Job
 from rlkit.training.loop import train_batch
-from rlkit.training.metrics import CHECK
+from rlkit.training.metrics import CHECKS
 from rlkit.training.needs import HISTORY_BYTES_PER_UPDATE, least_ram
 from rlkit.training.options import OPTIONS, Rollouts
 from rlkit.training.resolving import INPUTS, resolve
@@ -155,12 +155,11 @@ def evaluate(  # noqa: PLR0913 (the manual shows these arguments)
         ValueError: If an episode has not ended after `max_steps` steps.
         NonFiniteError: If an observation or a reward is NaN or infinite.
     """
-    rules = Rules(episodes=episodes, max_steps=max_steps, num_envs=num_envs)
     if isinstance(algo, str):
         spec = resolve(algo, env, {"start_from": state})  # whose model is the state's own
         algo, env = spec.algo, spec.env
-    player = Player.checked(algo, state, env, seed)
-    return play(player, rules.replace(deterministic=algo.takes_mode(deterministic)))["return"]
+    rules = {"episodes": episodes, "max_steps": max_steps, "num_envs": num_envs}
+    return play(algo, state, env, seed, deterministic, **rules)["return"]
 
 
 def _check_key(key: Any) -> None:
@@ -183,4 +182,5 @@ def _scan(
 
     indices = jnp.arange(updates, dtype=jnp.uint32)
     (state, _), history = jax.lax.scan(step, compiled.start(algo, env, key, rollouts), indices)
-    return state, {name: x for name, x in history.items() if not name.startswith(CHECK)}
+    del history[CHECKS]
+    return state, history

@@ -20,18 +20,16 @@ class EpisodeStatistics(NamedTuple):
 
     @classmethod
     def create(cls, num_envs: int, signals: Iterable[str], zeros: Any) -> "EpisodeStatistics":
-        def nothing() -> Array:
-            return zeros(num_envs, jnp.float32)
-
-        return cls(nothing(), nothing(), nothing(), {name: nothing() for name in signals})
+        nothing = zeros(num_envs, jnp.float32)
+        return cls(nothing, nothing, nothing, dict.fromkeys(signals, nothing))
 
 
 class Totals(NamedTuple):
     """Sums over a rollout's real steps, and over the episodes that ended in it.
 
     Attributes:
-        signals: Of each signal over those episodes.
-        finals: Of each signal at their last steps.
+        signals: Of each signal over those episodes, as "episode_NAME", and at their last steps, as
+            "final_NAME".
         logs: Not sums, but means over the real steps, such as of a compiled environment's logs.
         checks: By a part of the observation, a value that its space cannot hold, or NaN.
     """
@@ -41,7 +39,6 @@ class Totals(NamedTuple):
     episode_return: Array
     episode_length: Array
     signals: dict[str, Array]
-    finals: dict[str, Array]
     checks: Mapping[str, Array] = {}
     logs: Mapping[str, Array] = {}
 
@@ -76,8 +73,8 @@ def count_episodes(
         sums = discount * sums + values
         return jnp.where(ends[None], 0, sums), sums
 
-    def of_signals(rows: Array) -> dict[str, Array]:
-        return dict(zip(names, rows[3:], strict=True))
+    def of_signals(rows: Array, prefix: str = "") -> dict[str, Array]:
+        return {prefix + name: row for name, row in zip(names, rows[3:], strict=True)}
 
     running, so_far = jax.lax.scan(add, start, (steps, ended))
     if recorded is not None:
@@ -86,8 +83,7 @@ def count_episodes(
     last_steps = jnp.where(ended[:, None], steps, 0).sum(0)
     whole = finished.sum(1)
     totals = Totals(
-        finals=of_signals(last_steps.sum(1)),
-        signals=of_signals(whole),
+        signals=of_signals(last_steps.sum(1), "final_") | of_signals(whole, "episode_"),
         transitions=valid.sum(dtype=jnp.int32),
         episodes=ended.sum(dtype=jnp.int32),
         episode_return=whole[0],
@@ -106,6 +102,5 @@ def with_games(totals: Totals, games: Mapping[str, Array]) -> Totals:
         episodes=games["ended"].sum(dtype=jnp.int32),
         episode_return=sums["return"],
         episode_length=sums["length"],
-        signals={name: sums[f"episode_{name}"] for name in totals.signals},
-        finals={name: sums[f"final_{name}"] for name in totals.signals},
+        signals={name: sums[name] for name in totals.signals},
     )

@@ -21,6 +21,7 @@ from rlkit.runtime.xla import outer_jit
 from rlkit.training.drivers.acting import actor
 from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import reset_envs, step_envs
+from rlkit.training.drivers.rollout import arrays_like
 from rlkit.training.fit import check_compiled, check_fit, check_signals
 from rlkit.training.keys import host_seed, seed_key
 from rlkit.training.options import check_seed
@@ -66,14 +67,23 @@ class Player(NamedTuple):
         return cls(algo, state.for_acting(), env, check_seed(seed))
 
 
-def play(player: Player, rules: Rules) -> Results:
-    """Each episode's "return" and "length", and each signal's sum and last value."""
+def play(
+    algo: Algorithm,
+    state: LearnerState,
+    env: Any,
+    seed: int = 0,
+    deterministic: bool | None = None,
+    **options: Any,
+) -> Results:
+    """Each episode's "return" and "length", and each signal's sum and last value.
+
+    The arguments are a user's, and the `options` are those of `Rules`.
+    """
+    player = Player.checked(algo, state, env, seed)
+    rules = Rules(deterministic=algo.takes_mode(deterministic), **options)
     (results,) = play_batch([player], rules)
     if isinstance(results, Exception):
         raise results
-    if error := first_nonfinite(results):
-        raise error
-    del results["nonfinite"]
     if not results.pop("ended").all():
         raise InputError(
             f"an episode had not ended after {rules.max_steps:,} steps: give the environment a "
@@ -82,20 +92,11 @@ def play(player: Player, rules: Rules) -> Results:
     return results
 
 
-def first_nonfinite(results: Results) -> NonFiniteError | None:
-    """The error for the first episode that met NaN or infinity, which ended it."""
-    if not results["nonfinite"].any():
-        return None
-    episode = np.flatnonzero(results["nonfinite"])[0]
-    quantity = NonFinite(results["nonfinite"][episode]).name.lower()
-    return NonFiniteError(quantity, int(results["length"][episode]), evaluating=True)
-
-
 def play_batch(players: Sequence[Player], rules: Rules) -> list[Results | Exception]:
     """`play` for players that differ only in floats and seeds, under one `vmap` if it can be.
 
-    The results also say whether each episode "ended", and hold its "nonfinite" code. A
-    player that fails has its error in their place, so that it costs the others nothing.
+    The results also say whether each episode "ended". A player that fails, or meets NaN or
+    infinity, has its error in their place, so that it costs the others nothing.
     """
     if not envs.is_compiled(players[0].env):
         return [_outcome(_play_on_host, player, rules) for player in players]
@@ -116,9 +117,15 @@ def play_batch(players: Sequence[Player], rules: Rules) -> list[Results | Except
 
 def _outcome(play: Callable[..., Results], *arguments: Any) -> Results | Exception:
     try:
-        return play(*arguments)
+        results = play(*arguments)
     except Exception as error:  # noqa: BLE001 (an environment may raise anything)
         return error
+    codes = results.pop("nonfinite")
+    if not codes.any():
+        return results
+    episode = np.flatnonzero(codes)[0]
+    quantity = NonFinite(codes[episode]).name.lower()
+    return NonFiniteError(quantity, int(results["length"][episode]), evaluating=True)
 
 
 def _no_results(rules: Rules, number: type = np.float64, count: type = np.int64) -> Results:
@@ -130,26 +137,23 @@ def _no_results(rules: Rules, number: type = np.float64, count: type = np.int64)
 
 def _counted(results: Any, observation: Any, step: envs.Step) -> Any:
     """The results of episodes under way, after the step that each took from `observation`."""
-    new = {"return": results["return"] + step.reward, "length": results["length"] + 1}
-    if step.recorded_return is not None:
-        new["return"] = np.where(
-            np.isnan(step.recorded_return), new["return"], step.recorded_return
-        )
-    for name, x in step.signals.items():
-        new |= {f"episode_{name}": results[f"episode_{name}"] + x, f"final_{name}": x}
     code = _nonfinite_codes(observation, step.reward)
+    if step.games:  # whose pool counts them, and has a row for each agent
+        new = dict(step.games)
+        code = code.reshape(len(step.ended), -1).max(1)
+    else:
+        new = {"return": results["return"] + step.reward, "length": results["length"] + 1}
+        for name, x in step.signals.items():
+            new |= {f"episode_{name}": results[f"episode_{name}"] + x, f"final_{name}": x}
+    recorded = step.recorded_return
+    if recorded is not None:
+        new["return"] = np.where(np.isnan(recorded), new["return"], recorded)
     return new | {"ended": step.ended | (code > 0), "nonfinite": code}
-
-
-def _counted_games(observation: Any, step: envs.Step) -> Results:
-    """The results of every game, which its pool counts."""
-    code = _nonfinite_codes(observation, step.reward).reshape(len(step.ended), -1).max(1)
-    return {**step.games, "ended": step.ended | (code > 0), "nonfinite": code}
 
 
 def _nonfinite_codes(observation: Any, reward: Any) -> Any:
     """The `NonFinite` code of each row's step, or 0."""
-    arrays = jnp if isinstance(reward, jax.Array) else np
+    arrays = arrays_like(reward)
     code = arrays.where(arrays.isfinite(reward), 0, int(NonFinite.REWARD))
     for part in jax.tree.leaves(observation):
         if part.dtype.kind == "f":
@@ -243,17 +247,13 @@ def _play_in_pool(player: Player, rules: Rules, results: Results) -> frozenset[s
     with player.env.open(width, host_seed(1, player.seed)) as pool:
         pool.signals = rules.signals
         for before, step in itertools.pairwise(play_pool(player, pool, rules.deterministic)):
-            rows = np.flatnonzero(is_real & (turn < len(episodes)))
-            playing = episodes[turn[rows]]
-            if step.games:
-                counted = take(_counted_games(before.observation, step), rows)
-            else:
-                taken = before.observation, step._replace(observation=None, final_observation=None)
-                counted = _counted(take(results, playing), *take(taken, rows))
+            is_playing = is_real & (turn < len(episodes))
+            current = episodes.take(turn, mode="clip")
+            counted = _counted(take(results, current), before.observation, step)
             for name, x in counted.items():
-                results[name][playing] = x
-            is_cut = (results["length"][playing] >= rules.max_steps) & ~results["ended"][playing]
-            turn[rows[is_cut]] = len(episodes)
+                results[name][current[is_playing]] = x[is_playing]
+            is_cut = is_playing & (counted["length"] >= rules.max_steps) & ~counted["ended"]
+            turn[is_cut] = len(episodes)
             turn += width * step.ended
             if not step.games:  # a game counts its real steps itself
                 is_real = step.first | ~step.ended

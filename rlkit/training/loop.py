@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from rlkit import envs, report
 from rlkit.errors import InputError, NonFiniteError, WorkerError
@@ -55,7 +54,10 @@ def train_batch(
 
 
 def _start(
-    driver_type: Any, trackers: list[Tracker], placement: Placement, stack: contextlib.ExitStack
+    driver_type: type[Driver],
+    trackers: list[Tracker],
+    placement: Placement,
+    stack: contextlib.ExitStack,
 ) -> Driver:
     """A driver that holds the runs, ready for their next update. `stack` closes it."""
     first = trackers[0]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,9 +14,9 @@ from rlkit.masking import masked_mean
 from rlkit.training.episodes import Totals
 
 EVALUATION = "evaluation_return"
-CHECK = "<check> "  # begins the names of a row's numbers that are no columns
+CHECKS = "<checks>"  # a row holds `Totals.checks` under this name, and they are no column
+OUTCOME = ("finite", "nonfinite")  # the fields of an info that say whether its update counts
 _LEADING = ("step", "episode_return", "episode_length", "episodes")
-_OUTCOME = ("finite", "nonfinite")
 
 Columns = dict[str, np.ndarray]  # by name, a value for each update
 
@@ -25,7 +26,7 @@ def info_fields(info: Any) -> Mapping[str, Any]:
     return info if isinstance(info, Mapping) else info._asdict()
 
 
-def history_row(algo: Algorithm, totals: Totals, info: Any, learning_rate: Any) -> dict[str, Array]:
+def history_row(algo: Algorithm, totals: Totals, info: Any, learning_rate: Any) -> dict[str, Any]:
     """One update's row, from its info and the totals of one rollout or of several."""
     for name, value in info_fields(info).items():
         if jnp.ndim(value):
@@ -42,8 +43,7 @@ def history_row(algo: Algorithm, totals: Totals, info: Any, learning_rate: Any) 
         "episode_length": mean(totals.episode_length),
         "learning_rate": jnp.asarray(learning_rate, jnp.float32),
     }
-    signals = {f"episode_{name}": mean(total) for name, total in totals.signals.items()}
-    signals |= {f"final_{name}": mean(total) for name, total in totals.finals.items()}
+    signals = jax.tree.map(mean, totals.signals)
     signals |= {f"limit_episode_{name}": jnp.float32(x) for name, x in algo.signal_limits.items()}
     # The user's code chooses these names, so one that is taken gets its source's prefix.
     sources = {
@@ -52,10 +52,10 @@ def history_row(algo: Algorithm, totals: Totals, info: Any, learning_rate: Any) 
         "env_": {name: _mean_of_rollouts(x, totals) for name, x in totals.logs.items()},
     }
     for prefix, source in sources.items():
-        reserved = ("step", EVALUATION) if prefix == "info_" else ("step", EVALUATION, *_OUTCOME)
+        reserved = ("step", EVALUATION) if prefix == "info_" else ("step", EVALUATION, *OUTCOME)
         for name, value in source.items():
             row[prefix + name if name in row or name in reserved else name] = jnp.asarray(value)
-    return row | {CHECK + name: jnp.nanmax(x) for name, x in totals.checks.items()}
+    return row | {CHECKS: jax.tree.map(jnp.nanmax, totals.checks)}
 
 
 def round_info(infos: Any, totals: Totals) -> dict[str, Array]:
@@ -116,9 +116,10 @@ class History:
             self._set_newest(name, values)
         return failure
 
-    def set_last(self, name: str, value: np.number) -> None:
-        """Set one entry of the newest row. A new column is NaN before it."""
-        self._set_newest(name, np.array([value]))
+    def set_last(self, values: Mapping[str, np.number]) -> None:
+        """Set entries of the newest row. A new column is NaN before it."""
+        for name, value in values.items():
+            self._set_newest(name, np.array([value]))
 
     def _set_newest(self, name: str, values: np.ndarray) -> None:
         """Write the last rows of a column, which is added, widened or lengthened if need be."""

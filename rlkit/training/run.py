@@ -22,7 +22,7 @@ from rlkit.storage.buffers import trimmed
 from rlkit.storage.changes import with_changes
 from rlkit.storage.checkpoints import Checkpoint, require_checkpoint, write_checkpoint
 from rlkit.storage.rebuilding import build_algorithm, build_env
-from rlkit.training.evaluation import Player, Results, Rules, play
+from rlkit.training.evaluation import Results, play
 from rlkit.training.fit import check_algorithm, check_fit
 from rlkit.training.identity import identity, read_run_record
 from rlkit.training.meanings import check_meanings
@@ -155,8 +155,9 @@ class Run:
         if "columns" in logs:
             metadata = {role: logs["columns"][role] for role in ("observations", "actions")}
             metadata["words"] = logs["words"]
-        options: Any = {"deterministic": deterministic, "opset": opset, "metadata": metadata}
-        return deploy.export_onnx(self.algo, state, path, **options)
+        return deploy.export_onnx(
+            self.algo, state, path, deterministic=deterministic, opset=opset, metadata=metadata
+        )
 
     def plot(self, metric: Any = "episode_return", *, ax: Any = None, path: Any = None) -> Any:
         """Draw a column of the history, or a list of them, and return the Matplotlib figure.
@@ -216,16 +217,8 @@ class Run:
         }
         return {name: value for name, value in facts.items() if value is not None}
 
-    def _play(
-        self,
-        env: Any,
-        best: bool = False,
-        deterministic: bool | None = None,
-        seed: int = 0,
-        **rules: Any,
-    ) -> Results:
-        player = Player.checked(self.algo, self.acting_state(best), self._env(env), seed)
-        return play(player, Rules(deterministic=self.algo.takes_mode(deterministic), **rules))
+    def _play(self, env: Any, best: bool = False, **options: Any) -> Results:
+        return play(self.algo, self.acting_state(best), self._env(env), **options)
 
     def _env(self, env: Any) -> Any:
         if env is None and self.env is None:

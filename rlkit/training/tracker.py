@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from rlkit import envs
-from rlkit.algorithms import LearnerState
+from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs.boundary import check_misfits
-from rlkit.errors import InputError, ResumeWarning, TrainingError
+from rlkit.errors import InputError, NonFiniteError, ResumeWarning, TrainingError
 from rlkit.logs import Dataset
 from rlkit.runtime.interrupts import interruptible
 from rlkit.storage.changes import changed_floats, with_changes
 from rlkit.storage.checkpoints import require_checkpoint
 from rlkit.training.drivers.base import Driver, Saved
 from rlkit.training.drivers.donation import is_donated
-from rlkit.training.evaluation import Player, Results, first_nonfinite
+from rlkit.training.evaluation import Player, Results
 from rlkit.training.fit import check_fit
 from rlkit.training.job import Job
-from rlkit.training.metrics import CHECK, Columns, History, evaluation_columns
+from rlkit.training.metrics import CHECKS, History, evaluation_columns
 from rlkit.training.run import Run, saved_run
 from rlkit.training.run_files import RunFiles
 from rlkit.training.spec import error_text
@@ -70,8 +70,7 @@ class Tracker:
             self.run = saved_run(checkpoint, spec.env, record, directory)
             self.run.stopped = self.run.failure = None
             self.history = History(checkpoint.history)
-            self.spec = spec.replace(algo=self.run.algo, env=self.run.env)
-            self.run.algo = self.spec.algo  # which knows the goals of that environment
+            self._go_on_with(self.run.algo, self.run.env)
             self.is_pending = checkpoint.is_pending
             self._began -= checkpoint.seconds
             return checkpoint
@@ -137,17 +136,15 @@ class Tracker:
         periods = filter(None, (options.steps, options.evaluate_every, options.checkpoint_every))
         return options.updates_for(min(period - self.steps % period for period in periods))
 
-    def record(self, rows: Columns) -> None:
+    def record(self, rows: dict[str, Any]) -> None:
         """Add the driver's new rows to the history. It raises if an update was not finite."""
-        # The driver's checks of the observations come among the columns.
-        check_names = [name for name in rows if name.startswith(CHECK)]
-        checks = {name.removeprefix(CHECK): rows.pop(name) for name in check_names}
+        checks = rows.pop(CHECKS)
         self._own_columns |= rows.keys()
         failure = self.history.extend(rows)
         self._has_bad_update = bool(failure)
-        if self.spec.options.evaluate_every and not failure:
-            for name in self._evaluation_columns.values():  # so that they exist from the start
-                self.history.set_last(name, np.float32(np.nan))
+        if self.spec.options.evaluate_every and not failure:  # so that they exist from the start
+            unscored = dict.fromkeys(self._evaluation_columns.values(), np.float32(np.nan))
+            self.history.set_last(unscored)
         self._refresh_run()
         check_misfits(self.spec.env.observation_space, checks)
         if failure:
@@ -164,23 +161,24 @@ class Tracker:
 
     def score(self, player: Player, results: Results | Exception) -> None:
         """Add an evaluation to the history, and keep its weights if they are the best so far."""
+        if isinstance(results, NonFiniteError):
+            warnings.warn(f"the periodic evaluation has no score: {results}", stacklevel=5)
+            return
         if isinstance(results, Exception):
             raise results
-        if error := first_nonfinite(results):
-            warnings.warn(f"the periodic evaluation has no score: {error}", stacklevel=5)
-            return
         if not results["ended"].all():
             warnings.warn(
                 "an episode of the periodic evaluation did not end, and counts with its first "
                 f"{results['length'].max():,} steps: give the environment a time limit",
                 stacklevel=5,
             )
-        for name, column in self._evaluation_columns.items():
-            self.history.set_last(column, np.float32(results[name].mean()))
+        means: dict[str, np.number] = {name: np.float32(x.mean()) for name, x in results.items()}
+        row = {column: means[name] for name, column in self._evaluation_columns.items()}
         if isinstance(self.spec.env, Dataset):  # these are the only episodes that it has
-            self.history.set_last("episode_return", np.float32(results["return"].mean()))
-            self.history.set_last("episode_length", np.float32(results["length"].mean()))
-            self.history.set_last("episodes", np.int32(len(results["return"])))
+            row["episode_return"] = means["return"]
+            row["episode_length"] = means["length"]
+            row["episodes"] = np.int32(len(results["return"]))
+        self.history.set_last(row)
         if is_best_evaluation(self.history.columns):
             self.run.best_state = player.state
 
@@ -255,16 +253,17 @@ class Tracker:
 
     def _add_to_row(self, values: Mapping[str, Any]) -> None:
         """What `run.log` does."""
-        numbers = {name: np.asarray(value) for name, value in values.items()}
-        for name, number in numbers.items():
+        numbers = {}
+        for name, value in values.items():
             if name in self._own_columns:
                 raise InputError(
                     f"run.log cannot set {name}, which is one of the run's own columns"
                 )
+            number = np.asarray(value)
             if number.dtype.kind not in "biuf" or number.size != 1:
-                raise InputError(f"run.log takes one number for {name}, got {values[name]!r}")
-        for name, number in numbers.items():
-            self.history.set_last(name, np.float64(number.item()))
+                raise InputError(f"run.log takes one number for {name}, got {value!r}")
+            numbers[name] = np.float64(number.item())
+        self.history.set_last(numbers)
         self.run.history = self.history.columns
         self.files.log(self.run, amended=numbers)
 
@@ -280,12 +279,17 @@ class Tracker:
             new_env = envs.make(new_env) if envs.is_compiled(new_env) else new_env
             changes |= changed_floats(spec.env, new_env, "env")
             check_fit(spec.algo, new_env)
-        run.algo = with_changes(spec.algo, changes, "algo")
-        run.env = with_changes(spec.env, changes, "env")
+        self._go_on_with(
+            with_changes(spec.algo, changes, "algo"), with_changes(spec.env, changes, "env")
+        )
         run.changes = run.changes | changes
-        self.spec = spec.replace(algo=run.algo, env=run.env)
-        run.algo = self.spec.algo  # which knows the goals of the new environment
         self.driver.replace(self.slot, self.spec, state and self._shaped_like_own(state))
+
+    def _go_on_with(self, algo: Algorithm, env: Any) -> None:
+        """Make these the run's, in place of ones with other floats."""
+        self.spec = self.spec.replace(algo=algo, env=env)
+        self.run.algo = self.spec.algo  # which knows the goals of that environment
+        self.run.env = env
 
     def _shaped_like_own(self, state: LearnerState) -> LearnerState:
         """A callback's state in this run's structure, which the other runs of a batch share."""

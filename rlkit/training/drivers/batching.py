@@ -6,8 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from rlkit.algorithms import LearnerState
 from rlkit.descriptions.values import is_key
 from rlkit.pytrees import take
+from rlkit.training.drivers.donation import in_place
 
 
 def stack_runs(trees: Sequence[Any]) -> Any:
@@ -27,6 +29,16 @@ def take_run(batch: Any, slot: int, size: int) -> Any:
 
 
 _take = jax.jit(take)
+
+
+def put_run(batch: Any, slot: int, size: int, state: Any) -> LearnerState:
+    """A batch of learner states with another one in a slot. It uses up the batch's buffer."""
+    return state if size == 1 else _put(batch, jax.device_put(np.int32(slot)), state)
+
+
+@in_place
+def _put(batch: LearnerState, slot: jax.Array, state: LearnerState) -> LearnerState:
+    return jax.tree.map(lambda runs, one: runs.at[slot].set(one), batch, state)
 
 
 def over_runs(f: Callable[..., Any], key: jax.Array) -> Callable[..., Any]:

@@ -10,13 +10,14 @@ import numpy as np
 from jax import Array
 
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.runtime.devices import Placement, constrain
+from rlkit.pytrees import take
+from rlkit.runtime.devices import SPLIT, WHOLE, constrain
 from rlkit.runtime.interrupts import interruptible
 from rlkit.runtime.xla import outer_jit
 from rlkit.training.drivers.base import Driver, Saved
-from rlkit.training.drivers.batching import over_runs, stack_runs, take_run
+from rlkit.training.drivers.batching import over_runs, put_run, stack_runs, take_run
 from rlkit.training.drivers.compiled_rollout import Envs, rollout, start_envs
-from rlkit.training.drivers.donation import in_place, is_donated, salvaged
+from rlkit.training.drivers.donation import in_place
 from rlkit.training.keys import seed_key, start_keys, update_keys
 from rlkit.training.metrics import Columns, history_row, round_info
 from rlkit.training.options import Rollouts
@@ -142,23 +143,13 @@ def advance_runs(
     start = _Chunk(state, actors, rows, jnp.uint32(0), jnp.bool_(True))
     end = jax.lax.while_loop(lambda now: (now.done < count) & now.is_finite, step, start)
     state, workers, rows, done = constrain(
-        (end.state, end.actors.workers, end.rows, end.done), split=False
+        (end.state, end.actors.workers, end.rows, end.done), WHOLE
     )
-    return state, Actors(constrain(end.actors.envs, split=True), workers), rows, done
+    return state, Actors(constrain(end.actors.envs, SPLIT), workers), rows, done
 
 
 class CompiledDriver(Driver):
     """Advances a batch of runs under one `vmap`."""
-
-    def __init__(self, specs: Sequence[RunSpec], placement: Placement) -> None:
-        self._specs = list(specs)
-        self._size = len(specs)
-        self._rollouts = specs[0].options.rollouts
-        self._placement = placement
-        self._key = seed_key(stack_runs([spec.options.seed for spec in specs]))
-        self._fixed: Any = None  # `_inputs` on the devices
-        self._logs = placement.replicate(specs[0].logs)  # one copy for all the runs
-        self._replaced: dict[int, LearnerState] = {}
 
     def start(self, saved: Sequence[Saved | None]) -> list[bool]:
         runs: Any = None
@@ -177,54 +168,31 @@ class CompiledDriver(Driver):
 
     def advance(self, updates: Mapping[int, int], count: int) -> dict[int, Columns]:
         placement = self._placement
-        self._fixed = self._fixed or placement.replicate(self._inputs())
-        self._take_replaced_states()
+        inputs = self._placed_inputs()
         spans = [(np.uint32(updates.get(i, 0)), np.bool_(i in updates)) for i in range(self._size)]
         span = placement.replicate((*stack_runs(spans), np.uint32(min(count, MAX_CHUNK))))
         with placement.context(), interruptible(self._state.buffer is None):
             state, actors, rows, done = advance_runs(
-                self._state, self._fixed, self._actors, span, rollouts=self._rollouts, **self._logs
+                self._state, inputs, self._actors, span, rollouts=self._rollouts, **self._logs
             )
             rows, done = jax.device_get(placement.local((rows, done)))
         self._state, self._actors = state, actors
-        rows = {name: x[:done].reshape(done, self._size) for name, x in rows.items()}
-        return {slot: {name: x[:, slot] for name, x in rows.items()} for slot in updates}
-
-    def state(self, slot: int, buffer: bool = True) -> LearnerState:
-        if slot in self._replaced:
-            return self._replaced[slot]
-        state = salvaged(self._state) if buffer else self._state.replace(buffer=None)
-        return take_run(self._placement.local(state), slot, self._size)
-
-    def has_lost_buffers(self) -> bool:
-        return is_donated(self._state.buffer)
+        rows = jax.tree.map(lambda x: x[:done].reshape(done, self._size), rows)
+        return {slot: take(rows, np.s_[:, slot]) for slot in updates}
 
     def replace(self, slot: int, spec: RunSpec, state: LearnerState | None) -> None:
-        self._specs[slot] = spec
-        self._fixed = None
-        if state is not None:
-            self._replaced[slot] = state
+        super().replace(slot, spec, state)
+        if state is not None and self._rollouts.asynchronous:  # its workers take the weights too
+            own = self._placement.replicate(_worker_weights(state, self._rollouts))
+            workers = put_run(self._actors.workers, slot, self._size, own)
+            self._actors = self._actors._replace(workers=workers)
 
     def snapshot(self, slot: int) -> Actors:
-        actors = take_run(self._placement.gather(self._actors), slot, self._size)
-        if slot in self._replaced:
-            return actors._replace(workers=_worker_weights(self._replaced[slot], self._rollouts))
-        return actors
+        return take_run(self._placement.gather(self._actors), slot, self._size)
 
     def _inputs(self) -> tuple[Algorithm, Any, Array]:
-        algo, env = jax.device_put(stack_runs([(spec.algo, spec.env) for spec in self._specs]))
+        algo, env = stack_runs([(spec.algo, spec.env) for spec in self._specs])
         return algo, env, self._key
-
-    def _take_replaced_states(self) -> None:
-        """Stack the batch anew, once for all the states that callbacks have replaced."""
-        if not self._replaced:
-            return
-        slots = range(self._size)
-        self._state = self._placement.replicate(stack_runs([self.state(slot) for slot in slots]))
-        if self._rollouts.asynchronous:  # their workers start from the new weights too
-            workers = stack_runs([self.snapshot(slot).workers for slot in slots])
-            self._actors = self._actors._replace(workers=self._placement.replicate(workers))
-        self._replaced = {}
 
     def _resumed(self, spec: RunSpec, saved: Saved) -> tuple[LearnerState, Actors]:
         updates = np.uint32(len(saved.history["step"]))

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 
 from rlkit.algorithms import LearnerState
 from rlkit.runtime.xla import outer_jit
@@ -33,13 +32,3 @@ def in_place(update: Callable[..., Any], **options: Any) -> Callable[..., Any]:
 def is_donated(buffer: Any) -> bool:
     """Whether an update has taken over this buffer's RAM."""
     return any(isinstance(x, jax.Array) and x.is_deleted() for x in jax.tree.leaves(buffer))
-
-
-def salvaged(state: LearnerState) -> LearnerState:
-    """`state`, with an empty buffer if a failed update has used up its own.
-
-    The zeros stay on the host, where they take no RAM yet.
-    """
-    if not is_donated(state.buffer):
-        return state
-    return state.replace(buffer=jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state.buffer))

@@ -16,17 +16,18 @@ from jax import Array
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs.boundary import empty_observations
 from rlkit.errors import WorkerError
-from rlkit.runtime.devices import Placement, constrain
+from rlkit.pytrees import take
+from rlkit.runtime.devices import WHOLE, Placement, constrain
 from rlkit.runtime.interrupts import interruptible
 from rlkit.runtime.workers import Worker, results
 from rlkit.training.drivers.acting import without_unread
-from rlkit.training.drivers.base import Saved, first_state
-from rlkit.training.drivers.donation import in_place, is_donated, salvaged
+from rlkit.training.drivers.base import Driver, Saved
+from rlkit.training.drivers.donation import in_place
 from rlkit.training.drivers.host_rollout import Collected, Collector, RolloutInputs, start_runner
 from rlkit.training.drivers.rollout import stack
 from rlkit.training.episodes import Totals
 from rlkit.training.fit import check_signals
-from rlkit.training.keys import host_seed, seed_key, update_keys
+from rlkit.training.keys import host_seed, update_keys
 from rlkit.training.metrics import Columns, history_row, round_info
 from rlkit.training.spec import RunSpec
 from rlkit.trajectory import Trajectory
@@ -55,7 +56,7 @@ def _update(
     rate = algo.learning_rate_at(state.updates)
     key, _ = update_keys(key, index, 1)
     state, info = algo.update(state, trajectory, key, **logs)
-    return constrain((state, history_row(algo, totals, info, rate)), split=False)
+    return constrain((state, history_row(algo, totals, info, rate)), WHOLE)
 
 
 @jax.jit
@@ -63,16 +64,12 @@ def _round_row(algo: Algorithm, updates: Array, totals: Totals, infos: Any) -> d
     return history_row(algo, totals, round_info(infos, totals), algo.learning_rate_at(updates))
 
 
-class HostDriver:
+class HostDriver(Driver):
     """One run, which collects whole rollouts from each worker in step and updates on them all."""
 
-    _state: LearnerState
-
     def __init__(self, specs: Sequence[RunSpec], placement: Placement) -> None:
-        (self._spec,) = specs
-        self._options = options = self._spec.options
-        self._placement = placement
-        self._key = seed_key(options.seed)
+        super().__init__(specs, placement)
+        options = self._options
         self._workers: list[Worker] = []
         self._collector: Collector | None = None  # in place of a lone worker
         # On several machines each has its own workers, and they are numbered across all.
@@ -81,7 +78,6 @@ class HostDriver:
         self._ours = slice(first, first + options.workers)
         self._shares = np.array_split(np.arange(options.num_envs), self._all_workers)[self._ours]
         self._in_step = True  # the environments are where the last update left them
-        self._unchecked_signals = options.signals
         self._reported: set[str] = set()
         self._is_unseeded = False
 
@@ -89,12 +85,10 @@ class HostDriver:
         (one,) = saved
         updates = len(one.history["step"]) if one else 0
         if one and self._is_time_to_check(updates, one.history.get("episodes", 0)):
-            self._unchecked_signals = ()
+            self._reported.update(self._options.signals)  # as they were before it was saved
         with interruptible():
             opening = self._open(updates)
-            # This compiles while the workers start.
-            state = one.state if one else first_state(self._spec.algo, self._key)
-            self.replace(0, self._spec, state)
+            super().start(saved)  # which compiles while the workers start
             results(opening)
             parts = [one and self._part(one, number) for number in range(self._options.workers)]
             return [all(self._each("start", parts)) or one is None]
@@ -103,30 +97,22 @@ class HostDriver:
         placement = self._placement
         self._in_step = False
         with interruptible():
-            ours = self._each("collect", self._rollout_inputs(updates[0], self.state(0)))
+            weights = placement.local(self._state.for_acting())
+            if self._workers:
+                weights = jax.device_get(without_unread(self._specs[0].algo, weights))
+            ours = self._each("collect", self._rollout_inputs(updates[0], weights))
         self._inspect(ours, updates[0])
         by_process = placement.from_all_processes([(x.content, x.totals) for x in ours])
         trajectories, totals = zip(*itertools.chain(*by_process), strict=True)
         trajectory = self._joined(trajectories)
-        totals, index = placement.replicate((stack(totals), np.uint32(updates[0])))
+        totals, index = placement.replicate((stack(totals, len(totals)), np.uint32(updates[0])))
+        inputs = self._placed_inputs()
         with placement.context():
-            state, row = _update(self._state, *self._fixed, index, trajectory, totals)
+            state, row = _update(self._state, *inputs, self._logs, index, trajectory, totals)
         row = jax.device_get(placement.local(row))  # only now does an error in the update show
         self._state = state
         self._in_step = True
-        return {0: {name: x[None] for name, x in row.items()}}
-
-    def state(self, slot: int, buffer: bool = True) -> LearnerState:
-        return self._placement.local(salvaged(self._state))
-
-    def has_lost_buffers(self) -> bool:
-        return is_donated(self._state.buffer)
-
-    def replace(self, slot: int, spec: RunSpec, state: LearnerState | None) -> None:
-        self._spec = spec
-        self._fixed = self._placement.replicate(jax.device_put((spec.algo, self._key, spec.logs)))
-        if state is not None:
-            self._state = self._placement.replicate(state)
+        return {0: take(row, None)}
 
     def snapshot(self, slot: int) -> Any:
         with contextlib.suppress(WorkerError):
@@ -160,22 +146,25 @@ class HostDriver:
             with contextlib.suppress(KeyboardInterrupt), interruptible():
                 self._collector.close()
 
+    def _inputs(self) -> tuple[Algorithm, Array]:
+        return self._specs[0].algo, self._key
+
     def _seeds(self, index: int) -> list[int]:
         """Of each worker's first instance, for environments that are opened at update `index`."""
         return [host_seed(0, self._options.seed, index) + int(share[0]) for share in self._shares]
 
     def _open(self, index: int) -> list[tuple[Worker, concurrent.futures.Future]]:
         """Make the collectors, and return the workers' calls that are still making theirs."""
-        spec = self._spec
-        options = self._options
+        (spec,) = self._specs
+        count = self._options.workers
         each = [
-            (spec.algo, spec.env, share, options.rollouts, seed)
+            (spec.algo, spec.env, share, self._rollouts, seed)
             for share, seed in zip(self._shares, self._seeds(index), strict=True)
         ]
-        if options.workers == 1 and not options.asynchronous:
+        if count == 1 and not self._options.asynchronous:
             self._collector = Collector(*each[0])
             return []
-        self._workers = [Worker(number) for number in range(options.workers)]
+        self._workers = [Worker(number) for number in range(count)]
         return [(worker, worker.hold(Collector, *each[worker.number])) for worker in self._workers]
 
     def _part(self, saved: Saved, number: int) -> Any:
@@ -183,10 +172,11 @@ class HostDriver:
         pool = saved.snapshot(f"{number}/pool")
         if not pool:
             return None
+        (spec,) = self._specs
         share = self._shares[number]
         rows = len(share) * self._options.agents
-        observation = empty_observations(self._spec.env.observation_space, rows)
-        template = start_runner(self._spec.algo, observation, self._options, share)
+        observation = empty_observations(spec.env.observation_space, rows)
+        template = start_runner(spec.algo, observation, self._options, share)
         return {"pool": pool, "runner": saved.fill(template, f"{number}/runner")}
 
     def _each(self, method: str, *arguments: Sequence[Any]) -> list[Any]:
@@ -198,15 +188,10 @@ class HostDriver:
             for worker in self._workers
         )
 
-    def _rollout_inputs(self, index: int, state: LearnerState) -> list[RolloutInputs]:
+    def _rollout_inputs(self, index: int, weights: LearnerState) -> list[RolloutInputs]:
         """For each of this process's collectors, those of its rollout number `index`."""
-        weights = state.for_acting()
-        if self._workers and not self._options.asynchronous:  # which compute no gradient
-            weights = without_unread(self._spec.algo, weights)
-        if self._workers:
-            weights = jax.device_get(weights)
         keys = np.asarray(_rollout_keys(self._key, np.uint32(index), self._all_workers))
-        floats = jax.tree.leaves(self._spec.algo)
+        floats = jax.tree.leaves(self._specs[0].algo)
         return [RolloutInputs(floats, weights, key) for key in keys[self._ours]]
 
     def _inspect(self, rollouts: Sequence[Collected], index: int) -> None:
@@ -220,9 +205,8 @@ class HostDriver:
             )
         self._reported.update(*(rollout.reported for rollout in rollouts))
         episodes = [rollout.totals.episodes for rollout in rollouts]
-        if self._unchecked_signals and self._is_time_to_check(index + 1, episodes):
-            check_signals(self._unchecked_signals, self._reported)
-            self._unchecked_signals = ()
+        if self._options.signals and self._is_time_to_check(index + 1, episodes):
+            check_signals(self._options.signals, self._reported)
 
     def _is_time_to_check(self, updates: int, episodes: Any) -> bool:
         """Whether every signal should have been seen: some appear only at an episode's end."""
@@ -245,35 +229,30 @@ class AsynchronousDriver(HostDriver):
 
     def advance(self, updates: Mapping[int, int], count: int) -> dict[int, Columns]:
         """Apply the next `workers` gradients, whoever sends them."""
-        if self._in_step:
-            self._set_going(updates[0])
-        algo: Any = self._spec.algo
+        if self._in_step:  # from now on the workers are always in mid-rollout
+            self._in_step = False
+            self._pending: dict[concurrent.futures.Future, tuple[Worker, int]] = {}
+            for worker in self._workers:
+                self._send(worker, updates[0], self._state)
+        algo: Any = self._specs[0].algo
         state = self._state
-        rollouts, infos = [], []
+        rollouts, outcomes = [], []
         for _ in self._workers:
             with interruptible():
                 done = concurrent.futures.wait(self._pending, return_when="FIRST_COMPLETED").done
             oldest = next(future for future in self._pending if future in done)
-            worker = self._pending.pop(oldest)
-            rollouts.append(worker.result(oldest))
-            state, info = algo.apply(state, rollouts[-1].content)
-            self._send(worker, state)
-            infos.append(info)
+            worker, index = self._pending.pop(oldest)
+            rollout = worker.result(oldest)
+            state, info = algo.apply(state, rollout.content)
+            self._send(worker, index + 1, state)
+            rollouts.append(rollout)
+            outcomes.append((rollout.totals, info))
         self._inspect(rollouts, updates[0])
-        totals = stack([rollout.totals for rollout in rollouts])
-        row = _round_row(algo, self._state.updates, totals, stack(infos))
+        row = _round_row(algo, self._state.updates, *stack(outcomes, len(outcomes)))
         self._state = state
-        return {0: stack([row])}
+        return {0: stack([row], 1)}
 
-    def _set_going(self, index: int) -> None:
-        """From now on the workers are always in mid-rollout."""
-        self._in_step = False
-        self._pending: dict[concurrent.futures.Future, Worker] = {}
-        self._next_rollout = [index] * len(self._workers)
-        for worker in self._workers:
-            self._send(worker, self._state)
-
-    def _send(self, worker: Worker, state: LearnerState) -> None:
-        inputs = self._rollout_inputs(self._next_rollout[worker.number], state)[worker.number]
-        self._next_rollout[worker.number] += 1
-        self._pending[worker.call("gradient", inputs)] = worker
+    def _send(self, worker: Worker, index: int, state: LearnerState) -> None:
+        """Have a worker compute the gradient of its rollout number `index`."""
+        inputs = self._rollout_inputs(index, jax.device_get(state.for_acting()))
+        self._pending[worker.call("gradient", inputs[worker.number])] = worker, index

@@ -1,6 +1,7 @@
 """Rollouts of environments that run on the host."""
 
 import random
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,11 +11,9 @@ from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.envs import HostEnv
 from rlkit.pytrees import take
 from rlkit.training.drivers.acting import Actor, actor, with_zeros
-from rlkit.training.drivers.rollout import Runner, StepFields, assemble, step_fields
+from rlkit.training.drivers.rollout import Runner, assemble, stack, step_fields
 from rlkit.training.episodes import Totals
 from rlkit.training.options import Rollouts
-
-_flatten = jax.tree_util.default_registry.flatten
 
 
 class RolloutInputs(NamedTuple):
@@ -37,24 +36,6 @@ class Collected(NamedTuple):
     totals: Totals
     reported: frozenset[str]
     is_unseeded: bool
-
-
-class _Stack:
-    """Copies pytrees of one structure into the rows of arrays, as they come."""
-
-    def __init__(self, length: int) -> None:
-        self._length = length
-        self._columns: list[np.ndarray] = []
-
-    def put(self, index: int, tree: Any) -> None:
-        leaves, self._structure = _flatten(tree)
-        if not self._columns:
-            self._columns = [np.empty((self._length, *x.shape), x.dtype) for x in leaves]
-        for column, leaf in zip(self._columns, leaves, strict=True):
-            column[index] = leaf
-
-    def stacked(self) -> Any:
-        return self._structure.unflatten(self._columns)
 
 
 class Collector:
@@ -102,30 +83,31 @@ class Collector:
         """One rollout's trajectory."""
         self._algo = algo = jax.tree.unflatten(jax.tree.structure(self._algo), inputs.floats)
         act = actor(algo, with_zeros(inputs.state), inputs.key_data)
+        start = self._runner
         generators = _global_generators()
-        end, rows = self._steps(act)
+        rows = step_fields(*stack(self._steps(act), self._rollouts.length))
         self._is_unseeded |= generators != _global_generators()
-        self._runner, trajectory, totals = assemble(rows, self._runner, end, algo)
+        self._runner, trajectory, totals = assemble(rows, start, self._runner, algo)
         trajectory, totals = jax.device_get((trajectory, totals))
         return Collected(trajectory, totals, self._pool.reported, self._is_unseeded)
 
-    def _steps(self, act: Actor) -> tuple[Runner, StepFields]:
-        """The runner after a rollout, and its rows. Whatever can wait is left out of this loop."""
-        observation, first, carry, _, delay = start = self._runner
-        longest_delay = 0 if delay is None else int(delay.max())
+    def _steps(self, act: Actor) -> Iterator[tuple[Any, ...]]:
+        """Take a rollout's steps, and yield the arguments of `step_fields` for each.
+
+        Whatever can wait is left out of this loop, so the runner moves only at its end.
+        """
+        runner = self._runner
+        observation, first, carry = runner.observation, runner.first, runner.carry
+        longest_delay = 0 if runner.delay is None else int(runner.delay.max())
         noise_period = self._algo.noise_period
-        stack = _Stack(self._rollouts.length)
         for index in range(self._rollouts.length):
             chosen = act((carry, observation, first, index // noise_period))
             if index < longest_delay:
-                self._pool.hold(delay > index)
+                self._pool.hold(runner.delay > index)
             step = self._pool.step(chosen.env_action)
-            stack.put(index, (observation, first, chosen.action, chosen.log_prob, step))
-            observation = step.observation
-            first = step.first
-            carry = chosen.carry
-        end = start._replace(observation=observation, first=first, carry=carry)
-        return end, step_fields(*stack.stacked())
+            yield observation, first, chosen.action, chosen.log_prob, step
+            observation, first, carry = step.observation, step.first, chosen.carry
+        self._runner = runner._replace(observation=observation, first=first, carry=carry)
 
     def gradient(self, inputs: RolloutInputs) -> Collected:
         """One rollout's gradient, at the weights that collected it."""

@@ -1,7 +1,7 @@
 """From the steps of a rollout to its trajectory, for every driver and for `Agent`."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +19,8 @@ from rlkit.trajectory import Trajectory
 from rlkit.trajectory.packing import STEP_FIELDS, Episode, pack
 
 StepFields = dict[str, Any]  # one step of `B` environments; with a first axis of time, a rollout
+
+_flatten = jax.tree_util.default_registry.flatten  # without `jax.tree`'s layers of Python
 
 
 class Runner(NamedTuple):
@@ -39,7 +41,7 @@ class Runner(NamedTuple):
     ) -> "Runner":
         """At the first observation of an episode."""
         leaf = jax.tree.leaves(observation)[0]
-        arrays = _arrays_like(leaf)
+        arrays = arrays_like(leaf)
         width = len(leaf)
         episodes = EpisodeStatistics.create(width, signals, arrays.zeros)
         first = arrays.ones(width, bool)
@@ -47,7 +49,9 @@ class Runner(NamedTuple):
 
     def take(self, chosen: Any, step: Step) -> tuple["Runner", StepFields]:
         """The runner after the `chosen` action led to `step`, and that step's row."""
-        row = step_fields(self.observation, self.first, chosen.action, chosen.log_prob, step)
+        row = step_fields(
+            self.observation, self.first, action=chosen.action, log_prob=chosen.log_prob, step=step
+        )
         return Runner(step.observation, step.first, chosen.carry, self.episodes, self.delay), row
 
 
@@ -57,11 +61,16 @@ def step_fields(observation: Any, first: Any, action: Any, log_prob: Any, step: 
     return step._asdict() | before
 
 
-def stack(trees: Sequence[Any]) -> Any:
-    """Stack pytrees of one structure on the host, along a new first axis."""
-    if isinstance(trees[0], np.ndarray):
-        return np.array(trees)
-    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
+def stack(trees: Iterable[Any], length: int) -> Any:
+    """Stack `length` pytrees of one structure on the host, copying each as it comes."""
+    columns: list[np.ndarray] = []
+    for index, tree in enumerate(trees):
+        leaves, structure = _flatten(tree)
+        if not columns:
+            columns = [np.empty_like(x, shape=(length, *np.shape(x))) for x in leaves]
+        for column, leaf in zip(columns, leaves, strict=True):
+            column[index] = leaf
+    return structure.unflatten(columns)
 
 
 def assemble(
@@ -78,7 +87,7 @@ def assemble(
     }
     if rows["final_observation"] is None:
         observation, first = jax.tree.map(
-            lambda x, last: _arrays_like(x).concatenate([x, last[None]]),
+            lambda x, last: arrays_like(x).concatenate([x, last[None]]),
             (rows["observation"], rows["first"]),
             (end.observation, end.first),
         )
@@ -132,5 +141,6 @@ def _episodes(rows: StepFields) -> list[Episode]:
     return episodes
 
 
-def _arrays_like(x: Any) -> Any:
+def arrays_like(x: Any) -> Any:
+    """The module that makes arrays of the kind of `x`: JAX's or NumPy's."""
     return jnp if isinstance(x, jax.Array) else np
