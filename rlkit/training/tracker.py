@@ -284,6 +284,7 @@ class Tracker:
         )
         run.changes = run.changes | changes
         self.driver.replace(self.slot, self.spec, state and self._shaped_like_own(state))
+        self._refresh_run()  # a checkpoint must hold the state as the driver took it
 
     def _go_on_with(self, algo: Algorithm, env: Any) -> None:
         """Make these the run's, in place of ones with other floats."""

@@ -463,6 +463,21 @@ def test_a_callback_may_put_back_a_state_whose_buffer_was_written_over():
     assert jax.tree.all(jax.tree.map(np.array_equal, run.state.params, kept[0].params))
 
 
+@pytest.mark.slow
+def test_a_checkpoint_holds_a_state_that_was_put_back_with_the_present_buffer(tmp_path):
+    kept = []
+
+    def roll_back(run):
+        kept.append(run.state)
+        run.state = kept[0]
+
+    options = {"algo": algorithm("ReplayA3C"), "callback": roll_back}
+    whole = train(**options)
+    kept.clear()
+    train(**options, out=tmp_path, checkpoint_every=UPDATE)
+    assert_same_run(rlkit.load(tmp_path), whole)
+
+
 def test_a_refused_writer_leaves_the_folder_to_the_run_that_has_it(tmp_path):
     train(1, out=tmp_path)
     folder = rlkit.storage.RunFolder(tmp_path)
