@@ -9,9 +9,11 @@ from jax import Array
 
 from rlkit import envs
 from rlkit.algorithms import Algorithm, LearnerState
+from rlkit.algorithms.base import state_shapes
 from rlkit.distributions import Distribution
 from rlkit.networks.actions import bounded_components
 from rlkit.training.api import evaluate
+from rlkit.training.drivers.acting import with_zeros
 
 
 class _Random(Algorithm):
@@ -41,6 +43,5 @@ def random_returns(env: Any, **options: Any) -> np.ndarray:
         normalize_observations=False,
         scale_rewards=False,
     )
-    shapes = jax.eval_shape(lambda: algo.init(jax.random.key(0)).for_acting())
-    state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    state = with_zeros(state_shapes(algo).for_acting())
     return evaluate(algo, state, env, deterministic=False, **options)

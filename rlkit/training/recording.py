@@ -14,8 +14,8 @@ import numpy as np
 
 from rlkit import envs, report
 from rlkit.algorithms import Algorithm, LearnerState
-from rlkit.descriptions.values import is_key
 from rlkit.errors import InputError
+from rlkit.pytrees import take
 from rlkit.training.drivers.compiled_rollout import reset_envs, step_envs
 from rlkit.training.evaluation import Player, Rules, play_pool
 from rlkit.training.keys import host_seed, seed_key
@@ -123,9 +123,7 @@ class _CompiledPool(envs.Pool):
         return jax.device_get(step)
 
     def render(self) -> np.ndarray:
-        return self._env.render(
-            jax.tree.map(lambda x: x[0] if is_key(x) else np.asarray(x)[0], self._state)
-        )
+        return self._env.render(take(jax.device_get(self._state), 0))
 
     def close(self) -> None:
         pass

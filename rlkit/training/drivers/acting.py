@@ -50,7 +50,7 @@ def without_unread(algo: Algorithm, state: LearnerState) -> LearnerState:
 
 
 def with_zeros(state: LearnerState) -> LearnerState:
-    """What `without_unread` gave, as a state to act with."""
+    """`state` with zeros in place of each shape, such as those that `without_unread` leaves."""
     return jax.tree.map(
         lambda x: np.zeros(x.shape, x.dtype) if isinstance(x, jax.ShapeDtypeStruct) else x, state
     )
