@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from rlkit.errors import InputError, LimitWarning, import_extra, suggest
 from rlkit.report import statistics
 from rlkit.report.labels import Labels
-from rlkit.report.series import History, check_metrics, final_score, limit_of, limited
+from rlkit.report.series import History, check_metrics, final_score, last_limit, limited
 from rlkit.report.summaries import Row, table_html, table_text
 from rlkit.report.tasks import References, known_scores, normalized, task_rows
 
@@ -71,11 +71,7 @@ class Comparison:
     def history(self) -> dict[str, np.ndarray]:
         """Name -> `[configs, seeds, updates]`. A shorter history ends in NaN, as a float."""
         updates = max(len(history.get("step", ())) for history in self._flat_histories)
-        stacked = {}
-        for name in self.metrics:
-            columns = [history.get(name, np.zeros(0, bool)) for history in self._flat_histories]
-            stacked[name] = _stack_padded(columns, updates).reshape(*self.finished.shape, updates)
-        return stacked
+        return {name: self._of_each_run(_padded_column, name, updates) for name in self.metrics}
 
     def scores(self, metric: str = "episode_return") -> np.ndarray:
         """Each run's mean over the last tenth of its updates, `[configs, seeds]`.
@@ -85,7 +81,7 @@ class Comparison:
         interrupted or has no value scores NaN.
         """
         check_metrics([metric], self.metrics)
-        scores = [[final_score(history, metric) for history in row] for row in self.histories]
+        scores = self._of_each_run(final_score, metric)
         return np.where(self.finished | self.diverged, scores, np.nan)
 
     def means(self, metric: str = "episode_return") -> np.ndarray:
@@ -94,9 +90,7 @@ class Comparison:
 
     def limits(self, metric: str) -> np.ndarray:
         """Each configuration's last limit on a column such as "episode_cost"; NaN for none."""
-        columns = [history.get(limit_of(metric), np.zeros(0)) for history in self._flat_histories]
-        last = np.array([column[-1] if len(column) else np.nan for column in columns], float)
-        return _mean_of_known(last.reshape(self.finished.shape))
+        return _mean_of_known(self._of_each_run(last_limit, metric))
 
     @functools.cached_property
     def costs(self) -> dict[str, np.ndarray]:
@@ -164,9 +158,8 @@ class Comparison:
         rows = []
         for index in order:
             known = known_scores(scores[index])
-            results: Row = _statistics(known)
-            results["seeds"] = len(known)
-            results["diverged"] = int(self.diverged[index].sum())
+            counts = {"seeds": len(known), "diverged": int(self.diverged[index].sum())}
+            results = _statistics(known) | counts
             row = _renamed(self.labels.cells(index), results, "config.") | results
             for name, costs in self.costs.items():
                 row[name] = float(costs[index])
@@ -225,12 +218,13 @@ class Comparison:
     def _repr_html_(self) -> str:
         return table_html(self._title(), self._leaders("episode_return", _SHOWN))
 
+    def _of_each_run(self, function: Callable[..., Any], *arguments: Any) -> np.ndarray:
+        """`function(history, *arguments)` for every run, `[configs, seeds, ...]`."""
+        return np.array([[function(x, *arguments) for x in row] for row in self.histories])
+
     def _title(self) -> str:
-        configs, seeds = self.endings.shape
-        text = f"Sweep of {configs} x {seeds} runs (configurations x seeds)"
-        for ending in ("failed", "unfinished"):
-            if count := np.sum(self.endings == ending):
-                text += f", {count} {ending}"
+        size = f"Sweep of {len(self.configs)} x {len(self.seeds)} runs (configurations x seeds)"
+        text = ", ".join([size, *count_endings(self.endings, "failed", "unfinished")])
         order = "by task" if "env" in self.labels.axes else "best first"
         return f"{text}: final episode return, {order}"
 
@@ -275,6 +269,11 @@ class Comparison:
         return sorted(groups, key=badness)
 
 
+def count_endings(endings: np.ndarray, *kinds: str) -> list[str]:
+    """A text such as "2 diverged" for each of these kinds that occurs among the endings."""
+    return [f"{np.sum(endings == kind)} {kind}" for kind in kinds if kind in endings]
+
+
 def _statistics(scores: np.ndarray) -> dict[str, float]:
     if not len(scores):
         return dict.fromkeys(_STATISTICS, np.nan)
@@ -292,18 +291,14 @@ def _renamed(columns: Mapping[str, Any], taken: Container[str], prefix: str) -> 
     return {prefix + name if name in taken else name: value for name, value in columns.items()}
 
 
-def _stack_padded(columns: list[np.ndarray], length: int) -> np.ndarray:
-    """Stack columns along a new first axis. If any is short, they become floats that end in NaN."""
-    if all(len(column) == length for column in columns):
-        return np.stack(columns)
-    dtype = np.result_type(np.float32, *{column.dtype for column in columns})
-    table = np.full((len(columns), length), np.nan, dtype)
-    for row, column in zip(table, columns, strict=True):
-        row[: len(column)] = column
-    return table
+def _padded_column(history: History, name: str, length: int) -> np.ndarray:
+    """A column with that length. One that is short or absent becomes floats that end in NaN."""
+    column = history.get(name, np.zeros(0, bool))
+    missing = length - len(column)
+    return np.append(column, np.full(missing, np.nan, np.float32)) if missing else column
 
 
 def _mean_of_known(scores: np.ndarray) -> np.ndarray:
     """The mean along the last axis without the NaN. Unlike `np.nanmean`, it never warns."""
     counts = np.isfinite(scores).sum(-1)
-    return np.where(counts, np.nansum(scores, -1) / np.maximum(counts, 1), np.nan)
+    return np.nansum(scores, -1) / np.where(counts, counts, np.nan)

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlkit.errors import InputError
 from rlkit.report.axes import FigurePath, finish_figure, label_axes, open_panels
-from rlkit.report.comparison import Comparison
+from rlkit.report.comparison import Comparison, count_endings
 from rlkit.report.curves import Curve, draw_curves
 from rlkit.report.labels import Labels
 from rlkit.report.series import check_metrics
@@ -96,8 +96,7 @@ def _plot_against(
     up = comparison.scores(metric)
     (panel,) = open_panels(1, ax, path)
     for curve, xs, ys, limit in zip(curves, across, up, comparison.limits(against), strict=True):
-        label = None if curve.place is None else curve.label
-        panel.plot(xs, ys, "o", color=curve.colour(), alpha=0.8, label=label)
+        panel.plot(xs, ys, "o", color=curve.colour(), alpha=0.8, label=curve.label)
         if np.isfinite(limit):
             panel.axvline(limit, color=curve.colour(), linestyle="--", linewidth=1)
             panel.set_title("- - limit", loc="right", fontsize="small")
@@ -141,8 +140,7 @@ def _legend_label(comparison: Comparison, axes: Collection[str], group: list[int
     name = labels.text(group[0], axes or labels.columns.keys() - labels.axes) or "defaults"
     if len(axes) > 2 and len(group) == 1:  # too long for a legend, so as in the summary
         name = f"#{group[0]}"
-    counts = {x: np.sum(comparison.endings[group] == x) for x in ("diverged", "failed")}
-    lost = ", ".join(f"{count} {ending}" for ending, count in counts.items() if count)
+    lost = ", ".join(count_endings(comparison.endings[group], "diverged", "failed"))
     return f"{name} ({lost})" if lost else name
 
 

@@ -81,15 +81,13 @@ def _label_values(name: str, values: list[Any]) -> list[str]:
 
     # Once for each object, since some have a new fingerprint every time.
     fingerprints = {id(value): fingerprint(value) for value in values}
-    seen_by_text: dict[str, list[Hashable]] = {}
+    seen_by_text: dict[str, dict[Hashable, int]] = {}
     labels = []
     for value in values:
         has_env_id = name == "env" and getattr(value, "id", None)
         text = describe_value(value.id if has_env_id else value)
-        seen = seen_by_text.setdefault(text, [])
-        if fingerprints[id(value)] not in seen:
-            seen.append(fingerprints[id(value)])
-        number = seen.index(fingerprints[id(value)]) + 1
+        seen = seen_by_text.setdefault(text, {})
+        number = seen.setdefault(fingerprints[id(value)], len(seen) + 1)
         labels.append(text if number == 1 else f"{text} #{number}")
     return labels
 

@@ -43,14 +43,12 @@ class Progress:
     def __init__(
         self, total: int, *, initial: int = 0, mode: bool | str = True, unit: str = "step"
     ) -> None:
-        check_progress(mode)
         self._total = total
         self._done = initial
         self._units = f" {unit}s"
         self._is_shown = mode and sys.stderr is not None
         self._has_curve = mode == "plot" and in_notebook()
         self._history: Callable[[], History] = dict
-        self._note = ""
         self._bar: Any = None  # tqdm's, on a screen
         self._curve: Any = None  # IPython's handle of the picture
         self._began = time.monotonic()
@@ -78,14 +76,13 @@ class Progress:
             self._bar.close()
         self._draw_curve()
 
-    def update(self, done: int, history: Callable[[], History] = dict, note: str = "") -> None:
+    def update(self, done: int, history: Callable[[], History] = dict) -> None:
         """Say that the count is `done`. `history` is called only when something is redrawn."""
         if not self._is_shown:
             return
         now = time.monotonic()
         self._done = done
         self._history = history
-        self._note = note
         self._first_update = self._first_update or (now, done)
         if now >= self._due:
             self._draw()
@@ -111,8 +108,8 @@ class Progress:
             self._bar.set_description_str(self._facts())
 
     def _facts(self) -> str:
-        """The count, the note, the recent return and costs, the speed and the times, as text."""
-        facts = [f"{self._done:,}/{self._total:,}{self._units}", self._note]
+        """The count, the recent return and costs, the speed and the times, as text."""
+        facts = [f"{self._done:,}/{self._total:,}{self._units}"]
         history = self._history()
         for name in ("episode_return", *limited(history)):
             recent = recent_mean(history, name)
@@ -134,7 +131,7 @@ class Progress:
             )
             facts.append(speed)
         facts.append(f"{tqdm.format_interval(now - self._began)} elapsed")
-        return ", ".join(filter(None, facts))
+        return ", ".join(facts)
 
     def _draw_curve(self) -> None:
         if not (self._has_curve and self._history()):

@@ -70,16 +70,19 @@ def limited(history: History) -> list[str]:
     return [name for name in signals if limit_of(name) in history]
 
 
+def last_limit(history: History, metric: str) -> float:
+    """The latest limit on a signal's column; NaN if there is none."""
+    limits = history.get(limit_of(metric), ())
+    return float(limits[-1]) if len(limits) else np.nan
+
+
 def recent_excess(history: History) -> float:
     """The most that a signal is over its limit in the last 20 episodes or so, or else 0.
 
     It is infinite while no episode has ended.
     """
-    excess = 0.0
-    for column in limited(history):
-        mean = np.nan_to_num(recent_mean(history, column), nan=np.inf)
-        excess = max(excess, mean - history[limit_of(column)][-1])
-    return excess
+    overs = [recent_mean(history, name) - last_limit(history, name) for name in limited(history)]
+    return np.nan_to_num(overs, nan=np.inf).max(initial=0)
 
 
 def is_broken(mean: float, limit: float) -> bool:
@@ -89,12 +92,10 @@ def is_broken(mean: float, limit: float) -> bool:
 
 def broken_limits(history: History) -> dict[str, tuple[float, float]]:
     """By signal, the mean of the last 20 episodes or so and the limit, where that is broken."""
-    if not len(history["step"]):
-        return {}
     broken = {}
     for column in limited(history):
         mean = recent_mean(history, column)
-        limit = float(history[limit_of(column)][-1])
+        limit = last_limit(history, column)
         if is_broken(mean, limit):
             broken[column.removeprefix("episode_")] = mean, limit
     return broken
