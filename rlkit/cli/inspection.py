@@ -13,7 +13,7 @@ import numpy as np
 from rlkit.cli.building import blaming
 from rlkit.cli.options import SAVED_ENV
 from rlkit.cli.outputs import write_output
-from rlkit.cli.parsing import Parser, read_folder_command
+from rlkit.cli.parsing import read_command
 from rlkit.cli.trust import find_local_code
 from rlkit.cli.values import Values
 from rlkit.deploy import OPSET
@@ -42,7 +42,7 @@ def evaluate(arguments: list[str]) -> Iterator[str]:
         "json": Setting("bool", "print one JSON object", False),
     }
     summary = "Play episodes with a saved policy."
-    given = read_folder_command("evaluate", summary, own | _PLAYING, arguments)
+    given = read_command("evaluate DIR", summary, own | _PLAYING, arguments)
     as_json = given.pop("json")
     run, rules = _opened(**given)
     results = played(run, **rules)
@@ -54,7 +54,7 @@ def evaluate(arguments: list[str]) -> Iterator[str]:
 
 def diagnose(arguments: list[str]) -> Iterator[str]:
     """`rlkit diagnose`."""
-    given = read_folder_command("diagnose", "Say why a saved run did not learn.", {}, arguments)
+    given = read_command("diagnose DIR", "Say why a saved run did not learn.", {}, arguments)
     _check_is_run(given["directory"])
     findings = diagnose_saved(given["directory"])
     yield from map(str, findings) if findings else ["no findings"]
@@ -69,7 +69,7 @@ def record(arguments: list[str]) -> Iterator[str]:
         "fps": Setting("float", "frames per second; by default the task's own speed"),
     }
     summary = "Record a video of a saved policy, and print the file's path."
-    given = read_folder_command("record", summary, own | _PLAYING, arguments)
+    given = read_command("record DIR", summary, own | _PLAYING, arguments)
     path = given.pop("out", Path(given["directory"], "video.mp4"))
     run, rules = _opened(**given)
     yield str(run.record_video(path, **rules))
@@ -82,7 +82,7 @@ def export(arguments: list[str]) -> Iterator[str]:
         "opset": Setting("int", "version of ONNX's operators", OPSET),
     }
     summary = "Write a saved policy as ONNX, and print the file's path. It can take half a minute."
-    given = read_folder_command("export", summary, own | _POLICY, arguments)
+    given = read_command("export DIR", summary, own | _POLICY, arguments)
     out = given.pop("out", None)
     run, rules = _opened(**given)
     yield _written(functools.partial(run.export, **rules), out, given["directory"], "policy.onnx")
@@ -98,8 +98,8 @@ def plot(arguments: list[str]) -> Iterator[str]:
         "out": Setting("path", "a .png, .svg or .pdf; by default plot.png, in DIR if it is one"),
     }
     summary = "Draw runs and sweeps together, and print the file's path."
-    given = read_folder_command("plot", summary, own, arguments, several=True)
-    directories = given.pop("directory")
+    given = read_command("plot DIR...", summary, own, arguments)
+    directories = given.pop("directories")
     out = given.pop("out", None)
     folder = directories[0] if len(directories) == 1 else os.curdir
     yield _written(functools.partial(plot_saved, directories, **given), out, folder, "plot.png")
@@ -107,9 +107,8 @@ def plot(arguments: list[str]) -> Iterator[str]:
 
 def envs(arguments: list[str]) -> Iterator[str]:
     """`rlkit envs`."""
-    parser = Parser("envs", "[TEXT]", "List the ids that ENV can be, each with its suite.")
-    parser.add_argument("text", nargs="?", default="", metavar="TEXT", help="only those with this")
-    text = parser.read(arguments)["text"]
+    summary = "List the ids that ENV can be, each with its suite."
+    text = read_command("envs [TEXT]", summary, {}, arguments).get("text", "")
     ids = {name: suite for suite, names in available().items() for name in names}
     ids |= dict.fromkeys(ids.keys() & BUILT_IN, "rlkit (compiled)")
     found = [name for name, suite in ids.items() if text.lower() in f"{name} {suite}".lower()]

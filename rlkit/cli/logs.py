@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from rlkit.cli.options import COLUMNS, defaults
-from rlkit.cli.parsing import Parser, flag
+from rlkit.cli.options import COLUMNS
+from rlkit.cli.parsing import flag, read_command
 from rlkit.cli.values import Values
 from rlkit.errors import InputError
 from rlkit.estimation import estimate_return
@@ -23,12 +23,7 @@ def estimate(arguments: list[str]) -> Iterator[str]:
         "json": Setting("bool", "print one JSON object", False),
     }
     summary = "Estimate a saved policy's return from logs. A run on a table knows its columns."
-    parser = Parser("estimate", "DIR LOGS", summary)
-    parser.add_argument("directory", metavar="DIR", help="a saved run")
-    parser.add_argument("table", metavar="LOGS", help="a CSV or a Parquet file")
-    parser.add_options("estimate", own)
-    parser.add_options("columns", COLUMNS)
-    given = defaults(own) | parser.read_converted(arguments)
+    given = read_command("estimate DIR LOGS", summary, own | COLUMNS, arguments)
     run = load(given.pop("directory"))
     table = given.pop("table")
     columns = take_columns(given)

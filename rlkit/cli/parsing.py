@@ -5,11 +5,25 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from rlkit.algorithms import ALGORITHMS
 from rlkit.cli.options import Table, defaults
 from rlkit.cli.values import Values, assignments, convert, option_table, split
 from rlkit.errors import InputError, suggest
 from rlkit.hyperparameters import Setting
 
+# Each positional argument, by its word in a usage line: its name, its `nargs` and its help.
+_POSITIONALS: dict[str, tuple[str, Any, str]] = {
+    "ALGORITHM": ("algorithm", "?", ", ".join(ALGORITHMS)),
+    "ENV": (
+        "env",
+        "?",
+        "an id from `rlkit envs`, module:Id, module:Class, module:function, or a table",
+    ),
+    "DIR": ("directory", None, "a folder of saved work"),
+    "DIR...": ("directories", "+", "folders of saved work"),
+    "LOGS": ("table", None, "a CSV or a Parquet file"),
+    "[TEXT]": ("text", "?", "only those with this"),
+}
 _SINGULAR = ("signals", "wrappers", "env_options", "network_options")
 # By a setting's kind, what argparse is told of its flag.
 _FORMS: dict[str, Any] = {
@@ -34,16 +48,25 @@ def flag(name: str) -> str:
 
 
 class Parser(argparse.ArgumentParser):
-    """One command's parser. It raises InputError, and leaves out the flags that were not given."""
+    """One command's parser. It raises InputError, and leaves out the flags that were not given.
 
-    def __init__(self, command: str, usage: str, description: str) -> None:
+    Args:
+        usage: The command with its positional arguments, such as "estimate DIR LOGS".
+        description: For `--help`.
+    """
+
+    def __init__(self, usage: str, description: str) -> None:
+        command, *positionals = usage.split()
         super().__init__(
             prog=f"rlkit {command}",
-            usage=f"rlkit {command} {usage} [options]",
+            usage=f"rlkit {usage} [options]",
             description=description,
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,
         )
+        for word in positionals:
+            name, count, text = _POSITIONALS[word]
+            self.add_argument(name, nargs=count, metavar=word.strip("[.]"), help=text)
         self.options: Table = {}
 
     def add_options(self, title: str, options: Table) -> None:
@@ -70,27 +93,18 @@ class Parser(argparse.ArgumentParser):
             given.setdefault("env_options", {})["wrappers"] = split(given.pop("wrappers"))
         return given
 
-    def read_converted(self, arguments: Sequence[str]) -> Values:
-        """Like `read`, with each flag's value converted."""
-        given = self.read(arguments)
-        for name in given.keys() & self.options.keys():
-            given[name] = convert(flag(name), given[name], self.options[name])
-        return given
-
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
-def read_folder_command(
-    command: str, description: str, options: Table, arguments: Sequence[str], several: bool = False
-) -> Values:
-    """Read a command on saved work: its "directory", and its converted flags over the defaults."""
-    parser = Parser(command, "DIR..." if several else "DIR", description)
-    parser.add_argument(
-        "directory", nargs="+" if several else None, metavar="DIR", help="a folder of saved work"
-    )
-    parser.add_options(command, options)
-    return defaults(options) | parser.read_converted(arguments)
+def read_command(usage: str, description: str, options: Table, arguments: Sequence[str]) -> Values:
+    """Read a command that takes no config: its converted flags over the defaults, and the rest."""
+    parser = Parser(usage, description)
+    parser.add_options("settings", options)
+    given = parser.read(arguments)
+    for name in given.keys() & options.keys():
+        given[name] = convert(flag(name), given[name], options[name])
+    return defaults(options) | given
 
 
 def _help(option: Setting) -> str:

@@ -68,10 +68,7 @@ def read_settings(command: str, arguments: Sequence[str]) -> Settings:
 
 def _parser(command: str, arguments: Sequence[str]) -> Parser:
     order = "Flags override the config, which overrides the task's preset and then these defaults."
-    parser = Parser(command, "ALGORITHM ENV", f"{_DESCRIPTIONS[command]} {order}")
-    parser.add_argument("algorithm", nargs="?", metavar="ALGORITHM", help=", ".join(ALGORITHMS))
-    forms = "an id from `rlkit envs`, module:Id, module:Class, module:function, or a table"
-    parser.add_argument("env", nargs="?", metavar="ENV", help=forms)
+    parser = Parser(f"{command} ALGORITHM ENV", f"{_DESCRIPTIONS[command]} {order}")
     parser.add_options("configuration", options.CONFIG | options.TABLES | options.WRAPPERS)
     parser.add_options("training", options.SHARED | options.OWN[command] | options.OUTPUT)
     parser.add_options("logs", options.LOGS)

@@ -17,7 +17,7 @@ from rlkit.cli import options
 from rlkit.cli.building import build, library_arguments
 from rlkit.cli.inspection import describe_evaluation, describe_mean, played
 from rlkit.cli.outputs import new_folder, write_output
-from rlkit.cli.parsing import read_folder_command
+from rlkit.cli.parsing import read_command
 from rlkit.cli.settings import Settings, read_settings
 from rlkit.cli.trust import find_local_code, trusting_flags
 from rlkit.cli.values import Values
@@ -61,7 +61,7 @@ def resume(arguments: list[str]) -> Iterator[str]:
     }
     known = own | options.OUTPUT | options.FINAL | options.MACHINES | options.SAVED_ENV
     summary = "Resume a saved run or sweep from where it stopped."
-    given = read_folder_command("resume", summary, known, arguments)
+    given = read_command("resume DIR", summary, known, arguments)
     find_local_code(given)
     with _resumable(given["directory"], given.get("env", ""), given.get("env_options", {})):
         result = _finished(training.resume(**library_arguments(given)))

@@ -27,7 +27,7 @@ def convert(name: str, value: Any, setting: Setting) -> Any:
         >>> convert("steps", "1e6", Setting("int")), convert("hidden", "64,32", Setting("ints"))
         (1000000, (64, 32))
     """
-    if setting.optional and (value is None or (isinstance(value, str) and literal(value) is None)):
+    if setting.optional and str(value).strip().lower() == "none":
         return None
     return setting.check(name, _READERS.get(setting.kind, _text)(name, value))
 
