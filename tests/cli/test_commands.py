@@ -185,7 +185,7 @@ def test_one_command_compares_algorithms_on_tasks(rlkit):
     hosted = {"id": "gymnasium:CartPole-v1", "options": {"max_episode_steps": 20}}
     assert load("a/members/3-0").settings["env"] == hosted
     assert (
-        "for ppo: " in rlkit(f"sweep trpo,ppo CartPole-v1 {shape} --grid max_kl=0.1", status=2).err
+        "for ppo, " in rlkit(f"sweep trpo,ppo CartPole-v1 {shape} --grid max_kl=0.1", status=2).err
     )
     Path("c.toml").write_text('[grid]\nenv = ["os:getcwd"]')
     assert "names a module" in rlkit("sweep a2c --config c.toml", status=2).err

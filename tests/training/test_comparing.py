@@ -53,7 +53,7 @@ def test_a_name_takes_each_tasks_preset_and_a_model_is_rebuilt_for_its_spaces(mo
 
 
 def test_a_key_that_one_algorithm_lacks_is_refused_before_anything_is_written(tmp_path):
-    with pytest.raises(InputError, match=r"for ppo: .*unknown grid key 'max_kl'"):
+    with pytest.raises(InputError, match=r"for ppo, max_kl=0\.01: unknown grid key 'max_kl'"):
         sweep({"algorithm": ["trpo", "ppo"], "max_kl": [0.01]}, "trpo", out=tmp_path / "a")
     with pytest.raises(InputError, match="did you mean 'trpo'"):
         sweep({"algorithm": ["tpro"]})

@@ -110,7 +110,7 @@ def test_a_sweep_with_a_folder_keeps_buffers_there_and_loads_one_on_demand(tmp_p
     grid = {"learning_rate": [1e-3, 1e-2]}
     for _ in ("trained", "found again"):
         result = sweep(grid, **case(), out=tmp_path, resume=True)
-        assert not hasattr(result._runs[0][0], "state")
+        assert not hasattr(result._members[0][0].run, "state")
         assert_same_run(result.run(0), train(**case()))
     assert_same_run(rlkit.load_sweep(tmp_path).run(1), result.run(1))
 

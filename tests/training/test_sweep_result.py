@@ -8,21 +8,21 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from scipy import stats
 
-from rlkit.training.sweeps.result import Sweep
+from rlkit.training.sweeps.result import Member, Sweep
 
 
-def entry(score, updates=10, stopped=None):
+def entry(score, updates=10, ending="finished"):
     history = {
         "step": np.arange(1, updates + 1) * 2**31,
         "episode_return": np.linspace(score, 0, updates, dtype=np.float32)[::-1],
         "episodes": np.ones(updates, np.int32),
     }
-    return SimpleNamespace(history=history, stopped=stopped)
+    return Member(history, ending, SimpleNamespace(history=history))
 
 
 def sweep_of(configs, rows):
-    runs = [[entry(x) if isinstance(x, int) else x for x in row] for row in rows]
-    return Sweep(configs, list(range(len(rows[0]))), runs)
+    members = [[entry(x) if isinstance(x, int) else x or Member() for x in row] for row in rows]
+    return Sweep(configs, list(range(len(rows[0]))), members)
 
 
 def test_short_and_missing_runs_are_padded_and_marked():
@@ -33,7 +33,7 @@ def test_short_and_missing_runs_are_padded_and_marked():
     assert sweep.diverged.tolist() == [[False, True], [True, False]]
     assert sweep.finished.tolist() == [[True, False], [False, False]]
     np.testing.assert_equal(sweep.scores(), [[1, 5], [np.nan, np.nan]])
-    assert sweep.run(0, 1) is rows[0][1]
+    assert sweep.run(0, 1) is rows[0][1].run
     assert "1 unfinished" in repr(sweep)
     with pytest.raises(ValueError, match="has no result"):
         sweep.run(1, 1)

@@ -19,6 +19,7 @@ from tests.training.miniature import (
     ENV,
     SHAPE,
     UPDATE,
+    Scripted,
     algorithm,
     assert_close,
     assert_close_run,
@@ -270,6 +271,17 @@ def test_an_interrupted_sweep_saves_the_runs_under_way_and_resumes_them(size, tm
     expected = sweep(RATES, **options)
     for place in np.ndindex(2, 2):
         assert_same_run(whole.run(*place), expected.run(*place))
+
+
+def test_a_run_that_owes_its_last_evaluation_is_unfinished_on_disk_too(tmp_path):
+    def interrupt(step):
+        if step == 3:
+            raise KeyboardInterrupt
+
+    options = {"evaluate_every": 3 * UPDATE, "evaluate_env": lambda: Scripted(interrupt)}
+    assert sweep({}, out=tmp_path, **options).unfinished.all()
+    loaded = rlkit.load_sweep(tmp_path)
+    assert loaded.unfinished.all() and loaded.history["step"].shape == (1, 1, 3)
 
 
 def test_python_loads_and_resumes_a_sweep_from_its_folder(tmp_path):

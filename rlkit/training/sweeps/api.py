@@ -95,15 +95,13 @@ def run_sweep(
 ) -> Sweep:
     """`sweep`, for configurations that are resolved."""
     if out is None:
-        return Launcher(controls, specs, seeds, None).train(configs)
+        return Sweep(configs, seeds, Launcher(controls, specs, seeds, None).train(configs))
     folder = sweep_folder(out)
     launcher = Launcher(controls, specs, seeds, functools.partial(run_directory, folder))
     first_runs = [launcher.jobs[config, 0].record for config in range(len(configs))]
     with folder.lock():
         open_sweep(folder, SweepRecord(seeds, _plain(configs), first_runs), specs, resume)
-        result = launcher.train(configs)
-    result.directory = folder.path
-    return result
+        return Sweep(configs, seeds, launcher.train(configs), folder.path)
 
 
 def _plain(configs: list[Config]) -> list[Config]:

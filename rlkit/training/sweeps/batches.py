@@ -1,6 +1,7 @@
 """Training a sweep's batches on this machine: in this thread, on several, or in processes."""
 
 import concurrent.futures
+import functools
 import queue
 import threading
 from collections.abc import Callable, Generator
@@ -18,8 +19,9 @@ from rlkit.runtime.workers import Worker, as_worker_error
 from rlkit.storage.changes import with_changes
 from rlkit.training.job import Job
 from rlkit.training.loop import train_batch
-from rlkit.training.run import Run
+from rlkit.training.run import Run, load
 from rlkit.training.spec import error_text
+from rlkit.training.sweeps.result import Member
 from rlkit.training.tracker import Tracker
 
 Place = tuple[int, int]  # in the configurations and in the seeds
@@ -27,10 +29,10 @@ Jobs = list[Job]  # of one batch
 
 
 class Outcome(NamedTuple):
-    """How a job ended. With neither a run nor an error, it was interrupted or paused.
+    """How a job ended. One that was interrupted or paused has no outcome.
 
     Attributes:
-        run: None also if it failed before it began, or its worker was lost.
+        run: None if it failed before it began, or its worker was lost.
         error: What made it fail.
         is_partial: `run` lacks its replay buffer, which its folder holds.
     """
@@ -40,23 +42,26 @@ class Outcome(NamedTuple):
     error: BaseException | None = None
     is_partial: bool = False
 
-    @property
-    def has_ended(self) -> bool:
-        return bool(self.run or self.error)
-
     def for_sending(self) -> "Outcome":
         """In a worker: without the algorithm and the environment, which its parent has."""
         if self.run:
             self.run.algo = self.run.env = None  # type: ignore[assignment]
         return self._replace(error=self.error and as_worker_error(self.error, "a worker"))
 
-    def received(self, job: Job) -> "Outcome":
-        """What `for_sending` gave, whole again."""
+    def as_member(self, job: Job) -> Member:
+        """What the sweep keeps of this outcome of `job`."""
+        spec, member = job.spec, Member()
         if run := self.run:
-            run.algo = with_changes(job.spec.algo, run.changes, "algo")
-            run.env = with_changes(job.spec.env, run.changes, "env")
-            run.directory = Path(job.out) if job.out else None
-        return self
+            if run.algo is None:  # it comes from a worker
+                run.algo = with_changes(spec.algo, run.changes, "algo")
+                run.env = with_changes(spec.env, run.changes, "env")
+                run.directory = Path(job.out) if job.out else None
+            ending = "diverged" if run.stopped == "diverged" else "finished"
+            on_demand = functools.partial(load, job.out, spec.algo, spec.env)
+            member = Member(run.history, ending, on_demand if self.is_partial else run)
+        if self.error:
+            return member._replace(ending="failed", failure=error_text(self.error, spec))
+        return member
 
 
 def failures(jobs: Jobs, error: BaseException) -> list[Outcome]:
@@ -77,13 +82,12 @@ def train_here(
         trackers = train_batch(jobs, Placement(device and [device]), stop)
     except Exception as error:  # noqa: BLE001 (a run that cannot begin costs the others nothing)
         return [] if stop else failures(jobs, _without_frames(error, jobs))
-    return [_outcome(tracker, jobs, keeps_buffers) for tracker in trackers]
+    ended = [x for x in trackers if x.error or x.run.stopped != "interrupted"]
+    return [_outcome(tracker, jobs, keeps_buffers) for tracker in ended]
 
 
 def _outcome(tracker: Tracker, jobs: Jobs, keeps_buffer: bool) -> Outcome:
     run, error = tracker.run, tracker.error
-    if run.stopped == "interrupted" and not error:
-        return Outcome(tracker.job.place)
     is_partial = tracker.is_saved and not keeps_buffer and run.state.buffer is not None
     run.state = jax.device_get(run.state_without_buffer if is_partial else run.state)
     run.best_state = jax.device_get(run.best_state)
@@ -137,7 +141,7 @@ def train_in_workers(
             workers.pop(thread).kill()
             return [] if stop else failures(jobs, error)
         show_warnings(caught)
-        return list(map(Outcome.received, outcomes, jobs))
+        return outcomes
 
     try:
         yield from _side_by_side(train, batches, len(devices), stop)

@@ -16,9 +16,14 @@ from rlkit.runtime.ram import host_ram
 from rlkit.runtime.relay import show_warnings
 from rlkit.runtime.settings import current_settings
 from rlkit.runtime.workers import POLL_SECONDS, as_worker_error
-from rlkit.storage import RunFolder
 from rlkit.training.sweeps.batches import Jobs, Outcome, failures
-from rlkit.training.sweeps.segments import STOP_REQUESTS, Segment, train_segment
+from rlkit.training.sweeps.segments import (
+    STOP_REQUESTS,
+    Segment,
+    pack_folders,
+    train_segment,
+    unpack_folders,
+)
 
 _ATTEMPTS = 3  # of a segment whose worker was lost
 _SENDING_SHARE = 0.25  # of the RAM, for the segments that are out
@@ -66,7 +71,8 @@ def train_on_executor(
         while (sent or (waiting and not stop)) and not stop.urgent:
             while waiting and room > 0 and not stop:
                 segment = waiting.popleft()
-                parcel = _parcel(segment)
+                files = segment.files | pack_folders(segment.jobs)
+                parcel = cloudpickle.dumps(segment._replace(files=files))
                 sent[_submit(executor, parcel, name)] = segment, len(parcel)
                 room -= len(parcel)
             if stop:  # wait only for the segments that are known to be running
@@ -86,12 +92,6 @@ def train_on_executor(
 def _first_segment(jobs: Jobs) -> Segment:
     callback = cloudpickle.dumps(jobs[0].callback)
     return Segment([job._replace(callback=None) for job in jobs], {}, callback, current_settings())
-
-
-def _parcel(segment: Segment) -> bytes:
-    """A segment, pickled with what its runs' folders hold."""
-    on_disk = {job.slot: RunFolder(job.out).pack() for job in segment.jobs if job.out}
-    return cloudpickle.dumps(segment._replace(files=segment.files | on_disk))
 
 
 def _submit(executor: Executor, parcel: bytes, sweep_name: str) -> Future:
@@ -115,13 +115,10 @@ def _take_in(segment: Segment, future: Future, waiting: collections.deque) -> It
             yield from failures(segment.jobs, as_worker_error(error, "the executor"))
         return
     result = cloudpickle.loads(answer)
-    paused = []
-    for job, outcome in zip(segment.jobs, result.outcomes, strict=False):
-        if job.out:
-            RunFolder(job.out).unpack(result.files.pop(job.slot))
-        if not outcome.has_ended:
-            paused.append(job)
-        yield outcome.received(job)
+    unpack_folders(segment.jobs, result.files)
+    yield from result.outcomes
+    ended = {outcome.place for outcome in result.outcomes}
+    paused = [job for job in segment.jobs if job.place not in ended]
     if paused and not result.was_stopped:
         waiting.appendleft(Segment(paused, result.files, result.callback, segment.settings))
     show_warnings(result.warnings)

@@ -12,7 +12,7 @@ from rlkit.storage.record import Record, write_json
 from rlkit.training.spec import RunSpec
 from rlkit.training.sweeps.grid import Config
 from rlkit.training.sweeps.launcher import Controls, Launcher
-from rlkit.training.sweeps.result import Sweep
+from rlkit.training.sweeps.result import Member, Sweep
 from rlkit.training.sweeps.space import Proposer, told_score
 from rlkit.training.sweeps.specs import SpecMaker
 
@@ -38,7 +38,7 @@ class Halving:
         self._controls = controls
         self._idle_steps = record["rules"]["idle_steps"]
         self._to_repeat = list(record["decisions"])
-        self._latest: dict[int, tuple[Sweep, int]] = {}  # by trial: a stage, and its row there
+        self._members: dict[int, list[Member]] = {}  # by trial, as far as it has gone
         self.configs: list[Config] = []
         self.specs: list[RunSpec] = []
 
@@ -50,8 +50,8 @@ class Halving:
             new = alive[start : start + _ROUND]
             self.configs += [proposer.ask() for _ in new]
             self.specs += self._maker.specs(self.configs[start:])
-            stage = self._train(new, divisor=reduction ** (rungs - 1))
-            proposer.tell(new, self._decided(_told_scores(stage)))
+            self._train(new, divisor=reduction ** (rungs - 1))
+            proposer.tell(new, self._decided(_told_scores(self.joined(new))))
         dropped: list[int] = []
         for rung in reversed(range(rungs - 1)):
             ranked, have_scores = self._decided(self._ranked(alive))
@@ -65,7 +65,9 @@ class Halving:
 
     def joined(self, trials: Sequence[int], directory: Path | None = None) -> Sweep:
         """These trials as one sweep, each as far as it went."""
-        return Sweep.of_rows([self._latest[trial] for trial in trials], directory)
+        configs = [self.configs[trial] for trial in trials]
+        members = [self._members[trial] for trial in trials]
+        return Sweep(configs, self._record["seeds"], members, directory)
 
     def _decided(self, outcome: Any) -> Any:
         """What this step found the first time. A failed run may succeed when the search resumes."""
@@ -75,25 +77,24 @@ class Halving:
         write_json(self._folder, self._record)
         return outcome
 
-    def _train(self, trials: list[int], divisor: int) -> Sweep:
+    def _train(self, trials: list[int], divisor: int) -> None:
         """Take these trials to a share of the steps that count. Their schedules span the whole."""
-
-        def shortened(trial: int) -> RunSpec:
+        specs = []
+        for trial in trials:
             spec = self.specs[trial]
             idle = min(self._idle_steps, spec.options.steps)
             steps = idle + math.ceil((spec.options.steps - idle) / divisor)
-            return spec.with_options(steps=steps, save_buffer=True)
+            specs.append(spec.with_options(steps=steps, save_buffer=True))
 
         def folder_of(row: int, seed: int) -> Path:
             return self._folder.path / f"trials/{trials[row]}-{seed}"
 
-        specs = list(map(shortened, trials))
         launcher = Launcher(self._controls, specs, self._record["seeds"], folder_of)
-        stage = launcher.train([self.configs[x] for x in trials], may_all_fail=bool(self._latest))
-        if self._controls.stop or stage.unfinished.any():
+        configs = [self.configs[trial] for trial in trials]
+        members = launcher.train(configs, may_all_fail=bool(self._members))
+        self._members.update(zip(trials, members, strict=True))
+        if self._controls.stop or self.joined(trials).unfinished.any():
             raise KeyboardInterrupt
-        self._latest |= {trial: (stage, row) for row, trial in enumerate(trials)}
-        return stage
 
     def _ranked(self, trials: list[int]) -> tuple[list[int], bool]:
         """The trials, best first; and whether each has ended an episode since it began to learn."""

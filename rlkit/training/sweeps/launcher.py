@@ -1,4 +1,4 @@
-"""Every configuration with every seed: checked, split into batches, and trained to a `Sweep`."""
+"""Every configuration with every seed: checked, split into batches, and trained."""
 
 import collections
 import contextlib
@@ -14,7 +14,7 @@ from rlkit.runtime.ram import check_ram, host_ram, ram_per_copy
 from rlkit.training.fit import check_workers
 from rlkit.training.job import Job
 from rlkit.training.needs import HISTORY_BYTES_PER_UPDATE, least_ram
-from rlkit.training.spec import RunSpec, error_text
+from rlkit.training.spec import RunSpec
 from rlkit.training.sweeps.batches import (
     Jobs,
     Outcome,
@@ -26,8 +26,8 @@ from rlkit.training.sweeps.batches import (
 from rlkit.training.sweeps.executors import open_executor, train_on_executor
 from rlkit.training.sweeps.grid import Config
 from rlkit.training.sweeps.machines import Machines
-from rlkit.training.sweeps.result import Sweep
-from rlkit.training.sweeps.saved import RunOnDisk, ended_run, with_seed
+from rlkit.training.sweeps.result import Member, Members
+from rlkit.training.sweeps.saved import read_member, with_seed
 
 
 class Controls(NamedTuple):
@@ -90,37 +90,44 @@ class Launcher:
                 self.jobs[place] = job
         self._batches = [jobs for group in groups.values() for jobs in self._split(group)]
 
-    def train(self, configs: list[Config], may_all_fail: bool = False) -> Sweep:
+    def train(self, configs: list[Config], may_all_fail: bool = False) -> Members:
         """Train the runs that have not ended in their folders, until a stop is requested."""
-        runs: dict[Place, Any] = {}
+        ended: dict[Place, Member] = {}
         for place, job in self.jobs.items():
-            if saved := ended_run(job):
-                runs[place] = saved
+            if job.out:
+                saved = read_member(job.out, job.record, job.spec.algo, job.spec.env)
+                if saved.ending in ("finished", "diverged"):
+                    ended[place] = saved
         # The batches go by the whole sweep, so that a resumed one computes alike.
-        left = [[job for job in jobs if job.place not in runs] for jobs in self._batches]
+        left = [[job for job in jobs if job.place not in ended] for jobs in self._batches]
         errors: dict[Place, BaseException] = {}
         mode = bool(self._controls.progress)
         with (
-            report.Progress(len(self.jobs), initial=len(runs), mode=mode, unit="run") as bar,
+            report.Progress(len(self.jobs), initial=len(ended), mode=mode, unit="run") as bar,
             contextlib.suppress(KeyboardInterrupt),
             contextlib.closing(self._outcomes(list(filter(None, left)))) as outcomes,
         ):
-            for place, run, error, is_partial in outcomes:
-                if error and not isinstance(error, Exception):  # such as a callback's sys.exit()
-                    raise error
-                if error:
+            for outcome in outcomes:
+                place, error = outcome.place, outcome.error
+                if isinstance(error, Exception):
                     errors[place] = error
-                if error or run:
-                    runs[place] = RunOnDisk.of(run) if run and is_partial else run
-                    bar.update(len(runs))
+                elif error:  # such as a callback's sys.exit()
+                    raise error
+                ended[place] = outcome.as_member(self.jobs[place])
+                bar.update(len(ended))
         if len(errors) == len(self.jobs) and not may_all_fail:
             raise errors[0, 0]
-        texts = {x: error_text(errors[x], self.jobs[x].spec) for x in sorted(errors)}
-        if texts:
-            self._warn_of_failures(texts, configs)
-        table = [[runs.get((i, j)) for j in range(len(self._seeds))] for i in range(len(configs))]
-        updates = [spec.options.updates for spec in self._specs]
-        return Sweep(configs, self._seeds, table, updates=updates, errors=texts)
+        if errors:
+            config, seed = first = min(errors)
+            name = Path(self.jobs[first].out or f"{config}-{seed}").name
+            warnings.warn(
+                f"{len(errors)} of the sweep's {len(self.jobs)} runs failed; the first is run "
+                f"{name}, with {envs.redacted(configs[config])} and seed {self._seeds[seed]}:\n"
+                f"{ended[first].failure}",
+                stacklevel=4,
+            )
+        seeds = range(len(self._seeds))
+        return [[ended.get((i, j), Member()) for j in seeds] for i in range(len(configs))]
 
     def _split(self, group: list[int]) -> Iterator[Jobs]:
         """The runs of configurations that share programs, in batches of one size."""
@@ -169,12 +176,3 @@ class Launcher:
             total["the grid or seeds"] += count * needs["hidden"] // 2
             total[buffers] += 0 if is_saved else count * needs["capacity"]
         check_ram(total, host_ram(), "keeping this sweep's results")
-
-    def _warn_of_failures(self, texts: dict[Place, str], configs: list[Config]) -> None:
-        config, seed = first = min(texts)
-        name = Path(self.jobs[first].out or f"{config}-{seed}").name
-        warnings.warn(
-            f"{len(texts)} of the sweep's {len(self.jobs)} runs failed; the first is run {name}, "
-            f"with {envs.redacted(configs[config])} and seed {self._seeds[seed]}:\n{texts[first]}",
-            stacklevel=5,
-        )

@@ -4,18 +4,15 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rlkit import report, storage
 from rlkit.errors import InputError
-from rlkit.report.comparison_plots import plot_comparison
-from rlkit.report.series import History
 from rlkit.storage import record as records
 from rlkit.storage.search import search_folder
 from rlkit.training.identity import identity, read_run_record
 from rlkit.training.options import Options
 from rlkit.training.run import PathLike, load_history
-from rlkit.training.sweeps.saved import is_sweep, load_sweep, read_sweep_record
+from rlkit.training.sweeps.result import Member, Sweep
+from rlkit.training.sweeps.saved import is_sweep, load_sweep, read_members, read_sweep_record
 
 
 class _Group(NamedTuple):
@@ -23,18 +20,18 @@ class _Group(NamedTuple):
 
     Attributes:
         pair: Their algorithm and their environment.
-        runs: By its seed, each one's history and its ending in the words of `Comparison`.
+        members: By their seeds.
     """
 
     folder: str
     pair: tuple[str, str]
     settings: dict[str, Any]
-    runs: dict[int, tuple[History, str]]
+    members: dict[int, Member]
 
     def can_take(self, other: "_Group") -> bool:
         """Whether the other's runs are further seeds of these."""
         is_alike = (self.pair, self.settings) == (other.pair, other.settings)
-        return is_alike and self.runs.keys().isdisjoint(other.runs)
+        return is_alike and self.members.keys().isdisjoint(other.members)
 
 
 def plot_saved(
@@ -55,21 +52,16 @@ def plot_saved(
     groups: list[_Group] = []
     for new in (group for directory in directories for group in _groups_in(directory)):
         if known := next((group for group in groups if group.can_take(new)), None):
-            known.runs.update(new.runs)
+            known.members.update(new.members)
         else:
             groups.append(new)
-    width = max(len(group.runs) for group in groups)
-    absent: tuple[History, str] = ({}, "unfinished")
-    rows = [[*x.runs.values(), *[absent] * (width - len(x.runs))] for x in groups]
-    comparison = report.Comparison(
-        configs=[{"algorithm": _label(x, groups), "env": x.pair[1]} for x in groups],
-        seeds=range(width),
-        histories=[[history for history, _ in row] for row in rows],
-        endings=np.array([[ending for _, ending in row] for row in rows]),
-    )
+    configs = [{"algorithm": _label(x, groups), "env": x.pair[1]} for x in groups]
+    width = max(len(group.members) for group in groups)
+    members = [[*x.members.values(), *[Member()] * (width - len(x.members))] for x in groups]
+    sweep = Sweep(configs, range(width), members)
     if metric == "episode_return" and against is None and ax is None:
-        metric = [metric, *comparison.costs]
-    return plot_comparison(comparison, metric, against, ax, path)
+        metric = [metric, *sweep.costs]
+    return sweep.plot(metric, against=against, ax=ax, path=path)
 
 
 def _groups_in(directory: PathLike) -> Iterator[_Group]:
@@ -81,15 +73,15 @@ def _groups_in(directory: PathLike) -> Iterator[_Group]:
         if len(history["step"]) < Options.of_record(record).updates:
             # A curve ends with its shortest run, so one that is cut short gets its own.
             record["training"]["steps"] = int(history["step"].max(initial=1))
-        yield _group(directory, record, {record["training"]["seed"]: (history, "finished")})
+        yield _group(directory, record, {record["training"]["seed"]: Member(history, "finished")})
         return
-    sweep = load_sweep(directory)
-    for index, record in enumerate(read_sweep_record(directory).runs):
-        runs = zip(sweep.histories[index], sweep.endings[index], strict=True)
-        yield _group(directory, record, dict(zip(sweep.seeds, runs, strict=True)))
+    saved = read_sweep_record(directory)
+    for index, record in enumerate(saved.runs):
+        members = read_members(directory, saved, index)
+        yield _group(directory, record, dict(zip(saved.seeds, members, strict=True)))
 
 
-def _group(directory: PathLike, record: records.Record, runs: dict[int, Any]) -> _Group:
+def _group(directory: PathLike, record: records.Record, members: dict[int, Member]) -> _Group:
     flat = records.flat_settings(record)
     shaping = {*identity(record), "steps"}
     ignored = {"seed", "algorithm", "env", *(record["training"].keys() - shaping)}
@@ -99,7 +91,7 @@ def _group(directory: PathLike, record: records.Record, runs: dict[int, Any]) ->
     outline = record["env"].get("outline", {})  # of the user's own environment
     settings |= {f"env.{name}": x for name, x in outline.items() if name != "class"}
     pair = flat["algorithm"], record["env"]["id"] or outline.get("class", flat["env"])
-    return _Group(str(directory), pair, json.loads(json.dumps(settings)), runs)
+    return _Group(str(directory), pair, json.loads(json.dumps(settings)), members)
 
 
 def _label(group: _Group, groups: list[_Group]) -> str:

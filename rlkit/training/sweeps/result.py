@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,14 +18,23 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Unloaded(Protocol):
-    """A run on disk, of which only the history and the ending have been read."""
+class Member(NamedTuple):
+    """One run of a sweep. By default it is one that has not begun.
 
-    history: dict[str, np.ndarray]
-    stopped: str | None
+    Attributes:
+        history: Up to the sweep's length, though the run may have been taken further.
+        ending: In the words of `Comparison`.
+        run: The run, or a function that loads it, or None if there is none.
+        failure: Why it diverged, or the traceback if it failed.
+    """
 
-    def load(self) -> Run:
-        """Read the whole run."""
+    history: Mapping[str, np.ndarray] = {}
+    ending: str = "unfinished"
+    run: Run | Callable[[], Run] | None = None
+    failure: str = ""
+
+
+Members = list[list[Member]]  # `[configs][seeds]`
 
 
 class Sweep(Comparison):
@@ -45,48 +54,25 @@ class Sweep(Comparison):
         self,
         configs: Sequence[dict[str, Any]],
         seeds: Sequence[int],
-        runs: Sequence[Sequence[Run | Unloaded | None]],
+        members: Members,
         directory: Path | None = None,
-        *,
-        updates: Sequence[int | None] | None = None,
-        errors: Mapping[tuple[int, int], str] | None = None,
     ) -> None:
-        self.directory = directory
-        self.errors = dict(errors or {})
-        self._runs = runs
-        self._updates = updates or [None] * len(configs)
-        histories = []
-        endings = np.empty((len(configs), len(seeds)), object)
-        for index, (row, length) in enumerate(zip(runs, self._updates, strict=True)):
-            histories.append([_history_up_to(run, length) for run in row])
-            endings[index] = [_ending(run, length) for run in row]
-        for place in self.errors:
-            endings[place] = "failed"
+        histories = [[member.history for member in row] for row in members]
+        endings = np.array([[member.ending for member in row] for row in members])
         super().__init__(configs, seeds, histories, endings)
-
-    @classmethod
-    def of_rows(cls, rows: Sequence[tuple[Sweep, int]], directory: Path | None = None) -> Sweep:
-        """Join configurations of sweeps with the same seeds, each given by its sweep and index."""
-        configs, runs, updates, errors = [], [], [], {}
-        for new_index, (sweep, index) in enumerate(rows):
-            configs.append(sweep.configs[index])
-            runs.append(sweep._runs[index])  # noqa: SLF001 (of this same class)
-            updates.append(sweep._updates[index])  # noqa: SLF001
-            for (config_index, seed_index), text in sweep.errors.items():
-                if config_index == index:
-                    errors[new_index, seed_index] = text
-        first_sweep, _ = rows[0]
-        return cls(configs, first_sweep.seeds, runs, directory, updates=updates, errors=errors)
+        self._members = members
+        self.directory = directory
+        self.errors = {(i, j): members[i][j].failure for i, j in np.argwhere(self.failed).tolist()}
 
     def run(self, config_index: int, seed_index: int = 0) -> Run:
         """One run, by its indices in `configs` and `seeds`."""
         if config_index >= len(self.configs) or seed_index >= len(self.seeds):
             raise IndexError(f"config_index and seed_index must be below {self.endings.shape}")
-        run = self._runs[config_index][seed_index]
-        if run is None:
-            reason = self.errors.get((config_index, seed_index), "the sweep was interrupted")
+        member = self._members[config_index][seed_index]
+        if member.run is None:
+            reason = member.failure or "the sweep was interrupted"
             raise InputError(f"run ({config_index}, {seed_index}) has no result: {reason}")
-        return run.load() if hasattr(run, "load") else run
+        return member.run() if callable(member.run) else member.run
 
     def to_csv(
         self, path: PathLike, metric: str = "episode_return", *, across_tasks: bool = False
@@ -121,20 +107,3 @@ class Sweep(Comparison):
         `ranking` holds indices in `configs`, best first. The first ten of them get a colour.
         """
         return comparison_plots.plot_search(self, "episode_return", ranking, ax, path)
-
-
-def _history_up_to(run: Run | Unloaded | None, updates: int | None) -> dict[str, np.ndarray]:
-    """A run's history, cut so that one that was taken further counts at the sweep's length."""
-    if run is None:
-        return {}
-    return {name: column[:updates] for name, column in run.history.items()}
-
-
-def _ending(run: Run | Unloaded | None, updates: int | None) -> str:
-    """How a run's first `updates` ended, in the words of `Comparison`."""
-    if run is None:
-        return "unfinished"
-    is_whole = updates is not None and len(run.history["step"]) >= updates
-    if is_whole or not run.stopped or run.stopped in ("callback", "stop_at"):
-        return "finished"
-    return run.stopped if run.stopped in ("diverged", "failed") else "unfinished"

@@ -1,15 +1,13 @@
 """A sweep as its folder holds it."""
 
-import dataclasses
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from rlkit.algorithms import Algorithm
 from rlkit.errors import CheckpointError, InputError
 from rlkit.storage import RunFolder, read_archive, write_archive
-from rlkit.storage.checkpoints import Checkpoint, read_checkpoint
+from rlkit.storage.checkpoints import Checkpoint, require_checkpoint
 from rlkit.storage.migrations import migrate_arrays, migrate_description
 from rlkit.storage.record import Record, damage_named
 from rlkit.storage.sweep import SweepRecord, read_sweep, run_directory, sweep_folder, write_sweep
@@ -21,40 +19,14 @@ from rlkit.training.identity import (
     resumed_record,
     source_of,
 )
-from rlkit.training.job import Job
 from rlkit.training.options import Options, check_seed
-from rlkit.training.run import PathLike, Run, load, saved_run
+from rlkit.training.run import PathLike, load
 from rlkit.training.spec import RunSpec
-from rlkit.training.sweeps.result import Sweep
+from rlkit.training.sweeps.result import Member, Sweep
 from rlkit.training.targets import has_reached_target
 from rlkit.training.warm import Source
 
 _SOURCE = "start.npz"
-_FOR_GOOD = ("diverged", "callback")  # reasons to stop that resuming does not undo
-
-
-@dataclasses.dataclass
-class RunOnDisk:
-    """A sweep's run of which only the history and the ending are in RAM.
-
-    Attributes:
-        algo: With `env`, what it was trained with; None to build both from its record.
-    """
-
-    directory: Path
-    history: dict[str, np.ndarray]
-    stopped: str | None
-    algo: Algorithm | None = None
-    env: Any = None
-
-    @classmethod
-    def of(cls, run: Run) -> "RunOnDisk":
-        """What stands for a run that is saved."""
-        assert run.directory is not None
-        return cls(run.directory, run.history, run.stopped, run.algo, run.env)
-
-    def load(self) -> Run:
-        return load(self.directory, self.algo, self.env)
 
 
 def is_sweep(directory: PathLike) -> bool:
@@ -80,29 +52,22 @@ def load_sweep(directory: PathLike) -> Sweep:
     Raises:
         CheckpointError: If the folder is damaged, or from a newer format.
     """
-    folder = sweep_folder(directory)
     saved = read_sweep_record(directory)
-    options = [Options.of_record(run) for run in saved.runs]
-    errors: dict[tuple[int, int], str] = {}
-
-    def entry(config: int, seed: int) -> RunOnDisk | None:
-        path = run_directory(folder, config, seed)
-        checkpoint = _read_member(path, with_seed(saved.runs[config], saved.seeds[seed]))
-        if checkpoint is None:
-            return None
-        if _has_ended(checkpoint, options[config]):
-            return RunOnDisk(path, checkpoint.history, checkpoint.stopped)
-        if checkpoint.stopped == "failed":
-            errors[config, seed] = checkpoint.failure or ""
-        return RunOnDisk(path, checkpoint.history, "interrupted")
-
-    runs = [[entry(i, j) for j in range(len(saved.seeds))] for i in range(len(saved.configs))]
     configs = [
         {key: tuple(x) if isinstance(x, list) else x for key, x in config.items()}
         for config in saved.configs
     ]
-    updates = [own.updates for own in options]
-    return Sweep(configs, saved.seeds, runs, folder.path, updates=updates, errors=errors)
+    members = [read_members(directory, saved, config) for config in range(len(configs))]
+    return Sweep(configs, saved.seeds, members, sweep_folder(directory).path)
+
+
+def read_members(directory: PathLike, saved: SweepRecord, config: int) -> list[Member]:
+    """The runs of one of a saved sweep's configurations, by its index."""
+    folder = sweep_folder(directory)
+    return [
+        read_member(run_directory(folder, config, index), with_seed(saved.runs[config], seed))
+        for index, seed in enumerate(saved.seeds)
+    ]
 
 
 def with_seed(record: Record, seed: int) -> Record:
@@ -110,37 +75,37 @@ def with_seed(record: Record, seed: int) -> Record:
     return record | {"training": record["training"] | {"seed": seed}}
 
 
-def ended_run(job: Job) -> RunOnDisk | None:
-    """The run in a job's folder, if resuming would leave it as it is."""
-    if job.out is None:
-        return None
-    saved = _read_member(job.out, job.record, job.spec.algo)
-    if saved is None or not _has_ended(saved, job.spec.options):
-        return None
-    # Making the run checks that its weights fit the model, which no record can show of a user's.
-    return RunOnDisk.of(saved_run(saved, job.spec.env, {}, Path(job.out)))
+def read_member(
+    path: PathLike, expected: Record, algo: Algorithm | None = None, env: Any = None
+) -> Member:
+    """One of a sweep's runs, of which only the history is in RAM. Another run is refused.
 
-
-def _read_member(path: Any, expected: Record, algo: Algorithm | None = None) -> Checkpoint | None:
-    """The checkpoint of one of a sweep's runs, or None without one. Another run's is refused."""
+    Without `algo` and `env`, loading the run builds them from its record.
+    """
     folder = RunFolder(path)
     if not folder.checkpoints():
-        return None
+        return Member()
     try:
         record = read_run_record(folder)
         resumed_record(record, expected, algo, f"the sweep with {path}")
-        return read_checkpoint(folder, record, algo)
+        saved = require_checkpoint(folder, record, algo)
     except InputError as error:
         raise CheckpointError(f"{error}. Delete {path} to run it again") from error
+    if algo:  # this checks that the weights fit the model, which no record can show of a user's
+        _ = saved.state_without_buffer
+    options = Options.of_record(expected)
+    history = {name: column[: options.updates] for name, column in saved.history.items()}
+    on_demand = partial(load, path, algo, env)
+    return Member(history, _ending(saved, options), on_demand, saved.failure or "")
 
 
-def _has_ended(checkpoint: Checkpoint, options: Options) -> bool:
-    """Whether resuming the sweep would leave this run as it is."""
-    if len(checkpoint.history["step"]) >= options.updates and not checkpoint.is_pending:
-        return True
-    if checkpoint.stopped == "stop_at":
-        return has_reached_target(checkpoint.history, options)
-    return checkpoint.stopped in _FOR_GOOD
+def _ending(saved: Checkpoint, options: Options) -> str:
+    """How a run stands for a sweep with these options, in the words of `Comparison`."""
+    completed = len(saved.history["step"]) - saved.is_pending  # evaluated and called back too
+    is_at_target = saved.stopped == "stop_at" and has_reached_target(saved.history, options)
+    if completed >= options.updates or is_at_target or saved.stopped == "callback":
+        return "finished"
+    return saved.stopped if saved.stopped in ("diverged", "failed") else "unfinished"
 
 
 def open_sweep(folder: RunFolder, given: SweepRecord, specs: list[RunSpec], resume: bool) -> None:

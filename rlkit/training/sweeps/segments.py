@@ -46,7 +46,7 @@ class Segment(NamedTuple):
 
 
 class SegmentResult(NamedTuple):
-    """What it sends back. The runs that have not ended are paused, unless it `was_stopped`."""
+    """What it sends back. The runs without an outcome are paused, unless it `was_stopped`."""
 
     outcomes: list[Outcome]
     files: Files
@@ -69,28 +69,38 @@ def train_segment(parcel: bytes, sweep_name: str, call_name: str) -> bytes:
         segment = cloudpickle.loads(parcel)
         callback = cloudpickle.loads(segment.callback)
         with in_thread(segment.settings):
-            outcomes, files = _train(segment, callback, Path(root), stop)
+            outcomes, files = _train(segment, callback, root, stop)
     pickled = segment.callback
     with contextlib.suppress(Exception):  # it may have opened something that cannot travel
         pickled = cloudpickle.dumps(callback)
     return cloudpickle.dumps(SegmentResult(outcomes, files, pickled, caught, bool(stop)))
 
 
+def pack_folders(jobs: Jobs) -> Files:
+    """The content of the folder of each job that has one."""
+    return {job.slot: RunFolder(job.out).pack() for job in jobs if job.out}
+
+
+def unpack_folders(jobs: Jobs, files: Files) -> None:
+    """Move its entry of `files` into the folder of each job that has one."""
+    for job in jobs:
+        if job.out:
+            RunFolder(job.out).unpack(files.pop(job.slot, {}))
+
+
 def _train(
-    segment: Segment, callback: Any, root: Path, stop: StopRequest
+    segment: Segment, callback: Any, root: str, stop: StopRequest
 ) -> tuple[list[Outcome], Files]:
     """Resume the runs in folders under `root`. Returns the files too, if they are needed."""
-    jobs, folders = [], {}
+    jobs = []
     for job in segment.jobs:
-        out = root / str(job.slot)
-        folders[job.slot] = RunFolder(out)
-        folders[job.slot].unpack(segment.files.get(job.slot, {}))
+        out = Path(root, str(job.slot))
         jobs.append(job._replace(out=out, resume=True, callback=callback, should_pause=_Pauses()))
+    unpack_folders(jobs, segment.files)
     is_saved = segment.jobs[0].out is not None
     outcomes = [x.for_sending() for x in train_here(jobs, stop, keeps_buffers=not is_saved)]
-    if not is_saved and all(outcome.has_ended for outcome in outcomes):
-        return outcomes, {}
-    return outcomes, {slot: folder.pack() for slot, folder in folders.items()}
+    has_paused = len(outcomes) < len(jobs)
+    return outcomes, pack_folders(jobs) if is_saved or has_paused else {}
 
 
 class _Pauses:

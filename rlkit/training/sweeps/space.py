@@ -5,22 +5,19 @@ import logging
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from functools import partial
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlkit.algorithms import Algorithm
-from rlkit.algorithms.registry import algorithm_named
 from rlkit.descriptions.values import fingerprint, unboxed
 from rlkit.errors import InputError, InputTypeError, import_extra
-from rlkit.hyperparameters import Configurable, describe_settings
+from rlkit.hyperparameters import check_number
 from rlkit.networks.builder import MODEL_SETTINGS
-from rlkit.training.fit import check_algorithm
-from rlkit.training.options import OPTIONS
 from rlkit.training.spec import RunSpec
 from rlkit.training.sweeps.grid import axis_values
+from rlkit.training.sweeps.specs import algorithm_class, declared_keys
 
 _REDRAWS = 10  # of a configuration that was tried, before one is drawn at random instead
 # TPE reads only the scores' order. Times this, any excess over a limit is below every return.
@@ -40,10 +37,10 @@ Space = dict[str, Range | list[Any]]
 
 def own_space(algo: Algorithm | str, given: Collection[str]) -> dict[str, Any]:
     """An algorithm's `search_space`, without the settings that the user has `given`."""
-    kind = algorithm_named(algo) if isinstance(algo, str) else check_algorithm(algo)
-    space = {name: values for name, values in kind.search_space.items() if name not in given}
+    usual = algorithm_class(algo).search_space
+    space = {name: values for name, values in usual.items() if name not in given}
     if not space:
-        raise InputError(f"there is nothing to tune, since {list(kind.search_space)} are given")
+        raise InputError(f"there is nothing to tune, since {list(usual)} are given")
     return space
 
 
@@ -65,9 +62,8 @@ def _range(name: str, given: tuple[Any, ...]) -> Range:
             f'the range of {name} must be (low, high) or (low, high, "log"), got {given!r}; '
             "a choice is a list"
         )
+    check_number(f"the range of {name}", ends)
     low, high = ends
-    if not (math.isfinite(low) and math.isfinite(high)):
-        raise InputError(f"the range of {name} must be finite, got {given!r}")
     if low >= high:
         raise InputError(f"the range of {name} is empty or reversed: {low} is not below {high}")
     if given[2:] and low <= 0:
@@ -108,22 +104,21 @@ class Proposer:
         self._tried: set[Hashable] = set()
         self._numbers: list[int] = []  # Optuna's for each trial, which also counts the repeats
         self._distributions = {}
-        self._even_draws: dict[str, Callable[[], Any]] = {}  # for when TPE only repeats itself
+        self._random = np.random.default_rng(seed)
+        self._spans = {}  # of each choice and whole number, since floats never repeat
         kinds = optuna.distributions
-        random = np.random.default_rng(seed)
         count: float = 1  # of the configurations
         for name, values in space.items():
             if not isinstance(values, Range):  # a choice goes by index, since it may be any object
                 self._distributions[name] = kinds.CategoricalDistribution(range(len(values)))
-                self._even_draws[name] = partial(random.integers, len(values))
+                self._spans[name] = 0, len(values)
                 count *= len(set(map(fingerprint, values)))
             elif _is_whole(name, values, example):
                 self._distributions[name] = kinds.IntDistribution(*values)
-                self._even_draws[name] = partial(random.integers, values.low, values.high + 1)
+                self._spans[name] = values.low, values.high + 1
                 count *= values.high - values.low + 1
             else:
                 self._distributions[name] = kinds.FloatDistribution(*values)
-                self._even_draws[name] = partial(random.uniform, values.low, values.high)
                 count = math.inf
         self.trials = trials if repeats else int(min(trials, count))
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=math.ceil(self.trials / 2))
@@ -136,9 +131,14 @@ class Proposer:
         """The next trial's configuration."""
         for attempt in itertools.count():
             if attempt >= _REDRAWS:
-                self._study.enqueue_trial(self._untried())
+                drawn = {name: int(self._random.integers(*x)) for name, x in self._spans.items()}
+                self._study.enqueue_trial(drawn)
             trial = self._study.ask(self._distributions)
-            config = self._configuration(trial.params)
+            params = trial.params
+            config = {
+                name: params[name] if isinstance(x, Range) else x[params[name]]
+                for name, x in self._space.items()
+            }
             if self._repeats or fingerprint(config) not in self._tried:
                 break
             self._study.tell(trial, state=self._states.FAIL)  # of which TPE takes no notice
@@ -152,19 +152,6 @@ class Proposer:
             state = self._states.PRUNED if score is None else None
             self._study.tell(self._numbers[trial], score, state)
 
-    def _configuration(self, drawn: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            name: drawn[name] if isinstance(x, Range) else x[drawn[name]]
-            for name, x in self._space.items()
-        }
-
-    def _untried(self) -> dict[str, Any]:
-        """Values drawn evenly, as Optuna holds them."""
-        while True:
-            drawn = {name: unboxed(draw()) for name, draw in self._even_draws.items()}
-            if fingerprint(self._configuration(drawn)) not in self._tried:
-                return drawn
-
 
 def told_score(score: float, excess: float) -> float:
     """What the sampler hears: a trial over its cost limit is worse, the further it is over."""
@@ -173,9 +160,7 @@ def told_score(score: float, excess: float) -> float:
 
 def _is_whole(name: str, ends: Range, example: RunSpec) -> bool:
     """By the setting's declared kind, so that (0, 1) suits a float; else by the range's ends."""
-    rules = OPTIONS | describe_settings(type(example.algo))
-    if isinstance(example.env, Configurable):
-        rules |= {f"env.{key}": x for key, x in describe_settings(type(example.env)).items()}
+    rules = declared_keys(example.algo, example.env)
     model_default = MODEL_SETTINGS.get(name.removeprefix("model."))
     kind = rules[name].kind if name in rules else type(model_default).__name__
     if kind in ("int", "float"):

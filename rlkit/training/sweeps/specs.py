@@ -10,7 +10,7 @@ from rlkit.algorithms import Algorithm
 from rlkit.algorithms.registry import algorithm_named
 from rlkit.descriptions.values import fingerprint
 from rlkit.errors import InputError, InputTypeError, suggest
-from rlkit.hyperparameters import Configurable, describe_settings, traced_settings
+from rlkit.hyperparameters import Configurable, Setting, describe_settings
 from rlkit.networks.builder import MODEL_SETTINGS, check_all_read
 from rlkit.storage.record import Record
 from rlkit.training.fit import check_algorithm
@@ -66,18 +66,16 @@ class SpecMaker:
                 if not config:
                     raise
                 kind = InputTypeError if isinstance(error, TypeError) else InputError
-                raise kind(f"{_where(config)}: {error}") from error
+                raise kind(f"for {report.Labels([config]).text(0)}: {error}") from error
         return specs
 
     def _spec(self, config: Config, saved: Record | None) -> RunSpec:
         algo = config.get("algorithm", self._defaults["algorithm"])
         env = self._made(config.get("env", self._defaults["env"]))
-        kind = _kind(algo)
-        _check_keys(config, kind, env)
-        float_keys = set(traced_settings(kind))
-        if isinstance(env, Configurable):
-            float_keys |= {f"env.{name}" for name in traced_settings(type(env))}
-        floats = {key: x for key, x in config.items() if key in float_keys and isinstance(x, Real)}
+        declared = declared_keys(algo, env)
+        _check_keys(config, [*declared, *PAIR])
+        traced = [key for key, rule in declared.items() if rule.kind == "float" and not rule.static]
+        floats = {key: config[key] for key in traced if isinstance(config.get(key), Real)}
 
         key = fingerprint(config | dict.fromkeys(floats, float))
         if key not in self._templates:
@@ -105,7 +103,7 @@ class SpecMaker:
             fields |= model_settings
         else:
             has_own_task = "env" in config or _spaces(env) != _spaces(base_env)
-            fields["model"] = _rebuilt(_kind(algo), model, env, model_settings, has_own_task)
+            fields["model"] = _rebuilt(algo, model, env, model_settings, has_own_task)
         if is_named:
             arguments |= fields
         else:
@@ -118,8 +116,17 @@ class SpecMaker:
         return spec.checked()
 
 
-def _kind(algo: Any) -> type[Algorithm]:
+def algorithm_class(algo: Any) -> type[Algorithm]:
+    """The class of an algorithm, or the one that a name stands for."""
     return algorithm_named(algo) if isinstance(algo, str) else type(check_algorithm(algo))
+
+
+def declared_keys(algo: Any, env: Any) -> dict[str, Setting]:
+    """The keys of a grid that the algorithm, the options and the environment declare."""
+    keys = describe_settings(algorithm_class(algo)) | {name: OPTIONS[name] for name in OPTION_KEYS}
+    if isinstance(env, Configurable):
+        keys |= {f"env.{name}": x for name, x in describe_settings(type(env)).items()}
+    return keys
 
 
 def _plain_keys(config: Config) -> Config:
@@ -133,21 +140,16 @@ def refuse_seed(arguments: Mapping[str, Any]) -> None:
         raise InputTypeError("a sweep has no argument 'seed'; did you mean 'seeds'?")
 
 
-def _check_keys(config: Config, kind: type[Algorithm], env: Any) -> None:
-    known = [*describe_settings(kind), *OPTION_KEYS, *PAIR]
+def _check_keys(config: Config, known: list[str]) -> None:
     unknown = [key for key in _plain_keys(config) if key not in known]
     not_the_models = {*known, *OPTIONS, *INPUTS, "preset"}
     unknown += [f"model.{name}" for name in not_the_models if f"model.{name}" in config]
     if unknown:
         known += [f"model.{name}" for name in MODEL_SETTINGS]
-        if isinstance(env, Configurable):
-            known += [f"env.{name}" for name in describe_settings(type(env))]
         raise InputError(f"unknown grid key {unknown[0]!r}{suggest(unknown[0], known)}")
 
 
-def _rebuilt(
-    kind: type[Algorithm], model: Any, env: Any, model_settings: Config, has_own_task: bool
-) -> Any:
+def _rebuilt(algo: Any, model: Any, env: Any, model_settings: Config, has_own_task: bool) -> Any:
     """A model that the user built, with a configuration's settings and its task's spaces."""
     recipe = getattr(model, "recipe", None)
     if model_settings and recipe is None:
@@ -156,7 +158,7 @@ def _rebuilt(
             'networks; sweep over whole models with the key "model"'
         )
     if recipe and (model_settings or (has_own_task and _spaces(env) != _spaces(model))):
-        model = kind.build_model(*_spaces(env), **recipe | model_settings)
+        model = algorithm_class(algo).build_model(*_spaces(env), **recipe | model_settings)
         check_all_read(model, model_settings)
     return model
 
@@ -164,13 +166,3 @@ def _rebuilt(
 def _spaces(owner: Any) -> tuple[Any, Any]:
     """Of an environment or a model."""
     return owner.observation_space, owner.action_space
-
-
-def _where(config: Config) -> str:
-    """The start of an error's message, which says what configuration it is about."""
-    pair = {key: x for key, x in config.items() if key in PAIR}
-    rest = {key: x for key, x in config.items() if key not in PAIR}
-    parts = [f"for {report.Labels([pair]).text(0)}"] if pair else []
-    if rest:
-        parts.append(f"in the configuration {envs.redacted(rest)}")
-    return ": ".join(parts)

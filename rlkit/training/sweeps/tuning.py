@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from rlkit import envs, report
+from rlkit import envs
 from rlkit.algorithms import Algorithm
 from rlkit.errors import InputError, import_extra
 from rlkit.hyperparameters import CUSTOM, LIMITS, check_count
 from rlkit.logs import Dataset
 from rlkit.networks.description import described_settings
+from rlkit.report.comparison import count_endings
 from rlkit.storage import RunFolder, write_table, write_text
 from rlkit.storage.record import Record, damage_named, plain_settings, settings_toml, write_json
 from rlkit.storage.search import read_search, search_folder
@@ -85,14 +86,12 @@ class Tuning:
         return self.search.plot_search(self.ranking[:finalists], ax=ax, path=path)
 
     def __repr__(self) -> str:
-        best = envs.redacted(self.best)
-        settings = ", ".join(f"{k}={report.describe_value(x)}" for k, x in best.items())
         scores = ", ".join(f"{score:.4g}" for score in self.test_scores)
-        counts = {"diverged": self.test.diverged.sum(), "failed": self.test.failed.sum()}
-        scores += "".join(f"; {count} {name}" for name, count in counts.items() if count)
+        details = "; ".join([scores, *count_endings(self.test.endings, "diverged", "failed")])
         return (
-            f"best of {len(self.ranking)} trials, in {self.steps_used:,} steps: {settings}\n"
-            f"score on fresh seeds: {self.test_scores.mean():.4g} ({scores})"
+            f"best of {len(self.ranking)} trials, in {self.steps_used:,} steps: "
+            f"{self.test.labels.text(0)}\n"
+            f"score on fresh seeds: {self.test_scores.mean():.4g} ({details})"
         )
 
     def _rows(self) -> list[dict[str, Any]]:
