@@ -4,7 +4,7 @@ from rlkit.storage.archive import FORMAT, Archive, read_archive, write_archive
 from rlkit.storage.files import free_name, write_table, write_text
 from rlkit.storage.folder import RunFolder
 from rlkit.storage.metrics import MetricsLog
-from rlkit.storage.trees import flatten, leaf_name, restore, subtree
+from rlkit.storage.trees import flatten, restore, subtree
 
 __all__ = [
     "FORMAT",
@@ -13,7 +13,6 @@ __all__ = [
     "RunFolder",
     "flatten",
     "free_name",
-    "leaf_name",
     "read_archive",
     "restore",
     "subtree",

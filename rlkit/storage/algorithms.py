@@ -7,7 +7,6 @@ another one today.
 from collections.abc import Mapping
 from typing import Any
 
-from rlkit import storage
 from rlkit.algorithms import Algorithm
 from rlkit.descriptions.values import CUSTOM
 from rlkit.errors import InputError
@@ -15,52 +14,55 @@ from rlkit.hyperparameters import settings_of
 from rlkit.networks import Model
 from rlkit.networks.actions import is_scalable
 from rlkit.networks.description import described_settings
+from rlkit.storage.archive import Arrays
+from rlkit.storage.record import Record
+from rlkit.storage.trees import subtree
 
+_REWARD_SCALING = ("scale_rewards", "normalize_values")
 _OLDER_SCALING = (
     "the weights were saved by rlkit 0.2 or earlier: build their model with "
     "clip_observations=True, and with scale_actions and layer_norm as they were then"
 )
 
 
-def as_saved(algo: Algorithm, record: Mapping[str, Any]) -> Algorithm:
+def as_saved(algo: Algorithm, record: Record) -> Algorithm:
     """`algo` for the run in `record`. For a migrated run it gives only what no file can hold."""
     known = settings_of(algo)
+    settings = record["hyperparameters"]
     if not record.get("migrated"):
         if known.get("hindsight", 0) is None:  # which left it to the task
-            return algo.replace(hindsight=record["hyperparameters"].get("hindsight"))
+            return algo.replace(hindsight=settings.get("hindsight"))
         return algo
-    saved = {
-        name: value
-        for name, value in record["hyperparameters"].items()
-        if name in known and value != CUSTOM
-    }
+    saved = {name: x for name, x in settings.items() if name in known and x != CUSTOM}
     if algo.model.recipe:
-        return algo.replace(**saved, model=_rebuilt(algo, described_settings(record)))
-    if not algo.model.encoder.clip:
+        saved["model"] = _rebuilt(algo, described_settings(record))
+    elif not algo.model.encoder.clip:
         raise InputError(_OLDER_SCALING)
     return algo.replace(**saved)
 
 
 def scaling_of(algo: Algorithm) -> dict[str, bool]:
     """How the weights' inputs and outputs are scaled, which an agent's file keeps."""
-    rewards = {"scale_rewards": algo.scale_rewards, "normalize_values": algo.normalize_values}
-    return rewards | algo.model.scaling
+    return {name: getattr(algo, name) for name in _REWARD_SCALING} | algo.model.scaling
 
 
-def older_scaling(algo: Algorithm, arrays: Mapping[str, Any]) -> dict[str, bool]:
+def older_scaling(algo: Algorithm, arrays: Arrays) -> dict[str, bool]:
     """The same for a file of format 1 or 2, which does not say whether actions were scaled."""
     model = algo.model
     is_ambiguous = model.scale_actions and is_scalable(model.action_space)
     if not model.encoder.clip and (is_ambiguous or not model.recipe):
         raise InputError(_OLDER_SCALING)
-    has_scaled_rewards = bool(storage.subtree(arrays, "agent/state/return_normalizer"))
-    older = {"normalize_values": False, "clip_observations": True}
-    return scaling_of(algo) | older | {"scale_rewards": has_scaled_rewards}
+    return {
+        "scale_rewards": bool(subtree(arrays, "agent/state/return_normalizer")),
+        "normalize_values": False,
+        "clip_observations": True,
+        "scale_actions": model.scale_actions,
+    }
 
 
 def with_scaling(algo: Algorithm, scaling: Mapping[str, bool]) -> Algorithm:
     """`algo`, with the scaling of a saved agent."""
-    algo = algo.replace(**{name: scaling[name] for name in ("scale_rewards", "normalize_values")})
+    algo = algo.replace(**{name: scaling[name] for name in _REWARD_SCALING})
     saved = {name: scaling[name] for name in algo.model.scaling}
     if saved == algo.model.scaling:
         return algo

@@ -19,6 +19,8 @@ import numpy as np
 from rlkit.errors import CheckpointError
 from rlkit.storage.files import replacing
 
+Arrays = dict[str, np.ndarray]
+
 FORMAT = 3
 _HEADER = "header.json"
 
@@ -27,18 +29,29 @@ class DamagedError(CheckpointError):
     """The file is cut or corrupt, so an older one may serve."""
 
 
+@contextlib.contextmanager
+def damage_named(path: Path) -> Iterator[None]:
+    """Turn whatever a file's odd content raises into a `DamagedError` that names the file."""
+    try:
+        yield
+    except (CheckpointError, MemoryError):
+        raise
+    except Exception as error:  # zipfile, NumPy's parser and odd JSON fail in a dozen ways
+        raise DamagedError(f"{path} is cut or corrupt: {type(error).__name__}: {error}") from error
+
+
 def check_format(content: Mapping[str, Any], path: Path) -> None:
-    """Raise unless this release reads the format that `content` names."""
+    """Inside `damage_named`: raise unless this release reads the format that `content` names."""
     version = content.get("format")
     if not isinstance(version, int) or version < 1:
-        raise DamagedError(f"{path} is damaged: it names no format version")
+        raise ValueError("it names no format version")
     if version > FORMAT:
         raise CheckpointError(
             f"{path} has the newer format {version}; this rlkit reads up to {FORMAT}: upgrade it"
         )
 
 
-def write_archive(path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> None:
+def write_archive(path: Path, arrays: Arrays, header: Mapping[str, Any]) -> None:
     """Replace `path` atomically with named arrays and a JSON header.
 
     The header's "comment" goes in the zip's own, so that equal runs have equal members.
@@ -78,15 +91,13 @@ class Archive:
         self._path = path
         file = path.open("rb")
         self.close = weakref.finalize(self, file.close)
-        with self._damage_named():
+        with damage_named(path):
             self._zip = zipfile.ZipFile(file)
             _check_sizes(self._zip, os.fstat(file.fileno()).st_size)
             self.header = json.loads(self._zip.read(_HEADER))
             check_format(self.header, path)
             self.header["comment"] = self._zip.comment.decode(errors="replace")
-            self.names = list(dict.fromkeys(self.header["arrays"]))
-            if not all(isinstance(name, str) for name in self.names):
-                raise TypeError("its arrays need text for names")
+            self.names = list(dict.fromkeys(map(str, self.header["arrays"])))
 
     def reopened(self) -> "Archive":
         """This archive, opened again if it was closed. Its file must still hold the same."""
@@ -118,7 +129,7 @@ class Archive:
 
     @contextlib.contextmanager
     def _opened(self, name: str) -> Iterator[tuple[IO[bytes], Layout]]:
-        with self._damage_named(), self._zip.open(f"{name}.npy") as member:
+        with damage_named(self._path), self._zip.open(f"{name}.npy") as member:
             np.lib.format.read_magic(member)
             shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(member)
             if dtype.kind not in "biufc":
@@ -135,17 +146,8 @@ class Archive:
                 )
             yield member, Layout(shape, dtype, is_fortran)
 
-    @contextlib.contextmanager
-    def _damage_named(self) -> Iterator[None]:
-        try:
-            yield
-        except (CheckpointError, MemoryError):
-            raise
-        except Exception as error:  # zipfile and NumPy's parser fail in a dozen ways
-            raise DamagedError(f"{self._path} is cut or corrupt: {error}") from error
 
-
-def read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def read_archive(path: Path) -> tuple[Arrays, dict[str, Any]]:
     """All the arrays and the header of a file that `write_archive` wrote."""
     with contextlib.closing(Archive(path)) as archive:
         return {name: archive.read(name) for name in archive.names}, archive.header

@@ -1,20 +1,19 @@
 """The floats of an algorithm or an environment that a callback has changed, by name."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax
-import numpy as np
 
-from rlkit import storage
 from rlkit.errors import InputError
+from rlkit.storage.archive import Arrays
+from rlkit.storage.trees import flatten, leaf_name, subtree
 
 
-def changed_floats(old: Any, new: Any, name: str) -> dict[str, np.ndarray]:
+def changed_floats(old: Any, new: Any, name: str) -> Arrays:
     """The leaves in which `new` differs from `old`; raises if it differs in anything else."""
     if jax.tree.structure(old) == jax.tree.structure(new):  # type: ignore[operator]
-        before = storage.flatten(old, name)
-        after = storage.flatten(new, name)
+        before = flatten(old, name)
+        after = flatten(new, name)
         are_numbers = all(x.dtype.kind in "biufV" for x in after.values())
         if are_numbers and all(x.shape == before[key].shape for key, x in after.items()):
             return {key: x for key, x in after.items() if x.tobytes() != before[key].tobytes()}
@@ -25,13 +24,13 @@ def changed_floats(old: Any, new: Any, name: str) -> dict[str, np.ndarray]:
     )
 
 
-def with_changes(tree: Any, changes: Mapping[str, np.ndarray], name: str) -> Any:
+def with_changes(tree: Any, changes: Arrays, name: str) -> Any:
     """`tree` with its changed leaves, each of the type that it had, so that nothing compiles."""
-    if not storage.subtree(changes, name):
+    if not subtree(changes, name):
         return tree
 
     def change(path: Any, leaf: Any) -> Any:
-        value = changes.get(storage.leaf_name(name, path))
+        value = changes.get(leaf_name(name, path))
         if value is None:
             return leaf
         return float(value) if type(leaf) is float else value.astype(leaf.dtype)

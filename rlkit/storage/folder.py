@@ -8,10 +8,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rlkit.errors import CheckpointError, InputError, InputTypeError, ResumeWarning
-from rlkit.storage.archive import DamagedError, read_archive, write_archive
+from rlkit.storage.archive import Arrays, DamagedError, read_archive, write_archive
 from rlkit.storage.files import free_name, replacing
 from rlkit.storage.writer import Writer
 
@@ -97,9 +95,7 @@ class RunFolder:
         """The checkpoint files, oldest first."""
         return sorted((self.path / "checkpoints").glob("[0-9]" * 12 + ".npz"))
 
-    def save(
-        self, update: int, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]
-    ) -> None:
+    def save(self, update: int, arrays: Arrays, header: Mapping[str, Any]) -> None:
         """Write a checkpoint, and only then delete all but the good one before it."""
         self.writer.check()
         path = self.path / "checkpoints" / f"{update:012d}.npz"

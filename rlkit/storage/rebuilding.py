@@ -1,7 +1,6 @@
 """An algorithm or an environment from its record, without running any code that a file names."""
 
 import math
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +14,12 @@ from rlkit.descriptions.spaces import build_space
 from rlkit.envs.descriptions import without_clear_secrets
 from rlkit.errors import CheckpointError, InputError
 from rlkit.hyperparameters import CUSTOM, LIMITS
-from rlkit.logs import Dataset
-from rlkit.logs.columns import is_table
+from rlkit.logs import Dataset, is_table
 from rlkit.networks.description import described_settings
-from rlkit.storage.record import Record, leaves_by_path
-
-# Tracing a model takes time for each layer and part, and building a space takes RAM.
-_LIMITS = {"layers": 2 * LIMITS["layers"], "parts": 1_000, "numbers": 2**24}
+from rlkit.storage.record import Record, leaves_by_path, nested_spaces
 
 
-def build_env(description: Mapping[str, Any], env: Any = None, options: Any = None) -> Any:
+def build_env(description: Record, env: Any = None, options: Any = None) -> Any:
     """`envs.from_description`, for a description that a file held.
 
     For a run on a table, `env` may be the table's path, which is read by the saved columns.
@@ -77,16 +72,15 @@ def _built(record: Record) -> Algorithm:
 def check_model_size(record: Record) -> None:
     """Refuse what would take long to build. Widths cost nothing: only their shapes are made."""
     recipe = described_settings(record)
-    layers = sum(np.size(recipe.get(name) or ()) for name in ("hidden", "channels"))
-    layers += np.size(recipe.get("value_hidden", ())) + int(recipe.get("value_depth", 0))
-    sizes = {"layers": layers + int(recipe.get("depth", 0)), "parts": 0, "numbers": 0.0}
-    waiting = [record["observation_space"], record["action_space"]]
-    while waiting:
-        space = waiting.pop()
-        inner = space.get("spaces", ())
-        waiting += inner.values() if isinstance(inner, Mapping) else inner
-        sizes["parts"] += np.size(space.get("n"))
-        sizes["numbers"] += abs(math.prod(map(float, space.get("shape", ()))))
-    for name, size in sizes.items():
-        if not size <= _LIMITS[name]:
-            raise InputError(f"it claims {size:,.0f} {name}, and the limit is {_LIMITS[name]:,}")
+    widths = [recipe.get(name) or () for name in ("hidden", "channels", "value_hidden")]
+    depth = int(recipe.get("depth", 0)) + int(recipe.get("value_depth", 0))
+    spaces = nested_spaces(record["observation_space"], record["action_space"])
+    numbers = (abs(math.prod(map(float, space.get("shape", ())))) for space in spaces)
+    # Tracing a model takes time for each layer and part, and building a space takes RAM.
+    for name, size, limit in (
+        ("layers", sum(map(np.size, widths)) + depth, 2 * LIMITS["layers"]),
+        ("parts", sum(np.size(space.get("n")) for space in spaces), 1_000),
+        ("numbers", sum(numbers), 2**24),
+    ):
+        if not size <= limit:
+            raise InputError(f"it claims {size:,.0f} {name}, and the limit is {limit:,}")

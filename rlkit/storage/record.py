@@ -6,7 +6,6 @@ import importlib.metadata
 import json
 import platform
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import tomli_w
@@ -20,7 +19,7 @@ from rlkit.errors import CheckpointError, InputError
 from rlkit.logs import Dataset
 from rlkit.networks.builder import MODEL_SETTINGS
 from rlkit.networks.layers import ACTIVATIONS
-from rlkit.storage.archive import FORMAT, check_format
+from rlkit.storage.archive import FORMAT, check_format, damage_named
 from rlkit.storage.files import write_text
 from rlkit.storage.folder import RunFolder
 
@@ -32,12 +31,12 @@ ENVIRONMENTS = ("env", "evaluate_env")
 MAX_JSON_BYTES = 2**26
 
 
-def plain_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+def plain_settings(settings: Mapping[str, Any]) -> Record:
     """Settings as JSON holds them, with the built-in optimisers and activations by name."""
     return {name: plain(value, OPTIMIZERS | ACTIVATIONS) for name, value in settings.items()}
 
 
-def describe_env(env: Any) -> dict[str, Any]:
+def describe_env(env: Any) -> Record:
     """An environment's id and options; for the user's own, what can be compared of it."""
     description = envs.describe(env)
     if agents_of(env):
@@ -61,7 +60,7 @@ def versions() -> dict[str, str]:
     return found
 
 
-def flat_settings(record: Mapping[str, Any]) -> Record:
+def flat_settings(record: Record) -> Record:
     """A record by the names of the command line's flags. TOML has no None, so that is "none"."""
     model = {} if record["model"] == CUSTOM else record["model"]
     flat = {
@@ -80,14 +79,14 @@ def flat_settings(record: Mapping[str, Any]) -> Record:
     for name in ("features", "networks"):  # code, which a config cannot hold
         if flat.get(name) is None:
             flat.pop(name, None)
-    tables = {
-        "network_options": {name: x for name, x in model.items() if name not in MODEL_SETTINGS},
-        "env_options": record["env"]["options"],
-    }
-    return _without_none(flat | {name: table for name, table in tables.items() if table})
+    if options := {name: x for name, x in model.items() if name not in MODEL_SETTINGS}:
+        flat["network_options"] = options
+    if options := record["env"]["options"]:
+        flat["env_options"] = options
+    return _without_none(flat)
 
 
-def settings_toml(record: Mapping[str, Any]) -> str:
+def settings_toml(record: Record) -> str:
     """A config that trains the same run again."""
     return tomli_w.dumps(flat_settings(record))
 
@@ -100,7 +99,7 @@ def _without_none(value: Any) -> Any:
     return "none" if value is None else value
 
 
-def write_json(folder: RunFolder, content: Mapping[str, Any]) -> None:
+def write_json(folder: RunFolder, content: Record) -> None:
     """Write the record of a run, a sweep or a search: the file that says what its folder holds."""
     folder.writer.check()
     text = json.dumps({"format": FORMAT, **content}, indent=1) + "\n"
@@ -118,15 +117,16 @@ def reading_json(folder: RunFolder, migrate: Callable[[Record, int], Record]) ->
     path = folder.record_path
     if not path.is_file():
         raise CheckpointError(f"{folder.path} holds no run: it has no {path.name}")
+    if path.stat().st_size > MAX_JSON_BYTES:
+        raise CheckpointError(f"{path} has more than the limit of {MAX_JSON_BYTES:,} bytes")
+    text = path.read_bytes()
     with damage_named(path):
-        if path.stat().st_size > MAX_JSON_BYTES:
-            raise ValueError(f"it has more than {MAX_JSON_BYTES:,} bytes")
-        content = json.loads(path.read_bytes())
+        content = json.loads(text)
         check_format(content, path)
         yield migrate(content, content.pop("format"))
 
 
-def write_record(folder: RunFolder, record: Mapping[str, Any]) -> None:
+def write_record(folder: RunFolder, record: Record) -> None:
     """Write `run.json` and `settings.toml`."""
     write_json(folder, {**record, "versions": versions()})
     write_text(folder.path / "settings.toml", settings_toml(record))
@@ -141,15 +141,13 @@ def check_record(record: Record) -> None:
     settings_toml(record)
 
 
-@contextlib.contextmanager
-def damage_named(path: Path) -> Iterator[None]:
-    """Turn whatever a file's odd content raises into a `CheckpointError` that names it."""
-    try:
-        yield
-    except CheckpointError:
-        raise
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise CheckpointError(f"{path} is damaged: {error!r}") from error
+def nested_spaces(*descriptions: Record) -> list[Record]:
+    """Described spaces, and all their parts at any depth."""
+    found = list(descriptions)
+    for space in found:  # which grows meanwhile
+        parts = space.get("spaces", ())
+        found += parts.values() if isinstance(parts, dict) else parts
+    return found
 
 
 def leaves_by_path(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Pytrees to and from arrays that are named by their path."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -8,6 +7,7 @@ import numpy as np
 
 from rlkit.descriptions.values import is_key
 from rlkit.errors import CheckpointError
+from rlkit.storage.archive import Arrays
 
 
 def leaf_name(prefix: str, path: Any) -> str:
@@ -15,7 +15,12 @@ def leaf_name(prefix: str, path: Any) -> str:
     return f"{prefix}/{jax.tree_util.keystr(path, simple=True, separator='/')}".rstrip("/")
 
 
-def flatten(tree: Any, prefix: str) -> dict[str, np.ndarray]:
+def is_under(prefix: str, name: str) -> bool:
+    """Whether the array of this name belongs to the pytree called `prefix`."""
+    return f"{name}/".startswith(f"{prefix}/")
+
+
+def flatten(tree: Any, prefix: str) -> Arrays:
     """Each leaf as a NumPy array named `prefix/path/to/leaf`; a random key as its data."""
     return {
         leaf_name(prefix, path): np.asarray(
@@ -25,15 +30,15 @@ def flatten(tree: Any, prefix: str) -> dict[str, np.ndarray]:
     }
 
 
-def subtree(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+def subtree(arrays: Arrays, prefix: str) -> Arrays:
     """The arrays under `prefix`, by the rest of their names."""
     start = f"{prefix}/"
-    return {name[len(start) :]: x for name, x in arrays.items() if name.startswith(start)}
+    return {name.removeprefix(start): x for name, x in arrays.items() if name.startswith(start)}
 
 
-def restore(template: Any, arrays: Mapping[str, np.ndarray], prefix: str) -> Any:
+def restore(template: Any, arrays: Arrays, prefix: str) -> Any:
     """The pytree that `flatten` saved, checked against the shapes and dtypes of `template`."""
-    unused = {name for name in arrays if name == prefix or name.startswith(f"{prefix}/")}
+    unused = {name for name in arrays if is_under(prefix, name)}
 
     def leaf(path: Any, like: Any) -> Any:
         name = leaf_name(prefix, path)
