@@ -4,19 +4,17 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from gymnasium import spaces
 
 from rlkit.descriptions.limits import LIMITS
-from rlkit.descriptions.spaces import space_leaves
 from rlkit.errors import InputError, InputTypeError
 from rlkit.estimation import fitted_q, support
 from rlkit.estimation.steps import Steps, actions_of, some_episodes
 from rlkit.hyperparameters import check_count
 from rlkit.logs import Dataset
 from rlkit.logs.rows import Rows
-from rlkit.logs.spaces import union
+from rlkit.logs.spaces import have_one_form
+from rlkit.networks.actions import leaves_of
 from rlkit.networks.observations import is_picture
-from rlkit.report.statistics import mean_interval
 from rlkit.training.fit import check_observations
 from rlkit.training.keys import host_seed
 from rlkit.training.meanings import check_meanings
@@ -79,72 +77,71 @@ def estimate_return(
         deterministic: As in `Run.policy`.
         seed: Decides the ensemble.
     """
-    action_space = _checked_action_space(run, data)
+    _check_fit(run, data)
     seed = check_seed(seed)
     rows = some_episodes(data.rows, np.random.default_rng(seed))
     horizons = _horizons(rows, horizon, longest=data.lengths.max())
     policy_key, support_key = jax.random.split(jax.random.key(seed))
     state = run.acting_state(best).for_acting()
     chosen = actions_of(run.algo, state, rows, policy_key, run.algo.takes_mode(deterministic))
-    steps = Steps.of(rows, data.observation_space, action_space, chosen)
+    steps = Steps.of(data, rows, chosen, run.algo.model.action_space)
 
-    coverage = support.coverage(steps, action_space, support_key)
-    nothing = Estimate(None, None, None, float(data.returns.mean()), coverage)
+    coverage = support.coverage(steps, support_key)
+    logged = float(data.returns.mean())
+
+    def refusal(reason: str) -> Estimate:
+        return Estimate(None, None, None, logged, coverage, reason)
+
     if coverage < _LEAST_COVERAGE:
-        return nothing._replace(
-            reason=f"the logs hold actions like the policy's in only {coverage:.0%} of their states"
+        return refusal(
+            f"the logs hold actions like the policy's in only {coverage:.0%} of their states"
         )
     if rows.is_transition.sum() < _FEWEST_TRANSITIONS:
-        return nothing._replace(reason=f"the logs have fewer than {_FEWEST_TRANSITIONS} steps")
-    has_unknown_limit = horizon is None and bool(rows.sums(rows.terminated).all())
-    return nothing._replace(**_verdict(steps, horizons, has_unknown_limit, seed))
-
-
-def _verdict(
-    steps: Steps, horizons: np.ndarray, has_unknown_limit: bool, seed: int
-) -> dict[str, Any]:
-    """The ensemble's mean and interval, or the reason why they would mislead."""
+        return refusal(f"the logs have fewer than {_FEWEST_TRANSITIONS} steps")
     with np.errstate(over="ignore", invalid="ignore"):
         members = [fitted_q.evaluate(steps, horizons, host_seed(seed, i)) for i in range(_MEMBERS)]
     totals, lengths = np.transpose(members)
-    if not _are_possible(totals, steps.rows, horizons):
-        return {"reason": "the fitted values diverged, so the logs do not determine them"}
-    if has_unknown_limit and _ENDLESS * lengths.mean() > _MOST_LENGTH * horizons.max():
-        return {"reason": "the policy would outlast every logged episode: pass the task's horizon"}
-    mean = float(totals.mean())
-    # Each member has its own resampling, so their spread is the estimate's standard error.
-    _, high = mean_interval(totals)
-    radius = float((high - mean) * np.sqrt(_MEMBERS))
-    return {"mean": mean, "low": mean - radius, "high": mean + radius}
+    if not _are_possible(totals, rows, horizons):
+        return refusal("the fitted values diverged, so the logs do not determine them")
+    outlasts_logs = _ENDLESS * lengths.mean() > _MOST_LENGTH * horizons.max()
+    if horizon is None and rows.terminates.all() and outlasts_logs:
+        return refusal("the policy would outlast every logged episode: pass the task's horizon")
+    return Estimate(*_mean_and_interval(totals), logged, coverage)
 
 
-def _checked_action_space(run: Any, data: Any) -> spaces.Space:
-    """The space that holds the policy's actions and the logged ones, if the two fit."""
+def _check_fit(run: Any, data: Any) -> None:
+    """Raise unless these logs can judge that run's policy."""
     if not isinstance(run, Run) or not isinstance(data, Dataset):
         kinds = f"{type(run).__name__} and {type(data).__name__}"
         raise InputTypeError(f"estimate_return takes a Run and a Dataset, got {kinds}")
     data.check_outcomes()
-    if any(is_picture(part) for _, part in space_leaves(data.observation_space)):
+    if any(map(is_picture, leaves_of(data.observation_space))):
         raise InputError("a return cannot be estimated from pictures")
     model = run.algo.model
     check_observations(model, data.observation_space, acting=True)
     check_meanings(run.settings.get("env", {}), data)
-    space = union(model.action_space, data.action_space)
-    if space is None:
+    if not have_one_form(model.action_space, data.action_space):
         raise InputError(
             f"the policy's actions are in {model.action_space}, and the logged ones in "
             f"{data.action_space}: give the dataset an action_space of the policy's form"
         )
-    return space
 
 
 def _horizons(rows: Rows, horizon: int | None, longest: int) -> np.ndarray:
     """The most steps of each episode."""
-    lengths = rows.sums(rows.acted).astype(int)
     if horizon is not None:
-        return np.full_like(lengths, check_count("horizon", horizon, at_most=LIMITS["batch"]))
-    terminated = rows.sums(rows.terminated) > 0
-    return np.where(terminated, _ENDLESS * longest if terminated.all() else longest, lengths)
+        return np.full_like(rows.lengths, check_count("horizon", horizon, at_most=LIMITS["batch"]))
+    limit = _ENDLESS * longest if rows.terminates.all() else longest
+    return np.where(rows.terminates, limit, rows.lengths)
+
+
+def _mean_and_interval(totals: np.ndarray) -> tuple[float, float, float]:
+    """Each member has its own resampling, so their spread is the estimate's standard error."""
+    from scipy import special
+
+    mean = float(totals.mean())
+    radius = float(special.stdtrit(_MEMBERS - 1, 0.975) * totals.std(ddof=1))
+    return mean, mean - radius, mean + radius
 
 
 def _are_possible(totals: np.ndarray, rows: Rows, horizons: np.ndarray) -> bool:

@@ -5,7 +5,7 @@ that can express them. Each backup Q_h = r + Q_(h-1)(s', pi(s')) is then a least
 those features, so a long episode costs no more gradient steps than a short one.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,20 +23,8 @@ _RIDGE = 1e-5
 _BLOCK = 100  # steps that are resampled together
 
 
-class Outcome(NamedTuple):
-    """What one member of the ensemble expects of an episode.
-
-    Attributes:
-        total: Its return.
-        length: Its number of steps.
-    """
-
-    total: float
-    length: float
-
-
-def evaluate(steps: Steps, horizons: np.ndarray, seed: int) -> Outcome:
-    """One member's estimate, on its own resampling of the logs.
+def evaluate(steps: Steps, horizons: np.ndarray, seed: int) -> np.ndarray:
+    """An episode's expected return and length, by one member's own resampling of the logs.
 
     Args:
         horizons: The most steps of each episode.
@@ -44,12 +32,11 @@ def evaluate(steps: Steps, horizons: np.ndarray, seed: int) -> Outcome:
     rows = steps.rows
     assert rows.reward is not None
     # If no episode terminates sooner than another, the sum of the mean reward is certain.
-    lengths = rows.sums(rows.acted)
-    terminated = rows.sums(rows.terminated) > 0
-    ends_early = np.any(lengths[terminated] < lengths.max())
+    longest = rows.lengths.max()
+    ends_early = np.any(rows.lengths[rows.terminates] < longest)
     center = 0.0 if ends_early else rows.reward.mean(dtype=float, where=rows.acted)
     reward = rows.reward - center
-    logged, chosen = _learnt_features(steps, reward, lengths.max(), seed)
+    logged, chosen = _learnt_features(steps, reward, longest, seed)
 
     block = np.cumsum(rows.elapsed % _BLOCK == 0)
     weight = np.random.default_rng(seed).exponential(size=block[-1] + 1)[block]
@@ -60,14 +47,14 @@ def evaluate(steps: Steps, horizons: np.ndarray, seed: int) -> Outcome:
         starts=chosen[rows.first],
         horizons=horizons,
     )
-    outcomes[:, 0] += center * (horizons.clip(max=lengths.max()) if terminated.any() else horizons)
-    return Outcome(*np.average(outcomes, 0, weight[rows.first]))
+    outcomes[:, 0] += center * (horizons.clip(max=longest) if rows.terminated.any() else horizons)
+    return np.average(outcomes, 0, weight[rows.first])
 
 
 def _unrolled(
     earned: np.ndarray, backup: np.ndarray, starts: np.ndarray, horizons: np.ndarray
 ) -> np.ndarray:
-    """Each episode's `Outcome`, from the features at its start: `[episodes, 2]`."""
+    """Each episode's return and length, from the features at its start: `[episodes, 2]`."""
     one_step = np.stack([earned, np.eye(len(earned))[-1]], 1)  # a length earns the constant 1
     weights = np.zeros_like(one_step)
     outcomes = np.zeros((len(starts), 2))
@@ -108,8 +95,7 @@ def _features(
         target = reward[rows, None] / unit + discount * future
         return jnp.square(network.apply(params, logged[rows])[0] - target).mean()
 
-    weights_key, rows_key = jax.random.split(key)
-    params = fit(loss, network.init(weights_key, logged[:1]), known, rows_key, _GRADIENT_STEPS)
+    params = fit(network, logged[:1], loss, known, key, _GRADIENT_STEPS)
     return network.apply(params, logged)[1], network.apply(params, chosen)[1]
 
 

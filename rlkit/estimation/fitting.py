@@ -29,13 +29,14 @@ class Regressor(nn.Module):
 
 
 def fit(
+    network: Regressor,
+    example: Array,
     loss: Callable[[Params, Params, Array], Array],
-    params: Params,
     rows: Array,
     key: Array,
     steps: int,
 ) -> Params:
-    """Descend `loss(params, slow copy of params, some of the rows)` with Adam."""
+    """Weights for inputs like `example`, by Adam on `loss(params, slow copy, some of the rows)`."""
     optimizer = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, steps))
 
     def step(learner: tuple[Params, Params, optax.OptState], some: Array) -> tuple[tuple, None]:
@@ -44,6 +45,8 @@ def fit(
         params = optax.apply_updates(params, updates)
         return (params, optax.incremental_update(params, slow, _TAU), opt_state), None
 
-    minibatches = jax.random.choice(key, rows, (steps, _BATCH_SIZE))
+    weights_key, rows_key = jax.random.split(key)
+    params = network.init(weights_key, example)
+    minibatches = jax.random.choice(rows_key, rows, (steps, _BATCH_SIZE))
     (params, _, _), _ = jax.lax.scan(step, (params, params, optimizer.init(params)), minibatches)
     return params

@@ -10,8 +10,10 @@ from jax import Array
 
 from rlkit.algorithms import Algorithm, LearnerState
 from rlkit.algorithms.common.chunks import encode_rows
+from rlkit.logs import Dataset
 from rlkit.logs.rows import Rows
-from rlkit.networks.actions import encode_action, to_raw_action
+from rlkit.logs.spaces import union
+from rlkit.networks.actions import encode_action, leaves_of, to_raw_action
 from rlkit.networks.layers import join
 from rlkit.networks.observations import Encoder
 from rlkit.normalization import Normalizer
@@ -28,6 +30,7 @@ class Steps(NamedTuple):
         state: The standardised observation, `[rows, n]`.
         logged: The logged action as a raw sample, `[rows, m]`.
         chosen: The policy's, likewise.
+        is_amount: Which of those `m` numbers are no choices.
         as_logged: The state and the logged action, as a network reads them.
         as_chosen: The state and the policy's action.
     """
@@ -36,26 +39,27 @@ class Steps(NamedTuple):
     state: np.ndarray
     logged: np.ndarray
     chosen: np.ndarray
+    is_amount: np.ndarray
     as_logged: np.ndarray
     as_chosen: np.ndarray
 
     @classmethod
-    def of(
-        cls, rows: Rows, observation_space: spaces.Space, action_space: spaces.Space, chosen: Any
-    ) -> "Steps":
-        """`chosen` has the policy's actions. `action_space` holds those and the logged ones."""
-        encoder = Encoder(observation_space, action_space, features=None, normalize=True)
+    def of(cls, data: Dataset, rows: Rows, chosen: Any, policy_space: spaces.Space) -> "Steps":
+        """For some `rows` of the data, in which the policy has `chosen` actions of its space."""
+        encoder = Encoder(data.observation_space, data.action_space, features=None, normalize=True)
         observation = take(rows.observation, None)
         everywhere = jnp.ones((1, len(rows.first)), bool)
         statistics = encoder.observe(encoder.initial_normalizer(), observation, everywhere)
         state = np.asarray(join(encoder.encode(statistics, observation).inputs)[0])
 
-        raw = [to_raw_action(action_space, x, False, True) for x in (rows.action, chosen)]
-        codes = [encode_action(action_space, x[None])[0] for x in raw]
+        space = spaces.Tuple(map(union, leaves_of(policy_space), leaves_of(data.action_space)))
+        is_amount = np.hstack([np.full(x.shape, isinstance(x, spaces.Box)).ravel() for x in space])
+        raw = [to_raw_action(space, jax.tree.leaves(x), False, True) for x in (rows.action, chosen)]
+        codes = [encode_action(space, x[None])[0] for x in raw]
         scale = Normalizer.create(codes[0].shape[1:]).update(codes[0])
         inputs = [np.hstack([state, scale.normalize(code)]) for code in codes]
-        logged, own = (np.asarray(x).reshape(len(state), -1) for x in raw)
-        return cls(rows, state, logged, own, *inputs)
+        logged, own = map(np.asarray, raw)
+        return cls(rows, state, logged, own, is_amount, *inputs)
 
 
 def some_episodes(rows: Rows, generator: np.random.Generator) -> Rows:

@@ -9,12 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from gymnasium import spaces
 from jax import Array
 
 from rlkit.estimation.fitting import Regressor, fit
 from rlkit.estimation.steps import Steps
-from rlkit.networks.actions import leaves_of
 from rlkit.pytrees import Params
 
 _BINS = 20
@@ -23,10 +21,9 @@ _LEAST_CHANCE = 0.02
 _GRADIENT_STEPS = 2000
 
 
-def coverage(steps: Steps, action_space: spaces.Space, key: Array) -> float:
+def coverage(steps: Steps, key: Array) -> float:
     """The share of the logged states in which the logs support the policy's action."""
-    each = [np.full(x.shape, isinstance(x, spaces.Box)).ravel() for x in leaves_of(action_space)]
-    is_amount = np.concatenate(each)
+    is_amount = steps.is_amount
     acted = steps.rows.acted
     low, high = np.quantile(steps.logged[acted], [_OUTLIERS, 1 - _OUTLIERS], axis=0)
     # An amount that never varied has one narrow class.
@@ -70,8 +67,7 @@ def _chances(
         return jnp.sum(jax.nn.softmax(logits), -1, where=is_near)
 
     every_row = jnp.arange(size)
-    weights_key, rows_key = jax.random.split(key)
-    params = network.init(weights_key, inputs(every_row, logged, every_row))
+    example = inputs(every_row, logged, every_row)
     gradient_steps = _GRADIENT_STEPS * min(numbers, 5)
-    params = fit(loss, params, jnp.arange(logged.size), rows_key, gradient_steps)
+    params = fit(network, example, loss, jnp.arange(logged.size), key, gradient_steps)
     return jax.lax.map(chances_of, jnp.arange(numbers))

@@ -3,14 +3,15 @@
 import re
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from rlkit.errors import InputError
-from rlkit.logs.files import TEXT, Table
 
+TEXT = pd.StringDtype("pyarrow")  # of cells that have yet to be read as anything
 NO_VALUE = r"(?i)#[a-z/0]+[!?]|#n/?[av]|n/?a|nan|null|[-?]+"
 _YES = ("true", "yes", "on", "t", "y", "wahr")
 _NO = ("false", "no", "off", "f", "n", "falsch")
@@ -25,9 +26,23 @@ _MONTHS = ("%b-%y", "%m/%Y")
 _FORMATS = (*_DAYS, *_CLOCKS, *_MONTHS, *(f"{day} {clock}" for day in _DAYS for clock in _CLOCKS))
 
 
-def is_text(column: pd.Series) -> bool:
-    """Whether the cells have yet to be read as anything."""
-    return column.dtype == TEXT
+def place(index: pd.Index, row: int) -> str:
+    """Where one of the rows is in the table's source, such as "line 7"."""
+    return f"{index.name or 'row'} {index[row]}"
+
+
+def refuse(column: pd.Series, wrong_rows: Any, cause: str) -> None:
+    """Raise for the first of the wrong rows, if there is one.
+
+    Args:
+        column: Holds the cell that the message names.
+        wrong_rows: A flag for each row, or the positions of some.
+        cause: What is wrong, with {} for the cell's content.
+    """
+    wrong = column.iloc[np.asarray(wrong_rows)]
+    if len(wrong):
+        cause = cause.replace("{}", f"{str(wrong.iloc[0])!r:.80}", 1)
+        raise InputError(f"{place(wrong.index, 0)}, column {column.name!r}: {cause}")
 
 
 def is_number(text: pd.Series, decimal: str) -> np.ndarray:
@@ -37,42 +52,39 @@ def is_number(text: pd.Series, decimal: str) -> np.ndarray:
     return text.str.fullmatch(pattern).to_numpy(bool)
 
 
-def decimal_mark(table: Table, names: Sequence[str]) -> str:
+def decimal_mark(cells: pd.DataFrame, names: list[str | None], separator: str | None) -> str:
     """The mark of the first cell in these columns that is a number with only one of the two."""
-    texts = [name for name in names if is_text(table.cells[name])]
+    texts = [cells[name] for name in names if name and cells[name].dtype == TEXT]
     for rows in (_SAMPLE, None):
-        for name in texts:
-            text = table.cells[name].iloc[:rows]
-            with_point = is_number(text, ".")
-            is_decisive = with_point != is_number(text, ",")
+        for text in texts:
+            with_point = is_number(text.iloc[:rows], ".")
+            is_decisive = with_point != is_number(text.iloc[:rows], ",")
             if is_decisive.any():
                 return "." if with_point[is_decisive.argmax()] else ","
-    marks = "," if table.separator == "," else "[.,]"  # between commas, a point is a decimal one
-    for name in texts:
-        text = table.cells[name]
-        is_ambiguous = text.str.contains(marks).to_numpy(bool) & is_number(text, ".")
+    marks = "," if separator == "," else "[.,]"  # between commas, a point is a decimal one
+    for text in texts:
         cause = "{} may have decimals or thousands, and no other cell shows which: pass decimal"
-        table.refuse(is_ambiguous, name, cause)
+        refuse(text, text.str.contains(marks) & is_number(text, "."), cause)
     return "."
 
 
-def numbers(table: Table, name: str, decimal: str) -> np.ndarray:
-    """A column in float64. Flags such as TRUE and no are 1 and 0."""
-    column = table.cells[name]
+def numbers(column: pd.Series, decimal: str) -> np.ndarray:
+    """A column as int32 if that holds it, or as float32. Flags such as TRUE and no are 1 and 0."""
     if column.dtype.kind in "mM":
-        raise InputError(f"the column {name!r} holds times, where numbers are needed")
-    if is_text(column) and column.iloc[0].lower() in _FLAGS:
-        column = column.str.lower().map(_FLAGS)
-        table.refuse(
-            column.isna(), name, "{} is no flag such as true or no, as the cells above are"
-        )
-    elif is_text(column):
+        raise InputError(f"the column {column.name!r} holds times, where numbers are needed")
+    if column.dtype != TEXT:
+        parsed = column
+    elif column.iloc[0].lower() in _FLAGS:
+        parsed = column.str.lower().map(_FLAGS)
+        refuse(column, parsed.isna(), "{} is no flag such as true or no, as the cells above are")
+    else:
         mark = "point" if decimal == "." else "comma"
-        table.refuse(~is_number(column, decimal), name, f"{{}} is no number with a decimal {mark}")
-        column = _parsed(column, decimal)
-    values = column.to_numpy(np.float64)
-    table.refuse(~(np.abs(values) <= np.finfo(np.float32).max), name, "{} is not finite in float32")
-    return values
+        refuse(column, ~is_number(column, decimal), f"{{}} is no number with a decimal {mark}")
+        parsed = _parsed(column, decimal)
+    values = parsed.to_numpy(np.float64)
+    refuse(column, ~(np.abs(values) <= np.finfo(np.float32).max), "{} is not finite in float32")
+    is_whole = np.all(values == np.rint(values)) and np.abs(values).max() < 2**31 - 1
+    return values.astype(np.int32 if is_whole else np.float32)
 
 
 def _parsed(text: pd.Series, decimal: str) -> pd.Series:
@@ -92,7 +104,7 @@ def readings(values: pd.Index, decimal: str) -> list[np.ndarray]:
         return [_seconds(values)]
     if values.dtype != TEXT:
         return [values.to_numpy(np.float64)]
-    text = values.to_series(index=pd.RangeIndex(len(values)))
+    text = pd.Series(values)
     is_numeric = is_number(text, decimal)
     if is_numeric.mean() > 0.5:
         return [_parsed(text.where(is_numeric), decimal).to_numpy(np.float64, na_value=np.nan)]
@@ -100,10 +112,10 @@ def readings(values: pd.Index, decimal: str) -> list[np.ndarray]:
     if re.fullmatch(r"\d+:\d\d(:\d\d)?|\d+ days .*", values[0]):  # these may pass 24:00
         in_full = values.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
         found.append(_seconds(pd.to_timedelta(in_full, errors="coerce")))
-    counts = [np.isfinite(seconds).sum() for seconds in found]
-    most = max(counts, default=0)
-    best = [seconds for seconds, count in zip(found, counts, strict=True) if count == most]
-    return best if 2 * most > len(values) else []
+    most = max((np.isfinite(seconds).sum() for seconds in found), default=0)
+    if 2 * most <= len(values):
+        return []
+    return [seconds for seconds in found if np.isfinite(seconds).sum() == most]
 
 
 def _formats(example: str) -> list[str]:

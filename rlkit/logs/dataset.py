@@ -121,24 +121,23 @@ class Dataset(HostEnv):
             import_extra(package, "logs")
         from rlkit.logs.tables import read_steps
 
-        named: Any = observations, actions, reward, episode, time, terminated
-        columns = (
-            Columns(*named)._replace(decimal=decimal, words=words, encoding=encoding).checked()
+        columns = Columns(
+            observations, actions, reward, episode, time, terminated, decimal, words, encoding
         )
-        content = read_steps(table, columns, action_space)
+        rows, space, words = read_steps(table, columns, action_space)
         return cls(
-            spaces.Box(-np.inf, np.inf, (len(columns.observations),)),
-            content.action_space,
-            rows=content.rows,
+            spaces.Box(-np.inf, np.inf, rows.observation.shape[1:]),
+            space,
+            rows=rows,
             columns=columns,
-            words=content.words,
+            words=words,
             is_declared=action_space is not None,
         )
 
     @classmethod
     def like(cls, description: Mapping[str, Any], table: Any, **changes: Any) -> "Dataset":
         """A table, read with the arguments in a run's `description` of logs, and `changes`."""
-        columns = Columns(**description["columns"])._asdict() | changes
+        columns = description["columns"] | changes
         given = description["action_space"]
         return cls.from_table(table, action_space=given and build_space(given), **columns)
 
@@ -162,7 +161,7 @@ class Dataset(HostEnv):
     @property
     def lengths(self) -> np.ndarray:
         """The number of each episode's steps, `[episodes]`."""
-        return self.rows.sums(self.rows.acted).astype(int)
+        return self.rows.lengths
 
     @functools.cached_property
     def logs(self) -> Logs:
@@ -174,10 +173,7 @@ class Dataset(HostEnv):
         """What a saved run keeps in place of the data."""
         found: dict[str, Any] = {"digest": self.rows.digest(), "words": dict(self.words)}
         if self.columns:
-            names = {
-                role: list(getattr(self.columns, role)) for role in ("observations", "actions")
-            }
-            found["columns"] = self.columns._asdict() | names
+            found["columns"] = dataclasses.asdict(self.columns)
             found["action_space"] = describe_space(self.action_space) if self.is_declared else None
         return found
 

@@ -13,7 +13,7 @@ from rlkit.envs.masks import MASK, has_mask, masked_space, may_be_masked, usable
 from rlkit.errors import InputError, InputTypeError
 from rlkit.logs.rows import Rows
 from rlkit.logs.spaces import action_space_of, as_stored, is_outside, observation_space_of
-from rlkit.networks.actions import leaves_of, to_raw_action
+from rlkit.networks.actions import leaves_of
 from rlkit.networks.masks import check_mask_space, mask_row
 from rlkit.pytrees import take
 from rlkit.trajectory.trajectory import recorded_field, recorded_fields, recorded_masks
@@ -40,8 +40,7 @@ def spaces_of(episodes: list[Any], observation_space: Any, action_space: Any) ->
     if action_space is None:
         each = [_by_part(recorded_fields(x, "actions")[0], "actions") for x in episodes]
         try:
-            actions = jax.tree.map(lambda *parts: np.concatenate(parts), *each)
-            action_space = action_space_of(jax.tree.map(_finite_rows, actions))
+            action_space = action_space_of(_joined(each))
         except ValueError as error:
             raise InputError(f"all actions must be finite, and of one shape: {error}") from error
     masks = recorded_masks(episodes[0])
@@ -63,7 +62,7 @@ def read_episodes(episodes: list[Any], observation_space: Any, action_space: Any
     has_rewards = [rows.reward is not None for rows in read]
     if any(has_rewards) and not all(has_rewards):
         raise InputError(f"episode {has_rewards.index(False)} has no rewards, and others have")
-    rows = jax.tree.map(lambda *parts: np.concatenate(parts), *read)
+    rows = _joined(read)
     if has_mask(observation_space):
         _check_allowed(rows, observation_space[MASK], action_space)
     return rows
@@ -87,15 +86,17 @@ def _by_part(steps: Any, name: str) -> Any:
     return array
 
 
-def _finite_rows(actions: np.ndarray) -> np.ndarray:
-    """The others are refused later, with their episode and their step."""
-    return actions[np.isfinite(actions).reshape(len(actions), -1).all(1)]
+def _joined(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
 
 
 def _read(episode: Any, observation_space: Any, action_space: spaces.Space) -> Rows:
     observations, actions = recorded_fields(episode, "observations", "actions")
-    action = _actions(action_space, actions)
-    steps = len(jax.tree.leaves(action)[0])
+    action = map_space(_checked_part, action_space, _arrays(action_space, actions, "actions"))
+    lengths = list(map(len, jax.tree.leaves(action)))
+    steps = lengths[0]
+    if len(set(lengths)) > 1:
+        raise InputError(f"the parts of its actions differ in length: {lengths}")
     if _keeps_mask_apart(observation_space, observations):
         observation = _with_masks(observation_space, observations, recorded_masks(episode), steps)
     else:
@@ -161,18 +162,17 @@ def _with_masks(space: Any, given: Any, masks: list[Any], steps: int) -> Any:
         masks.append(usable_mask(None, space[MASK]))
     return {
         "observation": _observations(space["observation"], given, steps),
-        MASK: _observations(space[MASK], masks, steps, "masks, beginning with that of the reset"),
+        MASK: _observations(space[MASK], masks, steps, "masks"),
     }
 
 
 def _check_allowed(rows: Rows, mask_space: spaces.Space, space: spaces.Space) -> None:
     """Raise if a row's mask bans its action."""
     flags = np.asarray(mask_row(mask_space, space, take(rows.observation[MASK], None)))[0]
-    raw = np.asarray(to_raw_action(space, rows.action, squashed=False))
-    each = [np.full(leaf.shape, bool(choice_sizes(leaf))).ravel() for leaf in leaves_of(space)]
+    parts = zip(leaves_of(space), jax.tree.leaves(rows.action), strict=True)
+    choices = [(x - leaf.start).reshape(len(x), -1) for leaf, x in parts if choice_sizes(leaf)]
     sizes = choice_sizes(space)
-    choices = raw.reshape(len(raw), -1)[:, np.concatenate(each)].astype(int)
-    places = choices + np.cumsum(sizes) - sizes
+    places = np.hstack(choices).astype(int) + np.cumsum(sizes) - sizes
     is_banned = rows.acted & ~np.take_along_axis(flags, places, -1).all(-1)
     if is_banned.any():
         row = is_banned.argmax()
@@ -182,23 +182,25 @@ def _check_allowed(rows: Rows, mask_space: spaces.Space, space: spaces.Space) ->
         )
 
 
-def _actions(space: spaces.Space, given: Any) -> Any:
-    """The actions as a pytree of `[steps, ...]`, if the space contains them."""
-    parts = [_checked_part(leaf, _actions_at(given, path)) for path, leaf in space_leaves(space)]
-    lengths = list(map(len, parts))
-    if len(set(lengths)) > 1:
-        raise InputError(f"the parts of its actions differ in length: {lengths}")
-    return map_space(lambda _: parts.pop(0), space)
-
-
-def _actions_at(given: Any, path: tuple[Any, ...]) -> np.ndarray:
-    """One part of the actions, from a list of steps or from dicts and tuples of arrays."""
-    try:
-        if isinstance(given, list | np.ndarray) and path:
-            return np.asarray([part_at(step, path) for step in given])
-        return np.asarray(part_at(given, path))
-    except (LookupError, TypeError) as error:
-        raise InputError(f"it lacks {part_name(path, 'actions')}") from error
+def _arrays(space: spaces.Space, given: Any, name: str) -> Any:
+    """A pytree of `[steps, ...]`, from a sequence of steps or from dicts and tuples of arrays."""
+    if isinstance(given, np.ndarray) and given.dtype == object:
+        given = given.tolist()
+    # A tuple holds the steps too, unless it stands for the parts of a `Tuple`.
+    if isinstance(given, tuple) and not isinstance(space, spaces.Tuple):
+        given = list(given)
+    arrays = []
+    for path, _ in space_leaves(space):
+        try:
+            if path and isinstance(given, list | np.ndarray):
+                arrays.append(np.asarray([part_at(step, path) for step in given]))
+            else:
+                arrays.append(np.asarray(part_at(given, path)))
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(
+                f"it lacks {part_name(path, name)}, or their shape changes from step to step"
+            ) from error
+    return map_space(lambda _: arrays.pop(0), space)
 
 
 def _checked_part(space: Any, actions: np.ndarray) -> np.ndarray:
@@ -218,24 +220,15 @@ def _checked_part(space: Any, actions: np.ndarray) -> np.ndarray:
 
 def _observations(space: spaces.Space, given: Any, steps: int, name: str = "observations") -> Any:
     """A pytree of `[steps, ...]`, or of `[steps + 1, ...]` if the final one is there."""
+    arrays = _arrays(space, given, name)
     reader = Observations(space)
-    # A tuple holds the steps too, unless it stands for the parts of a `Tuple`.
-    is_parts = isinstance(space, spaces.Tuple)
-    is_objects = isinstance(given, np.ndarray) and given.dtype == object and given.ndim
-    if is_objects or (isinstance(given, tuple) and not is_parts):
-        given = list(given)
-    count = len(given) if isinstance(given, list) else reader.size_of(given)
-    if count not in (steps, steps + 1):
+    count = reader.size_of(arrays)
+    if count is None or count not in (steps, steps + 1):
         raise InputError(
-            f"it has {steps} actions, so it needs {steps} or {steps + 1} {name}, each of the shape "
-            f"of {space}, got {count or 'no axis of steps'}"
+            f"it has {steps} actions, so it needs {steps} or {steps + 1} {name} from the reset on, "
+            f"each of the shape of {space}, got {count or 'no axis of steps'}"
         )
-    reader.begin(count)
-    if isinstance(given, list):
-        for row, observation in enumerate(given):
-            reader.put(row, observation)
-    else:
-        reader.put(slice(None), given, (count,))
+    checked = reader.copy(arrays, count)
     if not reader.is_finite():
         raise InputError("an observation holds NaN or infinity")
-    return reader.finish()
+    return checked

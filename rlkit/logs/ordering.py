@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from rlkit.errors import InputError
-from rlkit.logs.cells import NO_VALUE, readings
-from rlkit.logs.files import Table
+from rlkit.logs.cells import NO_VALUE, place, readings, refuse
 
 _UNLIKE = "{} is no number, date or time of the kind that the column holds"
+_AMBIGUOUS = (
+    "in dates such as {}, the day may come first or the month, and the two give different "
+    "episodes: write them as 2030-12-31"
+)
 _GAP = 1.5  # usual steps of time
 _TOTALS = r"(?i)(.* |sub-?)?totals?:?|sum:?|average:?"
 _TIME_OF_DAY = r"([01]?\d|2[0-4])(:\d\d.*|[.,]\d+)?"
@@ -31,85 +33,72 @@ class Layout(NamedTuple):
     after_gap: np.ndarray
 
 
-def lay_out(table: Table, episode: str | None, time: str | None, decimal: str) -> Layout:
+def lay_out(cells: pd.DataFrame, episode: str | None, time: str | None, decimal: str) -> Layout:
     """Sort by episode and then by time. Rows without a time keep the table's order."""
-    size = len(table.cells)
-    episodes = [np.zeros(size)] if episode is None else _episode_keys(table, episode, decimal)
-    times = [None] if time is None else _time_keys(table, time, decimal)
-    if time is not None:
-        _refuse_midnight(table, time, episodes[0], times[0])
-    layout, *others = (_sorted(table, x, y, time) for x, y in itertools.product(episodes, times))
+    episodes = _episode_keys(cells[episode], decimal) if episode else [np.zeros(len(cells))]
+    times = _time_keys(cells[time], decimal) if time else [None]
+    keys = itertools.product(episodes, times)
+    layout, *others = (_sorted(*pair, cells.get(time)) for pair in keys)
+    if time:
+        _refuse_midnight(cells[time], layout.order, layout.first)
     for other in others:
         if not all(map(np.array_equal, layout, other)):
-            name = time if len(times) > 1 else episode
-            raise InputError(
-                f"{table.place(0)}, column {name!r}: in dates such as "
-                f"{table.cells[name].iloc[0]!r}, the day may come first or the month, and the two "
-                "give different episodes: write them as 2030-12-31"
-            )
-    if layout.after_gap.any():
-        row = layout.order[layout.after_gap.argmax()]
+            refuse(cells[time if len(times) > 1 else episode], [0], _AMBIGUOUS)
+    gaps = layout.order[layout.after_gap]
+    if len(gaps):
         warnings.warn(
-            f"the column {time!r} has {layout.after_gap.sum():,} gaps, the first before "
-            f"{table.place(row)}. Nothing is learnt from the step across a gap. If no rows are "
-            "missing there, sort the table and leave out time",
+            f"the column {time!r} has {len(gaps):,} gaps, the first before "
+            f"{place(cells.index, gaps[0])}. Nothing is learnt from the step across a gap. If no "
+            "rows are missing there, sort the table and leave out time",
             stacklevel=4,
         )
     return layout
 
 
-def _episode_keys(table: Table, name: str, decimal: str) -> list[np.ndarray]:
+def _episode_keys(column: pd.Series, decimal: str) -> list[np.ndarray]:
     """For each reading of the column, a number for each row that is its episode's alone."""
-    codes, values = pd.factorize(table.cells[name], sort=True)
-    is_total = np.asarray(values.astype(str).str.fullmatch(_TOTALS), bool)
-    table.refuse(is_total[codes], name, "{} marks a row of totals, which is no step: delete it")
-    is_missing = np.asarray(values.astype(str).str.fullmatch(NO_VALUE), bool)
-    table.refuse(is_missing[codes], name, "{} names no episode")
+    codes, values = pd.factorize(column, sort=True)
+    text = values.astype(str).str
+    is_total = text.fullmatch(_TOTALS)
+    refuse(column, is_total[codes], "{} marks a row of totals, which is no step: delete it")
+    refuse(column, text.fullmatch(NO_VALUE)[codes], "{} names no episode")
     found = readings(values, decimal)
     for numbers in found:
-        table.refuse(np.isnan(numbers)[codes], name, _UNLIKE)
+        refuse(column, np.isnan(numbers)[codes], _UNLIKE)
     # Ranks keep apart the names that read as one number, such as 1.1 and 1.10.
-    ranks = [np.argsort(np.argsort(x, stable=True)) for x in found]
-    return [rank[codes] for rank in ranks] or [codes]
+    return [x.argsort(stable=True).argsort()[codes] for x in found] or [codes]
 
 
-def _time_keys(table: Table, name: str, decimal: str) -> list[np.ndarray]:
+def _time_keys(column: pd.Series, decimal: str) -> list[Any]:
     """For each reading of the column, each row's time."""
-    codes, values = pd.factorize(table.cells[name])
-    found = [x[codes] for x in readings(values, decimal)] or [np.full(len(codes), np.nan)]
-    table.refuse(~np.isfinite(found[0]), name, _UNLIKE)
+    codes, values = pd.factorize(column)
+    found = [x[codes] for x in readings(values, decimal)]
+    refuse(column, ~np.isfinite(found[0]) if found else [0], _UNLIKE)
     return found
 
 
-def _refuse_midnight(table: Table, name: str, episode: np.ndarray, time: Any) -> None:
-    """Raise if times of day are in order, but that some episodes begin again from an early one."""
-    order = np.argsort(episode, stable=True)
-    first = np.diff(episode[order], prepend=-1) != 0
-    starts = np.flatnonzero(first)
-    time = time[order]
-    falls = ~first & (np.diff(time, prepend=0) < 0)
-    counts = np.add.reduceat(falls, starts, dtype=int)
-    ends = np.append(starts[1:], len(order)) - 1
-    wraps = (counts == 1) & (time[ends] < time[starts]) & (ends - starts >= 3)
-    if counts.max() > 1 or not wraps.any():
-        return
-    if table.cells[name].drop_duplicates().astype(str).str.fullmatch(_TIME_OF_DAY).all():
-        is_wrap = np.zeros_like(falls)
-        is_wrap[order] = falls & wraps[np.cumsum(first) - 1]
-        cause = "the episode seems to pass midnight at {}: add the date, or leave out time"
-        table.refuse(is_wrap, name, cause)
-
-
-def _sorted(table: Table, episode: np.ndarray, time: np.ndarray | None, name: str | None) -> Layout:
+def _sorted(episode: np.ndarray, time: np.ndarray | None, time_column: pd.Series) -> Layout:
     order = np.lexsort([episode] if time is None else [time, episode])
     first = np.diff(episode[order], prepend=-1) != 0
     if time is None or first.all():
         return Layout(order, first, np.zeros_like(first))
     waits = np.diff(time[order], prepend=0)
-    is_repeated = ~first & (waits == 0)
-    if is_repeated.any():
-        before, row = order[is_repeated.argmax() - 1 :][:2]
-        cause = f"its episode has the time {{}} already, in {table.place(before)}"
-        table.refuse(np.arange(len(order)) == row, str(name), cause)
+    repeats = np.flatnonzero(~first & (waits == 0))
+    if len(repeats):
+        before = place(time_column.index, order[repeats[0] - 1])
+        refuse(time_column, order[repeats], f"its episode has the time {{}} already, in {before}")
     usual = np.quantile(waits[~first], 0.5, method="lower")
     return Layout(order, first, ~first & (waits > _GAP * usual))
+
+
+def _refuse_midnight(column: pd.Series, order: np.ndarray, first: np.ndarray) -> None:
+    """Raise if sorting times of day only moved the last rows of some episodes to their front."""
+    starts = np.flatnonzero(first)
+    ends = np.flatnonzero(np.roll(first, -1))
+    goes_back = ~first & (order < np.roll(order, 1))
+    wraps = (order[ends] < order[starts]) & (ends - starts >= 3)
+    if np.add.reduceat(goes_back, starts, dtype=int).max() > 1 or not wraps.any():
+        return
+    if column.drop_duplicates().astype(str).str.fullmatch(_TIME_OF_DAY).all():
+        cause = "the episode seems to pass midnight at {}: add the date, or leave out time"
+        refuse(column, order[starts[wraps]], cause)

@@ -43,6 +43,16 @@ class Rows(NamedTuple):
         return np.cumsum(self.first) - 1
 
     @property
+    def lengths(self) -> np.ndarray:
+        """The number of each episode's steps."""
+        return self.sums(self.acted).astype(int)
+
+    @property
+    def terminates(self) -> np.ndarray:
+        """Whether each episode ends the task, and is not merely cut."""
+        return self.sums(self.terminated) > 0
+
+    @property
     def elapsed(self) -> np.ndarray:
         """How many rows lead up to each one without a break."""
         numbers = np.arange(len(self.first), dtype=np.int32)

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from rlkit.descriptions.spaces import space_leaves
 from rlkit.envs.boundary import whole_range
 from rlkit.envs.masks import MASK
+from rlkit.networks.actions import leaves_of
 
 MOST_CHOICES = 20
 
@@ -35,8 +36,8 @@ def action_space_of(actions: Any) -> spaces.Space:
         return spaces.Dict({key: action_space_of(part) for key, part in actions.items()})
     is_whole = actions.dtype.kind != "f"
     dtype = np.int64 if is_whole else np.float32
-    low = np.asarray(actions.min(0), dtype)
-    high = np.asarray(actions.max(0), dtype)
+    low = np.asarray(np.fmin.reduce(actions), dtype)  # `is_outside` finds any NaN, with its step
+    high = np.asarray(np.fmax.reduce(actions), dtype)
     if not (is_whole and np.all(high - low < MOST_CHOICES)):
         return spaces.Box(low, high, dtype=dtype)
     if actions.ndim == 1:
@@ -44,41 +45,39 @@ def action_space_of(actions: Any) -> spaces.Space:
     return spaces.MultiDiscrete(high - low + 1, start=low)
 
 
+def have_one_form(first: spaces.Space, second: spaces.Space) -> bool:
+    """Whether two spaces differ at most in their bounds and their dtypes."""
+    return _form(first) == _form(second)
+
+
+def _form(space: spaces.Space) -> dict[Any, Any]:
+    return {path: (type(leaf), leaf.shape) for path, leaf in space_leaves(space)}
+
+
 def holds(outer: spaces.Space, inner: spaces.Space) -> bool:
     """Whether every action of `inner` is one of `outer`, in the same form."""
-    outer_parts = dict(space_leaves(outer))
-    inner_parts = dict(space_leaves(inner))
-    if outer_parts.keys() != inner_parts.keys():
+    if not have_one_form(outer, inner):
         return False
-    return all(_holds_part(outer_parts[path], part) for path, part in inner_parts.items())
-
-
-def union(first: spaces.Space, second: spaces.Space) -> spaces.Space | None:
-    """The smallest space that holds the actions of both; None if those differ in form."""
-    if type(first) is not type(second) or first.shape != second.shape:
-        return None
-    if isinstance(first, spaces.Dict) and isinstance(second, spaces.Dict):
-        parts = {key: union(first[key], second[key]) for key in first.keys() & second.keys()}
-        is_whole = len(parts) == len(first) == len(second) and None not in parts.values()
-        return spaces.Dict(parts) if is_whole else None  # type: ignore[arg-type]
-    if isinstance(first, spaces.Tuple | spaces.MultiBinary):
-        return first if holds(first, second) else None
-    ends = np.array([_bounds(first), _bounds(second)])
-    low = ends.min((0, 1))
-    high = ends.max((0, 1))
-    if isinstance(first, spaces.Box):
-        return spaces.Box(np.asarray(low, np.float32), np.asarray(high, np.float32))
-    return type(first)(high - low + 1, start=low)  # type: ignore[call-arg]
+    return all(map(_holds_part, leaves_of(outer), leaves_of(inner)))
 
 
 def _holds_part(outer: Any, inner: Any) -> bool:
-    if type(outer) is not type(inner) or outer.shape != inner.shape:
-        return False
     if inner.dtype.kind == "f" and outer.dtype.kind != "f":
         return False
-    low, high = _bounds(outer)
-    ends = np.stack(np.broadcast_arrays(*_bounds(inner)))
-    return bool(np.allclose(ends, ends.clip(low, high), 1e-6, 0))
+    ends = np.array(_bounds(inner))
+    return np.allclose(ends, ends.clip(*_bounds(outer)), 1e-6, 0)
+
+
+def union(first: Any, second: Any) -> spaces.Space:
+    """The smallest space that holds the actions of two leaf spaces of one form."""
+    if isinstance(first, spaces.MultiBinary):
+        return first
+    ends = np.array([*_bounds(first), *_bounds(second)])
+    low = ends.min(0)
+    high = ends.max(0)
+    if isinstance(first, spaces.Box):
+        return spaces.Box(np.asarray(low, np.float32), np.asarray(high, np.float32))
+    return type(first)(high - low + 1, start=low)
 
 
 def _bounds(space: Any) -> tuple[Any, Any]:

@@ -91,3 +91,14 @@ def test_dict_observations_may_come_in_any_sequence(container):
     observations = container([{"a": np.full(2, x)} for x in (1.0, 2.0, 6.0)])
     data = Dataset.from_episodes([{"observations": observations, "actions": [0, 1, 0]}])
     assert data.rows.observation["a"].tolist() == [[1, 1], [2, 2], [6, 6]]
+
+
+@pytest.mark.parametrize(
+    "observations",
+    [np.array([[1, 2], [3, 4]]), [(1, 2), (3, 4)], (np.array([1, 3]), np.array([2, 4]))],
+    ids=["an array of steps", "a list of steps", "a tuple of parts"],
+)
+def test_as_many_steps_as_a_tuple_has_parts_are_not_taken_for_the_parts(observations):
+    space = spaces.Tuple([spaces.Discrete(5)] * 2)
+    data = Dataset.from_episodes([{"observations": observations, "actions": [0, 1]}], space)
+    assert [part.tolist() for part in data.rows.observation] == [[1, 3], [2, 4]]

@@ -173,6 +173,13 @@ def test_a_fault_is_named_with_its_line_and_its_column(name, read):
         read(content)
 
 
+@pytest.mark.parametrize("name", ["stock", "Stock"])
+def test_a_column_plays_one_role_but_may_be_the_time_too(name, read):
+    with pytest.raises(InputError, match=f"'{name}' is named twice"):
+        read(CLEAN, reward=name)
+    assert read(CLEAN, observations="hour").rows.observation.ravel().tolist() == [8, 9, 10, 8, 9]
+
+
 def test_a_mark_that_may_be_either_is_refused_unless_it_is_given(read):
     text = "day;hour;stock;größe;order;profit\n1;1;1.200;1;1;1\n1;2;900;1;1;1"
     with pytest.raises(InputError, match=r"line 2, column 'stock'.*decimals or thousands"):
