@@ -149,7 +149,7 @@ def _as_int(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         when = ", fixed before tracing" if isinstance(value, jax.core.Tracer) else ""
         raise InputTypeError(f"{name} must be a whole number{when}, got {value!r}")
-    if not isinstance(value, numbers.Integral) and not float(value).is_integer():
+    if value % 1:  # also for NaN and infinity
         raise InputError(f"{name} must be a whole number, got {value!r}")
     return int(value)  # type: ignore[call-overload]
 

@@ -19,6 +19,7 @@ from rlkit.presets.tables import (
     MUJOCO,
     MUJOCO_TASKS,
     OURS,
+    SWIMMER,
 )
 
 __all__ = ["preset"]
@@ -36,17 +37,16 @@ def preset(algorithm: str, env_id: str, env: Any = None) -> dict[str, Any]:
     algorithm = registered_name(algorithm)
     task = env_id.rpartition(":")[2]
     name = re.sub(r"-v\d+$", "", task.removeprefix("Safe") if env_id in SPEED_LIMITS else task)
-    classic = next((x for key, x in CLASSIC_CONTROL.items() if task in (key, key[:-3])), {})
-    tables = [classic]
-    if name in MUJOCO_TASKS:
-        tables += [MUJOCO, MUJOCO_TASKS[name]]
+    tables = [table for key, table in CLASSIC_CONTROL.items() if task in (key, key[:-3])]
+    if name == "Swimmer":
+        tables += [MUJOCO, SWIMMER]
     elif name == "LunarLander":
         tables += [LUNAR_LANDER]
-    elif env_id.startswith("playground:"):
+    elif name in MUJOCO_TASKS or env_id.startswith("playground:"):
         tables += [MUJOCO]
     elif task.endswith("-MinAtar"):
         tables += [{algorithm: MINATAR_SIZES}, MINATAR]
-    elif _is_atari(env_id):
+    elif _is_atari(env_id, task):
         tables += [ATARI]
     tables += [OURS.get(env_id, {})]
     settings = {key: value for table in tables for key, value in table.get(algorithm, {}).items()}
@@ -55,10 +55,10 @@ def preset(algorithm: str, env_id: str, env: Any = None) -> dict[str, Any]:
     return settings
 
 
-def _is_atari(env_id: str) -> bool:
+def _is_atari(env_id: str, task: str) -> bool:
     # EnvPool names its games -v5, as it does its newest MuJoCo tasks, which were matched before.
     in_envpool = env_id.startswith("envpool:") and env_id.endswith("-v5")
-    if in_envpool or atari.looks_like_id(task := env_id.rpartition(":")[2]):
+    if in_envpool or atari.looks_like_id(task):
         return True
     if task not in gymnasium.registry and ":" not in env_id.removeprefix("ale_py:"):
         with contextlib.suppress(ImportError):  # it also registers ids such as Pong-v4

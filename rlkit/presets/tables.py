@@ -102,27 +102,34 @@ MUJOCO: Table = {
     },
     "lagrangian-ppo": {"learning_rate": 3e-4, "epochs": 10, "minibatches": 32},
 }
-MUJOCO_TASKS: dict[str, Table] = {
-    # A stroke pays only long after it began.
-    "Swimmer": {
-        "trpo": {
-            **_GREEDY,
-            "stagger": 1000,
-            "gamma": 0.9999,
-            "lam": 0.97,
-            "max_kl": 0.02,
-            "final_max_kl": 0.003,
-            "damping": 0.1,
-            "cg_iterations": 15,
-            "fisher_fraction": 0.25,
-            "value_epochs": 20,
-            "head": "state_dependent_noise",
-            "noise_period": 8,
-        }
-    },
-    **{task: {} for task in ("Hopper", "HalfCheetah", "Walker2d", "Ant")},
-    **{task: {} for task in ("Humanoid", "HumanoidStandup", "Pusher", "Reacher")},
-    **{task: {} for task in ("InvertedPendulum", "InvertedDoublePendulum")},
+MUJOCO_TASKS = (
+    "Ant",
+    "HalfCheetah",
+    "Hopper",
+    "Humanoid",
+    "HumanoidStandup",
+    "InvertedDoublePendulum",
+    "InvertedPendulum",
+    "Pusher",
+    "Reacher",
+    "Walker2d",
+)
+# A stroke pays only long after it began.
+SWIMMER: Table = {
+    "trpo": {
+        **_GREEDY,
+        "stagger": 1000,
+        "gamma": 0.9999,
+        "lam": 0.97,
+        "max_kl": 0.02,
+        "final_max_kl": 0.003,
+        "damping": 0.1,
+        "cg_iterations": 15,
+        "fisher_fraction": 0.25,
+        "value_epochs": 20,
+        "head": "state_dependent_noise",
+        "noise_period": 8,
+    }
 }
 
 # The published recipes clip the game's own points to [-1, 1].
