@@ -168,13 +168,9 @@ class BC(Algorithm):
             return _SMOOTHING * undecided.kl(policy)
         log_std = (self.model.recipe or {}).get("initial_log_std")
         least = _DEVIATION if log_std is None else math.exp(log_std)
-        return (
-            jnp.square(least / policy.std).sum(-1) / 2
-        )  # what such noise on each action would add
+        # This is what such noise on each action would add.
+        return jnp.square(least / policy.std).sum(-1) / 2
 
 
-def bc_update(
-    bc: BC, state: LearnerState, logs: Logs, key: Array, steps: int
-) -> tuple[LearnerState, Info]:
-    """Descend `BC.loss` on so many minibatches, and keep the result if it is the best so far."""
-    return BC.update_on_logs(bc, state, logs, key, steps)
+bc_update = BC.update_on_logs
+"""Descend `BC.loss` on so many minibatches, and keep the result if it is the best so far."""
