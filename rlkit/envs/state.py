@@ -1,7 +1,6 @@
 """The data that an environment holds in its attributes, to compare it with another instance."""
 
 import collections
-import pickle
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -10,10 +9,9 @@ import gymnasium
 import jax
 import numpy as np
 
+from rlkit.descriptions.values import is_key
 from rlkit.envs.layers import layers_of, only_watches
 from rlkit.envs.redaction import fields_of
-
-_PICKLED = (np.ndarray, jax.Array, np.random.Generator, np.random.RandomState, random.Random)
 
 
 def plain_state(env: gymnasium.Env) -> list[Any]:
@@ -30,14 +28,19 @@ def _plain(value: Any, parents: tuple[int, ...] = ()) -> Any:
     if id(value) in parents:
         return None
     parents = (*parents, id(value))
+    if isinstance(value, np.random.Generator):
+        value = value.bit_generator.state
+    elif isinstance(value, np.random.RandomState):
+        value = value.get_state(legacy=False)
+    elif isinstance(value, random.Random):
+        value = value.getstate()
+    elif isinstance(value, np.ndarray | jax.Array):
+        value = np.asarray(jax.random.key_data(value) if is_key(value) else value)
+        return _plain(value.tolist(), parents) if value.dtype == object else value.tobytes()
     fields = fields_of(value)
     if fields is not None:
         value = list(fields.items())
-    elif isinstance(value, np.ndarray) and value.dtype == object:
-        value = list(value.flat)
     if isinstance(value, list | tuple | collections.deque | set | frozenset):
         parts = [_plain(part, parents) for part in value]
         return parts if isinstance(value, Sequence) else sorted(parts, key=repr)
-    if isinstance(value, _PICKLED):
-        return pickle.dumps(value)
     return repr(value) if isinstance(value, int | float | str | bytes | np.generic) else None
