@@ -172,5 +172,8 @@ class BC(Algorithm):
         return jnp.square(least / policy.std).sum(-1) / 2
 
 
-bc_update = BC.update_on_logs
-"""Descend `BC.loss` on so many minibatches, and keep the result if it is the best so far."""
+def bc_update(
+    bc: BC, state: LearnerState, logs: Logs, key: Array, steps: int
+) -> tuple[LearnerState, Info]:
+    """Descend `BC.loss` on so many minibatches, and keep the result if it is the best so far."""
+    return BC.update_on_logs(bc, state, logs, key, steps)

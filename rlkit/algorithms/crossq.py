@@ -9,7 +9,7 @@ from jax import Array
 from rlkit.algorithms.base import adam_low_momentum
 from rlkit.algorithms.common.sample import Sample
 from rlkit.algorithms.common.validation import refuse_idle
-from rlkit.algorithms.info import Parts
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.sac import SAC
 from rlkit.algorithms.state import LearnerState
 from rlkit.errors import InputError
@@ -17,6 +17,7 @@ from rlkit.hyperparameters import setting
 from rlkit.networks import Critics, Model
 from rlkit.networks.builder import with_critic_options
 from rlkit.pytrees import Params
+from rlkit.trajectory import Trajectory
 
 
 class CrossQ(SAC):
@@ -67,5 +68,8 @@ class CrossQ(SAC):
         return sample.critic_error(q, soft_value)
 
 
-crossq_update = CrossQ.update
-"""Store the trajectory, and make SAC's gradient step with `CrossQ.critic_loss`."""
+def crossq_update(
+    crossq: CrossQ, state: LearnerState, trajectory: Trajectory, key: Array
+) -> tuple[LearnerState, Info]:
+    """Store the trajectory, and make SAC's gradient step with `CrossQ.critic_loss`."""
+    return SAC.update(crossq, state, trajectory, key)

@@ -10,12 +10,13 @@ from jax import Array
 from rlkit.algorithms.common.epsilon import EpsilonGreedy
 from rlkit.algorithms.common.off_policy import OffPolicyAlgorithm
 from rlkit.algorithms.common.sample import Sample
-from rlkit.algorithms.info import Parts
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.descriptions.limits import LIMITS
 from rlkit.hyperparameters import setting
 from rlkit.networks.model import at_action
 from rlkit.pytrees import Params
+from rlkit.trajectory import Trajectory
 
 
 class DQN(EpsilonGreedy, OffPolicyAlgorithm):
@@ -101,5 +102,8 @@ def _mellowmax(chooser: Any, target: Any, omega: Any) -> Array:
     return own + jnp.sum(weights * (target.logits - chooser.logits), -1, where=allowed)
 
 
-dqn_update = DQN.update
-"""Store the trajectory, and make `DQN.gradient_step` on each replayed minibatch."""
+def dqn_update(
+    dqn: DQN, state: LearnerState, trajectory: Trajectory, key: Array
+) -> tuple[LearnerState, Info]:
+    """Store the trajectory, and make `DQN.gradient_step` on each replayed minibatch."""
+    return OffPolicyAlgorithm.update(dqn, state, trajectory, key)

@@ -1,6 +1,6 @@
 """The named numbers that an update returns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Self
 
 import jax
@@ -11,7 +11,7 @@ from rlkit.errors import InputError, suggest
 Parts = dict[str, Array]  # scalars by name, such as the terms of a loss
 
 
-@jax.tree_util.register_pytree_node_class
+@jax.tree_util.register_pytree_with_keys_class
 class Info(dict[str, Array]):
     """One update's diagnostics: a pytree of scalars, each read as `info.kl` or `info["kl"]`.
 
@@ -44,9 +44,10 @@ class Info(dict[str, Array]):
         """The same as a named tuple's, which an algorithm may return in place of an `Info`."""
         return dict(self)
 
-    def tree_flatten(self) -> tuple[list[Parts], None]:
-        return [dict(self)], None
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[object, Array]], tuple[str, ...]]:
+        names = tuple(sorted(self))
+        return [(jax.tree_util.DictKey(name), self[name]) for name in names], names
 
     @classmethod
-    def tree_unflatten(cls, _: None, children: list[Parts]) -> Self:
-        return cls(*children)
+    def tree_unflatten(cls, names: tuple[str, ...], values: Iterable[Array]) -> Self:
+        return cls(zip(names, values, strict=True))

@@ -18,6 +18,7 @@ from rlkit.hyperparameters import setting
 from rlkit.networks import Critics, Model
 from rlkit.networks.actions import bounded_components, is_bounded
 from rlkit.pytrees import Params
+from rlkit.replay import Logs
 
 _LARGEST_WEIGHT = 100.0
 _TOLERANCE = 0.1  # of an action in [-1, 1]
@@ -137,5 +138,8 @@ def _misfit(policy: Distribution, action: Array) -> Array:
     return distance - spread.log_prob(action.clip(-_FARTHEST, _FARTHEST))
 
 
-iql_update = IQL.update_on_logs
-"""Make `IQL.gradient_step` on so many minibatches of the logs."""
+def iql_update(
+    iql: IQL, state: LearnerState, logs: Logs, key: Array, steps: int
+) -> tuple[LearnerState, Info]:
+    """Make `IQL.gradient_step` on so many minibatches of the logs."""
+    return OffPolicyAlgorithm.update_on_logs(iql, state, logs, key, steps)

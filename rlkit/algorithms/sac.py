@@ -16,6 +16,7 @@ from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Distribution, SquashedGaussian
 from rlkit.hyperparameters import setting
 from rlkit.pytrees import Params
+from rlkit.trajectory import Trajectory
 
 _EDGE = 1 - 1e-6
 
@@ -131,5 +132,8 @@ class SAC(TwinCritics):
         )
 
 
-sac_update = SAC.update
-"""Store the trajectory, and make `SAC.gradient_step` on each replayed minibatch."""
+def sac_update(
+    sac: SAC, state: LearnerState, trajectory: Trajectory, key: Array
+) -> tuple[LearnerState, Info]:
+    """Store the trajectory, and make `SAC.gradient_step` on each replayed minibatch."""
+    return TwinCritics.update(sac, state, trajectory, key)

@@ -13,6 +13,7 @@ from rlkit.algorithms.state import LearnerState
 from rlkit.distributions import Deterministic, Distribution
 from rlkit.hyperparameters import setting
 from rlkit.pytrees import Params
+from rlkit.trajectory import Trajectory
 
 _WARM_NOISE = 0.5
 _SATURATED = 2.0  # before tanh, which makes it 96% of the way to a bound
@@ -89,5 +90,8 @@ class TD3(TwinCritics):
         return state, Info.of(critic, actor)
 
 
-td3_update = TD3.update
-"""Store the trajectory, and make `TD3.gradient_step` on each replayed minibatch."""
+def td3_update(
+    td3: TD3, state: LearnerState, trajectory: Trajectory, key: Array
+) -> tuple[LearnerState, Info]:
+    """Store the trajectory, and make `TD3.gradient_step` on each replayed minibatch."""
+    return TwinCritics.update(td3, state, trajectory, key)

@@ -6,11 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from rlkit.algorithms.common.sample import Sample
-from rlkit.algorithms.info import Parts
+from rlkit.algorithms.info import Info, Parts
 from rlkit.algorithms.state import LearnerState
 from rlkit.algorithms.td3 import TD3
 from rlkit.hyperparameters import setting
 from rlkit.pytrees import Params
+from rlkit.replay import Logs
 
 _TINY = 1e-12  # the root has no slope at 0
 
@@ -50,5 +51,8 @@ class TD3BC(TD3):
         return self.value_weight * loss + jnp.sqrt(distance + _TINY), {"cloning_loss": distance}
 
 
-td3_bc_update = TD3BC.update_on_logs
-"""Make TD3's gradient step, with `TD3BC.policy_loss`, on so many minibatches of the logs."""
+def td3_bc_update(
+    td3_bc: TD3BC, state: LearnerState, logs: Logs, key: Array, steps: int
+) -> tuple[LearnerState, Info]:
+    """Make TD3's gradient step, with `TD3BC.policy_loss`, on so many minibatches of the logs."""
+    return TD3.update_on_logs(td3_bc, state, logs, key, steps)

@@ -38,7 +38,7 @@ def lay_out(cells: pd.DataFrame, episode: str | None, time: str | None, decimal:
     episodes = _episode_keys(cells[episode], decimal) if episode else [np.zeros(len(cells))]
     times = _time_keys(cells[time], decimal) if time else [None]
     keys = itertools.product(episodes, times)
-    layout, *others = (_sorted(*pair, cells.get(time)) for pair in keys)
+    layout, *others = (_sorted(names, clock, cells.get(time)) for names, clock in keys)
     if time:
         _refuse_midnight(cells[time], layout.order, layout.first)
     for other in others:

@@ -101,6 +101,6 @@ def run_sequences(
         return select(running[0], new_carry, carry), take(y, 0)
 
     carry = network.initial_carry(len(sequences)) if carry is None else carry
-    carry, y = jax.lax.scan(advance, carry, (inputs, running))
+    carry, y = jax.lax.scan(advance, carry, (inputs, jnp.asarray(running)))
     parts = [take(y, np.s_[:length, column]) for column, length in enumerate(lengths)]
     return carry, parts if split else concatenate_carries(parts)

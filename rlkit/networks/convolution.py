@@ -72,7 +72,7 @@ def with_fast_convolution(method: Any, arguments: Any, named: Any, context: Any)
 
 def _padded(x: Array, before: Any, after: Any, start: int = 1) -> Array:
     """Zeros around the axes from `start` on. A negative amount crops."""
-    amounts = np.zeros((x.ndim, 3), int)
+    amounts: Any = np.zeros((x.ndim, 3), int)
     axes = slice(start, start + len(after))
     amounts[axes, 0] = before
     amounts[axes, 1] = after

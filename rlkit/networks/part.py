@@ -25,7 +25,7 @@ from rlkit.networks.convolution import with_fast_convolution
 from rlkit.networks.layers import join, shapes_of
 from rlkit.networks.network import Network
 from rlkit.networks.nnx_adapter import TWIN, as_linen
-from rlkit.networks.torsos import MLP
+from rlkit.networks.torsos import CNN, MLP
 from rlkit.networks.training_mode import (
     KEY,
     STATE,
@@ -226,7 +226,7 @@ class _Rows(nn.Module):
 def _by_rows(layer: Any) -> Any:
     if isinstance(layer, Sequential | Branched):
         return layer.clone(layers=tuple(map(_by_rows, layer.layers)))
-    is_users = isinstance(layer, nn.Module) and not isinstance(layer, MLP)
+    is_users = isinstance(layer, nn.Module) and not isinstance(layer, MLP | CNN)
     return _Rows(layer) if is_users and not is_sequence_module(layer) else layer
 
 

@@ -16,7 +16,7 @@ from jax import Array
 from rlkit.descriptions.limits import LIMITS
 from rlkit.errors import InputError, InputTypeError, suggest
 from rlkit.hyperparameters import check_count, check_flag, check_number
-from rlkit.networks.cells import Core, GRUCore, LSTMCore
+from rlkit.networks.cells import GRUCore, LSTMCore
 from rlkit.networks.containers import Recurrent, Sequential
 from rlkit.networks.layers import ACTIVATIONS, Activation, BatchRenorm, Conv, Linear, join
 from rlkit.networks.training_mode import is_training
@@ -47,31 +47,30 @@ class MLP(nn.Module):
                 rows = nn.Dropout(self.dropout, deterministic=not is_training())(rows)
             if batch_norm:
                 rows = BatchRenorm()(rows)
-            rows = self._activated(rows)
+            rows = _activated(self, rows)
         return rows.reshape(*x.shape[:2], -1)
 
-    @nn.nowrap
-    def _activated(self, x: Array) -> Array:
-        if check_flag("layer_norm", self.layer_norm):
-            x = nn.LayerNorm()(x)
-        return self.activation(x)
 
-
-class CNN(MLP):
+class CNN(nn.Module):
     """Convolutions on each image `[T, B, height, width(, channels)]`, then an `MLP` on all inputs.
 
     Images of at least 36 x 36 get the three layers of Mnih et al. (2015), and smaller ones a
     single 3 x 3 layer of 16 channels. `channels`, `kernels` and `strides`, with an entry per
     layer, override that. Stacked frames count as channels: the first of an image's four axes, or
     of three if it is the shortest. Stacked frames have their own channels first if that axis is the
-    shortest of their three, unless `stacked_channels_first` is False. The other fields are those of
-    the `MLP`.
+    shortest of their three, unless `stacked_channels_first` is False. `batch_norm` and `dropout`
+    are those of the `MLP`.
     """
 
+    hidden: Sequence[int] = (64, 64)
+    activation: Activation = nn.tanh
     channels: Sequence[int] | None = None
     kernels: Sequence[int] | None = None
     strides: Sequence[int] | None = None
     stacked_channels_first: bool = True
+    layer_norm: bool = dataclasses.field(default=False, kw_only=True)
+    batch_norm: bool = dataclasses.field(default=False, kw_only=True)
+    dropout: float = dataclasses.field(default=0.0, kw_only=True)
 
     @nn.compact
     def __call__(self, *inputs: Any) -> Array:
@@ -91,23 +90,30 @@ class CNN(MLP):
             image = jnp.moveaxis(image, 2, -1)
         x = image.reshape(-1, *image.shape[2:4], math.prod(image.shape[4:]))
         for channels, size, stride in self._layers(min(x.shape[1:3])):
-            x = self._activated(Conv(channels, size, stride)(x))
+            x = _activated(self, Conv(channels, size, stride)(x))
         return x.reshape(*image.shape[:2], -1)
 
     @nn.nowrap
     def _layers(self, side: int) -> Iterable[tuple[int, int, int]]:
         """The channels, kernel size and stride of each convolution, for an image of that side."""
-        channels = layer_sizes("channels", self.channels or 16)
-        kernels = self.kernels or (3,) * len(channels)
-        strides = self.strides or (1,) * len(channels)
         if self.channels is None and side >= 36:
-            channels = (32, 64, 64)
+            channels: Sequence[int] = (32, 64, 64)
             kernels = self.kernels or (8, 4, 3)
             strides = self.strides or (4, 2, 1)
+        else:
+            channels = self.channels or (16,)
+            kernels = self.kernels or (3,) * len(channels)
+            strides = self.strides or (1,) * len(channels)
         if not len(channels) == len(kernels) == len(strides):
             given = channels, kernels, strides
             raise InputError(f"channels, kernels and strides must be equally long, got {given}")
-        return zip(channels, kernels, strides, strict=True)
+        return zip(layer_sizes("channels", channels), kernels, strides, strict=True)
+
+
+def _activated(torso: MLP | CNN, x: Array) -> Array:
+    if check_flag("layer_norm", torso.layer_norm):
+        x = nn.LayerNorm()(x)
+    return torso.activation(x)
 
 
 def layer_sizes(name: str, sizes: Any) -> tuple[int, ...]:
@@ -117,7 +123,7 @@ def layer_sizes(name: str, sizes: Any) -> tuple[int, ...]:
     return tuple(check_count(f"each width in {name}", n, at_most=LIMITS["width"]) for n in sizes)
 
 
-def _recurrent(encoder: MLP, core: type[Core], depth: int) -> Sequential:
+def _recurrent(encoder: MLP | CNN, core: type[LSTMCore | GRUCore], depth: int) -> Sequential:
     """The encoder without its last width, then `depth` recurrent layers of that width."""
     if not encoder.hidden:
         raise InputError("hidden needs at least one width, that of the recurrent layer")

@@ -72,7 +72,7 @@ def limited(history: History) -> list[str]:
 
 def last_limit(history: History, metric: str) -> float:
     """The latest limit on a signal's column; NaN if there is none."""
-    limits = history.get(limit_of(metric), ())
+    limits = history.get(limit_of(metric), np.zeros(0))
     return float(limits[-1]) if len(limits) else np.nan
 
 

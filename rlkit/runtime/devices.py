@@ -30,7 +30,7 @@ def resolve_devices(devices: Devices) -> list[Any] | None:
     if isinstance(devices, str) and devices == "all":
         return jax.devices()
     if isinstance(devices, Mesh):
-        devices = devices.devices
+        devices = list(devices.devices.flat)
     if isinstance(devices, np.ndarray | jax.Device):
         devices = list(np.ravel(devices))
     if isinstance(devices, Sequence):

@@ -29,7 +29,7 @@ _RENAMED = {
         r"driver/(\w+)/runner/ledger": r"driver/\1/runner/episodes",
     },
 }
-_OPTIONS_SINCE_2 = {
+_OPTIONS_SINCE_2: Record = {
     "checkpoint_every": None,
     "evaluate_every": None,
     "stop_at": None,

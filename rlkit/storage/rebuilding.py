@@ -79,7 +79,7 @@ def check_model_size(record: Record) -> None:
     # Tracing a model takes time for each layer and part, and building a space takes RAM.
     for name, size, limit in (
         ("layers", sum(map(np.size, widths)) + depth, 2 * LIMITS["layers"]),
-        ("parts", sum(np.size(space.get("n")) for space in spaces), 1_000),
+        ("parts", sum(np.size(space.get("n", 1)) for space in spaces), 1_000),
         ("numbers", sum(numbers), 2**24),
     ):
         if not size <= limit:

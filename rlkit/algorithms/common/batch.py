@@ -126,7 +126,8 @@ class Batch(struct.PyTreeNode):
         """
         model = algo.model
         state = state.replace(normalizer=experience.reading_normalizer)
-        chunks = Chunks.fitting(model, *trajectory.valid.shape, algo.sequence_length, minibatches)
+        steps, width = trajectory.valid.shape
+        chunks = Chunks.fitting(model, steps, width, algo.sequence_length, minibatches)
         return cls(
             trajectory=trajectory,
             normalizer=state.normalizer,

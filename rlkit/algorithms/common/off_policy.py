@@ -330,11 +330,8 @@ class OffPolicyAlgorithm(Algorithm):
         learner, parts = repeat(step, replaying.state.replace(buffer=None, extra=extra), key, count)
         if "q_mean" in parts:
             parts["q_mean"] = jnp.where(count > 0, value_unit.of_replay(parts["q_mean"]), 0)
-        return {
-            "params": learner.params,
-            "opt_state": learner.opt_state,
-            "extra": learner.extra,
-        }, parts
+        learnt = {"params": learner.params, "opt_state": learner.opt_state, "extra": learner.extra}
+        return learnt, parts
 
     def _earned_steps(self, state: LearnerState, steps: Array, is_ready: Any) -> tuple[Array, Any]:
         """The gradient steps that `steps` new transitions earn, and the `extra` with the counts."""

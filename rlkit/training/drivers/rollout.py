@@ -49,9 +49,7 @@ class Runner(NamedTuple):
 
     def take(self, chosen: Any, step: Step) -> tuple["Runner", StepFields]:
         """The runner after the `chosen` action led to `step`, and that step's row."""
-        row = step_fields(
-            self.observation, self.first, action=chosen.action, log_prob=chosen.log_prob, step=step
-        )
+        row = step_fields(self.observation, self.first, chosen.action, chosen.log_prob, step)
         return Runner(step.observation, step.first, chosen.carry, self.episodes, self.delay), row
 
 

@@ -50,15 +50,17 @@ class Outcome(NamedTuple):
 
     def as_member(self, job: Job) -> Member:
         """What the sweep keeps of this outcome of `job`."""
-        spec, member = job.spec, Member()
+        spec = job.spec
+        member = Member()
         if run := self.run:
             if run.algo is None:  # it comes from a worker
                 run.algo = with_changes(spec.algo, run.changes, "algo")
                 run.env = with_changes(spec.env, run.changes, "env")
                 run.directory = Path(job.out) if job.out else None
             ending = "diverged" if run.stopped == "diverged" else "finished"
-            on_demand = functools.partial(load, job.out, spec.algo, spec.env)
-            member = Member(run.history, ending, on_demand if self.is_partial else run)
+            member = Member(run.history, ending, run)
+            if job.out and self.is_partial:
+                member = member._replace(run=functools.partial(load, job.out, spec.algo, spec.env))
         if self.error:
             return member._replace(ending="failed", failure=error_text(self.error, spec))
         return member
