@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from rlkit.distributions.arguments import is_traced
+from rlkit.distributions.arguments import common_shape, is_traced
 from rlkit.distributions.base import Distribution
 
 
@@ -59,11 +59,20 @@ def clip_actions(actions: ArrayLike, low: Any, high: Any) -> Array:
         [[-1.0, 0.5]]
     """
     actions = jnp.asarray(actions)
+    lower = jnp.asarray(low)
+    upper = jnp.asarray(high)
+    if common_shape(actions=actions.shape, low=lower.shape, high=upper.shape) != actions.shape:
+        raise ValueError(
+            f"bounds of shapes {lower.shape} and {upper.shape} "
+            f"do not fit actions of shape {actions.shape}"
+        )
     if not is_traced((low, high)) and not np.all(np.asarray(low) <= np.asarray(high)):
         raise ValueError(f"low must be at most high, got low {low} and high {high}")
-    dtype = actions.dtype if jnp.issubdtype(actions.dtype, jnp.floating) else None
-    lower = jnp.broadcast_to(jnp.asarray(low, dtype), actions.shape)
-    upper = jnp.broadcast_to(jnp.asarray(high, dtype), actions.shape)
+    if jnp.issubdtype(actions.dtype, jnp.floating):
+        lower = lower.astype(actions.dtype)
+        upper = upper.astype(actions.dtype)
+    lower = jnp.broadcast_to(lower, actions.shape)
+    upper = jnp.broadcast_to(upper, actions.shape)
     return jnp.clip(actions, lower, upper)
 
 

@@ -72,11 +72,12 @@ def with_fast_convolution(method: Any, arguments: Any, named: Any, context: Any)
 
 def _padded(x: Array, before: Any, after: Any, start: int = 1) -> Array:
     """Zeros around the axes from `start` on. A negative amount crops."""
-    amounts: Any = np.zeros((x.ndim, 3), int)
+    amounts = np.zeros((x.ndim, 3), int)
     axes = slice(start, start + len(after))
     amounts[axes, 0] = before
     amounts[axes, 1] = after
-    return lax.pad(x, np.zeros((), x.dtype), amounts.tolist()) if amounts.any() else x
+    config = [(low, high, between) for low, high, between in amounts.tolist()]
+    return lax.pad(x, np.zeros((), x.dtype), config) if amounts.any() else x
 
 
 def _native(

@@ -101,13 +101,13 @@ class CNN(nn.Module):
             kernels = self.kernels or (8, 4, 3)
             strides = self.strides or (4, 2, 1)
         else:
-            channels = self.channels or (16,)
+            channels = layer_sizes("channels", self.channels or 16)
             kernels = self.kernels or (3,) * len(channels)
             strides = self.strides or (1,) * len(channels)
         if not len(channels) == len(kernels) == len(strides):
             given = channels, kernels, strides
             raise InputError(f"channels, kernels and strides must be equally long, got {given}")
-        return zip(layer_sizes("channels", channels), kernels, strides, strict=True)
+        return zip(channels, kernels, strides, strict=True)
 
 
 def _activated(torso: MLP | CNN, x: Array) -> Array:
