@@ -18,6 +18,7 @@ from rlkit.storage.archive import Arrays
 from rlkit.storage.record import Record
 from rlkit.storage.trees import subtree
 
+_CHOSEN_BY_THE_RUN = ("hindsight", "schedule_updates", "learning_starts")  # where they are None
 _REWARD_SCALING = ("scale_rewards", "normalize_values")
 _OLDER_SCALING = (
     "the weights were saved by rlkit 0.2 or earlier: build their model with "
@@ -30,9 +31,8 @@ def as_saved(algo: Algorithm, record: Record) -> Algorithm:
     known = settings_of(algo)
     settings = record["hyperparameters"]
     if not record.get("migrated"):
-        if known.get("hindsight", 0) is None:  # which left it to the task
-            return algo.replace(hindsight=settings.get("hindsight"))
-        return algo
+        left_open = [name for name in _CHOSEN_BY_THE_RUN if known.get(name, 0) is None]
+        return algo.replace(**{name: settings.get(name) for name in left_open})
     saved = {name: x for name, x in settings.items() if name in known and x != CUSTOM}
     if algo.model.recipe:
         saved["model"] = _rebuilt(algo, described_settings(record))
