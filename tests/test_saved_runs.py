@@ -1,5 +1,6 @@
 """What a release saved opens, acts the same and resumes. No fixture is ever saved again."""
 
+import collections
 import functools
 import json
 import shutil
@@ -16,8 +17,13 @@ from tests.saved_runs import save_fixtures as fixtures
 from tests.saved_runs import save_older_defaults
 
 SAVED = Path(fixtures.__file__).parent
-RUNS = [(1, name) for name in ("gymnasium", "lstm", "cnn", "replay-a3c", "asynchronous-a3c")]
-RUNS += [(2, name) for name in fixtures.cases()]
+CASES = fixtures.cases()
+RUNS = [
+    (version, name)
+    for version in (1, 2, 3)
+    for name in CASES
+    if (SAVED / f"format-{version}-{name}").exists()
+]
 
 
 def copied(version, name, tmp_path):
@@ -26,7 +32,7 @@ def copied(version, name, tmp_path):
 
 
 def assert_acts(algo, state, expected, tolerance=1e-5):
-    for name, values in fixtures.actions(algo, state).items():
+    for name, values in fixtures.actions(algo, state, expected).items():
         np.testing.assert_allclose(values, expected[name], tolerance, tolerance, err_msg=name)
 
 
@@ -34,6 +40,12 @@ def assert_is(run, expected, tolerance=1e-5):
     for name, column in expected["history"].items():
         np.testing.assert_allclose(run.history[name], column, tolerance, tolerance, err_msg=name)
     assert_acts(run.algo, run.state, expected["actions"], tolerance)
+
+
+def test_every_release_has_its_runs_and_the_present_format_has_every_algorithm():
+    assert collections.Counter(version for version, _ in RUNS) == {1: 5, 2: 12, 3: 20}
+    present = {type(CASES[name][0]) for version, name in RUNS if version == storage.FORMAT}
+    assert present == set(rlkit.algorithms.ALGORITHMS.values())
 
 
 @pytest.mark.parametrize(("version", "name"), RUNS)
@@ -53,18 +65,17 @@ def test_a_run_loads_and_acts_the_same(version, name, tmp_path):
 @pytest.mark.parametrize(("version", "name"), RUNS)
 def test_a_run_resumes_in_mid_episode_as_its_release_would(version, name, tmp_path):
     folder, expected = copied(version, name, tmp_path)
-    built_today, env, options = fixtures.cases()[name]
+    built_today, env, options = CASES[name]
     algo = rlkit.load(folder, built_today).algo
-    assert algo == rlkit.load(folder).algo
-    options |= fixtures.SHAPE | {"seed": 3, "out": folder, "resume": True}
-    rlkit.train(algo, env, steps=5 * fixtures.UPDATE, **options)
-    run = rlkit.resume(folder, steps=6 * fixtures.UPDATE, progress=False)
+    assert algo == rlkit.load(folder).algo.for_task(env)
+    run = fixtures.resume(folder, algo, env, options)
     assert_is(run, expected["resumed"], 1e-3)
-    assert np.isnan(run.history["learning_rate"]).tolist() == [version == 1] * 4 + [False] * 2
+    unlogged = np.flatnonzero(np.isnan(run.history["learning_rate"]))
+    assert unlogged.tolist() == ([0, 1, 2, 3] if version == 1 else [])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("version", "size"), [(1, 1), (1, 4), (2, 1)])
+@pytest.mark.parametrize(("version", "size"), [(1, 1), (1, 4), (2, 1), (3, 1)])
 def test_an_unfinished_sweep_loads_and_resumes(version, size, tmp_path):
     folder, expected = copied(version, "sweep", tmp_path)
     loaded = rlkit.load_sweep(folder)
@@ -84,8 +95,9 @@ def test_an_unfinished_sweep_loads_and_resumes(version, size, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_search_is_taken_up_with_its_result(tmp_path):
-    folder, expected = copied(2, "search", tmp_path)
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_search_is_taken_up_with_its_result(version, tmp_path):
+    folder, expected = copied(version, "search", tmp_path)
     checkpoints = {path: path.read_bytes() for path in folder.rglob("checkpoints/*")}
     result = rlkit.tune(
         "a2c", fixtures.SEARCHED, fixtures.SPACE, out=folder, resume=True, **fixtures.SEARCH
@@ -94,7 +106,7 @@ def test_a_search_is_taken_up_with_its_result(tmp_path):
     assert checkpoints and all(path.read_bytes() == saved for path, saved in checkpoints.items())
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_an_agent_loads_acts_the_same_and_learns_on(version, tmp_path):
     (folder, expected), agent = copied(version, "agent", tmp_path), fixtures.new_agent()
     agent.load(folder)
