@@ -54,10 +54,10 @@ suites: | $(BIN)/uv
 	RLKIT_REQUIRE_SUITES=1 .venv-gymnax/bin/python -m pytest -q tests/envs/test_gymnax.py
 
 # Export, played by the oldest onnxruntime that the manual promises, in an environment without JAX;
-# Minari and MLflow; the guide.
+# Minari and MLflow; the manual's commands.
 deploy: | $(BIN)/uv
 	$(call fresh,.venv-runtime,3.12) "onnxruntime==1.17.0" "numpy<2"
-	$(call fresh,.venv-deploy,3.12) -e ".[onnx,plot,multi-agent]" pytest "minari[create,hdf5]" mlflow-skinny sqlalchemy alembic
+	$(call fresh,.venv-deploy,3.12) -e ".[onnx,plot,video,logs,tune,multi-agent]" pytest "minari[create,hdf5]" mlflow-skinny sqlalchemy alembic
 	RLKIT_RUNTIME_PYTHON=$(abspath .venv-runtime/bin/python) .venv-deploy/bin/python -m pytest -q -m suite tests/deploy
 
 # On the oldest Python and the lowest versions that pyproject.toml allows: the mathematics, and

@@ -30,9 +30,17 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def save_files(page):
+    """Write the files that a page tells its reader to save."""
+    told = r"Save it as `(\w+\.py)`\.\n\n```python\n(.*?)^```$"
+    for name, code in re.findall(told, page.read_text(), re.DOTALL | re.MULTILINE):
+        Path(name).write_text(code)
+
+
 def run_examples(*pages):
     namespace = {"__name__": "__main__"}
     for page in pages:
+        save_files(page)
         for number, code in enumerate(blocks(page)):
             exec(compile(code, f"{page.name}, example {number}", "exec"), namespace)
     return namespace
@@ -60,6 +68,7 @@ def rlkit_names(text):
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from rlkit.cli import main
 from rlkit.deploy import export_onnx
 from rlkit.errors import InputError
 from tests.deploy.runtime import named, play
-from tests.test_docs import DEPLOYING, GUIDE, run_ddpg, run_examples
+from tests.test_docs import DEPLOYING, GUIDE, run_ddpg, run_examples, save_files
 from tests.training.miniature import train
 
 pytestmark = pytest.mark.suite
@@ -200,8 +200,8 @@ def test_the_guide_runs_from_the_first_command_to_the_exported_policy(tmp_path, 
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    save_files(GUIDE)
     text = GUIDE.read_text()
-    Path("battery.py").write_text(text.split("```python\n")[1].split("```")[0])
     commands = [line.split() for line in re.findall(r"```sh\nrlkit (.*)", text)]
     assert len(commands) == 4 and [main(words) for words in commands] == [0] * len(commands)
     made = run_examples(GUIDE, DEPLOYING)
