@@ -77,7 +77,8 @@ class Labels:
 
 def _label_values(name: str, values: list[Any]) -> list[str]:
     """Label a setting's values. Different ones that read alike are numbered: "f", "f #2"."""
-    from rlkit.descriptions.values import fingerprint  # it imports JAX
+    from rlkit.descriptions.values import fingerprint  # these import JAX
+    from rlkit.envs import redacted
 
     # Once for each object, since some have a new fingerprint every time.
     fingerprints = {id(value): fingerprint(value) for value in values}
@@ -86,6 +87,7 @@ def _label_values(name: str, values: list[Any]) -> list[str]:
     for value in values:
         has_env_id = name == "env" and getattr(value, "id", None)
         text = describe_value(value.id if has_env_id else value)
+        text = redacted({"label": text})["label"]  # an object's text may show a password
         seen = seen_by_text.setdefault(text, {})
         number = seen.setdefault(fingerprints[id(value)], len(seen) + 1)
         labels.append(text if number == 1 else f"{text} #{number}")
