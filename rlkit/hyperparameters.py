@@ -129,7 +129,7 @@ def check_number(name: str, value: Any, **bounds: float) -> Any:
     if isinstance(value, jax.core.Tracer):
         return value
     array = np.asarray(value)
-    if array.dtype.kind not in "iuf":
+    if array.dtype.kind not in "iu" and not jax.dtypes.issubdtype(array.dtype, np.floating):
         raise InputTypeError(f"{name} must be a number, got {value!r}")
     if not np.all(np.abs(array) <= np.finfo(np.float32).max):
         raise InputError(f"{name} must be finite in float32, got {value!r}")

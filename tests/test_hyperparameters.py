@@ -124,3 +124,7 @@ def test_a_count_cannot_be_traced_and_a_bound_cannot_be_misspelt():
         jax.eval_shape(lambda n: Settings(steps=n), 3)
     with pytest.raises(TypeError, match="at_least"):
         setting(1, atleast=0)
+
+
+def test_a_number_of_low_precision_is_a_number():
+    assert Base(rate=jnp.bfloat16(0.5)).rate == 0.5

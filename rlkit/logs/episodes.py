@@ -196,9 +196,11 @@ def _arrays(space: spaces.Space, given: Any, name: str) -> Any:
                 arrays.append(np.asarray([part_at(step, path) for step in given]))
             else:
                 arrays.append(np.asarray(part_at(given, path)))
-        except (LookupError, TypeError, ValueError) as error:
+        except (LookupError, TypeError) as error:
+            raise InputError(f"it lacks {part_name(path, name)}") from error
+        except ValueError as error:
             raise InputError(
-                f"it lacks {part_name(path, name)}, or their shape changes from step to step"
+                f"the shape of {part_name(path, name)} changes from step to step"
             ) from error
     return map_space(lambda _: arrays.pop(0), space)
 

@@ -37,10 +37,10 @@ def lay_out(cells: pd.DataFrame, episode: str | None, time: str | None, decimal:
     """Sort by episode and then by time. Rows without a time keep the table's order."""
     episodes = _episode_keys(cells[episode], decimal) if episode else [np.zeros(len(cells))]
     times = _time_keys(cells[time], decimal) if time else [None]
+    if time:
+        _refuse_midnight(cells[time], episodes[0], times[0])
     keys = itertools.product(episodes, times)
     layout, *others = (_sorted(names, clock, cells.get(time)) for names, clock in keys)
-    if time:
-        _refuse_midnight(cells[time], layout.order, layout.first)
     for other in others:
         if not all(map(np.array_equal, layout, other)):
             refuse(cells[time if len(times) > 1 else episode], [0], _AMBIGUOUS)
@@ -91,14 +91,18 @@ def _sorted(episode: np.ndarray, time: np.ndarray | None, time_column: pd.Series
     return Layout(order, first, ~first & (waits > _GAP * usual))
 
 
-def _refuse_midnight(column: pd.Series, order: np.ndarray, first: np.ndarray) -> None:
-    """Raise if sorting times of day only moved the last rows of some episodes to their front."""
+def _refuse_midnight(column: pd.Series, episode: np.ndarray, time: Any) -> None:
+    """Raise if times of day are in order, but that some episodes begin again from an early one."""
+    order = np.argsort(episode, stable=True)
+    first = np.diff(episode[order], prepend=-1) != 0
     starts = np.flatnonzero(first)
     ends = np.flatnonzero(np.roll(first, -1))
-    goes_back = ~first & (order < np.roll(order, 1))
-    wraps = (order[ends] < order[starts]) & (ends - starts >= 3)
-    if np.add.reduceat(goes_back, starts, dtype=int).max() > 1 or not wraps.any():
+    time = time[order]
+    falls = ~first & (np.diff(time, prepend=0) < 0)
+    counts = np.add.reduceat(falls, starts, dtype=int)
+    wraps = (counts == 1) & (time[ends] < time[starts]) & (ends - starts >= 3)
+    if counts.max() > 1 or not wraps.any():
         return
     if column.drop_duplicates().astype(str).str.fullmatch(_TIME_OF_DAY).all():
         cause = "the episode seems to pass midnight at {}: add the date, or leave out time"
-        refuse(column, order[starts[wraps]], cause)
+        refuse(column, order[falls & wraps[np.cumsum(first) - 1]], cause)

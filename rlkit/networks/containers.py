@@ -184,9 +184,9 @@ class Recurrent(nn.Module):
         return jax.tree.map(of_cell, self.cell)
 
     def __call__(self, carry: Carry, x: Any, first: Array) -> CarryAndOutput:
+        if first.dtype != bool or first.ndim != 2:
+            raise ValueError(f"first must be booleans [T, B], got {first.dtype}{list(first.shape)}")
         check_steps(x, first)
-        if first.dtype != bool:
-            raise ValueError(f"first must be booleans, got {first.dtype}")
         check_carry(carry, self, first.shape[1], "Recurrent")
         initial = self.initial_carry(first.shape[1])
         if not isinstance(self.cell, tuple):

@@ -102,3 +102,9 @@ def test_as_many_steps_as_a_tuple_has_parts_are_not_taken_for_the_parts(observat
     space = spaces.Tuple([spaces.Discrete(5)] * 2)
     data = Dataset.from_episodes([{"observations": observations, "actions": [0, 1]}], space)
     assert [part.tolist() for part in data.rows.observation] == [[1, 3], [2, 4]]
+
+
+def test_an_observation_of_another_shape_is_named():
+    observations = [np.zeros(2), np.zeros(3), np.zeros(2)]
+    with pytest.raises(InputError, match="the shape of observations changes from step to step"):
+        Dataset.from_episodes([STEPS | {"observations": observations}], SEEN)

@@ -136,6 +136,24 @@ REFUSED = {
     "a word among days": (csv(day=[1, 2, 3, 4, "Gesamt"]), "line 6, column 'day': 'Gesamt'"),
     "no episode": (csv(day=["a", "a", "#N/A", "b", "b"]), "line 4.*names no episode"),
     "midnight": (csv(day=1, hour=["22:00", "23:00", "0:00", "1:00", "2:00"]), "line 4.*midnight"),
+    "midnight beside an episode of more than a day": (
+        pd.concat([FRAME] * 2).assign(
+            day=[1] * 5 + [2] * 5,
+            hour=[
+                "22:00",
+                "23:00",
+                "0:00",
+                "1:00",
+                "2:00",
+                "20:30",
+                "22:30",
+                "0:30",
+                "21:00",
+                "23:00",
+            ],
+        ),
+        "row 2.*midnight",
+    ),
     "units": (
         pd.concat([FRAME] * 5).assign(day=range(25), order=[f"{x} kW" for x in range(25)]),
         "row 0, column 'order': '0 kW' is no number",

@@ -191,6 +191,8 @@ def test_a_wrong_carry_or_first_is_named(net):
     for carry in ((), net.initial_carry(2), [net.initial_carry(3)]):
         with pytest.raises(ValueError, match=rf"carry of {type(net).__name__}.*initial_carry"):
             net.apply({}, carry, X, FIRST)
+    with pytest.raises(ValueError, match="first must be booleans"):
+        net.apply({}, net.initial_carry(3), np.zeros(3), np.zeros(3, bool))
     for first in (FIRST[0], FIRST[:2], FIRST.astype(np.float32)):
         with pytest.raises(ValueError, match="first must be booleans"):
             net.apply({}, net.initial_carry(3), X, first)
