@@ -148,11 +148,3 @@ def saved(group: str, case: Case) -> list[dict[str, Any]]:
     wanted = case.command, case.preset
     own = (row for row in rows(group) if (row["command"], row.get("preset")) == wanted)
     return sorted(own, key=lambda row: row["seed"])
-
-
-def shown(group: str, case: Case) -> list[dict[str, Any]]:
-    """`saved`; until that has every seed, the results of the release that each names."""
-    if len(results := saved(group, case)) == case.seeds:
-        return results
-    own = (row for row in rows(group) if row["command"] == case.command and "release" in row)
-    return sorted(own, key=lambda row: row["seed"])

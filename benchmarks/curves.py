@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.cases import GROUPS, shown
+from benchmarks.cases import GROUPS, saved
 from benchmarks.results import ROOT
 
 COLOURS = {"trpo": "C0", "ppo": "C1"}
@@ -11,7 +11,7 @@ COLOURS = {"trpo": "C0", "ppo": "C1"}
 
 def main() -> None:
     cases = [case for case in GROUPS["mujoco"] if case.command.split()[0] in COLOURS]
-    measured = {case.command: shown("mujoco", case) for case in cases}
+    measured = {case.command: saved("mujoco", case) for case in cases}
     tasks = list(dict.fromkeys(command.split()[1] for command in measured))
     figure = Figure(figsize=(12, 2.8), layout="constrained")
     axes = dict(zip(tasks, figure.subplots(1, len(tasks), squeeze=False)[0], strict=True))

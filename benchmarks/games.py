@@ -4,7 +4,7 @@ Usage: python -m benchmarks.games central|local SEED..., or python -m benchmarks
 Each score is saved as it comes, and one that is saved is not measured again.
 """
 
-import json
+import functools
 import sys
 import time
 from typing import Any
@@ -14,33 +14,22 @@ from mpe2 import simple_spread_v4
 
 import rlkit
 from benchmarks.learning import curve
-from benchmarks.results import RESULTS, save
+from benchmarks.results import remembered, save
 
-PATH = RESULTS / "games.jsonl"
 GAME_STEPS = 1_000_000
 AGENTS = 3
-TARGET = -17
 CRITICS: dict[str, Any] = {"central": {}, "local": {"value_inputs": ("observation", "agent")}}
 GAME_STEPS_IN_UPDATE = 688  # 43 steps of 16 games
 TIMED_UPDATES = 20
 ROUNDS = 5
 
 
-def saved() -> list[dict[str, Any]]:
-    return list(map(json.loads, PATH.read_text().splitlines() if PATH.exists() else []))
-
-
-def score(critic: str, seed: int) -> None:
-    if any((row["critic"], row["seed"]) == (critic, seed) for row in saved()):
-        return
+def score(critic: str, seed: int) -> dict[str, Any]:
     env = rlkit.envs.make("mpe2.simple_spread_v4:parallel_env", continuous_actions=True)
     steps = AGENTS * GAME_STEPS
     run = rlkit.train("ppo", env, steps=steps, seed=seed, progress=False, **CRITICS[critic])
     mean = round(float(run.evaluate(episodes=500, seed=seed).mean()), 2)
-    row = {"critic": critic, "seed": seed, "score": mean, "curve": curve(run.history, 10)}
-    with PATH.open("a") as file:
-        print(json.dumps(row), file=file)
-    print(row, flush=True)
+    return {"score": mean, "curve": curve(run.history, 10)}
 
 
 class TimedGame:
@@ -90,4 +79,5 @@ if __name__ == "__main__":
     if sys.argv[1] == "time":
         shares()
     for seed in sys.argv[2:]:
-        score(sys.argv[1], int(seed))
+        key: dict[str, Any] = {"critic": sys.argv[1], "seed": int(seed)}
+        remembered("games", key, functools.partial(score, **key))

@@ -73,17 +73,13 @@ def microseconds() -> dict[str, float]:
     """The best of five spans of 1,000 calls."""
     env, key = rlkit.envs.make("Pendulum-v1"), jax.random.key(0)
     algo = rlkit.TRPO(rlkit.actor_critic(env.observation_space, env.action_space))
-    state, carry, first, x = (
-        algo.init(key),
-        algo.initial_carry(1),
-        np.zeros(1, bool),
-        np.ones(3, "f"),
-    )
+    run = rlkit.train(algo, env, steps=1, **QUIET)
+    x = np.ones(3, np.float32)
+    arguments = run.state, algo.initial_carry(1), x[None], np.zeros(1, bool), key, True
     calls = {
-        "act": lambda: np.asarray(algo.act(state, carry, x[None], first, key, True).env_action)
+        "act": lambda: np.asarray(algo.act(*arguments).env_action),
+        "policy": functools.partial(run.policy(), x),
     }
-    if hasattr(rlkit.Run, "policy"):
-        calls["policy"] = functools.partial(rlkit.train(algo, env, steps=1, **QUIET).policy(), x)
     return {name: 1e3 * min(timeit.repeat(call, number=1_000)) for name, call in calls.items()}
 
 

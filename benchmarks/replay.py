@@ -23,10 +23,10 @@ CAPACITIES, TARGET, STEPS_PER_UPDATE = (4_096, 1_000_000), 1.5, 64
 VMAP = {"seeds": 4, "members_per_batch": 4}
 # name: (the environment, the updates to time, the options)
 CASES: dict[str, tuple[str, int, dict[str, Any]]] = {
-    "train": ("CartPole-v1", 8_000, {}),
-    "train, Gymnasium": ("gymnasium:CartPole-v1", 1_000, {}),
-    "a vmapped sweep of 4": ("CartPole-v1", 12_000, VMAP),
-    "the same, with a callback": ("CartPole-v1", 1_500, VMAP | {"callback": lambda run: None}),
+    "train": ("CartPole-v1", 3_000, {}),
+    "train, Gymnasium": ("gymnasium:CartPole-v1", 500, {}),
+    "a vmapped sweep of 4": ("CartPole-v1", 1_200, VMAP),
+    "the same, with a callback": ("CartPole-v1", 500, VMAP | {"callback": lambda run: None}),
 }
 
 
@@ -49,9 +49,9 @@ def saving() -> dict[str, Any]:
     """DQN on Pong, with a buffer of 100,000 frames that is full before its first gradient step."""
     spans, write = [], run_files.save_checkpoint
 
-    def timed(*arguments: Any) -> None:
+    def timed(*arguments: Any, **named: Any) -> None:
         began = time.perf_counter()
-        write(*arguments)
+        write(*arguments, **named)
         spans.append(round(time.perf_counter() - began, 2))
 
     settings = {"steps": 110_000, "learning_starts": 100_000, "progress": False}

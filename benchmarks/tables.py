@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import limits, real_tasks, tables_of_logs, unseen
-from benchmarks.cases import GROUPS, ON_POLICY, SOLVED, Case, shown
+from benchmarks.cases import GROUPS, ON_POLICY, SOLVED, Case, saved
 from benchmarks.cases import rows as lines_of
 from benchmarks.real_units import saved_gaps
 from benchmarks.results import RESULTS, ROOT
@@ -47,7 +47,7 @@ def score(x: float) -> str:
 
 
 def steps(x: int) -> str:
-    return f"{x / 1e6:g}M" if x >= 1e6 else f"{x / 1e3:.0f}k"
+    return f"{x / 1e6:.3g}M" if x >= 1e6 else f"{x / 1e3:.0f}k"
 
 
 def marked(text: str, is_met: bool) -> str:
@@ -63,12 +63,11 @@ def column(results: Results, name: str = "score") -> list[float]:
 
 
 def measured(group: str) -> list[tuple[Case, Results]]:
-    return [(case, x) for case in GROUPS[group] if len(x := shown(group, case)) == case.seeds]
+    return [(case, x) for case in GROUPS[group] if len(x := saved(group, case)) == case.seeds]
 
 
 def mean_score(results: Results, name: str = "score") -> str:
-    """The mean of the seeds, with a dagger if a release with other defaults measured them."""
-    return score(np.mean(column(results, name))) + "†" * ("release" in results[0])
+    return score(np.mean(column(results, name)))
 
 
 def pair(case: Case) -> tuple[str, str]:
@@ -135,7 +134,7 @@ def fastest() -> Iterator[list[str]]:
         medians = {side: median_run(runs) for side, runs in sides.items()}
         peer = min(race.peers, key=lambda side: slowness(medians[side]))
         theirs = f"{duration(medians[peer])}, {PEERS[peer]}"
-        yield [f"{race.target}: {race.name}", duration(medians["rlkit"]), theirs]
+        yield [f"{race.name}, to a return of {race.target}", duration(medians["rlkit"]), theirs]
 
 
 def processors() -> str:
@@ -259,10 +258,10 @@ def discount_search() -> str:
 
 
 def unseen_tasks() -> str:
-    saved = unseen.saved()
+    returns = unseen.saved()
     players = "random", "rule", "trpo", "ppo"
     rows = (
-        [task, *(rate(saved[x, task]) if (x, task) in saved else "" for x in players)]
+        [task, *(rate(returns[x, task]) if (x, task) in returns else "" for x in players)]
         for task in unseen.SUPPLY_CHAINS | unseen.CONTROL
     )
     return table("Task | Random actions | The (s, S) rule | TRPO | PPO", rows)
@@ -383,7 +382,9 @@ def headlines() -> str:
     returns = ([label, *(own.get(task, "") for task in tasks)] for label, own in means.items())
     return "\n\n".join(
         [
-            table("From the command to a return of | rlkit | The fastest peer", fastest()),
+            table(
+                "From a cold command | rlkit's defaults | The fastest peer that we raced", fastest()
+            ),
             table("Workload | Steps per second | Against", rows),
             table(" | ".join(["Defaults, means of three seeds", *tasks]), returns),
         ]

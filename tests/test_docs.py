@@ -196,7 +196,7 @@ def test_the_tables_show_the_saved_results(page):
 
 
 @pytest.mark.parametrize("group", tables.GROUPS)
-def test_every_case_is_measured_with_todays_settings_or_names_its_release(group):
+def test_every_case_is_measured_with_todays_settings(group):
     assert [case for case, _ in tables.measured(group)] == tables.GROUPS[group]
 
 

@@ -74,6 +74,7 @@ class LagrangianPPO(PPO, Constrained):
 
     # The controller's gains suit a policy that moves at this pace.
     learning_rate: float = 2e-3
+    clip: float = 0.1
     epochs: int = 4
     minibatches: int = 4
     entropy_coef: float = 0.0

@@ -100,7 +100,7 @@ MUJOCO: Table = {
         "fisher_fraction": 0.25,
         "value_minibatch_size": 256,
     },
-    "lagrangian-ppo": {"learning_rate": 3e-4, "epochs": 10, "minibatches": 32},
+    "lagrangian-ppo": {"learning_rate": 3e-4, "clip": 0.2, "epochs": 10, "minibatches": 32},
 }
 MUJOCO_TASKS = (
     "Ant",
@@ -214,7 +214,7 @@ _SAFE_PPO = {
     "num_envs": 4,
     "rollout_length": 1001,
     "proportional_gain": 0.6,
-    "integral_gain": 0.005,
+    "integral_gain": 0.02,
     "derivative_gain": 0.1,
     "error_smoothing": 0.5,
     "cost_margin": 0.45,
@@ -236,7 +236,7 @@ OURS: dict[str, Table] = {
             "excess_gain": 5.0,
             "cost_margin": 0.35,
         },
-        "lagrangian-ppo": _SAFE_PPO | {"initial_log_std": -1.0, "integral_gain": 0.02},
+        "lagrangian-ppo": _SAFE_PPO | {"initial_log_std": -1.0},
     },
     "rlkit:Catch": {name: {"hidden": (64,), "steps": 100_000} for name in ALGORITHMS},
 }
