@@ -7,6 +7,7 @@ Usage: python -m benchmarks.tables. It replaces what stands between `<!-- table:
 import itertools
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -251,10 +252,11 @@ def discount_search() -> str:
     x = read("discount_search")
     settings = ", ".join(f"`{name}={value:.3g}`" for name, value in x["best"].items())
     seeds = ", ".join(map(score, x["scores"]))
-    return (
+    text = (
         f"It chose {settings}, which score {score(np.mean(x['scores']))} on three fresh seeds "
         f"({seeds}). The search and those three runs took {x['runs']:.1f} million steps."
     )
+    return textwrap.fill(text, 120)
 
 
 def unseen_tasks() -> str:
