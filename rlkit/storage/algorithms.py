@@ -18,7 +18,7 @@ from rlkit.storage.archive import Arrays
 from rlkit.storage.record import Record
 from rlkit.storage.trees import subtree
 
-_CHOSEN_BY_THE_RUN = ("hindsight", "schedule_updates", "learning_starts")  # where they are None
+_CHOSEN_BY_THE_RUN = ("hindsight", "schedule_updates")  # where they are None
 _REWARD_SCALING = ("scale_rewards", "normalize_values")
 _OLDER_SCALING = (
     "the weights were saved by rlkit 0.2 or earlier: build their model with "
