@@ -6,16 +6,16 @@ with 1 if rlkit closes less than 90% of a gap, as a mean of the seeds.
 """
 
 import argparse
+import functools
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 
 import rlkit
 from benchmarks import real_tasks
-from benchmarks.results import RESULTS, ROOT
+from benchmarks.results import RESULTS, ROOT, remembered
 from benchmarks.turns import peer_python
 
 TARGET = 0.9
@@ -38,13 +38,9 @@ def train_sb3(algorithm: str, task: type[real_tasks.Task], seed: int) -> float:
 LIBRARIES = {"rlkit": train_rlkit, "sb3": train_sb3}
 
 
-def results_path(library: str) -> Path:
-    return RESULTS / f"real_units_{library}.jsonl"
-
-
 def saved_gaps(library: str, algorithm: str, task: type[real_tasks.Task]) -> dict[int, float]:
     """The share of the gap that each saved seed closed."""
-    path = results_path(library)
+    path = RESULTS / f"real_units_{library}.jsonl"
     rows = map(json.loads, path.read_text().splitlines() if path.exists() else [])
     wanted = algorithm, task.__name__
     return {row["seed"]: row["gap"] for row in rows if (row["algorithm"], row["task"]) == wanted}
@@ -52,12 +48,13 @@ def saved_gaps(library: str, algorithm: str, task: type[real_tasks.Task]) -> dic
 
 def measure(library: str, algorithm: str, task: type[real_tasks.Task], seeds: int) -> float:
     """The mean over the seeds, after training those that are not saved."""
+
+    def gap(seed: int) -> dict[str, float]:
+        return {"gap": round(LIBRARIES[library](algorithm, task, seed), 3)}
+
     for seed in range(seeds):
-        if seed not in saved_gaps(library, algorithm, task):
-            gap = round(LIBRARIES[library](algorithm, task, seed), 3)
-            row = {"algorithm": algorithm, "task": task.__name__, "seed": seed, "gap": gap}
-            with results_path(library).open("a") as file:
-                print(json.dumps(row), file=file)
+        key = {"algorithm": algorithm, "task": task.__name__, "seed": seed}
+        remembered(f"real_units_{library}", key, functools.partial(gap, seed))
     gaps = list(saved_gaps(library, algorithm, task).values())
     print(f"{algorithm} {task.__name__}: {np.mean(gaps):.2f} of {gaps}", flush=True)
     return float(np.mean(gaps))

@@ -9,14 +9,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from flax import struct
 from jax import Array
 
 from rlkit.algorithms.clock import Clock
 from rlkit.normalization import Normalizer
-from rlkit.pytrees import Observation, take
+from rlkit.pytrees import Observation
 from rlkit.returns import running_returns
 from rlkit.trajectory import Trajectory
 
@@ -68,14 +67,15 @@ class Centering(struct.PyTreeNode):
         before: Any = 0.0
         if trajectory.running_return is not None and trajectory.elapsed is not None:
             before = trajectory.running_return - mean * discounted_count(time[0], gamma)
-        observation = take(trajectory.observation, np.s_[:-1])
+        last_row = (0, 1), (0, 0)  # masked, since leaving it out would copy the observations
+        is_timed = jnp.pad(valid & is_known, last_row)
         return Centering(
             rewards=rewards,
             returns=return_statistics(trajectory, trajectory.reward - mean, before, gamma),
             has_terminated=terminated.any(),
             shortest=jnp.min(time + 1, where=terminated & is_known, initial=_NEVER),
             longest=jnp.max(jnp.where(terminated, time + 1, time + 2), where=valid, initial=0),
-            clock=Clock.of(observation, time, valid & is_known),
+            clock=Clock.of(trajectory.observation, jnp.pad(time, last_row), is_timed),
         )
 
     def merge(self, other: "Centering") -> "Centering":

@@ -5,19 +5,21 @@ one-hot code. It serves only the values that users read, and no update depends o
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from rlkit.masking import select
+from rlkit.optim.blocks import Blocks
 from rlkit.pytrees import Observation
 
 _LARGEST_PART = 1024  # a part with more numbers is an image
 _MOST_NUMBERS = 64
 _LEAST_SPREAD = 1e-5  # as a share of the mean: anything less is rounding
 _RIDGE = 1e-5
+_BLOCK_ROWS = 2**15  # read at once, which bounds the RAM
 
 
 class Clock(NamedTuple):
@@ -36,13 +38,18 @@ class Clock(NamedTuple):
     @classmethod
     def of(cls, observation: Observation, time: Array, mask: Array) -> "Clock":
         """From raw observations `[T, B, ...]` and their times `[T, B]`, where `mask` is true."""
-        rows = jnp.concatenate([_numbers(observation), time[..., None]], -1)
-        count = mask.sum(dtype=jnp.float32)
-        divisor = jnp.maximum(count, 1)
-        mean = select(mask, rows, 0).sum((0, 1)) / divisor
-        deviations = select(mask, rows - mean[None, None], 0)
-        products = jnp.einsum("tbi,tbj->ij", deviations, deviations, precision="highest")
-        return cls(count, mean, products / divisor)
+        blocks = Blocks((observation, time), mask, math.ceil(_BLOCK_ROWS / mask.shape[1]), axis=0)
+
+        def mean_of(block: tuple[Observation, Array], mask: Any) -> Array:
+            return select(mask, _rows(*block), 0).sum((0, 1)) / _divisor(mask)
+
+        def covariance_of(block: tuple[Observation, Array], mask: Any) -> Array:
+            deviations = select(mask, _rows(*block) - mean[None, None], 0)
+            products = jnp.einsum("tbi,tbj->ij", deviations, deviations, precision="highest")
+            return products / _divisor(mask)
+
+        mean = blocks.mean(mean_of)
+        return cls(mask.sum(dtype=jnp.float32), mean, blocks.mean(covariance_of))
 
     def merge(self, other: "Clock") -> "Clock":
         """The moments of both sets of steps together."""
@@ -63,6 +70,14 @@ class Clock(NamedTuple):
         slopes = scale * jnp.linalg.solve(correlation + ridge, scale * self.covariance[:-1, -1])
         deviations = _numbers(observation) - mean[None, None]
         return self.mean[-1] + jnp.sum(deviations * slopes[None, None], -1)
+
+
+def _rows(observation: Observation, time: Array) -> Array:
+    return jnp.concatenate([_numbers(observation), time[..., None]], -1)
+
+
+def _divisor(mask: Array) -> Array:
+    return jnp.maximum(mask.sum(dtype=jnp.float32), 1)
 
 
 def _numbers(observation: Observation) -> Array:

@@ -6,6 +6,7 @@ import pytest
 
 from rlkit import Episode, Trajectory
 from rlkit.algorithms.centering import Centering, discounted_count, episode_times
+from rlkit.algorithms.clock import Clock
 
 GAMMA = 0.9
 
@@ -78,6 +79,19 @@ def test_the_steady_part_is_valued_over_the_steps_that_an_observation_leaves(ter
     expected = [sum(50.5 * GAMMA**k for k in range(steps)) for steps in left]
     np.testing.assert_allclose(centering.steady_value(time, GAMMA), expected, 2e-3)
     np.testing.assert_allclose(centering.mean_steady_value(GAMMA), np.mean(expected), 1e-2)
+
+
+def test_the_clock_of_a_batch_in_several_blocks_has_numpys_moments():
+    rng = np.random.default_rng(0)
+    time = np.float32(np.arange(70_000).reshape(700, 100) // 100)
+    observation = np.float32(np.stack([3e4 - 7 * time, rng.normal(size=time.shape)], -1))
+    mask = rng.random(time.shape) < time / 700  # so the blocks differ in weight
+    observation[~mask] = np.nan
+    rows = np.column_stack([observation[mask], time[mask]]).astype(float)
+    clock = jax.jit(Clock.of)(observation, time, mask)
+    assert clock.count == len(rows)
+    np.testing.assert_allclose(clock.mean, rows.mean(0), 1e-4)
+    np.testing.assert_allclose(clock.covariance, np.cov(rows.T, bias=True), 1e-3)
 
 
 @pytest.mark.parametrize("gamma", [0, 0.5, 0.9999, 1])

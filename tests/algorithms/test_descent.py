@@ -57,12 +57,14 @@ def test_a_large_batch_is_shuffled_whole():
 
     @jax.jit
     def run():
-        params, optimizer = jnp.zeros(count), recorder(2)
+        params, optimizer = jnp.zeros(count), recorder(4)
         arguments = params, optimizer, optimizer.init(params), numbered_batch(count), KEY
-        return minimize(loss, *arguments, epochs=1, minibatch_size=10_000)[1]
+        return minimize(loss, *arguments, epochs=2, minibatch_size=10_000)[1]
 
-    used = np.asarray(run()) > 0
-    assert (used.sum(0) == 1).all() and used[0].sum() == 10_000 and not used[0, :10_000].all()
+    first, second = np.asarray(run()).reshape(2, 2, count) > 0
+    for used in (first, second):
+        assert (used.sum(0) == 1).all() and used[0].sum() == 10_000 and not used[0, :10_000].all()
+    assert not np.array_equal(first, second)
 
 
 @pytest.mark.parametrize(("length", "epochs", "calls"), [(None, 2, 8), (3, 2, 4), (None, 0, 0)])

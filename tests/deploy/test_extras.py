@@ -18,7 +18,7 @@ from rlkit.cli import main
 from rlkit.deploy import export_onnx
 from rlkit.errors import InputError
 from tests.deploy.runtime import named, play
-from tests.test_docs import DEPLOYING, GUIDE, run_ddpg, run_examples, save_files
+from tests.test_docs import DEPLOYING, GUIDE, blocks, run_ddpg, run_examples, save_files
 from tests.training.miniature import train
 
 pytestmark = pytest.mark.suite
@@ -179,7 +179,7 @@ def test_the_guides_battery_exports_from_sac_with_its_score(tmp_path, monkeypatc
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    Path("cents.py").write_text(GUIDE.read_text().split("```python\n")[1].split("```")[0])
+    Path("cents.py").write_text(blocks(GUIDE)[0])
     assert main(shlex.split("train sac cents:Battery --steps 4000 --hidden 64,64 --out run")) == 0
     assert main(shlex.split("export run --out policy.onnx")) == 0
     session, env = onnxruntime.InferenceSession("policy.onnx"), __import__("cents").Battery()

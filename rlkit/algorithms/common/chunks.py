@@ -6,6 +6,7 @@ block and not the batch.
 """
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -50,9 +51,10 @@ class Chunks:
 
     def shuffles(self, key: Array, epochs: int) -> Array:
         """The chunks' numbers in a random order for each epoch, `[epochs, count]`."""
+        if self.count > 2**14:  # one at a time, since sorting takes several times a row's RAM
+            shuffle = functools.partial(jax.random.permutation, x=self.numbers()[0])
+            return jax.lax.map(shuffle, jax.random.split(key, epochs))
         numbers = jnp.broadcast_to(jnp.arange(self.count, dtype=jnp.uint32), (epochs, self.count))
-        if self.count > 2**14:
-            return jax.random.permutation(key, numbers, axis=1, independent=True).astype(jnp.int32)
         # Sorting one array, with each number in the low bits of its own random key, is several
         # times as fast on a CPU. With 17 or more random bits left, ties are too rare to matter.
         low = jnp.uint32(2 ** self.count.bit_length() - 1)
