@@ -131,6 +131,7 @@ GROUPS = {
         Case("ppo envpool:CartPole-v1 --steps 1e5", 1),
         Case("ppo gymnax:Breakout-MinAtar --steps 2e5", 1),
         Case("ppo playground:CartpoleBalance --steps 2e5", 1),
+        Case("ppo playground:CartpoleBalance --steps 1e6", 1),
         Case("a2c ALE/Pong-v5 --steps 1e5 --rollout-length 128", 1),
         Case("trpo ALE/Pong-v5 --steps 2048", 1),
     ],

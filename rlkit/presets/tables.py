@@ -184,6 +184,7 @@ MINATAR: Table = {
         "hidden": (64, 64),
         "num_envs": 64,
         "learning_rate": 5e-3,
+        "entropy_coef": 0.03,
         "epochs": 4,
     },
     "dqn": {"learning_rate": 2.5e-4, "batch_size": 32, "exploration_steps": 100_000},
