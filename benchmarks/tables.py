@@ -23,7 +23,7 @@ from benchmarks.speed import ROWS
 from benchmarks.time_to_policy import RACES, SEEDS
 
 PAGES = ROOT / "README.md", ROOT / "docs/benchmarks.md"
-NAMES = {"replay-a3c": "ReplayA3C", "lagrangian-ppo": "Lagrangian PPO"}
+NAMES = {"crossq": "CrossQ", "replay-a3c": "ReplayA3C", "lagrangian-ppo": "Lagrangian PPO"}
 PEERS = {"rlkit": "rlkit", "sb3": "sb3-contrib", "sbx": "SBX", "rltools": "RLtools"}
 Results = list[dict[str, Any]]
 
